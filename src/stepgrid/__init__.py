@@ -1,0 +1,39 @@
+"""Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
+
+The public API is the names below and those of `stepgrid.measures`. Importing it loads neither
+torch, transformers nor lm-eval.
+"""
+
+from importlib import metadata as _metadata
+
+from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._hub_grid import HubCheckpoints
+from stepgrid.checkpoints._local_grid import LocalCheckpoints
+from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite
+from stepgrid.errors import StepgridError, StepgridWarning
+from stepgrid.results._dataset import to_dataset
+from stepgrid.results._reading import open_items, open_results
+from stepgrid.sweep._bag import to_bag
+from stepgrid.sweep._cluster import local_cluster
+from stepgrid.sweep._evaluate import evaluate
+
+__version__ = _metadata.version("stepgrid")
+
+__all__ = [
+    "Checkpoint",
+    "Checkpoints",
+    "HubCheckpoints",
+    "LocalCheckpoints",
+    "MultiBERTCheckpoints",
+    "PythiaCheckpoints",
+    "StepgridError",
+    "StepgridWarning",
+    "evaluate",
+    "local_cluster",
+    "open_items",
+    "open_results",
+    "suite",
+    "to_bag",
+    "to_dataset",
+]

@@ -1,0 +1,66 @@
+"""Checks on arguments, made once, where they come in."""
+
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from stepgrid._messages import nearest
+from stepgrid.errors import InputError
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def as_list(name: str, value: Any) -> list[Any]:
+    """One value or several, as a list that is not empty."""
+    if getattr(value, "ndim", None) == 0:  # a NumPy or xarray scalar
+        return [value.item()]
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [value]
+    values = [v.item() if getattr(v, "ndim", None) == 0 else v for v in value]
+    if not values:
+        raise InputError(f"{name} is empty, which selects nothing. Use {name}=None for all.")
+    return values
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value < 2**63:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return int(value)
+
+
+def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
+    """A size may be written 160, '160', '160m' or '160M'."""
+    matched = []
+    for value in as_list(name, selector):
+        if name in ("seed", "step"):
+            forms: list[Any] = [whole_number(name, value)]
+        else:
+            text = str(value).strip()
+            forms = [text, text.lower(), *([f"{text}m", f"{text}b"] if name == "size" else [])]
+        found = next((form for form in forms if form in present), None)
+        if found is None:
+            raise InputError(f"There is no {name} {value!r}. {nearest(forms[0], present)}")
+        matched.append(found)
+    return list(dict.fromkeys(matched))
+
+
+def byte_count(name: str, value: str | float) -> int:
+    """Bytes from a number, or from text such as '50GB' or '1.5 GiB'."""
+    match = re.fullmatch(
+        r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower()
+    )
+    if not match or float(match[1]) == 0:
+        raise InputError(f"{name} must be a size such as '50GB', not {value!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
+
+
+def device_name(value: Any) -> str | None:
+    """The form of a device's name. Whether it exists is for the worker to say."""
+    if value is not None and not re.fullmatch(r"cpu|(cuda|mps)(:\d+)?", str(value)):
+        raise InputError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or None, not {value!r}.")
+    return None if value is None else str(value)

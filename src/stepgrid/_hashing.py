@@ -1,0 +1,47 @@
+"""Digests of values and files, which stay the same from run to run."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from stepgrid._files import recall, remember
+
+_SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of a coarse clock
+
+
+def digest(*values: Any) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(path: Path) -> list[int]:
+    """What changes when a file is written to, even if its modification time is then set back."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def hash_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """SHA-256 by name. A file is read again only when its size or time has changed."""
+    note = f"hashes/{digest(str(folder.resolve()))}"
+    known = recall(note) or {}
+    learned, hashes = {}, {}
+    for name in names:
+        now = stamp(folder / name)
+        if name in known and known[name][0] == now:
+            hashes[name] = known[name][1]
+            continue
+        settled = time.time_ns() - now[2] > _SETTLED_NS
+        hashes[name] = hash_file(folder / name)
+        if settled:
+            learned[name] = [now, hashes[name]]
+    if learned:
+        remember(note, known | learned)
+    return hashes

@@ -1,0 +1,103 @@
+"""What users read: warnings, reasons for failure, suggestions, and none of the libraries' chatter."""
+
+import difflib
+import inspect
+import logging
+import os
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from stepgrid.errors import StepgridError, StepgridWarning
+
+_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )\S+|(?<=://)[^/\s@]+(?=@)")
+_QUERIES = re.compile(r"(https?://[^\s?]+)\?[^\s'\")]+")  # signed links carry credentials
+
+
+def warn(message: str) -> None:
+    """Warn from the line of the user's code that called into stepgrid."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("stepgrid.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, StepgridWarning, stacklevel=level)
+
+
+def reason(error: BaseException) -> str:
+    """An error as text that is safe to store and print."""
+    prefix = "" if isinstance(error, StepgridError) else f"{type(error).__name__}: "
+    return redact(f"{prefix}{error}".strip())
+
+
+def redact(text: str) -> str:
+    if len(token := os.environ.get("HF_TOKEN", "")) >= 8:
+        text = text.replace(token, "***")
+    return _SECRETS.sub("***", _QUERIES.sub(r"\1", text))
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    texts = [str(value) for value in values]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest(value: object, choices: Sequence[object]) -> str:
+    """A sentence that offers valid choices in place of `value`."""
+    if len(choices) <= 12:
+        return f"Choose from {listing(choices, 12)}."
+    numbers = [choice for choice in choices if isinstance(choice, int)]
+    if isinstance(value, int) and numbers:
+        return (
+            f"The nearest are {listing(sorted(sorted(numbers, key=lambda n: abs(n - value))[:3]))}."
+        )
+    close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=3, cutoff=0.4)
+    return f"The nearest are {listing(close)}." if close else f"Choose from {listing(choices)}."
+
+
+def in_bytes(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+_quiet_lock = threading.Lock()
+_quiet_users = 0
+_restore = ExitStack()
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the libraries' logs and progress bars while any thread is in this block."""
+    global _quiet_users
+    with _quiet_lock:
+        _quiet_users += 1
+        _silence_libraries()
+    try:
+        yield
+    finally:
+        with _quiet_lock:
+            _quiet_users -= 1
+            if not _quiet_users:
+                _restore.close()
+
+
+def _silence_libraries() -> None:
+    for name in "datasets", "huggingface_hub", "lm_eval", "transformers":
+        if name not in sys.modules:  # a library sets its level on import
+            continue
+        logger = logging.getLogger(name)
+        if logger.level != logging.CRITICAL:
+            _restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+    for name in "datasets.utils.logging", "transformers.utils.logging":
+        if (module := sys.modules.get(name)) and module.is_progress_bar_enabled():
+            _restore.callback(module.enable_progress_bar)
+            module.disable_progress_bar()

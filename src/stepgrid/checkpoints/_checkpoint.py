@@ -1,0 +1,98 @@
+"""One checkpoint, whose model and tokenizer load on first use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepgrid._messages import warn
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.errors import StepgridError
+
+if TYPE_CHECKING:
+    from stepgrid.checkpoints._fetch import Fetched
+
+
+class Checkpoint:
+    """One step of one training run. Get it from a grid, by index or by iterating."""
+
+    def __init__(
+        self, spec: Spec, fetched: "Fetched | None" = None, dtype: str = "float32"
+    ) -> None:
+        self._spec, self._fetched, self._dtype = spec, fetched, dtype
+        # Kept from the first use on, so that model and tokenizer come from one commit.
+        self._listings = dict(fetched.listings) if fetched else {}
+
+    @property
+    def family(self) -> str:
+        return self._spec.family
+
+    @property
+    def size(self) -> str:
+        return self._spec.size
+
+    @property
+    def seed(self) -> int:
+        return self._spec.seed
+
+    @property
+    def step(self) -> int:
+        return self._spec.step
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """`model_name`, `seed`, `step`, `commit_hash` and, for hub checkpoints, `revision`."""
+        spec = self._spec
+        config = {"model_name": spec.model_name, "seed": spec.seed, "step": spec.short_step}
+        if not isinstance(spec.source, Branch):
+            return config | {"commit_hash": None}
+        from stepgrid.checkpoints import _hub
+
+        repo, revision = spec.source.repo, spec.source.revision
+        with suppress(StepgridError):  # loading will give the reason
+            if "model" not in self._listings:
+                self._listings["model"] = _hub.resolve(repo, revision, patient=False)
+        found = self._listings.get("model") or _hub.cached(repo, revision)
+        return config | {"commit_hash": found and found.commit, "revision": revision}
+
+    @cached_property
+    def model(self) -> Any:
+        """The transformers model: float32, in eval mode, on the grid's device or else the CPU."""
+        from stepgrid.checkpoints import _loading
+
+        device = _loading.choose_device(self._spec.device or "cpu")
+        with self._files(weights=True) as fetched:
+            return _loading.load_model(fetched, device, self._dtype)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The transformers tokenizer. Loading it fetches no weights."""
+        from stepgrid.checkpoints import _loading
+
+        with self._files(weights=False) as fetched:
+            return _loading.load_tokenizer(fetched)
+
+    @contextmanager
+    def _files(self, *, weights: bool) -> Iterator["Fetched"]:
+        from stepgrid.checkpoints._fetch import Fetcher
+
+        if self._fetched:
+            yield self._fetched
+            return
+        with Fetcher(self._spec, weights, pinned=self._listings).fetch() as fetched:
+            self._listings = fetched.listings
+            for notice in fetched.notices:
+                warn(notice)
+            yield fetched
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and self._spec == other._spec
+
+    def __hash__(self) -> int:
+        return hash(self._spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint, (self._spec,)  # weights never travel
+
+    def __repr__(self) -> str:
+        return "Checkpoint(family={!r}, size={!r}, seed={}, step={})".format(*self._spec.labels)

@@ -1,0 +1,219 @@
+"""Bring a checkpoint's files onto this host, and let go of them again."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from stepgrid._hashing import digest, hash_file, hash_files, stamp
+from stepgrid._messages import in_bytes, listing
+from stepgrid.checkpoints import _hub, _names, _scratch
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.errors import NotFoundError, RunError, StorageError
+
+_KEPT_FREE = 5 * 10**9  # bytes of the hub cache's disk that a sweep leaves alone
+
+
+@dataclass(frozen=True)
+class Part:
+    """Files in one folder of this host."""
+
+    folder: Path
+    hashes: dict[str, str]  # SHA-256 by name
+    version: str  # the commit, or a digest of local files
+    weights: list[str]
+
+
+@dataclass
+class Fetched:
+    """A checkpoint's files, which last until `release`."""
+
+    spec: Spec
+    parts: dict[str, Part] = field(default_factory=dict)
+    listings: dict[str, _hub.Listing] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    stamps: dict[Path, list[int]] = field(default_factory=dict)
+    lease: _scratch.Lease | None = None
+
+    @property
+    def version(self) -> str:
+        return self.spec.join_versions([self.parts[role].version for role in self.spec.parts])
+
+    @property
+    def weight_hashes(self) -> list[str]:
+        """Of the checkpoint's own weight files: an adapter's base is shared by design."""
+        part = self.parts["model"]
+        return [part.hashes[name] for name in part.weights]
+
+    def check_unchanged(self) -> None:
+        """A trainer may have written over local files since they were hashed."""
+        for path, before in self.stamps.items():
+            if not path.exists() or stamp(path) != before:
+                raise RunError(f"{path} changed while it was being scored. Run again.")
+
+    def release(self) -> None:
+        if self.lease:
+            self.lease.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+@dataclass
+class Fetcher:
+    """One attempt to fetch one checkpoint."""
+
+    spec: Spec
+    weights: bool = True
+    budget: int | None = None
+    keep: bool = False  # into the hub cache, however full its disk
+    known_version: str | None = None  # to look for in the cache if the hub does not answer
+    pinned: dict[str, _hub.Listing] = field(default_factory=dict)  # parts resolved before
+    pulse: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self.fetched = Fetched(self.spec)
+
+    def fetch(self) -> Fetched:
+        fetched = self.fetched
+        try:
+            wanted = {}
+            for role, source in self.spec.parts.items():
+                if isinstance(source, Path):
+                    self._read_local(role, source)
+                else:
+                    found = fetched.listings[role] = self.pinned.get(role) or self._list(
+                        role, source
+                    )
+                    wanted[role] = self._needed(role, source, list(found.sizes))
+            if wanted:
+                self._download(wanted)
+        except BaseException:
+            fetched.release()
+            raise
+        return fetched
+
+    def _wants_weights(self, role: str) -> bool:
+        return self.weights and role != "tokenizer"
+
+    def _needed(self, role: str, source: object, names: list[str]) -> list[str]:
+        weights = self._wants_weights(role)
+        if weights and not _names.weight_files(names):
+            raise NotFoundError(
+                f"{source} has no weights: there is no model.safetensors or pytorch_model.bin "
+                f"among its files ({listing(names) or 'none'})."
+            )
+        return _names.needed(names, weights=weights, code=self.spec.trust_remote_code)
+
+    def _read_local(self, role: str, source: Path) -> None:
+        folder, names = local_files(source, role, code=self.spec.trust_remote_code)
+        if source.is_dir():
+            self._needed(role, source, [path.name for path in source.iterdir()])
+        self.fetched.stamps |= {folder / name: stamp(folder / name) for name in names}
+        hashes = hash_files(folder, names)
+        weights = _names.weight_files(names) if source.is_dir() else names
+        self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights)
+
+    def _list(self, role: str, branch: Branch) -> _hub.Listing:
+        commit = self.spec.split_version(self.known_version).get(role)
+        for candidate in commit, None:
+            saved = _hub.cached(branch.repo, branch.revision, candidate)
+            if saved and (_names.weight_files(saved.sizes) or not self._wants_weights(role)):
+                break
+        else:
+            saved = None
+        try:
+            return _hub.resolve(branch.repo, branch.revision, self.pulse, patient=not saved)
+        except _hub.UnreachableError:
+            if not saved:
+                raise
+        self.fetched.notices.append(
+            f"The hub could not be asked about {branch.repo}, so the cached commits were used."
+        )
+        return saved
+
+    def _download(self, wanted: dict[str, list[str]]) -> None:
+        fetched = self.fetched
+        missing = {
+            role: [name for name in names if not (fetched.listings[role].snapshot / name).is_file()]
+            for role, names in wanted.items()
+        }
+        size = sum(fetched.listings[r].size(n, self.pulse) for r in missing for n in missing[r])
+        scratch = any(missing.values()) and self._use_scratch(size)
+        if any(missing.values()):
+            fetched.lease = _scratch.reserve(size if scratch else 0, self.budget, self.pulse)
+        for role, names in wanted.items():
+            found = fetched.listings[role]
+            if scratch and fetched.lease:
+                folder = fetched.lease.folder / role
+                self._fill(folder, found, names, missing[role])
+                hashes = {name: hash_file(folder / name) for name in names}
+            else:
+                folder = found.snapshot
+                if fetched.lease:
+                    fetched.lease.watch(_hub.repo_cache(found.repo))
+                for name in missing[role]:
+                    found.download(name, None, self.pulse)
+                hashes = hash_files(folder, names)
+            _verify(folder, hashes, found, downloaded=missing[role])
+            source = self.spec.parts[role]
+            if isinstance(source, Branch) and not self._temporary:
+                _hub.save_ref(found, source.revision)
+            fetched.parts[role] = Part(folder, hashes, found.commit, _names.weight_files(names))
+
+    @property
+    def _temporary(self) -> bool:
+        return not self.keep and (self.spec.clean_cache or self.budget is not None)
+
+    def _use_scratch(self, size: int) -> bool:
+        if self._temporary or self.keep:
+            return self._temporary
+        cache = _hub.repo_cache("any/repo").parent
+        disk = shutil.disk_usage(next(p for p in (cache, *cache.absolute().parents) if p.exists()))
+        kept_free = min(_KEPT_FREE, disk.total // 10)
+        if disk.free - size >= kept_free + 2 * size:  # room for the scratch copies that follow
+            return False
+        self.fetched.notices.append(
+            f"The disk of the hub cache is down to about {in_bytes(kept_free)} plus room to work, so "
+            "further checkpoints are downloaded to scratch and deleted once scored."
+        )
+        return True
+
+    def _fill(
+        self, folder: Path, found: _hub.Listing, names: list[str], missing: list[str]
+    ) -> None:
+        folder.mkdir()
+        for name in names:
+            if name in missing:
+                found.download(name, folder, self.pulse)
+            else:
+                (folder / name).symlink_to((found.snapshot / name).resolve())
+
+
+def local_files(source: Path, role: str, *, code: bool) -> tuple[Path, list[str]]:
+    """The folder and names of the files that decide a local part's version."""
+    if source.is_file():
+        return source.parent, [source.name]
+    if not source.is_dir():
+        raise NotFoundError(f"{source} does not exist here. Every worker must be able to read it.")
+    names = [path.name for path in source.iterdir()]
+    if role == "tokenizer":  # a run's folder gains the final model's config when training ends
+        return source, _names.tokenizer_files(names)
+    return source, _names.needed(names, weights=True, code=code)
+
+
+def _verify(
+    folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]
+) -> None:
+    for name, actual in hashes.items():
+        if found.sha256.get(name, actual) != actual:
+            remedy = f"Delete {(folder / name).resolve()} and run again."
+            if name in downloaded:
+                (folder / name).resolve().unlink()
+                (folder / name).unlink(missing_ok=True)
+                remedy = "Run again to fetch it afresh."
+            raise StorageError(f"{name} of {found.repo} does not match the hub's hash. {remedy}")

@@ -1,0 +1,153 @@
+"""The grid: an immutable, lazy sequence of checkpoints."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Self, overload
+
+from stepgrid._arguments import device_name, whole_number
+from stepgrid._messages import counted, listing
+from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
+from stepgrid.checkpoints._spec import Labels, Spec
+from stepgrid.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TITLES = {"pythia": "Pythia"}
+
+
+class Checkpoints(Sequence[Checkpoint]):
+    """A grid of checkpoints. It holds no weights: each `Checkpoint` taken from it is a new one.
+
+    Build one with `PythiaCheckpoints`, `MultiBERTCheckpoints`, `suite`, `HubCheckpoints` or
+    `LocalCheckpoints`, or from checkpoints of other grids: `Checkpoints([grid[0], grid[-1]])`.
+    """
+
+    def __init__(self, checkpoints: Iterable[Checkpoint]) -> None:
+        members = list(checkpoints) if isinstance(checkpoints, Iterable) else [checkpoints]
+        if not all(isinstance(member, Checkpoint) for member in members):
+            raise InputError(
+                f"Expected a grid of checkpoints, not {checkpoints!r:.80}. "
+                "Build one with PythiaCheckpoints, suite, HubCheckpoints or LocalCheckpoints."
+            )
+        self._specs = _distinct(member._spec for member in members)
+
+    def _fill(
+        self, specs: Iterable[Spec], device: str | None, clean_cache: bool, trust_remote_code: bool
+    ) -> None:
+        device = device_name(device)
+        self._specs = _distinct(
+            replace(
+                spec,
+                device=device,
+                clean_cache=bool(clean_cache),
+                trust_remote_code=bool(trust_remote_code),
+            )
+            for spec in specs
+        )
+
+    def _with(self, specs: Iterable[Spec]) -> Self:
+        part = copy.copy(self)
+        part._specs = tuple(specs)
+        return part
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def __iter__(self) -> Iterator[Checkpoint]:
+        return map(Checkpoint, self._specs)
+
+    @overload
+    def __getitem__(self, index: int) -> Checkpoint: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Checkpoint | Self:
+        if isinstance(index, slice):
+            return self._with(self._specs[index])
+        return Checkpoint(self._specs[index])
+
+    def __add__(self, other: "Checkpoints") -> "Checkpoints":
+        return Checkpoints([*self, *other]) if isinstance(other, Checkpoints) else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoints) and self._specs == other._specs
+
+    def __hash__(self) -> int:
+        return hash(self._specs)
+
+    def sel(
+        self, *, family: Names = None, size: Names = None, seed: Numbers = None, step: Steps = None
+    ) -> Self:
+        """The part with these labels. Each selector is one value or a list; None means all."""
+        return self._with(select(self._specs, family=family, size=size, seed=seed, step=step))
+
+    def split(self, n: int) -> list[Self]:
+        """Up to `n` consecutive parts, none empty, whose lengths differ by one at most."""
+        n = min(whole_number("n", n, least=1), len(self))
+        cuts = [-(-len(self) * i // n) for i in range(n + 1)] if n else []
+        return [self[start:stop] for start, stop in pairwise(cuts)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each checkpoint: its labels, where it is, and its parameters and tokens."""
+        import pandas as pd
+
+        rows = [(*s.labels, str(s.source), s.params, s.tokens) for s in self._specs]
+        columns = ["family", "size", "seed", "step", "source", "params", "tokens"]
+        return pd.DataFrame(rows, columns=columns).astype({"params": float, "tokens": float})
+
+    @property
+    def name(self) -> str:
+        """Such as 'Pythia 160m'."""
+        models = dict.fromkeys((spec.family, spec.size) for spec in self._specs)
+        return " + ".join(
+            "MultiBERTs"
+            if family == "multiberts"
+            else f"{_TITLES.get(family, family)} {size}".removesuffix(" unknown")
+            for family, size in models
+        )
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(spec.seed for spec in self._specs))
+
+    @property
+    def steps(self) -> list[int]:
+        """As in `Checkpoint.config`: in thousands for MultiBERTs."""
+        return list(dict.fromkeys(spec.short_step for spec in self._specs))
+
+    @property
+    def checkpoints(self) -> list[dict[str, int]]:
+        """The `seed` and `step` of each checkpoint, as in `Checkpoint.config`."""
+        return [{"seed": spec.seed, "step": spec.short_step} for spec in self._specs]
+
+    def __repr__(self) -> str:
+        lines = [f"<{type(self).__name__}: {counted(len(self), 'checkpoint')}>"]
+        for name in ("family", "size", "seed", "step") if self._specs else ():
+            values = list(dict.fromkeys(getattr(spec, name) for spec in self._specs))
+            if len(values) > 10:
+                values = [*values[:4], "...", f"{values[-1]} ({len(values)} in all)"]
+            lines.append(f"  {name:<7}{listing(values, 10)}")
+        return "\n".join(lines)
+
+
+def specs_of(checkpoints: Iterable[Checkpoint] | Checkpoint) -> tuple[Spec, ...]:
+    """The members of what a user passed as a grid."""
+    grid = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)  # type: ignore[arg-type]
+    if not grid:
+        raise InputError("The grid is empty. Select at least one checkpoint.")
+    return grid._specs
+
+
+def _distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
+    seen: dict[Labels, Spec] = {}
+    for spec in specs:
+        if other := seen.get(spec.labels):
+            raise InputError(
+                f"Both {other.source} and {spec.source} claim to be {spec.family} {spec.size}, seed "
+                f"{spec.seed}, step {spec.step}. Leave one out, or give it another family or seed."
+            )
+        seen[spec.labels] = spec
+    return tuple(seen.values())

@@ -1,0 +1,118 @@
+"""Grids over any repo on the hub."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from stepgrid._arguments import as_list
+from stepgrid._messages import listing
+from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, select, step_rules
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._templates import Template, is_repo_id, label, source_named
+from stepgrid.errors import InputError, NotFoundError, StepgridError
+
+
+class HubCheckpoints(Checkpoints):
+    """Checkpoints in any hub repo, or in several that are named alike.
+
+    Args:
+        repo: A repo's id, which may hold `{size}`, `{seed}` and `{step}`.
+        revision: A branch, tag or commit, with the same placeholders: "chck_{step}M",
+            "ckpt_{step:03d}", or "main" for a single model.
+        family: The label; by default the repo's name.
+        size, seed, step: Select where there is such a placeholder, and otherwise only label.
+            Left out, those in `revision` are read from the repo's branches and tags.
+        tokenizer: A folder, `repo` or `repo@revision`, where the checkpoints lack their own.
+
+    Other arguments are as in `PythiaCheckpoints`.
+    """
+
+    def __init__(
+        self,
+        repo: str,
+        *,
+        revision: str = "step{step}",
+        family: str | None = None,
+        size: Names = None,
+        seed: Numbers = None,
+        step: Steps = None,
+        tokenizer: str | Path | None = None,
+        device: str | None = None,
+        clean_cache: bool = False,
+        trust_remote_code: bool = False,
+    ) -> None:
+        repos, revisions = Template(str(repo)), Template(str(revision))
+        given = {"size": size, "seed": seed, "step": step}
+        selectors = {name: given[name] for name in repos.fields | revisions.fields}
+        fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
+        name = re.sub(r"[-_]?(seed|step)?[-_]?\{[^}]*\}k?", "", repos.text.rpartition("/")[2])
+        fixed["family"] = label("family", (name or repo) if family is None else family)
+        own = source_named(tokenizer) if tokenizer else None
+        specs = [
+            Spec(**fixed, **labels, source=branch, model_name=branch.repo, tokenizer=own)
+            for labels, branch in _branches(repos, revisions, selectors)
+        ]
+        self._fill(select(specs, **selectors), device, clean_cache, trust_remote_code)
+
+
+def _branches(
+    repos: Template, revisions: Template, selectors: dict[str, Any]
+) -> Iterator[tuple[dict[str, Any], Branch]]:
+    known = {}
+    for name, selector in selectors.items():
+        if (values := _spelled_out(name, selector, name in repos.fields)) is not None:
+            known[name] = values
+        elif name in repos.fields:
+            raise InputError(
+                f"The hub cannot list repos by pattern, so give each {name} of {repos.text}."
+            )
+    for values in product(*known.values()):
+        labels = dict(zip(known, values, strict=True))
+        repo = repos.text.format(**labels)
+        if not is_repo_id(repo):
+            raise InputError(
+                f"{repo!r} is not a repo's id, which looks like 'EleutherAI/pythia-14m'."
+            )
+        if len(known) == len(selectors):
+            yield labels, Branch(repo, revisions.text.format(**labels))
+        else:
+            yield from _discover(repo, revisions, labels)
+
+
+def _spelled_out(name: str, selector: Any, take_ranges: bool) -> list[Any] | None:
+    """A selector's values, or None if it takes the repo's refs to tell."""
+    if selector is None:
+        return None
+    if name != "step":
+        return list(dict.fromkeys(label(name, value) for value in as_list(name, selector)))
+    steps: list[int] = []
+    for rule in step_rules(selector):
+        if isinstance(rule, int):
+            steps.append(rule)
+        elif isinstance(rule, range) and take_ranges and len(rule) <= 100_000:
+            steps.extend(rule)
+        else:
+            return None
+    return list(dict.fromkeys(steps))
+
+
+def _discover(
+    repo: str, revisions: Template, labels: dict[str, Any]
+) -> list[tuple[dict[str, Any], Branch]]:
+    from stepgrid.checkpoints._hub import ref_names
+
+    remedy = "Give step=[...], or revision='main' for a single model."
+    try:
+        refs = ref_names(repo)
+    except StepgridError as error:
+        raise type(error)(f"{error} {remedy}") from None
+    matches = [(match, Branch(repo, ref)) for ref in refs if (match := revisions.match(ref))]
+    if not matches:
+        raise NotFoundError(
+            f"No branch of {repo} is like {revisions.text!r}: {listing(refs)}. {remedy}"
+        )
+    found = [(labels | m, branch) for m, branch in matches if m | labels == labels | m]
+    return sorted(found, key=lambda pair: sorted(pair[0].items()))

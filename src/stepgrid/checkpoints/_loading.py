@@ -1,0 +1,207 @@
+"""Turn fetched files into a model and a tokenizer, refusing any that is not whole."""
+
+import os
+import pickle
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from stepgrid._hashing import digest
+from stepgrid._messages import listing, quiet, reason
+from stepgrid.checkpoints import _gpt_files, _hub, _names
+from stepgrid.checkpoints._fetch import Fetched, Part
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.errors import InputError, RunError, StepgridError
+
+# Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
+_SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """None is this process's GPU if it has one. dask-cuda makes a worker's own GPU number 0."""
+    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type == "cpu":
+        return device
+    count = getattr(torch, device.type).device_count()
+    if (device.index or 0) >= count:
+        raise InputError(
+            f"device={name!r}, but PyTorch sees {count or 'no'} such GPU{'s' * (count > 1)} here. "
+            "Use device='cpu', or leave it out to use a GPU wherever there is one."
+        )
+    return torch.device(device.type, device.index or 0)
+
+
+def describe_device(device: torch.device) -> str:
+    """By the host's numbering, since every dask-cuda worker calls its own GPU cuda:0."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        f"cuda:{visible.split(',')[device.index]}"
+        if visible and device.type == "cuda"
+        else str(device)
+    )
+
+
+def kind_of(config: Any) -> str:
+    """'causal', 'prefix', 'masked' or 'seq2seq'."""
+    architectures = " ".join(config.architectures or [])
+    if config.is_encoder_decoder and "ForCausalLM" not in architectures:
+        return "seq2seq"
+    if "ForMaskedLM" in architectures or (
+        config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        and not getattr(config, "is_decoder", False)
+    ):
+        return "masked"
+    return "prefix" if getattr(config, "is_prefix_lm", False) else "causal"
+
+
+def load_config(fetched: Fetched) -> Any:
+    spec = fetched.spec
+    if isinstance(spec.source, Path) and spec.source.is_file():
+        return _gpt_files.config_of(spec.source)
+    part = _model_part(fetched)
+    if "config.json" not in part.hashes:
+        raise RunError(f"{spec.base or spec.source} has no config.json, so it cannot be loaded.")
+    return _load(fetched, transformers.AutoConfig, part)
+
+
+def peek_kind(spec: Spec) -> str | None:
+    """A checkpoint's kind from its config alone, or None if that cannot be had here."""
+    if spec.masked is not None:
+        return "masked" if spec.masked else "causal"
+    source = spec.base or spec.source
+    with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
+        if isinstance(source, Branch):
+            found = _hub.resolve(source.repo, source.revision, patient=False)
+            found.download("config.json", source := Path(folder), lambda: None)
+        if source.is_dir():
+            return kind_of(transformers.AutoConfig.from_pretrained(source, trust_remote_code=False))
+    return None
+
+
+def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32") -> Any:
+    """In eval mode, on `device`."""
+    spec, config = fetched.spec, load_config(fetched)
+    if isinstance(spec.source, Path) and spec.source.is_file():
+        return _gpt_files.load(spec.source).to(device, getattr(torch, dtype)).eval()
+    automatic = {
+        "masked": transformers.AutoModelForMaskedLM,
+        "seq2seq": transformers.AutoModelForSeq2SeqLM,
+    }.get(kind_of(config), transformers.AutoModelForCausalLM)
+    model, report = _load(
+        fetched,
+        automatic,
+        _model_part(fetched),
+        config=config,
+        dtype=getattr(torch, dtype),
+        device_map=None if device.type == "cpu" else str(device),
+        weights_only=True,
+        ignore_mismatched_sizes=True,  # so that the report names them
+        output_loading_info=True,
+    )
+    _check_report(spec.base or spec.source, model, report)
+    if spec.base:
+        model = _merge_adapter(model, fetched.parts["model"].folder)
+    return model.eval()
+
+
+def has_tokenizer(fetched: Fetched) -> bool:
+    return bool(_parts_with_tokenizer(fetched))
+
+
+def tokenizer_id(fetched: Fetched) -> str:
+    """Equal for checkpoints whose tokenizers load the same, given one type of model."""
+    part = _tokenizer_part(fetched)
+    code = [name for name in part.hashes if name.endswith(".py")]
+    return digest({name: part.hashes[name] for name in _names.tokenizer_files(part.hashes) + code})
+
+
+def load_tokenizer(fetched: Fetched) -> Any:
+    part = _tokenizer_part(fetched)
+    # A folder that holds only a vocabulary needs the model's config to say which class reads it.
+    own_config = "config.json" in part.hashes or "tokenizer_config.json" in part.hashes
+    options = {} if own_config else {"config": load_config(fetched)}
+    tokenizer = _load(fetched, transformers.AutoTokenizer, part, **options)
+    if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1 and tokenizer.vocab_files_names:
+        raise _no_tokenizer(fetched)  # transformers makes up an empty one when files are missing
+    return tokenizer
+
+
+def _model_part(fetched: Fetched) -> Part:
+    return fetched.parts.get("base") or fetched.parts["model"]
+
+
+def _tokenizer_part(fetched: Fetched) -> Part:
+    if not (parts := _parts_with_tokenizer(fetched)):
+        raise _no_tokenizer(fetched)
+    return parts[0]
+
+
+def _parts_with_tokenizer(fetched: Fetched) -> list[Part]:
+    roles = ["tokenizer"] if fetched.spec.tokenizer else fetched.spec.parts
+    return [fetched.parts[r] for r in roles if _names.has_tokenizer(fetched.parts[r].hashes)]
+
+
+def _no_tokenizer(fetched: Fetched) -> RunError:
+    return RunError(
+        f"{fetched.spec.tokenizer or fetched.spec.source} has no tokenizer. "
+        "Name one with tokenizer=, as a folder or a hub repo."
+    )
+
+
+def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
+    spec = fetched.spec
+    try:
+        with quiet():
+            return automatic.from_pretrained(
+                part.folder, trust_remote_code=spec.trust_remote_code, **options
+            )
+    except (StepgridError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise RunError(
+                f"{spec.source} needs its own code to load. Read that code, and if you trust it, "
+                "pass trust_remote_code=True."
+            ) from None
+        if isinstance(error, pickle.UnpicklingError):
+            raise _gpt_files.unsafe_pickle(spec.source, error) from None
+        raise RunError(f"{spec.source} is corrupt or cannot be loaded. {reason(error)}") from error
+
+
+def _check_report(source: object, model: Any, report: dict[str, Any]) -> None:
+    """transformers fills whatever does not fit with random numbers, and only logs it."""
+    body = f"{model.base_model_prefix}."
+    surplus = [k for k in report["unexpected_keys"] if k.startswith(body) and not _SPARE.search(k)]
+    faults = {
+        "is missing weights": report["missing_keys"],
+        "has weights of the wrong shape": [key for key, *_ in report["mismatched_keys"]],
+        "has weights that its config has no place for": surplus,
+    }
+    for fault, keys in faults.items():
+        if keys:
+            raise RunError(f"{source} {fault}: {listing(sorted(keys))}.")
+
+
+def _merge_adapter(model: Any, folder: Path) -> Any:
+    try:
+        import peft
+    except ImportError:
+        raise RunError(f"{folder} is a PEFT adapter. Install peft to load it.") from None
+    config = peft.PeftConfig.from_pretrained(str(folder))
+    if config.is_prompt_learning:
+        raise RunError(f"{folder} is a prompt-tuning adapter, which cannot be merged into a model.")
+    config.inference_mode = True
+    adapted = peft.PeftModel(model, config)
+    try:
+        report = adapted.load_adapter(str(folder), "default", torch_device="cpu")
+    except pickle.UnpicklingError as error:
+        raise _gpt_files.unsafe_pickle(folder, error) from None
+    if faulty := [*report.missing_keys, *report.unexpected_keys]:
+        raise RunError(f"{folder} is missing weights, or does not fit its base: {listing(faulty)}.")
+    return adapted.merge_and_unload()

@@ -1,0 +1,103 @@
+"""Grids over training runs on disk."""
+
+import glob
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stepgrid.checkpoints import _layouts
+from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._templates import Template, label, source_named
+from stepgrid.errors import NotFoundError
+
+
+class LocalCheckpoints(Checkpoints):
+    """Checkpoints in folders that every worker can read.
+
+    Args:
+        path: A run's folder of `checkpoint-N`, `step-N` or `global_stepN` folders, or of nanoGPT
+            or gigaGPT files; one checkpoint; or a template such as
+            "runs/{size}/seed{seed}/checkpoint-{step}".
+        family: The label; by default the folder's name.
+        size, seed, step: Select where the template has such a placeholder, and otherwise only
+            label. A run's folder always has steps.
+        tokenizer: A folder, `repo` or `repo@revision`. By default it is the checkpoint's own,
+            or else the one in the run's folder.
+
+    Other arguments are as in `PythiaCheckpoints`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        family: str | None = None,
+        size: Names = None,
+        seed: Numbers = None,
+        step: Steps = None,
+        tokenizer: str | Path | None = None,
+        device: str | None = None,
+        clean_cache: bool = False,
+        trust_remote_code: bool = False,
+    ) -> None:
+        root = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps links' names)
+        entries = _entries(root)
+        given = {"size": size, "seed": seed, "step": step}
+        selectors = {name: value for name, value in given.items() if name in entries[0][0]}
+        fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
+        folder = next(p for p in (root, *root.parents) if p.is_dir())
+        if folder == root and _layouts.step_in_name(root) is not None and "step" in selectors:
+            folder = root if entries[0][1] != root else root.parent
+        fixed["family"] = label("family", (folder.name or "local") if family is None else family)
+        own = source_named(tokenizer) if tokenizer else None
+        specs = [_spec(fixed | labels, source) for labels, source in entries]
+        specs.sort(key=lambda spec: spec.labels)
+        specs = _layouts.without_unfinished(select(specs, **selectors), among=specs)
+        specs = [replace(spec, tokenizer=own or spec.tokenizer) for spec in specs]
+        self._fill(specs, device, clean_cache, trust_remote_code)
+
+
+def _entries(root: Path) -> list[tuple[dict[str, Any], Path]]:
+    """Each checkpoint, with the labels that its path or contents give."""
+    if root.exists():
+        return _run_entries({}, root)
+    template = Template(root.as_posix())
+    if not template.fields:
+        raise NotFoundError(
+            f"{root} does not exist. Give a run's folder, or a template for several."
+        )
+    entries = []
+    for name in sorted(glob.glob(template.glob)):  # noqa: PTH207 (the pattern is absolute)
+        if labels := template.match(Path(name).as_posix()):
+            if "step" in labels:
+                _layouts.refuse_unsupported(Path(name))
+                entries.append((labels, Path(name)))
+            elif Path(name).is_dir() or Path(name).suffix in _layouts.FILE_SUFFIXES:
+                entries += _run_entries(labels, Path(name))
+    if not entries:
+        raise NotFoundError(f"Nothing matches {root}. Check the template against your folders.")
+    if any("step" in labels for labels, _ in entries):
+        return [({"step": 0} | labels, path) for labels, path in entries]
+    return entries
+
+
+def _run_entries(labels: dict[str, Any], run: Path) -> list[tuple[dict[str, Any], Path]]:
+    steps = _layouts.checkpoints_in(run)
+    return [(labels if step is None else labels | {"step": step}, path) for step, path in steps]
+
+
+def _spec(labels: dict[str, Any], source: Path) -> Spec:
+    name = labels["family"]
+    name += "" if labels["size"] == "unknown" else f"-{labels['size']}"
+    name += f"-seed{labels['seed']}" if labels["seed"] else ""
+    return Spec(
+        **labels,
+        source=source,
+        model_name=name,
+        tokenizer=_layouts.tokenizer_beside(source),
+        base=_layouts.base_of(source),
+        tokens=_layouts.trainer_state(source).get("num_input_tokens_seen") or None,
+    )

@@ -1,0 +1,101 @@
+"""Picking checkpoints by their labels."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stepgrid._arguments import as_list, match_labels, whole_number
+from stepgrid._messages import nearest
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.errors import InputError
+
+Names = str | float | Iterable[str | float] | None
+Numbers = int | Iterable[int] | None
+Steps = int | str | Iterable[int | str] | None
+
+_RANGE = re.compile(r"(\d*)\.\.(\d*)")
+_LOG_SPACED = re.compile(r"log:(\d+)|(\d+) log-spaced(?: steps)?")
+
+
+def select(
+    specs: Sequence[Spec],
+    *,
+    family: Names = None,
+    size: Names = None,
+    seed: Numbers = None,
+    step: Steps = None,
+) -> list[Spec]:
+    """Those that match, in the order asked for. Each value must match in at least one run."""
+    ranks = []
+    for name, selector in {"family": family, "size": size, "seed": seed}.items():
+        present = list(dict.fromkeys(getattr(spec, name) for spec in specs))
+        values = present if selector is None else match_labels(name, selector, present)
+        ranks.append({value: rank for rank, value in enumerate(values)})
+        specs = [spec for spec in specs if getattr(spec, name) in ranks[-1]]
+    runs = defaultdict(list)
+    for spec in specs:
+        runs[spec.run].append(spec)
+    order = sorted(
+        runs, key=lambda run: [rank[label] for rank, label in zip(ranks, run, strict=True)]
+    )
+    if step is None:
+        return [spec for run in order for spec in runs[run]]
+
+    chosen: dict[Any, dict[Spec, None]] = {run: {} for run in order}
+    for rule in step_rules(step):
+        found = {run: _apply(rule, runs[run]) for run in order}
+        if not any(found.values()):
+            steps = sorted({spec.step for spec in specs})
+            what, near = (rule, rule) if isinstance(rule, int) else (f"in {rule}", None)
+            raise InputError(f"There is no step {what}. {nearest(near, steps)}")
+        for run, members in found.items():
+            chosen[run] |= dict.fromkeys(members)
+    return [spec for members in chosen.values() for spec in members]
+
+
+def step_rules(selector: Steps) -> list[int | range | str]:
+    """Each is one step, a range of steps, or text that asks for log-spaced ones."""
+    rules: list[int | range | str] = []
+    for value in [selector] if isinstance(selector, range) else as_list("step", selector):
+        text = value.strip() if isinstance(value, str) else ""
+        if isinstance(value, range) or _LOG_SPACED.fullmatch(text):
+            rules.append(text or value)
+        elif span := _RANGE.fullmatch(text):
+            rules.append(range(int(span[1] or 0), int(span[2] or 2**62) + 1))
+        elif text and not text.isdecimal():
+            raise InputError(
+                f"step must be a number, a range such as '1000..8000', or 'log:N' for N "
+                f"log-spaced steps, not {value!r}."
+            )
+        else:
+            rules.append(whole_number("step", value))
+    return rules
+
+
+def _apply(rule: int | range | str, run: Sequence[Spec]) -> list[Spec]:
+    if isinstance(rule, int):
+        return [spec for spec in run if rule in (spec.step, spec.short_step)]
+    if isinstance(rule, range):
+        # A range that ends before the first step after 0 can only be meant in the short unit.
+        first = min((spec.step for spec in run if spec.step), default=0)
+        short = max(rule.start, rule.stop) <= first
+        return [spec for spec in run if (spec.short_step if short else spec.step) in rule]
+    count = whole_number("The number of log-spaced steps", re.findall(r"\d+", rule)[0], least=1)
+    steps = log_spaced(sorted(spec.step for spec in run), count)
+    return [spec for spec in run if spec.step in steps]
+
+
+def log_spaced(steps: Sequence[int], count: int) -> list[int]:
+    """`count` of the sorted steps, with the first and last, evenly spread over log(1 + step)."""
+    if count >= len(steps) or count == 1:
+        return list(steps[-count:])
+    logs = [math.log1p(step) for step in steps]
+    picked = [0]
+    for left in range(count - 1, 0, -1):
+        # Aim afresh each time, since a sparse stretch may have forced a longer stride.
+        aim = logs[picked[-1]] + (logs[-1] - logs[picked[-1]]) / left
+        candidates = range(picked[-1] + 1, len(steps) - left + 1)
+        picked.append(min(candidates, key=lambda i: abs(logs[i] - aim)))
+    return [steps[i] for i in picked]

@@ -1,0 +1,147 @@
+"""Grids over the built-in suites."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Self
+
+from stepgrid._arguments import match_labels
+from stepgrid._messages import nearest
+from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.errors import InputError, NotFoundError
+from stepgrid.suites._table import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
+
+_DAY = 86_400  # seconds for which a finished suite's list of branches is taken as current
+
+
+def suite(
+    name: str,
+    *,
+    size: Names = None,
+    seed: Numbers = None,
+    step: Steps = None,
+    device: str | None = None,
+    clean_cache: bool = False,
+    trust_remote_code: bool = False,
+) -> Checkpoints:
+    """A built-in suite, by its family name. `stepgrid list` shows them all.
+
+    Selectors and options are those of `PythiaCheckpoints`.
+    """
+    grid = Checkpoints([])
+    grid._fill(_members(name, size, seed, step), device, clean_cache, trust_remote_code)
+    return grid
+
+
+class PythiaCheckpoints(Checkpoints):
+    """EleutherAI's Pythia: ten sizes and 154 steps, with ten seeds up to 410m.
+
+    Each selector is one value or a list, and None means all.
+
+    Args:
+        size: Such as "14m" or "1.4b"; 160, "160" and "160M" all mean "160m".
+        step: Also a `range`, "1000..8000" (both ends included), or "log:10" for ten log-spaced steps.
+        seed: The standard run is seed 0.
+        deduped: The models trained on the deduplicated Pile, as family "pythia-deduped".
+        device: Where models go. With None, `evaluate` uses a worker's GPU if it has one, and
+            plain iteration uses the CPU.
+        clean_cache: Keep nothing that is downloaded. What was cached before is used, and stays.
+        trust_remote_code: Allow a checkpoint's own Python code to run.
+    """
+
+    def __init__(
+        self,
+        size: Names = "14m",
+        step: Steps = None,
+        seed: Numbers = None,
+        deduped: bool = False,
+        *,
+        device: str | None = None,
+        clean_cache: bool = False,
+        trust_remote_code: bool = False,
+    ) -> None:
+        members = _members("pythia-deduped" if deduped else "pythia", size, seed, step)
+        self._fill(members, device, clean_cache, trust_remote_code)
+
+    @staticmethod
+    def last_step() -> int:
+        return PYTHIA_STEPS[-1]
+
+    @classmethod
+    def final_checkpoints(cls, size: Names = "14m", **options: Any) -> Self:
+        """The last step of each run."""
+        return cls(size, cls.last_step(), **options)
+
+
+class MultiBERTCheckpoints(Checkpoints):
+    """Google's MultiBERTs: five seeds of BERT-base at 29 steps.
+
+    A step may be given in thousands (20) or in full (20000). Other arguments are as in
+    `PythiaCheckpoints`.
+    """
+
+    def __init__(
+        self,
+        step: Steps = None,
+        seed: Numbers = None,
+        *,
+        device: str | None = None,
+        clean_cache: bool = False,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self._fill(_members("multiberts", None, seed, step), device, clean_cache, trust_remote_code)
+
+    @staticmethod
+    def last_step() -> int:
+        """In thousands, as in `Checkpoint.config`."""
+        return MULTIBERTS_STEPS[-1] // 1000
+
+    @classmethod
+    def final_checkpoints(cls, **options: Any) -> Self:
+        """The last step of each run."""
+        return cls(cls.last_step(), **options)
+
+
+def _members(name: str, size: Names, seed: Numbers, step: Steps) -> list[Spec]:
+    rows = SUITES.get(str(name).lower())
+    if not rows:
+        raise InputError(f"There is no suite {name!r}. {nearest(name, list(SUITES))}")
+    if size is not None:  # first, so that the hub is asked about no other size
+        size = match_labels("size", size, list(dict.fromkeys(row.size for row in rows)))
+        rows = [row for row in rows if row.size in size]
+    specs = [
+        Spec(
+            row.family,
+            row.size,
+            run,
+            number,
+            branch,
+            branch.repo,
+            params=row.params,
+            tokens=row.tokens_per_step and row.tokens_per_step * number,
+            step_unit=row.step_unit,
+            masked=row.masked,
+        )
+        for row in rows
+        for run, number, branch in _branches(row)
+    ]
+    if not specs:
+        raise NotFoundError(f"The hub lists no checkpoints of {name} in {rows[0].repo}.")
+    return select(specs, size=size, seed=seed, step=step)
+
+
+def _branches(row: Series) -> Iterator[tuple[int, int, Branch]]:
+    """Seed, step and branch of each of a row's checkpoints."""
+    if row.steps is not None:
+        for seed in row.seeds:
+            for step in row.steps:
+                names = {"seed": seed, "step": step // row.step_unit}
+                yield seed, step, Branch(row.repo.format(**names), row.revision.format(**names))
+        return
+    from stepgrid.checkpoints._hub import ref_names
+
+    matches = [re.fullmatch(row.revision, ref) for ref in ref_names(row.repo, max_age=_DAY)]
+    found = [(int(m.groupdict().get("seed") or 0), int(m["step"]), m[0]) for m in matches if m]
+    for seed, step, ref in sorted(found):
+        yield seed, step, Branch(row.repo, ref)

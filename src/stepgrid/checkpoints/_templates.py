@@ -1,0 +1,78 @@
+"""Names with `{size}`, `{seed}` and `{step}` in them, and the labels of grids built from those."""
+
+import glob
+import re
+import string
+from pathlib import Path
+from typing import Any
+
+from stepgrid._arguments import as_list, whole_number
+from stepgrid.checkpoints._spec import Branch, Source
+from stepgrid.errors import InputError, NotFoundError
+
+_PATTERNS = {"size": r"[^/]+?", "seed": r"\d+", "step": r"\d+"}
+_DEFAULTS = {"size": "unknown", "seed": 0, "step": 0}
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            self._pieces = [piece[:2] for piece in string.Formatter().parse(text)]
+        except ValueError as error:
+            raise InputError(
+                f"{text!r} is not a template: {error}. Double a literal brace."
+            ) from None
+        self.fields = {name for _, name in self._pieces if name is not None}
+        if unknown := self.fields - set(_PATTERNS):
+            raise InputError(
+                f"{text!r} has the placeholder {{{unknown.pop()}}}. "
+                "Only {size}, {seed} and {step} are filled in."
+            )
+
+    @property
+    def glob(self) -> str:
+        return "".join(glob.escape(text) + ("*" if name else "") for text, name in self._pieces)
+
+    def match(self, name: str) -> dict[str, Any] | None:
+        """The labels that would fill the template to give `name`."""
+        pattern = ""
+        for text, field in self._pieces:
+            pattern += re.escape(text)
+            if field:
+                repeated = f"(?P<{field}>" in pattern
+                pattern += f"(?P={field})" if repeated else f"(?P<{field}>{_PATTERNS[field]})"
+        if not (found := re.fullmatch(pattern, name)):
+            return None
+        return {k: v if k == "size" else int(v) for k, v in found.groupdict().items()}
+
+
+def label(name: str, value: Any) -> Any:
+    """The value of an argument that has no placeholder to select on, and so only labels."""
+    if value is None:
+        return _DEFAULTS[name]
+    values = as_list(name, value)
+    if len(values) > 1:
+        raise InputError(
+            f"{name}={value!r} would give one checkpoint several labels. "
+            f"Give one value, or put {{{name}}} in the template."
+        )
+    if name in ("seed", "step"):
+        return whole_number(name, values[0])
+    if not str(values[0]).strip():
+        raise InputError(f"{name} is empty. Give a name, or leave it out.")
+    return str(values[0])
+
+
+def source_named(name: str | Path, revision: str | None = None) -> Source:
+    """A folder if there is one, and otherwise a hub repo, as `repo` or `repo@revision`."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path.absolute()
+    repo, _, pinned = str(name).partition("@")
+    if isinstance(name, Path) or not is_repo_id(repo):
+        raise NotFoundError(f"{name} is neither a folder nor the name of a hub repo.")
+    return Branch(repo, pinned or revision or "main")
+
+
+def is_repo_id(name: str) -> bool:
+    return re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) is not None and ".." not in name

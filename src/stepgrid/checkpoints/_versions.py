@@ -1,0 +1,76 @@
+"""Find out which version of its weights each checkpoint has now, without downloading them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from stepgrid._hashing import digest, hash_files
+from stepgrid._messages import counted, listing, warn
+from stepgrid.checkpoints import _hub
+from stepgrid.checkpoints._fetch import local_files
+from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.errors import StepgridError
+
+_WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
+
+
+def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
+    """Given the version last scored from the same place, which stands if the hub is silent."""
+    branches = {s for spec in stored for s in spec.parts.values() if isinstance(s, Branch)}
+    commits = _commits(branches)
+    if silent := branches - set(commits):
+        warn(
+            f"The hub did not say where {counted(len(silent), 'revision')} now point, so their "
+            f"stored commits stand: {listing(sorted(map(str, silent)), 3)}."
+        )
+    versions, moved = {}, []
+    for spec, version in stored.items():
+        before, now = spec.split_version(version), []
+        for role, source in spec.parts.items():
+            if isinstance(source, Path):
+                now.append(_local_version(source, role, spec.trust_remote_code))
+            else:
+                now.append(commits.get(source) or before.get(role, ""))
+                if before.get(role, now[-1]) != now[-1]:
+                    moved.append(f"{source} ({before[role][:7]} to {now[-1][:7]})")
+        versions[spec] = spec.join_versions(now)
+    if moved:
+        warn(f"Moved since they were scored, and so scored again: {listing(dict.fromkeys(moved))}.")
+    return versions
+
+
+def _local_version(source: Path, role: str, code: bool) -> str:
+    try:
+        return digest(hash_files(*local_files(source, role, code=code)))
+    except OSError:  # the worker will say what is wrong
+        return ""
+
+
+def _commits(branches: set[Branch]) -> dict[Branch, str]:
+    by_repo = defaultdict(list)
+    for branch in branches:
+        by_repo[branch.repo].append(branch)
+    commits: dict[Branch, str] = {}
+    unreachable = False  # then no more is asked: each question could take a timeout
+
+    def ask(repo: str, group: list[Branch]) -> None:
+        nonlocal unreachable
+        with suppress(StepgridError):  # mirrors do not list refs, and branches get deleted
+            try:
+                if unreachable:
+                    return
+                if len(group) > 1:
+                    refs = _hub.branch_commits(repo, patient=False)
+                    commits.update({b: refs[b.revision] for b in group if refs.get(b.revision)})
+                else:
+                    commits[group[0]] = _hub.resolve(repo, group[0].revision, patient=False).commit
+            except _hub.UnreachableError:
+                unreachable = True
+
+    with ThreadPoolExecutor(8) as pool:
+        large = {repo: group for repo, group in by_repo.items() if len(group) > _WORTH_LISTING}
+        list(pool.map(ask, large, large.values()))
+        list(pool.map(lambda branch: ask(branch.repo, [branch]), branches - set(commits)))
+    return commits

@@ -1,0 +1,39 @@
+"""Fill the hub cache, for a sweep on machines with no internet (HF_HUB_OFFLINE=1)."""
+
+import argparse
+import sys
+
+from tqdm import tqdm
+
+from stepgrid._messages import counted
+from stepgrid.checkpoints._grid import specs_of
+from stepgrid.cli import _flags
+from stepgrid.cli._run import tasks_from
+from stepgrid.measures._options import Options
+from stepgrid.measures._prepare import prepare
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    _flags.add_grid(parser)
+    parser.add_argument(
+        "--tasks", nargs="+", action="extend", help="also cache these tasks' datasets"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from huggingface_hub import constants
+
+    from stepgrid.sweep._download import download
+
+    specs = specs_of(_flags.grid_from(arguments))
+    if arguments.tasks:
+        prepare(tasks_from(arguments.tasks), Options(limit=1))
+    failures = 0
+    for _, error in tqdm(download(specs), total=len(specs), unit="checkpoint", disable=None):
+        if error:
+            failures += 1
+            tqdm.write(f"failed: {error}", file=sys.stderr)
+    print(
+        f"{len(specs) - failures:,} of {counted(len(specs), 'checkpoint')} ready in {constants.HF_HUB_CACHE}."
+    )
+    return int(failures > 0)

@@ -1,0 +1,171 @@
+"""Text to requests, by lm-eval's rules for causal and encoder-decoder models."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from stepgrid.errors import RunError
+from stepgrid.measures._task import ItemError
+from stepgrid.scoring._masked import MaskedRequest
+from stepgrid.scoring._plan import Request
+
+_TEXTS_AT_ONCE = 2048
+
+
+class Encoded(NamedTuple):
+    requests: list[Any]
+    owners: list[int]  # the text that each request is of
+    truncated: set[int]  # texts that lost some context
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, max_length: int, *, seq2seq: bool = False) -> None:
+        self.tokenizer, self.max_length, self._seq2seq = tokenizer, max_length, seq2seq
+
+    @property
+    def start(self) -> int:
+        """The token that stands in for an empty context."""
+        for token in self.tokenizer.bos_token_id, self.tokenizer.eos_token_id:
+            if token is not None:
+                return token
+        raise RunError(
+            "The tokenizer has neither a BOS nor an EOS token, so nothing can precede a text's "
+            "first token. Set one in tokenizer_config.json."
+        )
+
+    def pairs(self, pairs: Sequence[tuple[str, str]]) -> Encoded:
+        """A request for each context and continuation."""
+        pairs = [move_space(context, continuation) for context, continuation in pairs]
+        joined = [] if self._seq2seq else [a + b for a, b in pairs if a]
+        marked = self.encode([*(a for a, _ in pairs if a), *joined])
+        bare = self.encode([b for a, b in pairs if self._seq2seq or not a], special=False)
+        requests, truncated = [], set()
+        for number, (before, after) in enumerate(pairs):
+            if not before:
+                context, continuation = [self.start], bare[after]
+                continuation = continuation[1:] if continuation[:1] == context else continuation
+            elif self._seq2seq:
+                context, continuation = marked[before], bare[after]
+            else:
+                # Cut at the context's length even if a token merged across the seam.
+                context = marked[before]
+                continuation = marked[before + after][len(context) :]
+            self.check(number, before, after, len(continuation), self.max_length)
+            room = self.max_length if self._seq2seq else self.max_length + 1 - len(continuation)
+            if len(context) > room:
+                truncated.add(number)
+            requests.append(Request(context[-room:] or [self.start], continuation))
+        return Encoded(requests, list(range(len(pairs))), truncated)
+
+    def documents(self, texts: Sequence[str]) -> Encoded:
+        """Windows that score each token once. The last one is filled with as much context as fits."""
+        encoded, width = self.encode(texts), self.max_length
+        requests, owners = [], []
+        for number, text in enumerate(texts):
+            tokens = [self.start, *encoded[text]]
+            for first in range(1, len(tokens), width):
+                stop = min(first + width, len(tokens))
+                requests.append(
+                    Request(tokens[max(0, stop - width - 1) : first], tokens[first:stop])
+                )
+                owners.append(number)
+        return Encoded(requests, owners, set())
+
+    def prompts(self, texts: Sequence[str], new_tokens: int) -> Encoded:
+        """Token ids to generate from, cut on the left to leave room."""
+        room = self.max_length if self._seq2seq else self.max_length - new_tokens
+        if room < 1:
+            raise RunError(
+                f"The task generates up to {new_tokens} tokens, which leaves no room for a prompt in "
+                f"the model's {self.max_length}. Lower it with gen_kwargs={{'max_gen_toks': ...}}."
+            )
+        encoded = self.encode(texts)
+        truncated = {number for number, text in enumerate(texts) if len(encoded[text]) > room}
+        prompts = [encoded[text][-room:] or [self.start] for text in texts]
+        return Encoded(prompts, list(range(len(texts))), truncated)
+
+    def encode(self, texts: Sequence[str], *, special: bool = True) -> dict[str, list[int]]:
+        """With the tokenizer's special tokens, unless a text already begins with the start token."""
+        start = self.tokenizer.bos_token or self.tokenizer.eos_token
+        groups: dict[bool, list[str]] = {True: [], False: []}
+        for text in dict.fromkeys(texts):
+            groups[special and not (start and text.startswith(start))].append(text)
+        encoded: dict[str, list[int]] = {}
+        for add, group in groups.items():
+            for first in range(0, len(group), _TEXTS_AT_ONCE):
+                part = group[first : first + _TEXTS_AT_ONCE]
+                output = self.tokenizer(part, add_special_tokens=add, return_attention_mask=False)
+                encoded.update(zip(part, output["input_ids"], strict=True))
+        return encoded
+
+    @staticmethod
+    def check(number: int, context: str, continuation: str, tokens: int, room: int) -> None:
+        if not tokens:
+            raise ItemError(
+                number,
+                f"its continuation {continuation!r} has no token of its own"
+                + (f": it vanishes into the last token of {context[-30:]!r}" if context else "")
+                + ". Start it with a space, or end the context at a token's edge.",
+            )
+        if tokens > room:
+            raise ItemError(
+                number,
+                f"its continuation has {tokens} tokens, and the model takes {room}. Shorten it.",
+            )
+
+
+class MaskedEncoder(Encoder):
+    """The context stays visible, and each token of the continuation is hidden in turn.
+
+    In the "l2r" form the rest of that token's word is hidden with it.
+    """
+
+    def __init__(self, tokenizer: Any, max_length: int, form: str) -> None:
+        super().__init__(tokenizer, min(max_length, tokenizer.model_max_length))
+        if tokenizer.mask_token_id is None or not tokenizer.is_fast:
+            raise RunError("A masked model needs a fast tokenizer with a mask token.")
+        self._whole_words = form == "l2r"
+        probe = tokenizer("a")
+        inner = [i for i, text in enumerate(probe.sequence_ids()) if text is not None]
+        self._head, self._tail = probe["input_ids"][: inner[0]], probe["input_ids"][inner[-1] + 1 :]
+        self._room = self.max_length - len(self._head) - len(self._tail)
+
+    def pairs(self, pairs: Sequence[tuple[str, str]]) -> Encoded:
+        requests, truncated = [], set()
+        for number, pair in enumerate(pairs):
+            before, after = move_space(*pair)
+            whole = self.tokenizer(before + after, add_special_tokens=False)
+            # Whatever holds any of the continuation's characters is scored.
+            ends = [whole.token_to_chars(i).end for i in range(len(whole["input_ids"]))]
+            first = sum(end <= len(before) for end in ends) if before else 0
+            self.check(number, before, after, len(ends) - first, self._room)
+            if len(ends) > self._room:
+                truncated.add(number)
+            requests.append(self._request(whole, max(0, len(ends) - self._room), first, len(ends)))
+        return Encoded(requests, list(range(len(pairs))), truncated)
+
+    def documents(self, texts: Sequence[str]) -> Encoded:
+        requests, owners = [], []
+        for number, text in enumerate(texts):
+            whole = self.tokenizer(text, add_special_tokens=False)
+            for first in range(0, length := len(whole["input_ids"]), self._room):
+                stop = min(first + self._room, length)
+                requests.append(self._request(whole, max(0, stop - self._room), first, stop))
+                owners.append(number)
+        return Encoded(requests, owners, set())
+
+    def _request(self, whole: Any, start: int, first: int, stop: int) -> MaskedRequest:
+        """Show tokens start to stop, and score those from first on."""
+        words, shift = whole.word_ids(), len(self._head) - start
+        spans = []
+        for position in range(first, stop):
+            end = position + 1
+            while self._whole_words and end < stop and words[end] == words[position]:
+                end += 1
+            spans.append((position + shift, end + shift))
+        return MaskedRequest([*self._head, *whole["input_ids"][start:stop], *self._tail], spans)
+
+
+def move_space(context: str, continuation: str) -> tuple[str, str]:
+    """Tokenizers attach a space to the word that follows it."""
+    kept = context.rstrip()
+    return kept, context[len(kept) :] + continuation

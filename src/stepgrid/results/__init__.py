@@ -1,0 +1,1 @@
+"""Records, the store, the Dataset and item tables. Import the functions from `stepgrid`."""

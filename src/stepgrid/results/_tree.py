@@ -1,0 +1,118 @@
+"""lm-checkpoints' tree of lm-eval files, written beside the store. It is only ever an export."""
+
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepgrid._hashing import digest
+from stepgrid.results._folder import Folder
+from stepgrid.results._records import Record
+from stepgrid.results._store import ROOT
+
+_LONGEST_NAME = 200  # bytes, with room to spare under the usual limit of 255
+
+
+class Tree:
+    def __init__(
+        self,
+        folder: Folder,
+        names: Sequence[str],
+        sections: Mapping[str, Mapping[str, Any]],
+        config: Mapping[str, Any],
+        key: str,
+    ) -> None:
+        """`names` are the tasks as asked for; `sections` all of a file that no checkpoint changes."""
+        self._folder, self._config, self._key = folder, config, key
+        self._results_name = _safe(f"results_{','.join(sorted(names))}", ".json")
+        self._groups = sections.get("groups", {})
+        fixed = {name: section for name, section in sections.items() if name != "groups"}
+        self._fixed = _dumps(fixed, indent=2).removeprefix("{")
+
+    def has(self, model_name: str, step: int, version: str, sampled: Sequence[str]) -> bool:
+        """Whether the files are there, and are of these weights and these tasks."""
+        at = _step_folder(model_name, step)
+        start = self._folder.read_start(f"{at}/{self._results_name}", 100)
+        samples = (self._folder.exists(f"{at}/{_samples_name(task)}") for task in sampled)
+        return digest(self._key, version).encode() in start and all(samples)
+
+    def write(self, model_name: str, step: int, revision: str, records: Sequence[Record]) -> None:
+        """`records` are all of one checkpoint's, and all done."""
+        at, last = _step_folder(model_name, step), records[-1]
+        full = {} if _is_full(self._config) else self._full_runs(at)
+        for record in records:
+            kept = any(record["task"] in tasks for tasks in full.values())
+            if record.get("_samples") and not kept:
+                lines = "".join(f"{line}\n" for line in record["_samples"])
+                self._folder.write(f"{at}/{_samples_name(record['task'])}", lines.encode())
+        if self._results_name in full:
+            return
+        results = {record["task"]: _entry(record) for record in records}
+        groups = {name: results[name] for name in self._groups}
+        config = {
+            "model": "hf",
+            "model_args": {"pretrained": model_name, "revision": revision},
+            "model_num_parameters": last["_params"] and int(last["_params"]),
+            "model_revision": revision,
+            "model_sha": last["_commit"],
+            "device": last["device"],
+            **self._config,
+        }
+        own = {
+            "stepgrid_key": digest(self._key, last["_version"]),  # first, for `has` to find
+            "results": results,
+            **({"groups": groups} if groups else {}),
+            "config": config,
+            "model_name": model_name,
+            "date": time.time(),
+            "stepgrid": {name: last[name] for name in ("family", "size", "seed", "step")},
+            **{f"{name}_version": v for name, v in json.loads(last["_software"]).items()},
+        }
+        text = _dumps(own, indent=2).removesuffix("\n}") + "," + self._fixed
+        self._folder.write(f"{at}/{self._results_name}", text.encode())
+
+    def _full_runs(self, at: str) -> dict[str, set[str]]:
+        """The tasks of each results file here that a limited run may not replace."""
+        found = {}
+        for name in self._folder.files(at):
+            if name.startswith("results_") and name.endswith(".json"):
+                try:
+                    content = json.loads(self._folder.read(f"{at}/{name}"))
+                    if _is_full(content["config"]):
+                        found[name] = set(content["results"])
+                except (ValueError, KeyError):
+                    continue
+        return found
+
+
+def _is_full(config: Mapping[str, Any]) -> bool:
+    return config.get("limit") is None and config.get("samples") is None
+
+
+def _entry(record: Record) -> dict[str, Any]:
+    if record.get("_harness"):
+        return json.loads(record["_harness"])
+    metrics = dict(record["metrics"]).items()
+    return {"alias": record["task"], **{f"{name},none": value for name, value in metrics}}
+
+
+def _step_folder(model_name: str, step: int) -> str:
+    return "/".join([*map(_safe, model_name.split("/")), f"step_{step}"])
+
+
+def _samples_name(task: str) -> str:
+    return _safe(f"samples_{task}", ".jsonl")
+
+
+def _safe(text: str, suffix: str = "") -> str:
+    """One harmless file name. A digest keeps apart those that had to be altered."""
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.', "_", text)
+    name = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    return (
+        name if name == text and name not in ("", ROOT) else f"{name}-{digest(text)[:8]}"
+    ) + suffix
+
+
+def _dumps(value: Any, indent: int) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False, default=str)

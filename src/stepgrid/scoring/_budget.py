@@ -1,0 +1,63 @@
+"""How much work to do at once on a device, and doing less when its memory runs out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from stepgrid.errors import RunError
+from stepgrid.scoring._plan import Ints
+
+T = TypeVar("T")
+
+
+@dataclass
+class Budget:
+    rows: int | None  # the user's batch size
+    tokens: int  # in one forward pass, padding included
+    padding: int  # tokens of padding that cost as much as another pass
+    cached_tokens: int  # in one batch of generation
+    block_rows: int  # a block of logits is block_rows x block_columns
+    block_columns: int
+
+    @classmethod
+    def suited_to(cls, device: torch.device, batch_size: int | None) -> "Budget":
+        """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
+        if device.type == "cpu":
+            return cls(batch_size, 2048, 96, 12_288, 512, 512)
+        return cls(batch_size, 32_768, 4096, 131_072, 4096, 16_384)
+
+    def take(self, widths: Ints) -> int:
+        """How many of these rows, widest first, go in the next forward pass."""
+        widths = widths[: self.count(int(widths[0]), self.tokens)]
+        return int(((widths[0] - widths).cumsum() <= self.padding).sum())
+
+    def count(self, width: int, tokens: int) -> int:
+        return max(1, min(tokens // width, self.rows or tokens))
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Call `work`, which reads this budget, halving the budget until memory suffices."""
+        while True:
+            try:
+                return work()
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+            # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
+            if self.tokens == self.cached_tokens == 1:
+                raise RunError(
+                    "Out of memory even with one sequence at a time. "
+                    "Use a device with more memory, or dtype='bfloat16'."
+                )
+            self.tokens = max(1, self.tokens // 2)
+            self.cached_tokens = max(1, self.cached_tokens // 2)
+            self.block_rows = max(16, self.block_rows // 2)
+            torch.cuda.empty_cache()
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    signs = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return any(sign in str(error) for sign in signs)

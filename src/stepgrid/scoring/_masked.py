@@ -1,0 +1,59 @@
+"""Masked models, by pseudo-log-likelihood: each token is hidden in turn and predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, cells_of, flatten, offsets_of
+from stepgrid.scoring._scorer import Scorer
+
+
+class MaskedRequest(NamedTuple):
+    tokens: Sequence[int]  # the whole text, with its special tokens
+    spans: Sequence[tuple[int, int]]  # hide tokens[start:stop] and score tokens[start]
+
+
+@dataclass(frozen=True)
+class MaskedPlan(Plan):
+    """A row is a copy of a text with one span hidden. Copies are made only batch by batch."""
+
+    offsets: Ints  # [text + 1] into tokens
+    copies: Ints  # [row, (text, start, stop)]
+    mask_id: int
+
+    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+        text, start, stop = self.copies[rows].T
+        index, real = cells_of(self.offsets, text)
+        columns = np.arange(index.shape[1])
+        hidden = (start[:, None] <= columns) & (columns < stop[:, None])
+        ids = np.where(hidden, self.mask_id, self.tokens[index])
+        return {"input_ids": ids, "attention_mask": real}, columns == start[:, None]
+
+
+class MaskedScorer(Scorer):
+    def __init__(self, model: Any, mask_id: int, form: str, **options: Any) -> None:
+        super().__init__(model, **options)
+        self.method, self._mask_id = f"masked-{form}", mask_id
+
+    def plan(self, requests: Sequence[MaskedRequest]) -> MaskedPlan:
+        texts = sorted({tuple(request.tokens) for request in requests}, key=lambda t: (-len(t), t))
+        numbers = {text: number for number, text in enumerate(texts)}
+        wanted: list[tuple[int, int, int]] = []
+        for request in requests:
+            number = numbers[tuple(request.tokens)]
+            wanted += [(number, *span) for span in request.spans]
+        copies, rows = np.unique(np.array(wanted), axis=0, return_inverse=True)
+        targets = flatten([r.tokens[start] for start, _ in r.spans] for r in requests)
+        spans = offsets_of(len(request.spans) for request in requests)
+        offsets = offsets_of(map(len, texts))
+        return MaskedPlan(
+            flatten(texts),
+            np.diff(offsets)[copies[:, 0]],
+            [len(copies)],
+            Predictions.collect(rows.ravel(), targets, spans),
+            offsets,
+            copies,
+            self._mask_id,
+        )

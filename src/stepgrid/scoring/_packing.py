@@ -1,0 +1,158 @@
+"""Merge requests into prefix trees, so that a shared context is computed once.
+
+Sorted sequences are the depth-first order of their prefix tree, so a row is just a run of them
+with each one's shared prefix left out:
+
+    the cat sat        tokens    the cat sat ran dog
+    the cat ran   ->   depths     0   1   2   2   1
+    the dog            ends       5   4   3   4   5
+
+A token's position id is its depth. Token i attends to its ancestors: each j with j <= i < ends[j].
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stepgrid.scoring._plan import (
+    Bools,
+    Ints,
+    Plan,
+    Predictions,
+    Request,
+    cells_of,
+    flatten,
+    offsets_of,
+)
+
+Tokens = tuple[int, ...]
+
+_ROW_COST = 2  # in tokens: keeps rows from splitting for next to no gain
+_MOST_PER_ROW = 512  # sequences; bounds the search for cuts
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What packing needs to know about a model."""
+
+    branches: bool  # whether a row may hold a tree, not only a chain
+    max_width: int
+    window: int  # longer sequences are never packed, nor batched with shorter ones
+    attention_parity: int  # the row width at which attention costs as much as all else
+
+
+class _Row(NamedTuple):
+    sequences: Sequence[Tokens]
+    shared: Sequence[int]  # tokens that each sequence has in common with the one before
+    width: int
+    long: bool
+
+    @property
+    def branched(self) -> bool:
+        return self.width > len(self.sequences[-1])
+
+
+@dataclass(frozen=True)
+class TreePlan(Plan):
+    offsets: Ints  # [row + 1] into the arrays below
+    depths: Ints
+    ends: Ints  # the column after each token's last descendant
+    scored: Bools
+
+    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+        index, real = cells_of(self.offsets, rows)
+        inputs: dict[str, np.ndarray] = {"input_ids": self.tokens[index]}
+        columns = np.arange(index.shape[1])
+        depths = self.depths[index]
+        # Chains, padded on the right, need only the model's own causal mask, which is faster.
+        if (real & (depths != columns)).any():
+            ends = np.where(real, self.ends[index], columns + 1)  # padding attends to itself
+            queries = columns[:, None]
+            inputs["attention_mask"] = (columns <= queries) & (queries < ends[:, None, :])
+            inputs["position_ids"] = depths
+        return inputs, real & self.scored[index]
+
+
+def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:
+    """Lay requests out in rows. The last token of each is predicted but never read."""
+    readers: dict[Tokens, list[int]] = {}
+    for number, (context, continuation) in enumerate(requests):
+        readers.setdefault((*context, *continuation[:-1]), []).append(number)
+    ordered = sorted(readers)
+    rows = [
+        *_rows([s for s in ordered if len(s) <= geometry.window], geometry, long=False),
+        *_rows([s for s in ordered if len(s) > geometry.window], geometry, long=True),
+    ]
+    rows.sort(key=lambda row: (row.long, row.branched, -row.width))
+    kinds = [(row.long, row.branched) for row in rows]
+    sections = [i for i in range(1, len(rows)) if kinds[i] != kinds[i - 1]] + [len(rows)]
+
+    offsets = offsets_of(row.width for row in rows)
+    spans = offsets_of(len(request.continuation) for request in requests)
+    tokens, depths, ends = np.empty((3, offsets[-1]), dtype=np.int32)
+    nodes = np.empty(spans[-1], dtype=np.int64)  # where each continuation token is predicted
+    count = np.arange(max(map(len, ordered)))
+    path = np.empty_like(count)  # the current sequence's nodes, by depth
+    for row, start in zip(rows, offsets.tolist(), strict=False):
+        column = 0
+        for sequence, shared in zip(row.sequences, row.shared, strict=True):
+            length, new = len(sequence), len(sequence) - shared
+            fresh = slice(start + column, start + column + new)
+            tokens[fresh], depths[fresh] = sequence[shared:], count[shared:length]
+            path[shared:length] = fresh.start + count[:new]
+            column += new
+            ends[path[:length]] = column
+            for number in readers[sequence]:
+                first = len(requests[number].context) - 1
+                nodes[spans[number] : spans[number + 1]] = path[first:length]
+
+    scored = np.zeros(len(tokens), dtype=bool)
+    scored[nodes] = True
+    positions = (np.cumsum(scored) - 1)[nodes]
+    targets = flatten(request.continuation for request in requests)
+    predictions = Predictions.collect(positions, targets, spans)
+    return TreePlan(tokens, np.diff(offsets), sections, predictions, offsets, depths, ends, scored)
+
+
+def _rows(sequences: Sequence[Tokens], geometry: Geometry, *, long: bool) -> list[_Row]:
+    if not sequences:
+        return []
+    lengths = np.array([len(sequence) for sequence in sequences])
+    shared = np.array([0, *(_common_prefix(a, b) for a, b in pairwise(sequences))])
+    if geometry.branches and not long:
+        cuts = _cheapest_cuts(lengths, shared, geometry)
+    else:
+        cuts = [0, *(np.flatnonzero(shared[1:] < lengths[:-1]) + 1), len(sequences)]
+    shared[cuts[:-1]] = 0
+    widths = np.add.reduceat(lengths - shared, cuts[:-1]).tolist()
+    return [
+        _Row(sequences[start:stop], shared[start:stop].tolist(), width, long)
+        for (start, stop), width in zip(pairwise(cuts), widths, strict=True)
+    ]
+
+
+def _common_prefix(a: Tokens, b: Tokens) -> int:
+    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))
+
+
+def _cheapest_cuts(lengths: Ints, shared: Ints, geometry: Geometry) -> list[int]:
+    """Where to start rows. A cut repeats a shared prefix; a wide row pays for attention."""
+    total = np.concatenate([[0], np.cumsum(lengths - shared)])
+    before = total[:-1] - shared  # a row of sequences i to j has width total[j + 1] - before[i]
+    best = np.zeros(len(total))
+    start_of = np.zeros(len(total), dtype=int)
+    for stop in range(1, len(total)):
+        first = max(0, stop - _MOST_PER_ROW)
+        width = total[stop] - before[first:stop]
+        cost = best[first:stop] + width * (1 + width / geometry.attention_parity)
+        cost[:-1][width[:-1] > geometry.max_width] = np.inf
+        choice = cost.argmin()
+        best[stop], start_of[stop] = cost[choice] + _ROW_COST, first + choice
+    cuts = [len(lengths)]
+    while cuts[-1]:
+        cuts.append(int(start_of[cuts[-1]]))
+    return cuts[::-1]

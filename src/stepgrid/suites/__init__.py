@@ -1,0 +1,1 @@
+"""The table of public suites. Internal: users reach it through `stepgrid.suite`."""

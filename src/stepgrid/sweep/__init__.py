@@ -1,0 +1,1 @@
+"""The bag, clusters, progress and `evaluate`: the only place that schedules. Import from `stepgrid`."""

@@ -1,0 +1,85 @@
+"""The main entrance."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.errors import InputError
+from stepgrid.sweep._sweep import Sweep
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def evaluate(
+    checkpoints: Iterable[Checkpoint],
+    tasks: Any,
+    output_dir: str | os.PathLike[str] | None = None,
+    batch_size: int | None = None,
+    log_samples: bool = False,
+    skip_if_exists: bool = True,
+    overwrite: bool = False,
+    *,
+    client: "Client | None" = None,
+    limit: float | None = None,
+    num_fewshot: int | None = None,
+    dtype: str = "float32",
+    masked_scoring: str = "original",
+    data_dir: str | os.PathLike[str] | None = None,
+    disk_budget: str | int | None = None,
+    items: bool = True,
+    progress: bool = True,
+    **harness_options: Any,
+) -> xr.Dataset:
+    """Evaluate every checkpoint on every task, and return a Dataset over family, size, seed, step and task.
+
+    If some cells fail, the Dataset comes with a warning that counts them. If all do, this raises.
+
+    Args:
+        checkpoints: A grid, such as `PythiaCheckpoints(...)`.
+        tasks: One or a list of: an lm-eval task, group, tag or YAML file; a data file; an object
+            from `stepgrid.measures`; a function of a checkpoint. A dict gives each a label.
+        output_dir: A folder or fsspec URL. Results are stored as they arrive, and a later call
+            computes only what is missing or has changed.
+        batch_size: The most rows in a forward pass. By default, batches are sized by tokens.
+        log_samples: Also write each item's prompts and responses, as lm-eval does.
+        skip_if_exists: If False, a finished result is a `FileExistsError`.
+        overwrite: Compute finished results again.
+        client: A Dask client. By default the active one, or else this process does the work.
+        limit: Use only each task's first items: a count, or a share between 0 and 1.
+        num_fewshot: Examples in each prompt, unless a task fixes that at 0.
+        dtype: Half precision moves small models' log-likelihoods by whole nats.
+        masked_scoring: For masked models, "original" or "l2r" pseudo-log-likelihood.
+        data_dir: A folder of datasets laid out by hub id, for machines with no internet.
+        disk_budget: Such as "50GB": the most that downloads take up at once on each host. Each
+            is deleted once scored.
+        items: Store each item's scores, for `open_items`.
+        progress: Show a progress bar.
+        **harness_options: `include_path`, and arguments of `lm_eval.simple_evaluate` such as
+            `gen_kwargs`. One that cannot be honoured is refused.
+    """
+    if client is not None and not hasattr(client, "register_plugin"):
+        raise InputError(
+            f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster)."
+        )
+    sweep = Sweep(
+        checkpoints,
+        tasks,
+        output_dir,
+        skip_if_exists=skip_if_exists,
+        overwrite=overwrite,
+        disk_budget=disk_budget,
+        batch_size=batch_size,
+        log_samples=log_samples,
+        limit=limit,
+        num_fewshot=num_fewshot,
+        dtype=dtype,
+        masked_scoring=masked_scoring,
+        data_dir=data_dir,
+        items=items,
+        **harness_options,
+    )
+    return sweep.run(client, progress=progress)

@@ -1,0 +1,74 @@
+"""How the jobs in one process share it: one scores while the next ones download."""
+
+import ctypes
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+_device = threading.Semaphore(1)
+_admitted = threading.Semaphore(3)  # checkpoints held at once, however many threads a worker has
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def admission(pulse: Callable[[], None]) -> Iterator[None]:
+    with _holding(_admitted, pulse):
+        yield
+
+
+@contextmanager
+def turn_on_device(pulse: Callable[[], None]) -> Iterator[None]:
+    """Wait for the device, and only then give Dask this thread's slot for the next download.
+
+    In the other order, a worker would take on every waiting task and leave none for others.
+    """
+    with _holding(_device, pulse):
+        _reuse_freed_memory()
+        if worker := this_worker():
+            import distributed
+            import torch
+
+            # Dask sets numerical libraries to one thread each, expecting a task on every thread.
+            granted = os.environ.get("OMP_NUM_THREADS", "")
+            threads = int(granted) if granted.isdecimal() else torch.get_num_threads()
+            torch.set_num_threads(max(threads, worker.state.nthreads))
+            if threading.current_thread() in getattr(worker.executor, "_threads", ()):
+                distributed.secede()
+        yield
+
+
+def this_worker() -> Any:
+    """The Dask worker that is running this task, if any."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None
+
+
+@contextmanager
+def _holding(semaphore: threading.Semaphore, pulse: Callable[[], None]) -> Iterator[None]:
+    while not semaphore.acquire(timeout=0.1):
+        pulse()
+    try:
+        pulse()
+        yield
+    finally:
+        semaphore.release()
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Keep glibc from handing each freed tensor back to the kernel, only to fault it in again.
+
+    It drifts towards these thresholds by itself, but Dask's nannies pin them very low.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
