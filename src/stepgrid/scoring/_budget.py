@@ -25,7 +25,7 @@ class Budget:
     def suited_to(cls, device: torch.device, batch_size: int | None) -> "Budget":
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
         if device.type == "cpu":
-            return cls(batch_size, 2048, 96, 12_288, 512, 512)
+            return cls(batch_size, 2048, 160, 18_432, 1536, 512)
         return cls(batch_size, 32_768, 4096, 131_072, 4096, 16_384)
 
     def take(self, widths: Ints) -> int:

@@ -40,7 +40,7 @@ def generate(
         return dict(zip(batch, rows, strict=True))
 
     devices = [model.device] if model.device.type == "cuda" else []
-    with fast_inference(model), torch.random.fork_rng(devices):
+    with fast_inference(model, hot=model.get_output_embeddings()), torch.random.fork_rng(devices):
         while len(outputs) < len(prompts):
             outputs |= budget.attempt(partial(next_batch, len(outputs)))
     return [outputs[i] for i in range(len(prompts))]

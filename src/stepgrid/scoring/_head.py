@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._kernels import Linear, linear
+from stepgrid.scoring._kernels import Linear, linear, pad_rows
 from stepgrid.scoring._plan import Bools, Floats, Ints
 
 _BITS_PER_NAT = 1 / math.log(2)
@@ -46,8 +46,12 @@ class Head:
 
     def score(self, hidden: Tensor, positions: Ints, targets: Ints) -> tuple[Floats, Bools]:
         """Each target's log-probability at hidden[position], and whether it is the argmax."""
-        size, n_blocks = self._budget.block_rows, len(self._blocks)
-        tiles = hidden.split(size)
+        n_blocks = len(self._blocks)
+        # A head that gives the whole vocabulary at once gets fewer positions at a time.
+        most = max(16, self._budget.block_rows * min(1, 16 * self._budget.block_columns / self._columns))
+        n_tiles = math.ceil(len(hidden) / most)
+        tiles = pad_rows(hidden, n_tiles).chunk(n_tiles)
+        size = len(tiles[0])
         # Sort the predictions by the block of logits that holds them.
         block_of = targets // self._columns
         slot = positions // size * n_blocks + block_of

@@ -19,18 +19,22 @@ def linear(weight: Tensor, bias: Tensor | None) -> Linear:
     """x -> x @ weight.T + bias, for a weight that will be applied many times."""
     if not _suits_onednn(weight):
         return partial(nn.functional.linear, weight=weight, bias=bias)
-    return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias)
+    return partial(_onednn, torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256), bias)
 
 
 @contextmanager
-def fast_inference(model: nn.Module) -> Iterator[None]:
-    """Run `model` without gradients or TensorFloat-32, and leave it as it was found."""
+def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterator[None]:
+    """Run `model` without gradients or TensorFloat-32, and leave it as it was found.
+
+    `hot` is a layer called so often, on so few rows, that it is worth a rearranged copy.
+    """
     swapped = []
     for module in model.modules():
         if isinstance(module, nn.Linear | Conv1D) and _is_plain(module):
             weight = module.weight.T if isinstance(module, Conv1D) else module.weight
             if _suits_onednn(weight):
-                vars(module)["forward"] = partial(_onednn, weight, module.bias)
+                fast = partial(_onednn, weight, module.bias)
+                vars(module)["forward"] = linear(weight, module.bias) if module is hot else fast
                 swapped.append(module)
     backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     precisions = [backend.fp32_precision for backend in backends]
@@ -50,8 +54,23 @@ def _is_plain(module: nn.Module) -> bool:
     return type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module)
 
 
+def pad_rows(x: Tensor, parts: int = 1) -> Tensor:
+    """Add rows of zeros until each of `parts` equal parts has one of 16 heights per doubling.
+
+    oneDNN compiles a kernel for every shape that it meets, which takes 1 ms and keeps 1 MB.
+    """
+    height = -(-len(x) // parts)
+    step = 1 << max(0, height.bit_length() - 5)
+    extra = -(-height // step) * step * parts - len(x)
+    return torch.cat([x, x.new_zeros((extra, x.shape[1]))]) if extra else x
+
+
 def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    if x.ndim == 2:
+        product = multiply(padded := pad_rows(x), weight, bias, "none", [], "")
+        return product if padded is x else product[: len(x)]
+    return _onednn(weight, bias, x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
 def _suits_onednn(weight: Tensor) -> bool:

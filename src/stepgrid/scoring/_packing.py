@@ -31,6 +31,7 @@ from stepgrid.scoring._plan import (
 Tokens = tuple[int, ...]
 
 _ROW_COST = 2  # in tokens: keeps rows from splitting for next to no gain
+_CHEAP_MASK = 128  # up to this width
 _MOST_PER_ROW = 512  # sequences; bounds the search for cuts
 
 
@@ -51,8 +52,9 @@ class _Row(NamedTuple):
     long: bool
 
     @property
-    def branched(self) -> bool:
-        return self.width > len(self.sequences[-1])
+    def section(self) -> tuple[bool, bool]:
+        """Wide chains are kept apart from trees, so that their batches need no mask."""
+        return self.long, self.width == len(self.sequences[-1]) > _CHEAP_MASK
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:
         *_rows([s for s in ordered if len(s) <= geometry.window], geometry, long=False),
         *_rows([s for s in ordered if len(s) > geometry.window], geometry, long=True),
     ]
-    rows.sort(key=lambda row: (row.long, row.branched, -row.width))
-    kinds = [(row.long, row.branched) for row in rows]
+    rows.sort(key=lambda row: (row.section, -row.width))
+    kinds = [row.section for row in rows]
     sections = [i for i in range(1, len(rows)) if kinds[i] != kinds[i - 1]] + [len(rows)]
 
     offsets = offsets_of(row.width for row in rows)

@@ -79,12 +79,10 @@ class Scorer(ABC):
                 self.pulse()
                 hidden, row = self.budget.attempt(partial(self._forward, plan, row, end))
                 held.append(hidden)
-                size = self.budget.block_rows
-                if (count := sum(map(len, held))) >= 4 * size:
-                    states = torch.cat(held)
-                    held = [states[count - count % size :]]
-                    yield states[: count - count % size]
-        if sum(map(len, held)):
+                if sum(map(len, held)) >= 2 * self.budget.block_rows:
+                    yield torch.cat(held)
+                    held = []
+        if held:
             yield torch.cat(held)
 
     def _forward(self, plan: Plan, row: int, end: int) -> tuple[Tensor, int]:
