@@ -2,12 +2,14 @@
 
 import os
 import platform
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("STEPGRID_TEST_DATA", ROOT.parent / "shared")).resolve()
 DATASETS = SHARED / "datasets"
+sys.path.append(str(ROOT / "tests"))  # for `support`: slow references and the stand-in hub
 
 
 def require_data():

@@ -6,6 +6,7 @@ torch, transformers nor lm-eval.
 
 from importlib import metadata as _metadata
 
+from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._hub_grid import HubCheckpoints
@@ -29,6 +30,7 @@ __all__ = [
     "PythiaCheckpoints",
     "StepgridError",
     "StepgridWarning",
+    "audit",
     "evaluate",
     "local_cluster",
     "open_items",

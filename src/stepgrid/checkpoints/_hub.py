@@ -49,8 +49,7 @@ class Listing:
     def size(self, name: str, pulse: Pulse) -> int:
         if (size := self.sizes[name]) is not None:
             return size
-        endpoint = constants.ENDPOINT
-        url = file_download.hf_hub_url(self.repo, name, revision=self.commit, endpoint=endpoint)
+        url = file_download.hf_hub_url(self.repo, name, revision=self.commit)
         return _ask(
             f"{name} of {self.repo}",
             lambda: file_download.get_hf_file_metadata(url, timeout=_TIMEOUT).size or 0,
@@ -73,7 +72,6 @@ class Listing:
                 name,
                 revision=self.commit,
                 local_dir=folder,
-                endpoint=constants.ENDPOINT,
                 tqdm_class=Silent,
             )
 

@@ -1,0 +1,65 @@
+"""What can be known of a checkpoint's files without downloading its weights."""
+
+import json
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepgrid._hashing import hash_files
+from stepgrid.checkpoints import _hub, _names
+from stepgrid.checkpoints._spec import Source
+from stepgrid.errors import NotFoundError, StepgridError
+
+
+@dataclass
+class Inventory:
+    sizes: dict[str, int | None]
+    ids: dict[str, str]  # equal for equal files; left out where unknown
+    weight_sets: list[list[str]]
+    folder: Path  # where any files at hand are
+    listing: _hub.Listing | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, source: Source) -> "Inventory":
+        if isinstance(source, Path):
+            if source.is_file():
+                ids = hash_files(source.parent, [source.name])
+                return cls({source.name: source.stat().st_size}, ids, [[source.name]], source.parent)
+            if not source.is_dir():
+                raise NotFoundError(f"{source} does not exist.")
+            return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
+        saved = _hub.cached(source.repo, source.revision)
+        try:
+            found = _hub.resolve(source.repo, source.revision, patient=not saved)
+        except _hub.UnreachableError:
+            if not saved or not _names.weight_files(saved.sizes):
+                raise
+            found = saved
+        # A large file's git id is that of its pointer, and says nothing of files hashed here.
+        return cls._complete(dict(found.sizes), found.git_ids | found.sha256, found.snapshot, found)
+
+    @classmethod
+    def _complete(
+        cls, sizes: dict[str, int | None], ids: dict[str, str], folder: Path, listing: _hub.Listing | None
+    ) -> "Inventory":
+        sets = _names.weight_sets(sizes)
+        wanted = [*_names.needed(sizes, weights=False, code=False), *(name for files in sets for name in files)]
+        at_hand = [name for name in wanted if name not in ids and (folder / name).is_file()]
+        sizes |= {name: (folder / name).stat().st_size for name in at_hand}
+        return cls(sizes, ids | hash_files(folder, at_hand), sets, folder, listing)
+
+    @property
+    def weights(self) -> list[str]:
+        """The files that would be loaded."""
+        return next(iter(self.weight_sets), [])
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        """A small file, fetched if need be, and not kept."""
+        with suppress(StepgridError, OSError, ValueError), tempfile.TemporaryDirectory() as scratch:
+            folder = self.folder
+            if self.listing and not (folder / name).is_file():
+                self.listing.download(name, folder := Path(scratch), lambda: None)
+            return json.loads((folder / name).read_bytes())
+        return None

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: tiny models, a stand-in hub and slow references."""
