@@ -4,10 +4,11 @@ import argparse
 import tempfile
 
 import numpy as np
-from common import DATASETS, machine, require_data, table
-from support.reference import compare_with_lm_eval, lm_eval_results, loglikelihoods
 
 from stepgrid import PythiaCheckpoints, evaluate, open_items
+
+from common import DATASETS, machine, require_data, table
+from support.reference import compare_with_lm_eval, lm_eval_results, loglikelihoods
 
 CASES = [  # task, shots, share of --limit
     ("blimp", None, 0.2),
@@ -42,14 +43,25 @@ def at_step_143000(limit):
     for task in "blimp_passive_1", "lambada_openai", "arc_easy":
         options = {"limit": limit // 3, "data_dir": DATASETS}
         exact, theirs = (
-            loglikelihoods(lm_eval_results(grid[0], [task], dtype=dtype, bootstrap_iters=0, **options)["samples"][task])
+            loglikelihoods(
+                lm_eval_results(grid[0], [task], dtype=dtype, bootstrap_iters=0, **options)[
+                    "samples"
+                ][task]
+            )
             for dtype in ("float64", "float32")
         )
         with tempfile.TemporaryDirectory() as folder:
             evaluate(grid, task, folder, progress=False, **options)
             ours = np.concatenate(open_items(folder).compute()["loglikelihoods"].tolist())
         theirs, ours = np.abs(theirs - exact).mean(), np.abs(ours - exact).mean()
-        rows.append({"Task": f"`{task}`", "lm-eval": f"{theirs:.1e}", "stepgrid": f"{ours:.1e}", "Ratio": f"{ours / theirs:.2f}"})
+        rows.append(
+            {
+                "Task": f"`{task}`",
+                "lm-eval": f"{theirs:.1e}",
+                "stepgrid": f"{ours:.1e}",
+                "Ratio": f"{ours / theirs:.2f}",
+            }
+        )
         assert ours <= 1.5 * theirs, rows
     print("\nMean error against float64 at step 143000:")
     table(rows)

@@ -9,18 +9,24 @@ import time
 import numpy as np
 import pandas as pd
 import torch
-from common import DATASETS, machine, require_data, table
 
 from stepgrid import HubCheckpoints
 from stepgrid.measures._encoding import MaskedEncoder
 from stepgrid.scoring._masked import MaskedScorer
+
+from common import DATASETS, machine, require_data, table
 
 
 @torch.inference_mode()
 def plain(model, tokenizer, sentences):
     totals = []
     for start in range(0, len(sentences), 10):
-        batch = tokenizer(sentences[start : start + 10], padding=True, return_tensors="pt", return_special_tokens_mask=True)
+        batch = tokenizer(
+            sentences[start : start + 10],
+            padding=True,
+            return_tensors="pt",
+            return_special_tokens_mask=True,
+        )
         owners, columns = (batch["special_tokens_mask"] == 0).nonzero().T
         ids, rows = batch["input_ids"][owners], torch.arange(len(owners))
         targets = ids[rows, columns]
@@ -32,7 +38,9 @@ def plain(model, tokenizer, sentences):
 
 def fast(model, tokenizer, sentences):
     scorer = MaskedScorer(model, tokenizer.mask_token_id, "original")
-    requests = MaskedEncoder(tokenizer, 512, "original").pairs([("", s) for s in sentences]).requests
+    requests = (
+        MaskedEncoder(tokenizer, 512, "original").pairs([("", s) for s in sentences]).requests
+    )
     return scorer.score(scorer.plan(requests)).totals
 
 
@@ -48,7 +56,19 @@ if __name__ == "__main__":
         start = time.perf_counter()
         scores[method] = method(checkpoint.model, checkpoint.tokenizer, sentences)
         seconds[method] = time.perf_counter() - start
-    row = {"Sentences": len(sentences), "Plain, s": f"{seconds[plain]:.1f}", "stepgrid, s": f"{seconds[fast]:.1f}"}
+    row = {
+        "Sentences": len(sentences),
+        "Plain, s": f"{seconds[plain]:.1f}",
+        "stepgrid, s": f"{seconds[fast]:.1f}",
+    }
     difference = np.abs(scores[plain] - scores[fast]).max()
-    table([row | {"Speed-up": f"{seconds[plain] / seconds[fast]:.1f}x", "Largest difference": f"{difference:.1e}"}])
+    table(
+        [
+            row
+            | {
+                "Speed-up": f"{seconds[plain] / seconds[fast]:.1f}x",
+                "Largest difference": f"{difference:.1e}",
+            }
+        ]
+    )
     print(machine())

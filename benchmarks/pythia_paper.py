@@ -2,9 +2,9 @@
 
 import json
 
-from common import DATASETS, SHARED, require_data, table
-
 from stepgrid import PythiaCheckpoints, evaluate
+
+from common import DATASETS, SHARED, require_data, table
 
 TASKS = ["lambada_openai", "arc_easy", "winogrande"]
 
@@ -14,5 +14,10 @@ if __name__ == "__main__":
     published = json.loads(file.read_text())["results"]
     dataset = evaluate(PythiaCheckpoints("70m", step=3000, seed=0), TASKS, data_dir=DATASETS)
     pairs = {task: (published[task]["acc"], dataset["acc"].sel(task=task).item()) for task in TASKS}
-    table([{"Task": f"`{t}`", "Published": f"{a:.4f}", "stepgrid": f"{b:.4f}"} for t, (a, b) in pairs.items()])
+    table(
+        [
+            {"Task": f"`{t}`", "Published": f"{a:.4f}", "stepgrid": f"{b:.4f}"}
+            for t, (a, b) in pairs.items()
+        ]
+    )
     assert all(abs(a - b) <= 0.01 for a, b in pairs.values())

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import machine, table
 from distributed import Client
-from support import tiny
 
 from stepgrid import LocalCheckpoints, PythiaCheckpoints, evaluate, local_cluster
 from stepgrid.results._records import TaskInfo, software
 from stepgrid.results._store import Store
 from stepgrid.sweep._job import _record
 from stepgrid.sweep._order import coarse_to_fine
+
+from common import machine, table
+from support import tiny
 
 OPEN = """
 import json, sys, time, stepgrid
@@ -60,7 +61,10 @@ def scheduling(folder):
 def opening(folder):
     specs = PythiaCheckpoints(["14m", "31m", "70m", "160m", "410m"])._specs
     settings = {"limit": None, "dtype": "float32", "masked_scoring": "original", "num_fewshot": 0}
-    infos = [TaskInfo(f"blimp_paradigm_{i}", f"{i:032}", settings, {}, 0.5, {"acc": True}) for i in range(67)]
+    infos = [
+        TaskInfo(f"blimp_paradigm_{i}", f"{i:032}", settings, {}, 0.5, {"acc": True})
+        for i in range(67)
+    ]
     names = ["acc", "acc_stderr", "gold_prob", "margin", "gold_bpb", "n_items", "n_truncated"]
     chance, rows = np.random.default_rng(0), []
     for count in 770, 7700:
@@ -68,12 +72,28 @@ def opening(folder):
         store.announce([(*s.labels, s.params, s.tokens) for s in specs[:count]], infos)
         for spec in specs[:count]:
             commit = chance.bytes(20).hex()
-            facts = {"_version": commit, "_commit": commit, "_weights": chance.bytes(32).hex(), "_software": software()}
-            metrics = [dict(zip(names, row, strict=True)) for row in chance.random((67, 7)).tolist()]
-            store.add([_record(spec, info) | facts | {"metrics": m, "_harness": json.dumps(m)} for info, m in zip(infos, metrics, strict=True)])
-        done, seconds, peak = json.loads(subprocess.check_output([sys.executable, "-c", OPEN, folder / str(count)]))
+            facts = {
+                "_version": commit,
+                "_commit": commit,
+                "_weights": chance.bytes(32).hex(),
+                "_software": software(),
+            }
+            metrics = [
+                dict(zip(names, row, strict=True)) for row in chance.random((67, 7)).tolist()
+            ]
+            store.add(
+                [
+                    _record(spec, info) | facts | {"metrics": m, "_harness": json.dumps(m)}
+                    for info, m in zip(infos, metrics, strict=True)
+                ]
+            )
+        done, seconds, peak = json.loads(
+            subprocess.check_output([sys.executable, "-c", OPEN, folder / str(count)])
+        )
         assert done == count * 67
-        rows.append({"Cells": f"{count:,} x 67", "Opens in, s": f"{seconds:.1f}", "Peak, GB": f"{peak:.2f}"})
+        rows.append(
+            {"Cells": f"{count:,} x 67", "Opens in, s": f"{seconds:.1f}", "Peak, GB": f"{peak:.2f}"}
+        )
     table(rows)
 
 

@@ -144,7 +144,9 @@ def main():
             rivals = {n: contend("lm-eval", run, name, arguments.device, n) for n in (16, 64)}
             batch = min(rivals, key=lambda n: rivals[n]["each"])
             ratios[name] = rivals[batch]["each"] / ours["each"]
-            first, peak = (min(rival[key] for rival in rivals.values()) for key in ("first", "peak"))
+            first, peak = (
+                min(rival[key] for rival in rivals.values()) for key in ("first", "peak")
+            )
             rows.append(
                 {
                     "Work": f"`{task}`, {f'{shots} shots, ' if shots else ''}limit {limit}, {size}",
@@ -153,7 +155,9 @@ def main():
                     "Speed-up (target)": f"{ratios[name]:.1f}x ({target}x)",
                     "First, s": f"{first:.0f} / {ours['first']:.0f}",
                     "Peak, GB": f"{peak:.2f} / {ours['peak']:.2f}",
-                    "GFLOP/s": round(ours["flops"] / ours["seconds"] / 1e9) if ours["flops"] else "",
+                    "GFLOP/s": round(ours["flops"] / ours["seconds"] / 1e9)
+                    if ours["flops"]
+                    else "",
                 }
             )
     if rows:

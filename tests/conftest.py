@@ -7,8 +7,9 @@ import transformers
 from huggingface_hub import constants
 from hypothesis import settings
 
-from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridError
+from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridError, read_harness
 from stepgrid.checkpoints import _hub, _loading
+
 from support import tiny
 from support.hub import Hub
 
@@ -35,6 +36,11 @@ def shared():
 @pytest.fixture(scope="session")
 def datasets(shared):
     return shared / "datasets"
+
+
+@pytest.fixture(scope="session")
+def pythia_paper(shared):
+    return read_harness(shared / "published" / "pythia")
 
 
 @pytest.fixture(scope="session")

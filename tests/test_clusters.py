@@ -25,6 +25,7 @@ from stepgrid import (
 )
 from stepgrid.results._store import Store
 from stepgrid.sweep import _on_cluster
+
 from support import chaos, tiny
 from support.hub import bytes_under
 
@@ -33,7 +34,10 @@ OPTIONS = {"limit": 4, "progress": False}
 
 @pytest.fixture
 def client(hub):
-    with local_cluster(workers=2, device="cpu") as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        local_cluster(workers=2, device="cpu") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -44,7 +48,9 @@ def listening(processes):
 
 def test_two_workers(hub, published, home, client, tmp_path):
     """Several things at once, since starting workers is slow."""
-    assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
+    assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {
+        "127.0.0.1"
+    }
     assert "OMP_NUM_THREADS" not in os.environ or os.environ["OMP_NUM_THREADS"] != "1"
     grid = published(range(2, 42))
     budget, samples, done = 3 * sum(map(len, tiny.files().values())), [], threading.Event()
@@ -56,16 +62,24 @@ def test_two_workers(hub, published, home, client, tmp_path):
     with ThreadPoolExecutor() as pool:
         pool.submit(sample)
         try:
-            dataset = evaluate(grid, "agreement", tmp_path / "a", client=client, disk_budget=budget, **OPTIONS)
+            dataset = evaluate(
+                grid, "agreement", tmp_path / "a", client=client, disk_budget=budget, **OPTIONS
+            )
         finally:
             done.set()
     assert budget / 3 < max(samples) <= budget
     assert bytes_under(home / "scratch") == 0
     chaos.assert_same(dataset, evaluate(grid, "agreement", **OPTIONS))
-    assert not any("stepgrid" in name for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values() for name in names)
+    assert not any(
+        "stepgrid" in name
+        for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        for name in names
+    )
 
     records = to_bag(grid[:4], "agreement", limit=4).compute(scheduler=client)
-    assert {(record["host"], record["device"]) for record in records} == {(socket.gethostname(), "cpu")}
+    assert {(record["host"], record["device"]) for record in records} == {
+        (socket.gethostname(), "cpu")
+    }
     chaos.assert_same(to_dataset(records), dataset.isel(step=slice(4)))
     while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
         time.sleep(0.05)  # results are released
@@ -73,7 +87,9 @@ def test_two_workers(hub, published, home, client, tmp_path):
 
 def test_killing_and_resuming(hub, client, tmp_path):
     expected = chaos.publish(hub)
-    victims = {chaos.one_round(seed, hub, client, tmp_path / str(seed), expected)[0] for seed in range(3)}
+    victims = {
+        chaos.one_round(seed, hub, client, tmp_path / str(seed), expected)[0] for seed in range(3)
+    }
     assert victims == set(chaos.VICTIMS)
 
 
@@ -107,12 +123,18 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
     (private / "allenai").symlink_to(datasets / "allenai")
     (private / "helper.py").write_text("def ask(doc):\n    return 'Q: ' + doc['question']")
     task = tiny.task_file(private, "quiz", tiny.quiz())
-    (private / "quiz.yaml").write_text((private / "quiz.yaml").read_text().replace('"{{question}}"', "!function helper.ask"))
+    (private / "quiz.yaml").write_text(
+        (private / "quiz.yaml").read_text().replace('"{{question}}"', "!function helper.ask")
+    )
     grid, tasks = published(range(2, 14), clean_cache=True), ["arc_easy", task]
     expected = evaluate(grid, tasks, data_dir=private, **OPTIONS)
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client, ExitStack() as stack:
+    with (
+        LocalCluster(n_workers=0, **local) as cluster,
+        Client(cluster) as client,
+        ExitStack() as stack,
+    ):
 
         def join_late():
             while not cluster.scheduler.tasks:
@@ -120,8 +142,21 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
             private.rename(tmp_path / "gone")  # only the client ever saw it
             for name in "ab":
                 (folder := tmp_path / name).mkdir()
-                command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-                command += ["--nthreads", "1", "--no-nanny", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+                command = [
+                    sys.executable,
+                    "-m",
+                    "distributed.cli.dask_worker",
+                    cluster.scheduler_address,
+                ]
+                command += [
+                    "--nthreads",
+                    "1",
+                    "--no-nanny",
+                    "--host",
+                    "127.0.0.1",
+                    "--dashboard-address",
+                    "127.0.0.1:0",
+                ]
                 environment = os.environ | hub.environment(folder) | {"OMP_NUM_THREADS": "1"}
                 worker = stack.enter_context(subprocess.Popen(command, cwd=folder, env=environment))
                 stack.callback(worker.kill)
@@ -133,7 +168,9 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
     assert all((tmp_path / name / "scratch").exists() for name in "ab"), "both workers took part"
 
 
-def test_a_one_thread_worker_fetches_while_it_scores_and_is_sent_the_plan_once(hub, published, monkeypatch):
+def test_a_one_thread_worker_fetches_while_it_scores_and_is_sent_the_plan_once(
+    hub, published, monkeypatch
+):
     from stepgrid.checkpoints import _loading
     from stepgrid.sweep._workload import Workload
 
@@ -164,19 +201,46 @@ def test_a_cluster_that_loses_all_its_workers_is_an_error(hub, published, monkey
 
 def test_two_callers_share_a_folder(published, tmp_path):
     grid = published(range(2, 10))
-    command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
-    callers = [subprocess.Popen([*command, "--output", tmp_path / "out", "--step", steps]) for steps in ("..7", "5..")]
+    command = [
+        sys.executable,
+        "-m",
+        "stepgrid",
+        "run",
+        "lab/tiny",
+        "--tasks",
+        "agreement",
+        "--limit",
+        "4",
+    ]
+    callers = [
+        subprocess.Popen([*command, "--output", tmp_path / "out", "--step", steps])
+        for steps in ("..7", "5..")
+    ]
     assert [caller.wait() for caller in callers] == [0, 0]
-    chaos.assert_same(open_results(tmp_path / "out", limit=4), evaluate(grid, "agreement", **OPTIONS))
+    chaos.assert_same(
+        open_results(tmp_path / "out", limit=4), evaluate(grid, "agreement", **OPTIONS)
+    )
 
 
 @pytest.mark.parametrize("flags", [[], ["--workers", "1"]], ids=["in process", "on a cluster"])
 def test_ctrl_c_keeps_what_finished_and_says_how_to_resume(hub, published, home, tmp_path, flags):
     published(range(2, 22))
     hub.seconds_per_download = 0.2
-    command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
+    command = [
+        sys.executable,
+        "-m",
+        "stepgrid",
+        "run",
+        "lab/tiny",
+        "--tasks",
+        "agreement",
+        "--limit",
+        "4",
+    ]
     command += ["--clean-cache", "--output", tmp_path / "out", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         while len(Store(tmp_path / "out").files("records")) < 2:
             assert process.poll() is None
             time.sleep(0.02)
@@ -191,7 +255,10 @@ def test_ctrl_c_keeps_what_finished_and_says_how_to_resume(hub, published, home,
     assert "run the same again" in errors
     assert "Traceback" not in errors
     hub.seconds_per_download = 0
-    assert (evaluate(HubCheckpoints("lab/tiny"), "agreement", tmp_path / "out", **OPTIONS)["status"] == "done").all()
+    assert (
+        evaluate(HubCheckpoints("lab/tiny"), "agreement", tmp_path / "out", **OPTIONS)["status"]
+        == "done"
+    ).all()
     assert bytes_under(home / "scratch") == 0
 
 
@@ -202,7 +269,9 @@ def test_cuda_cluster_wiring_without_a_gpu(run, monkeypatch):
     with local_cluster(device="cuda", **options) as cluster, Client(cluster) as client:
         assert isinstance(cluster, dask_cuda.LocalCUDACluster)
         assert set(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == {"0,1", "1,0"}
-        assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
+        assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {
+            "127.0.0.1"
+        }
         assert (evaluate(run, "agreement", **OPTIONS)["status"] == "done").all()
 
 

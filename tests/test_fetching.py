@@ -12,6 +12,7 @@ from huggingface_hub import constants, scan_cache_dir
 from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_results
 from stepgrid.checkpoints import _loading
 from stepgrid.cli._main import main
+
 from support import tiny
 from support.hub import bytes_under
 
@@ -26,7 +27,9 @@ def downloaded(home):
 
 @pytest.mark.parametrize("mirror", [False, True])
 def test_only_what_loads_is_fetched_and_by_commit(hub, mirror):
-    spare = dict.fromkeys(["pytorch_model.bin", "optimizer.pt", "modeling.py", "onnx/config.json"], b"x")
+    spare = dict.fromkeys(
+        ["pytorch_model.bin", "optimizer.pt", "modeling.py", "onnx/config.json"], b"x"
+    )
     commit, hub.mirror = hub.publish("lab/tiny", "step5", tiny.files() | spare), mirror
     assert sweep(HubCheckpoints("lab/tiny", step=5))["commit"].item() == commit
     fetched = [path for _, path in hub.requests if "/resolve/" in path]
@@ -101,7 +104,13 @@ def test_a_missing_branch_fails_alone_and_never_falls_back_to_main(hub, publishe
 
 @pytest.mark.parametrize(
     ("where", "fault"),
-    [("GET /api", 429), ("GET /api", 503), ("GET /api", "cut"), ("GET .*safetensors", 500), ("GET .*safetensors", "cut")],
+    [
+        ("GET /api", 429),
+        ("GET /api", 503),
+        ("GET /api", "cut"),
+        ("GET .*safetensors", 500),
+        ("GET .*safetensors", "cut"),
+    ],
 )
 def test_passing_faults_are_retried(hub, published, where, fault):
     grid = published([2])
@@ -118,11 +127,27 @@ def test_a_corrupt_cached_file_is_named_and_never_scored(published, home, refuse
         sweep(published([2]))
 
 
-def test_a_gated_repo_says_how_to_log_in_and_shows_no_token(hub, published, monkeypatch, tmp_path, capsys):
+def test_a_gated_repo_says_how_to_log_in_and_shows_no_token(
+    hub, published, monkeypatch, tmp_path, capsys
+):
     published([2])
     hub.gated.add("lab/tiny")
     monkeypatch.setenv("HF_TOKEN", token := "hf_" + "s3cret" * 6)
-    assert main(["run", "lab/tiny", "--step", "2", "--tasks", "agreement", "--output", str(tmp_path / "o")]) == 1
+    assert (
+        main(
+            [
+                "run",
+                "lab/tiny",
+                "--step",
+                "2",
+                "--tasks",
+                "agreement",
+                "--output",
+                str(tmp_path / "o"),
+            ]
+        )
+        == 1
+    )
     printed = capsys.readouterr().err
     assert "hf auth login" in printed
     assert token not in printed + open_results(tmp_path / "o")["error"].item()
@@ -135,7 +160,11 @@ def test_clean_cache_leaves_only_what_was_there(hub, published, home):
     sweep(grid)
     assert len(hub.downloads()) == 3
     for checkpoint in grid:
-        assert checkpoint.model(**checkpoint.tokenizer("The", return_tensors="pt")).logits.isfinite().all()
+        assert (
+            checkpoint.model(**checkpoint.tokenizer("The", return_tensors="pt"))
+            .logits.isfinite()
+            .all()
+        )
     assert (sorted(home.glob("hub/**/*")), downloaded(home)) == before
 
 
@@ -149,14 +178,18 @@ def test_a_budget_of_one_checkpoint_works_and_a_smaller_one_is_refused(published
 
 def test_a_nearly_full_cache_disk_sends_downloads_to_scratch(published, home, monkeypatch):
     usage = shutil.disk_usage
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage(path)._replace(total=10**12, free=10**9))
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path: usage(path)._replace(total=10**12, free=10**9)
+    )
     with pytest.warns(StepgridWarning, match="downloaded to scratch"):
         assert (sweep(published())["status"] == "done").all()
     assert downloaded(home) == 0
 
 
 @pytest.mark.parametrize("clean_cache", [True, False])
-def test_what_a_killed_process_left_is_removed_by_the_next_run(hub, published, run, home, clean_cache):
+def test_what_a_killed_process_left_is_removed_by_the_next_run(
+    hub, published, run, home, clean_cache
+):
     published([2])
     hub.seconds_per_download = 60
     fetch = (
@@ -196,7 +229,9 @@ def test_download_then_sweep_offline(hub, published, tmp_path, monkeypatch):
     hub.requests.clear()
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     command = "run lab/tiny --step 2 10 200 404 --tasks agreement --limit 4 --output".split()
-    ran = subprocess.run([sys.executable, "-m", "stepgrid", *command, tmp_path / "o"], capture_output=True, text=True)
+    ran = subprocess.run(
+        [sys.executable, "-m", "stepgrid", *command, tmp_path / "o"], capture_output=True, text=True
+    )
     assert (ran.returncode, hub.requests) == (1, [])
     assert "stepgrid download" in ran.stdout
     xr.testing.assert_equal(open_results(tmp_path / "o", limit=4, step=[2, 10, 200]), expected)

@@ -15,6 +15,7 @@ from stepgrid import (
     suite,
 )
 from stepgrid.sweep._order import coarse_to_fine
+
 from support import tiny
 
 
@@ -25,13 +26,28 @@ def sources(grid):
 @pytest.mark.parametrize(
     ("name", "options", "count", "last"),
     [
-        ("pythia", {"size": ["14m", "31m", "70m", "160m", "410m"]}, 7700, "EleutherAI/pythia-410m-seed9@step143000"),
+        (
+            "pythia",
+            {"size": ["14m", "31m", "70m", "160m", "410m"]},
+            7700,
+            "EleutherAI/pythia-410m-seed9@step143000",
+        ),
         ("pythia", {"size": "12B"}, 154, "EleutherAI/pythia-12b@step143000"),
         ("pythia-deduped", {"size": 1.4}, 154, "EleutherAI/pythia-1.4b-deduped@step143000"),
         ("pythia-v0", {"size": 70}, 143, "EleutherAI/pythia-70m-v0@step143000"),
         ("multiberts", {}, 145, "google/multiberts-seed_4-step_2000k@main"),
-        ("smollm2", {"size": "135M"}, 8, "HuggingFaceTB/SmolLM2-135M-intermediate-checkpoints@step-1920000"),
-        ("crfm", {"size": "small"}, 5 * 609, "stanford-crfm/expanse-gpt2-small-x777@checkpoint-400000"),
+        (
+            "smollm2",
+            {"size": "135M"},
+            8,
+            "HuggingFaceTB/SmolLM2-135M-intermediate-checkpoints@step-1920000",
+        ),
+        (
+            "crfm",
+            {"size": "small"},
+            5 * 609,
+            "stanford-crfm/expanse-gpt2-small-x777@checkpoint-400000",
+        ),
     ],
 )
 def test_fixed_suites_need_no_hub(hub, name, options, count, last):
@@ -42,8 +58,14 @@ def test_fixed_suites_need_no_hub(hub, name, options, count, last):
 
 def test_a_grid_is_a_sequence():
     grid = PythiaCheckpoints(["70m", "14m"], step=[0, 1000], seed=np.arange(2))
-    assert [(c.size, c.seed, c.step) for c in grid][:3] == [("70m", 0, 0), ("70m", 0, 1000), ("70m", 1, 0)]
-    assert grid[:3] + grid[3:] == grid == pickle.loads(pickle.dumps(grid)) == Checkpoints(list(grid))
+    assert [(c.size, c.seed, c.step) for c in grid][:3] == [
+        ("70m", 0, 0),
+        ("70m", 0, 1000),
+        ("70m", 1, 0),
+    ]
+    assert (
+        grid[:3] + grid[3:] == grid == pickle.loads(pickle.dumps(grid)) == Checkpoints(list(grid))
+    )
     assert grid[-1] in grid
     assert list(grid.sel(size=14, seed=1, step=1000)) == [grid[-1]]
     assert grid.to_frame().iloc[-1][["params", "tokens"]].tolist() == [14_067_712, 2_097_152_000]
@@ -150,7 +172,10 @@ def test_irregular_steps_are_discovered_and_cached(hub):
     for seed, branch in enumerate(OLMO_BRANCHES):
         hub.publish("allenai/OLMo-2-0425-1B", branch, tiny.files(seed))
     first, second = suite("olmo2", size="1b"), suite("olmo2-stage2", size="1B")
-    assert (first.checkpoints, second.seeds) == ([{"seed": 0, "step": 300}, {"seed": 0, "step": 10000}], [1, 3])
+    assert (first.checkpoints, second.seeds) == (
+        [{"seed": 0, "step": 300}, {"seed": 0, "step": 10000}],
+        [1, 3],
+    )
     assert len(hub.requests) == 1
     dataset = evaluate(first + second, "agreement", limit=2)
     assert dataset["family"].values.tolist() == ["olmo2", "olmo2-stage2"]
@@ -164,7 +189,12 @@ def test_irregular_steps_are_discovered_and_cached(hub):
         ("olmo", "allenai/OLMo-7B-hf", ["step1000-tokens4B", "step0-tokens0B"], [0, 1000]),
         ("olmo3-stage3", "allenai/Olmo-3-1025-7B", ["stage1-step10000", "stage3-step1000"], [1000]),
         ("olmoe", "allenai/OLMoE-1B-7B-0924", ["step5000-tokens20B", "fp32"], [5000]),
-        ("smollm3", "HuggingFaceTB/SmolLM3-3B-checkpoints", ["stage1-step-40000", "stage2-step-4200000", "lc-4k-to-32k-step-4000"], [40000, 4200000]),
+        (
+            "smollm3",
+            "HuggingFaceTB/SmolLM3-3B-checkpoints",
+            ["stage1-step-40000", "stage2-step-4200000", "lc-4k-to-32k-step-4000"],
+            [40000, 4200000],
+        ),
     ],
 )
 def test_each_discovered_suite_reads_its_branch_names(hub, name, repo, branches, steps):
@@ -177,7 +207,7 @@ def test_hub_templates(hub, refused):
     for branch in "main", "ckpt_010", "ckpt_002", "ckpt_100":
         hub.publish("lab/amber", branch, {})
     grid = HubCheckpoints("lab/amber", revision="ckpt_{step:03d}", size="7b")
-    assert [(c.family, c.size, c.seed, c.step) for c in grid][0] == ("amber", "7b", 0, 2)
+    assert (grid[0].family, grid[0].size, grid[0].seed, grid[0].step) == ("amber", "7b", 0, 2)
     assert HubCheckpoints("lab/amber", revision="ckpt_{step:03d}", step="5..") == HubCheckpoints(
         "lab/amber", revision="ckpt_{step:03d}", step=[10, 100]
     )

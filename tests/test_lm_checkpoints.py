@@ -8,6 +8,7 @@ import pytest
 
 from stepgrid import PythiaCheckpoints, evaluate
 from stepgrid.cli._main import evaluate_checkpoints
+
 from support import tiny
 from support.hub import bytes_under
 from support.reference import lm_eval_results
@@ -46,7 +47,9 @@ def test_a_script_with_no_main_guard(hub, home, datasets, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "script.py", datasets, commit], cwd=tmp_path, check=True)
     assert bytes_under(home / "hub") + bytes_under(home / "scratch") == 0
-    assert {str(path.relative_to(tmp_path / "out")) for path in tmp_path.glob("out/*/*/step_*/*")} == {
+    assert {
+        str(path.relative_to(tmp_path / "out")) for path in tmp_path.glob("out/*/*/step_*/*")
+    } == {
         "EleutherAI/pythia-160m/step_1000/results_crows_pairs_english,gsm8k.json",
         "EleutherAI/pythia-160m/step_1000/samples_crows_pairs_english.jsonl",
         "EleutherAI/pythia-160m/step_1000/samples_gsm8k.jsonl",
@@ -57,14 +60,22 @@ def test_a_script_with_no_main_guard(hub, home, datasets, tmp_path):
 @pytest.mark.parametrize("size", [160, "160", "160m", "160M"])
 def test_sizes(size):
     grid = PythiaCheckpoints.final_checkpoints(size=size, seed=[1])
-    assert (grid[0].size, grid.checkpoints) == ("160m", [{"seed": 1, "step": PythiaCheckpoints.last_step()}])
+    assert (grid[0].size, grid.checkpoints) == (
+        "160m",
+        [{"seed": 1, "step": PythiaCheckpoints.last_step()}],
+    )
 
 
 def test_the_command_and_its_rules_on_existing_results(hub, tmp_path, loads, capsys):
     hub.publish("EleutherAI/pythia-70m-seed1", "step8", tiny.files())
     line = f"pythia --output {tmp_path / 'out'} --size 70 --seed 1 --step 8 --tasks agreement --device cpu"
     line += " --batch_size 16 --log_samples --clean_cache"
-    for flag, status, loaded in ("", 0, 1), ("", 2, 1), ("--skip_if_exists", 0, 1), ("--overwrite", 0, 2):
+    for flag, status, loaded in (
+        ("", 0, 1),
+        ("", 2, 1),
+        ("--skip_if_exists", 0, 1),
+        ("--overwrite", 0, 2),
+    ):
         assert (evaluate_checkpoints(f"{line} {flag}".split()), len(loads)) == (status, loaded)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         evaluate(PythiaCheckpoints(70, 8, 1), ["agreement"], tmp_path / "out", skip_if_exists=False)
@@ -78,12 +89,17 @@ def test_results_files_have_lm_evals_fields(run, datasets, tmp_path):
     for section in "group_subtasks", "versions", "n-shot", "higher_is_better", "n-samples":
         assert ours[section] == theirs[section], section
     for section in "results", "groups", "configs":
-        assert {t: set(entry) for t, entry in ours[section].items()} == {t: set(e) for t, e in theirs[section].items()}
+        assert {t: set(entry) for t, entry in ours[section].items()} == {
+            t: set(e) for t, e in theirs[section].items()
+        }
     assert ours["results"]["arc_easy"] == pytest.approx(theirs["results"]["arc_easy"])
 
 
 def test_the_tree_follows_the_last_call_but_a_trial_never_replaces_a_full_run(run, tmp_path, loads):
-    quiz, at = tiny.task_file(tmp_path, "quiz", tiny.quiz(), fewshot_split="test"), tmp_path / "out/tiny/step_0"
+    quiz, at = (
+        tiny.task_file(tmp_path, "quiz", tiny.quiz(), fewshot_split="test"),
+        tmp_path / "out/tiny/step_0",
+    )
 
     def exported(tasks=quiz, **options):
         evaluate(run[:1], tasks, tmp_path / "out", log_samples=True, **options)

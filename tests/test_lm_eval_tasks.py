@@ -18,6 +18,7 @@ from stepgrid.measures._encoding import Encoder
 from stepgrid.measures._harness._stderr import standard_error
 from stepgrid.measures._task import ItemError
 from stepgrid.scoring._causal import CausalScorer
+
 from support import tiny
 from support.reference import compare_with_lm_eval
 
@@ -34,7 +35,11 @@ texts = st.lists(words, max_size=14).map("".join)
 @pytest.fixture(scope="module", params=[False, True], ids=["no BOS", "adds BOS"])
 def rivals(request):
     model, tokenizer = tiny.model(), tiny.tokenizer(bos=request.param)
-    return Encoder(tokenizer, 12), CausalScorer(model, 12), HFLM(model, tokenizer=tokenizer, max_length=12)
+    return (
+        Encoder(tokenizer, 12),
+        CausalScorer(model, 12),
+        HFLM(model, tokenizer=tokenizer, max_length=12),
+    )
 
 
 @settings(max_examples=150)
@@ -71,7 +76,12 @@ def test_all_four_output_types_equal_lm_eval(tmp_path, kind):
         tiny.task_file(tmp_path, "cloze", STORIES, output_type="loglikelihood"),
         tiny.task_file(tmp_path, "story", STORIES, **GENERATION),
         tiny.task_file(
-            tmp_path, "prose", STORIES, output_type="loglikelihood_rolling", doc_to_text="", doc_to_target="question"
+            tmp_path,
+            "prose",
+            STORIES,
+            output_type="loglikelihood_rolling",
+            doc_to_text="",
+            doc_to_target="question",
         ),
     ]
     assert compare_with_lm_eval(grid, tasks, bootstrap_iters=1000).requests == 135
@@ -86,7 +96,9 @@ def test_chat_templates_seeds_and_samples_equal_lm_eval(tmp_path):
     grid = LocalCheckpoints(tiny.run(tmp_path / "run", [3], words=tokenizer))
     task = tiny.task_file(tmp_path, "quiz", tiny.quiz(9), fewshot_split="test")
     options = {"num_fewshot": 2, "fewshot_random_seed": 7, "system_instruction": "Be brief."}
-    found = compare_with_lm_eval(grid, [task], apply_chat_template=True, samples={"quiz": [1, 4, 8]}, **options)
+    found = compare_with_lm_eval(
+        grid, [task], apply_chat_template=True, samples={"quiz": [1, 4, 8]}, **options
+    )
     assert found.requests == 9
 
 
@@ -120,12 +132,20 @@ def test_ties_keep_lm_evals_accuracy_and_are_warned_of(run, tmp_path):
 
 def test_truncated_items_are_counted(run, tmp_path):
     docs = [*tiny.quiz(2), {"question": tiny.TEXT * 9, "choices": ["a", "b"], "answer": 0}]
-    tasks = [tiny.task_file(tmp_path, "long", docs), tiny.task_file(tmp_path, "story", STORIES, **GENERATION)]
-    assert evaluate(run[:1], tasks)["n_truncated"].values.ravel().tolist() == [1, 2]
+    tasks = [
+        tiny.task_file(tmp_path, "long", docs),
+        tiny.task_file(tmp_path, "story", STORIES, **GENERATION),
+    ]
+    too_long = sum(len(run[0].tokenizer.encode(story["question"])) > 128 - 12 for story in STORIES)
+    assert 0 < too_long < len(STORIES)
+    assert evaluate(run[:1], tasks)["n_truncated"].values.ravel().tolist() == [1, too_long]
 
 
 def test_a_vanishing_continuation_names_its_item_and_fails_only_its_task(run, tmp_path):
-    docs = [{"question": "The cat", "answer": " sat"}, {"question": "We think that th", "answer": "e"}]
+    docs = [
+        {"question": "The cat", "answer": " sat"},
+        {"question": "We think that th", "answer": "e"},
+    ]
     task = tiny.task_file(tmp_path, "seam", docs, output_type="loglikelihood")
     with pytest.warns(StepgridWarning, match="1 of 2 cells failed"):
         dataset = evaluate(run[:1], [task, "agreement"], limit=4).squeeze()
@@ -184,7 +204,9 @@ def test_sampling_is_seeded_whatever_the_batch_size(run, tmp_path):
     task = tiny.task_file(tmp_path, "story", STORIES, **GENERATION)
 
     def sample(name, **options):
-        evaluate(run[:1], task, tmp_path / name, gen_kwargs="do_sample=True,temperature=1.0", **options)
+        evaluate(
+            run[:1], task, tmp_path / name, gen_kwargs="do_sample=True,temperature=1.0", **options
+        )
         return open_items(tmp_path / name)["response"].compute().tolist()
 
     assert sample("a") == sample("b", batch_size=2) != sample("c", torch_random_seed=1)
@@ -195,13 +217,17 @@ def test_the_exact_error_of_perplexity_is_what_the_bootstrap_gives(monkeypatch):
     chance = random.Random(0)
     values = [chance.gauss(-8, 3) for _ in range(50)]
     expected = metrics.bootstrap_stderr(metrics.perplexity, values, 100_000)
-    assert standard_error("perplexity", metrics.perplexity, values, 100_000) == pytest.approx(expected, rel=0.02)
+    assert standard_error("perplexity", metrics.perplexity, values, 100_000) == pytest.approx(
+        expected, rel=0.02
+    )
     assert standard_error("perplexity", metrics.perplexity, values, 0) is None
 
 
 def test_unsafe_tasks_are_refused_before_their_code_runs(run, tmp_path, refused):
     (tmp_path / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (tmp_path / "risky.yaml").write_text("task: risky\nunsafe_code: true\ndoc_to_text: !function code.f")
+    (tmp_path / "risky.yaml").write_text(
+        "task: risky\nunsafe_code: true\ndoc_to_text: !function code.f"
+    )
     (tmp_path / "wrapper.yaml").write_text("group: wrapper\ntask: [risky]")
     for task in "risky", "wrapper", tmp_path / "risky.yaml":
         with refused("confirm_run_unsafe_code"):

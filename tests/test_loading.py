@@ -9,6 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
+
 from support import tiny
 from test_lm_eval_tasks import GENERATION, STORIES
 
@@ -24,7 +25,9 @@ class Payload:
 
 
 def edit_weights(folder, change):
-    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    weights = {
+        name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()
+    }
     change(weights)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
@@ -46,7 +49,9 @@ def with_code(folder):
 
 DAMAGE = {
     f"missing weights: {QUERY}": lambda f: edit_weights(f, lambda w: w.pop(QUERY)),
-    f"wrong shape: {QUERY}": lambda f: edit_weights(f, lambda w: w.update({QUERY: torch.ones(3, 3)})),
+    f"wrong shape: {QUERY}": lambda f: edit_weights(
+        f, lambda w: w.update({QUERY: torch.ones(3, 3)})
+    ),
     "NaN or infinite": lambda f: edit_weights(f, lambda w: w[QUERY].fill_(torch.nan)),
     "no place for: gpt_neox.layers.1": lambda f: edit_config(f, num_hidden_layers=1),
     "corrupt": lambda f: (f / "model.safetensors").write_bytes(b"garbage" * 99),
@@ -70,7 +75,9 @@ def test_a_broken_checkpoint_fails_alone_and_is_tried_again(tmp_path, loads, rea
     assert not (folder / "ran").exists()
     tiny.run(folder, [1])
     loads.clear()
-    assert (evaluate(LocalCheckpoints(folder), tasks, tmp_path / "out", limit=2)["status"] == "done").all()
+    assert (
+        evaluate(LocalCheckpoints(folder), tasks, tmp_path / "out", limit=2)["status"] == "done"
+    ).all()
     assert loads == [1]
 
 
@@ -87,19 +94,28 @@ def test_formats_agree_and_load_as_float32(tmp_path):
 
 def test_berts_pooler_and_next_sentence_head_are_no_fault(tmp_path):
     tiny.save(tmp_path / "bert", transformers.BertForPreTraining(tiny.model("bert").config))
-    assert evaluate(LocalCheckpoints(tmp_path / "bert"), "agreement", limit=2)["method"].item() == "masked-original"
+    assert (
+        evaluate(LocalCheckpoints(tmp_path / "bert"), "agreement", limit=2)["method"].item()
+        == "masked-original"
+    )
 
 
 def test_remote_code_runs_when_trusted(tmp_path, monkeypatch):
-    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
-    folder = tiny.save(tmp_path / "own", tiny.model())
+    monkeypatch.setattr(
+        transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules")
+    )
+    folder = tiny.save(tmp_path / "own", tiny.model("llama"))
     expected = evaluate(LocalCheckpoints(folder), "agreement", limit=2)["margin"].item()
     (folder / "own.py").write_text(
         "import transformers as t\n"
-        "class Config(t.GPTNeoXConfig):\n    model_type = 'trusted'\n"
-        "class Model(t.GPTNeoXForCausalLM):\n    config_class = Config\n"
+        "class Config(t.LlamaConfig):\n    model_type = 'trusted'\n"
+        "class Model(t.LlamaForCausalLM):\n    config_class = Config\n"
     )
-    edit_config(folder, model_type="trusted", auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
+    edit_config(
+        folder,
+        model_type="trusted",
+        auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"},
+    )
     grid = LocalCheckpoints(folder, trust_remote_code=True)
     assert evaluate(grid, "agreement", limit=2)["margin"].item() == pytest.approx(expected)
 

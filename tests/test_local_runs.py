@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
+
 from support import tiny
 from test_loading import Payload, edit_weights
 
@@ -29,7 +30,9 @@ def test_a_trainers_folder_with_the_tokenizer_in_the_parent(tmp_path):
     dataset = evaluate(grid, "agreement", limit=2)
     assert (dataset["status"] == "done").all()
     assert (dataset["flops"] == 6 * 64 * dataset["params"]).all()
-    assert labels(LocalCheckpoints(folder, family="f", size="1m", seed=4, step=20)) == [("f", "1m", 4, 20)]
+    assert labels(LocalCheckpoints(folder, family="f", size="1m", seed=4, step=20)) == [
+        ("f", "1m", 4, 20)
+    ]
     assert labels(LocalCheckpoints(folder / "step-20")) == [("my run [1]", "unknown", 0, 20)]
 
 
@@ -39,7 +42,9 @@ def test_templates_select_where_they_have_a_placeholder(tmp_path, refused):
     template = tmp_path / "runs/{size}/seed{seed}"
     grid = LocalCheckpoints(template / "checkpoint-{step}")
     assert (len(grid), grid) == (6, LocalCheckpoints(template))
-    assert labels(LocalCheckpoints(template, size="s", seed=12, step="10..")) == [("runs", "s", 12, 10)]
+    assert labels(LocalCheckpoints(template, size="s", seed=12, step="10..")) == [
+        ("runs", "s", 12, 10)
+    ]
     with refused("Choose from 1, 12"):
         LocalCheckpoints(template, seed=2)
     with refused("Nothing matches", FileNotFoundError):
@@ -54,7 +59,9 @@ def test_two_folders_that_claim_one_step_are_named(tmp_path, refused):
         LocalCheckpoints(tmp_path)
 
 
-@pytest.mark.parametrize("lacking", ["weights", "half the weights", "the trainer's state", "a shard"])
+@pytest.mark.parametrize(
+    "lacking", ["weights", "half the weights", "the trainer's state", "a shard"]
+)
 def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
     last = tiny.run(tmp_path, [1, 2]) / "checkpoint-2"
     weights = last / "model.safetensors"
@@ -71,7 +78,10 @@ def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
         assert LocalCheckpoints(tmp_path).steps == [1]
     for path in last, *last.iterdir():
         os.utime(path, (0, 0))
-    assert LocalCheckpoints(tmp_path).steps == [1, 2]  # abandoned, so its cells will say what is wrong
+    assert LocalCheckpoints(tmp_path).steps == [
+        1,
+        2,
+    ]  # abandoned, so its cells will say what is wrong
 
 
 @pytest.mark.parametrize(
@@ -118,11 +128,20 @@ def as_dictionary(model, style, bias, step):
         if style == "nanoGPT":
             state[f"_orig_mod.{name}"] = tensor
             continue
-        name = name.removeprefix("transformer.").replace("h.", "decoder.", name.startswith("transformer.h."))
-        for theirs, ours in ("attn.proj_output", "attn.c_proj"), ("ffn.fc", "mlp.c_fc"), ("ffn.proj", "mlp.c_proj"):
+        name = name.removeprefix("transformer.").replace(
+            "h.", "decoder.", name.startswith("transformer.h.")
+        )
+        for theirs, ours in (
+            ("attn.proj_output", "attn.c_proj"),
+            ("ffn.fc", "mlp.c_fc"),
+            ("ffn.proj", "mlp.c_proj"),
+        ):
             name = name.replace(ours, theirs)
         if "c_attn" in name:
-            state |= {name.replace("c_attn", f"proj_{p}"): t for p, t in zip("qkv", tensor.chunk(3), strict=True)}
+            state |= {
+                name.replace("c_attn", f"proj_{p}"): t
+                for p, t in zip("qkv", tensor.chunk(3), strict=True)
+            }
         else:
             state[name] = tensor
     shared = {"vocab_size": tiny.VOCABULARY, "bias": bias, "dropout": 0.5}
@@ -134,7 +153,9 @@ def as_dictionary(model, style, bias, step):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize(("style", "name"), [("nanoGPT", "ckpt.pt"), ("gigaGPT", "checkpoint_1.mdl")])
+@pytest.mark.parametrize(
+    ("style", "name"), [("nanoGPT", "ckpt.pt"), ("gigaGPT", "checkpoint_1.mdl")]
+)
 def test_gpt_dictionaries(tmp_path, style, name, bias):
     model = tiny.model("gpt2", activation_function="gelu")
     for key, weight in model.named_parameters():
@@ -146,18 +167,26 @@ def test_gpt_dictionaries(tmp_path, style, name, bias):
     grid = LocalCheckpoints(folder, tokenizer=tmp_path / "hf")
     assert labels(grid) == [("run", "unknown", 0, 750)]
     torch.testing.assert_close(grid[0].model(IDS).logits, model(IDS).logits)
-    assert evaluate(grid, "agreement", limit=2)["margin"].item() == pytest.approx(expected["margin"].item())
+    assert evaluate(grid, "agreement", limit=2)["margin"].item() == pytest.approx(
+        expected["margin"].item()
+    )
     with pytest.raises(RuntimeError, match="Name one with tokenizer="):
         evaluate(LocalCheckpoints(folder), "agreement", limit=2)
 
 
 def test_bad_dictionaries(tmp_path, refused):
     saved = as_dictionary(tiny.model("gpt2"), "gigaGPT", True, 1)
-    for change, message in [({"extra.weight": torch.ones(1)}, "unknown weights"), ({"wpe.weight": torch.ones(1)}, "wrong shape")]:
+    for change, message in [
+        ({"extra.weight": torch.ones(1)}, "unknown weights"),
+        ({"wpe.weight": torch.ones(1)}, "wrong shape"),
+    ]:
         torch.save(saved | {"model": saved["model"] | change}, tmp_path / "ckpt.pt")
         with refused(message, RuntimeError):
             LocalCheckpoints(tmp_path)[0].model  # noqa: B018
-    for content, message in [(saved | {"x": Payload(tmp_path / "ran")}, "would run code"), ({"state": 1}, "save_pretrained")]:
+    for content, message in [
+        (saved | {"x": Payload(tmp_path / "ran")}, "would run code"),
+        ({"state": 1}, "save_pretrained"),
+    ]:
         torch.save(content, tmp_path / "ckpt.pt")
         with refused(message):
             LocalCheckpoints(tmp_path)

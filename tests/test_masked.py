@@ -11,12 +11,17 @@ from stepgrid import (
     open_items,
     open_results,
 )
+
 from support import tiny
 from support.reference import pseudo_loglikelihood
 from test_lm_eval_tasks import GENERATION, STORIES
 
 DOCS = [
-    {"question": "The traveler lost", "choices": ["the souvenir.", "unhappily souvenirs"], "answer": 0},
+    {
+        "question": "The traveler lost",
+        "choices": ["the souvenir.", "unhappily souvenirs"],
+        "answer": 0,
+    },
     {"question": "", "choices": ["Hooligans wrecked it.", "Hooligans wrecks it."], "answer": 0},
 ]
 
@@ -29,9 +34,17 @@ def test_both_forms_equal_the_plain_loop(real, tmp_path, model, form):
     else:
         grid = real(HubCheckpoints(f"google-bert/{model}", revision="main"))
     task, checkpoint = tiny.task_file(tmp_path, "quiz", DOCS), grid[0]
-    assert evaluate(grid, task, tmp_path / "out", masked_scoring=form)["method"].item() == f"masked-{form}"
+    assert (
+        evaluate(grid, task, tmp_path / "out", masked_scoring=form)["method"].item()
+        == f"masked-{form}"
+    )
     expected = [
-        [pseudo_loglikelihood(checkpoint.model, checkpoint.tokenizer, doc["question"], f" {c}", form) for c in doc["choices"]]
+        [
+            pseudo_loglikelihood(
+                checkpoint.model, checkpoint.tokenizer, doc["question"], f" {c}", form
+            )
+            for c in doc["choices"]
+        ]
         for doc in DOCS
     ]
     got = open_items(tmp_path / "out").compute()["loglikelihoods"].tolist()
@@ -42,10 +55,18 @@ def test_causal_and_masked_checkpoints_give_one_dataset(run, tmp_path):
     grid = run + LocalCheckpoints(tiny.run(tmp_path / "bert", [10], "bert"))
     tasks = [
         tiny.task_file(tmp_path, "cloze", STORIES, output_type="loglikelihood"),
-        tiny.task_file(tmp_path, "prose", STORIES[:2], output_type="loglikelihood_rolling", doc_to_target="question"),
+        tiny.task_file(
+            tmp_path,
+            "prose",
+            STORIES[:2],
+            output_type="loglikelihood_rolling",
+            doc_to_target="question",
+        ),
     ]
     for form in "original", "l2r":
-        dataset = evaluate(grid, tasks, tmp_path / "out", masked_scoring=form).sel(step=10).squeeze()
+        dataset = (
+            evaluate(grid, tasks, tmp_path / "out", masked_scoring=form).sel(step=10).squeeze()
+        )
         assert dataset["method"].values.tolist() == [["causal"] * 2, [f"masked-{form}"] * 2]
     assert dataset["n_truncated"].sel(family="bert", task="cloze") > 0
     stored = open_results(tmp_path / "out")["perplexity"].sel(family="bert", step=10)
@@ -58,7 +79,10 @@ def test_generation_is_refused_before_any_download(hub, tmp_path, refused):
         evaluate(MultiBERTCheckpoints(), task)
     assert hub.requests == []
     hub.publish("lab/bert", "main", tiny.files(kind="bert"))
-    for grid in HubCheckpoints("lab/bert", revision="main"), LocalCheckpoints(tiny.run(tmp_path / "b", [1], "bert")):
+    for grid in (
+        HubCheckpoints("lab/bert", revision="main"),
+        LocalCheckpoints(tiny.run(tmp_path / "b", [1], "bert")),
+    ):
         with refused("story generates text"):
             evaluate(grid, task)
     assert hub.downloads() == []

@@ -22,6 +22,7 @@ from stepgrid import (
     to_bag,
     to_dataset,
 )
+
 from support import tiny
 from test_lm_eval_tasks import GENERATION, STORIES
 
@@ -48,7 +49,9 @@ def record(**changes):
 
 
 def test_the_layout(run, quiz, tmp_path):
-    wide = LocalCheckpoints(tiny.run(tmp_path / "w", [10], hidden_size=64), family="tiny", size="a", seed=3)
+    wide = LocalCheckpoints(
+        tiny.run(tmp_path / "w", [10], hidden_size=64), family="tiny", size="a", seed=3
+    )
     dataset = evaluate(run + wide, [quiz, "agreement"], limit=4)
     assert all(values.dims == DIMENSIONS for values in dataset.values())
     assert set(dataset) == {
@@ -74,7 +77,10 @@ def test_the_layout(run, quiz, tmp_path):
 
     dataset.to_netcdf(tmp_path / "a.nc")
     dataset.to_zarr(tmp_path / "a.zarr", consolidated=False)
-    for back in xr.load_dataset(tmp_path / "a.nc"), xr.open_zarr(tmp_path / "a.zarr", consolidated=False):
+    for back in (
+        xr.load_dataset(tmp_path / "a.nc"),
+        xr.open_zarr(tmp_path / "a.zarr", consolidated=False),
+    ):
         assert back.attrs == dataset.attrs
         for name, values in dataset.variables.items():
             np.testing.assert_equal(back[name].values.tolist(), values.values.tolist())
@@ -133,19 +139,30 @@ def test_settings_are_never_mixed(run, quiz, out, refused):
     xr.testing.assert_equal(open_results(out, limit=2), trial)
     xr.testing.assert_equal(open_results(out, limit=None), full)
     xr.testing.assert_equal(open_results(out, num_fewshot=2, limit=4), shots.sel(task=["quiz"]))
-    assert open_results(out, num_fewshot=0, task="quiz")["task"].values.tolist() == ["quiz", "quiz[limit=2]"]
+    assert open_results(out, num_fewshot=0, task="quiz")["task"].values.tolist() == [
+        "quiz",
+        "quiz[limit=2]",
+    ]
     assert set(open_items(out, step=10, task="quiz[limit=2]").compute()["doc_id"]) == {0, 1}
-    for selectors, message in [({"limit": 9}, "No result has"), ({"step": 7}, "0, 10, 200"), ({"limt": 2}, "limit")]:
+    for selectors, message in [
+        ({"limit": 9}, "No result has"),
+        ({"step": 7}, "0, 10, 200"),
+        ({"limt": 2}, "limit"),
+    ]:
         with refused(message):
             open_results(out, **selectors)
 
 
-@pytest.mark.parametrize("change", ["weights", "tokenizer", "data", "prompt", "stop", "code", "dtype"])
+@pytest.mark.parametrize(
+    "change", ["weights", "tokenizer", "data", "prompt", "stop", "code", "dtype"]
+)
 def test_whatever_changes_the_number_is_computed_afresh(tmp_path, out, loads, change):
     folder = tiny.run(tmp_path / "run", [5])
 
     def sweep(docs=STORIES, bonus=1, options=(), **config):
-        (tmp_path / "helper.py").write_text(f"def score(doc, results):\n    return {{'exact_match': {bonus}}}")
+        (tmp_path / "helper.py").write_text(
+            f"def score(doc, results):\n    return {{'exact_match': {bonus}}}"
+        )
         task = Path(tiny.task_file(tmp_path, "story", docs, **GENERATION | config))
         task.write_text(task.read_text()[:-1] + ", process_results: !function helper.score}")
         return evaluate(LocalCheckpoints(folder), task, out, **dict(options))
@@ -184,7 +201,12 @@ def test_outputs_that_are_now_wanted_must_exist(run, quiz, out, loads, refused):
     evaluate(run[:1], quiz, out, items=False)
     with refused("no item scores", FileNotFoundError):
         open_items(out)
-    for options, total in [({}, 2), ({"log_samples": True}, 3), ({"log_samples": True}, 3), ({"items": False}, 3)]:
+    for options, total in [
+        ({}, 2),
+        ({"log_samples": True}, 3),
+        ({"log_samples": True}, 3),
+        ({"items": False}, 3),
+    ]:
         evaluate(run[:1], quiz, out, **options)
         assert len(loads) == total
     shutil.rmtree(out / "_store" / "items")
@@ -267,7 +289,9 @@ def test_s3(run, quiz, monkeypatch):
         endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
         access = {"endpoint_url": endpoint, "key": "test", "secret": "test"}
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        monkeypatch.setitem(fsspec.config.conf, "s3", access | {"client_kwargs": {"region_name": "eu-west-1"}})
+        monkeypatch.setitem(
+            fsspec.config.conf, "s3", access | {"client_kwargs": {"region_name": "eu-west-1"}}
+        )
         fsspec.filesystem("s3").mkdir("bucket")
         evaluate(run[:2], quiz, "s3://bucket/results", log_samples=True)
         dataset = evaluate(run, quiz, "s3://bucket/results")

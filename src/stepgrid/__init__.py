@@ -1,11 +1,12 @@
 """Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
 
-The public API is the names below and those of `stepgrid.measures`. Importing it loads neither
+The public API is the names below and those of `stepgrid.measures` and `stepgrid.analysis`. Importing it loads neither
 torch, transformers nor lm-eval.
 """
 
 from importlib import metadata as _metadata
 
+from stepgrid import analysis, measures
 from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints
@@ -13,7 +14,8 @@ from stepgrid.checkpoints._hub_grid import HubCheckpoints
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite
 from stepgrid.errors import StepgridError, StepgridWarning
-from stepgrid.results._dataset import to_dataset
+from stepgrid.results._harness_files import read_harness
+from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_items, open_results
 from stepgrid.sweep._bag import to_bag
 from stepgrid.sweep._cluster import local_cluster
@@ -30,11 +32,14 @@ __all__ = [
     "PythiaCheckpoints",
     "StepgridError",
     "StepgridWarning",
+    "analysis",
     "audit",
     "evaluate",
     "local_cluster",
+    "measures",
     "open_items",
     "open_results",
+    "read_harness",
     "suite",
     "to_bag",
     "to_dataset",

@@ -8,10 +8,11 @@ from typing import Any
 
 from stepgrid._arguments import as_list
 from stepgrid._messages import listing
+from stepgrid._template import Template
 from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._naming import is_repo_id, label, source_named
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select, step_rules
 from stepgrid.checkpoints._spec import Branch, Spec
-from stepgrid.checkpoints._templates import Template, is_repo_id, label, source_named
 from stepgrid.errors import InputError, NotFoundError, StepgridError
 
 

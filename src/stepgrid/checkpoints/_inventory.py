@@ -26,7 +26,9 @@ class Inventory:
         if isinstance(source, Path):
             if source.is_file():
                 ids = hash_files(source.parent, [source.name])
-                return cls({source.name: source.stat().st_size}, ids, [[source.name]], source.parent)
+                return cls(
+                    {source.name: source.stat().st_size}, ids, [[source.name]], source.parent
+                )
             if not source.is_dir():
                 raise NotFoundError(f"{source} does not exist.")
             return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
@@ -42,10 +44,17 @@ class Inventory:
 
     @classmethod
     def _complete(
-        cls, sizes: dict[str, int | None], ids: dict[str, str], folder: Path, listing: _hub.Listing | None
+        cls,
+        sizes: dict[str, int | None],
+        ids: dict[str, str],
+        folder: Path,
+        listing: _hub.Listing | None,
     ) -> "Inventory":
         sets = _names.weight_sets(sizes)
-        wanted = [*_names.needed(sizes, weights=False, code=False), *(name for files in sets for name in files)]
+        wanted = [
+            *_names.needed(sizes, weights=False, code=False),
+            *(name for files in sets for name in files),
+        ]
         at_hand = [name for name in wanted if name not in ids and (folder / name).is_file()]
         sizes |= {name: (folder / name).stat().st_size for name in at_hand}
         return cls(sizes, ids | hash_files(folder, at_hand), sets, folder, listing)

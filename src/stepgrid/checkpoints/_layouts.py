@@ -10,8 +10,8 @@ from typing import Any
 
 from stepgrid._messages import listing, warn
 from stepgrid.checkpoints import _names
+from stepgrid.checkpoints._naming import source_named
 from stepgrid.checkpoints._spec import Source, Spec
-from stepgrid.checkpoints._templates import source_named
 from stepgrid.errors import InputError, NotFoundError, RunError
 
 FILE_SUFFIXES = (".pt", ".pth", ".mdl")

@@ -70,17 +70,16 @@ def load_config(fetched: Fetched) -> Any:
     return _load(fetched, transformers.AutoConfig, part)
 
 
-def peek_kind(spec: Spec) -> str | None:
-    """A checkpoint's kind from its config alone, or None if that cannot be had here."""
-    if spec.masked is not None:
-        return "masked" if spec.masked else "causal"
+def peek_config(spec: Spec) -> Any:
+    """A checkpoint's config with nothing else fetched or kept, or None if it cannot be had here."""
     source = spec.base or spec.source
     with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
         if isinstance(source, Branch):
             found = _hub.resolve(source.repo, source.revision, patient=False)
             found.download("config.json", source := Path(folder), lambda: None)
-        if source.is_dir():
-            return kind_of(transformers.AutoConfig.from_pretrained(source, trust_remote_code=False))
+        if source.is_file():
+            return _gpt_files.config_of(source)
+        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     return None
 
 

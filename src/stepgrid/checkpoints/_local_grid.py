@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepgrid._template import Template
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._naming import label, source_named
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Spec
-from stepgrid.checkpoints._templates import Template, label, source_named
 from stepgrid.errors import NotFoundError
 
 

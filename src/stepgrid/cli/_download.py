@@ -8,7 +8,7 @@ from tqdm import tqdm
 from stepgrid._messages import counted
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.cli import _flags
-from stepgrid.cli._run import tasks_from
+from stepgrid.cli._tasks import names_in
 from stepgrid.measures._options import Options
 from stepgrid.measures._prepare import prepare
 
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     specs = specs_of(_flags.grid_from(arguments))
     if arguments.tasks:
-        prepare(tasks_from(arguments.tasks), Options(limit=1))
+        prepare(names_in(arguments.tasks), Options(limit=1))
     failures = 0
     for _, error in tqdm(download(specs), total=len(specs), unit="checkpoint", disable=None):
         if error:

@@ -1,7 +1,6 @@
 """Flags that several commands share, and the grids and selections that they describe."""
 
 import argparse
-import glob
 import json
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import Any
 
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
 from stepgrid._messages import nearest
-from stepgrid.checkpoints._templates import is_repo_id
+from stepgrid.checkpoints._naming import is_repo_id
 from stepgrid.errors import InputError
 from stepgrid.suites._table import SUITES
 
@@ -78,11 +77,9 @@ def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
             options["size"] = "14m"
         deduped = arguments.deduped and "deduped" not in name
         return suite(name.replace("pythia", "pythia-deduped") if deduped else name, **options)
-    start = Path(name.partition("{")[0].partition("/")[0] or "/").expanduser()
-    like_repo = is_repo_id(re.sub(r"\{[^}]*\}", "0", name))
-    if "revision" not in own and (
-        start.exists() or not like_repo or glob.glob(re.sub(r"\{[^}]*\}", "*", name))
-    ):
+    filled = re.sub(r"\{[^}]*\}", "{0}", name)
+    like_repo = is_repo_id(filled.replace("{0}", "0"))
+    if "revision" not in own and (not like_repo or any(Path().glob(filled.format("*")))):
         return LocalCheckpoints(name, **own, **options)
     if "/" not in name and "revision" not in own:
         raise InputError(

@@ -9,11 +9,21 @@ from typing import Any
 
 import stepgrid
 from stepgrid._messages import reason
-from stepgrid.cli import _audit, _download, _list, _run, _show
+from stepgrid.cli import _audit, _download, _export, _import, _list, _plot, _report, _run, _show
 from stepgrid.cli._flags import Parser
 from stepgrid.errors import RunError, StepgridError, StepgridWarning, StorageError
 
-_COMMANDS = {"run": _run, "list": _list, "show": _show, "audit": _audit, "download": _download}
+_COMMANDS = {
+    "run": _run,
+    "list": _list,
+    "show": _show,
+    "plot": _plot,
+    "report": _report,
+    "audit": _audit,
+    "download": _download,
+    "import": _import,
+    "export": _export,
+}
 _STATUSES = "Exit status: 0 all done, 1 some cells failed, 2 bad input."
 
 

@@ -4,23 +4,47 @@ import argparse
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from stepgrid import local_cluster
 from stepgrid._messages import counted, in_bytes, listing, reason
-from stepgrid.cli import _flags, _tables
+from stepgrid.cli import _flags, _tables, _tasks
 from stepgrid.errors import InputError
 from stepgrid.sweep._sweep import Sweep
 
 _ROWS_SHOWN = 20
-_OPTIONS = ["batch_size", "log_samples", "skip_if_exists", "overwrite", "limit", "num_fewshot", "dtype", "masked_scoring", "data_dir", "disk_budget", "items", "include_path", "gen_kwargs", "apply_chat_template", "system_instruction", "fewshot_as_multiturn", "random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed", "bootstrap_iters", "samples", "metadata", "confirm_run_unsafe_code"]
+_OPTIONS = [
+    "batch_size",
+    "log_samples",
+    "skip_if_exists",
+    "overwrite",
+    "limit",
+    "num_fewshot",
+    "dtype",
+    "masked_scoring",
+    "data_dir",
+    "disk_budget",
+    "items",
+    "include_path",
+    "gen_kwargs",
+    "apply_chat_template",
+    "system_instruction",
+    "fewshot_as_multiturn",
+    "random_seed",
+    "numpy_random_seed",
+    "torch_random_seed",
+    "fewshot_random_seed",
+    "bootstrap_iters",
+    "samples",
+    "metadata",
+    "confirm_run_unsafe_code",
+]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_grid(parser)
-    add = parser.add_argument_group("tasks").add_argument
-    add("--tasks", nargs="+", action="extend", required=True, help="lm-eval names or YAML files")
+    _tasks.add_flags(parser)
+    add = parser.add_argument_group("settings").add_argument
     add("--limit", type=_flags.number, help="items per task, or a share of them")
     add("--num-fewshot", type=int, help="examples in each prompt")
     add("--dtype", help="default: float32")
@@ -65,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
     grid = _flags.grid_from(arguments, device=arguments.device, clean_cache=arguments.clean_cache)
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    sweep = Sweep(grid, tasks_from(arguments.tasks), arguments.output, **options)
+    sweep = Sweep(grid, _tasks.tasks_from(arguments), arguments.output, **options)
     if arguments.dry_run:
         _describe(sweep)
         return 0
@@ -73,16 +97,6 @@ def run(arguments: argparse.Namespace) -> int:
         dataset = sweep.run(client, progress=arguments.progress)
     _tables.show(dataset)
     return int((dataset["status"] == "failed").any())
-
-
-def tasks_from(words: list[str]) -> list[Any]:
-    """lm-eval's command separates tasks with commas."""
-    return [
-        name
-        for word in words
-        for name in ([word] if Path(word).exists() else word.split(","))
-        if name
-    ]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Results as text: a table of step by task for each run."""
 
-import json
 import math
 import shutil
 from collections import Counter
@@ -11,7 +10,7 @@ import xarray as xr
 
 from stepgrid._messages import counted, nearest
 from stepgrid.errors import InputError
-from stepgrid.results._dataset import main_metric, metric_names
+from stepgrid.results._dataset import group_members, main_metric, metric_names
 
 _REASONS_SHOWN = 5
 
@@ -25,10 +24,7 @@ def show(
         if metric not in known:
             raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
     tasks = dataset["task"].values.tolist()
-    hidden = set()
-    for group, inside in json.loads(dataset.attrs["groups"]).items():
-        if not members and group in tasks and main_metric(dataset, group):
-            hidden |= {member + group[len(group.partition("[")[0]) :] for member in inside}
+    hidden = set() if members else group_members(dataset)
     columns = [
         (task, metric)
         for task in tasks
@@ -41,7 +37,7 @@ def show(
         name = f"{run['family'].item()} {run['size'].item()}".removesuffix(" unknown")
         print(f"\n{printable(name)}, seed {run['seed'].item()}")
         print("\n\n".join(_run_tables(run, columns)))
-    if hidden := hidden & set(tasks):
+    if hidden:
         print(f"\n{counted(len(hidden), 'task')} within groups: see `stepgrid show --members`.")
     _show_status(dataset)
 

@@ -1,1 +1,9 @@
-"""What to ask of a checkpoint."""
+"""What to ask of a checkpoint, beyond lm-eval's tasks. Each of these goes in `tasks`."""
+
+from stepgrid.measures._span_loss import SpanLoss
+from stepgrid.measures._stimuli import Choices, Pairs
+from stepgrid.measures._surprisal import Surprisal
+from stepgrid.measures._token_loss import TextLoss, TokenLoss
+from stepgrid.measures._weights import WeightStats
+
+__all__ = ["Choices", "Pairs", "SpanLoss", "Surprisal", "TextLoss", "TokenLoss", "WeightStats"]

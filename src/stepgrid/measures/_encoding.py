@@ -56,9 +56,11 @@ class Encoder:
             requests.append(Request(context[-room:] or [self.start], continuation))
         return Encoded(requests, list(range(len(pairs))), truncated)
 
-    def documents(self, texts: Sequence[str]) -> Encoded:
+    def documents(
+        self, texts: Sequence[str], width: int | None = None, *, special: bool = True
+    ) -> Encoded:
         """Windows that score each token once. The last one is filled with as much context as fits."""
-        encoded, width = self.encode(texts), self.max_length
+        encoded, width = self.encode(texts, special=special), width or self.max_length
         requests, owners = [], []
         for number, text in enumerate(texts):
             tokens = [self.start, *encoded[text]]
@@ -143,7 +145,10 @@ class MaskedEncoder(Encoder):
             requests.append(self._request(whole, max(0, len(ends) - self._room), first, len(ends)))
         return Encoded(requests, list(range(len(pairs))), truncated)
 
-    def documents(self, texts: Sequence[str]) -> Encoded:
+    def documents(
+        self, texts: Sequence[str], width: int | None = None, *, special: bool = True
+    ) -> Encoded:
+        """Special tokens are always shown and never scored, and windows are as wide as they can be."""
         requests, owners = [], []
         for number, text in enumerate(texts):
             whole = self.tokenizer(text, add_special_tokens=False)

@@ -18,7 +18,7 @@ from stepgrid.checkpoints._fetch import Fetched
 from stepgrid.errors import RunError
 from stepgrid.measures._encoding import Encoded, Encoder, MaskedEncoder
 from stepgrid.measures._options import Options
-from stepgrid.measures._task import Outcome
+from stepgrid.measures._task import Outcome, window_too_long
 from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer
 from stepgrid.scoring._masked import MaskedScorer
@@ -126,12 +126,13 @@ class Subject:
         kind = PrefixScorer if self.kind == "prefix" else CausalScorer
         return kind(self.model, self.max_length, **options)
 
-    def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """What `build` returns, reused for every checkpoint that has this one's tokenizer and shape."""
+    def once(self, key: Hashable, build: Callable[[], T], *, text: bool = True) -> T:
+        """What `build` returns, reused for every checkpoint of this shape and, if `text`, tokenizer."""
         key = key, self.scorer.method, self.scorer.geometry, self.max_length
-        if key not in self._shelf.plans:
-            self._shelf.plans[key] = build()
-        return self._shelf.plans[key]
+        plans = (self._shelf if text else self._memory.shelf(None, lambda: None)).plans
+        if key not in plans:
+            plans[key] = build()
+        return plans[key]
 
     def score(self, key: Hashable, encode: Callable[[Encoder], Encoded]) -> Scored:
         def plan() -> tuple[Plan, Ints, set[int]]:
@@ -152,6 +153,11 @@ class Subject:
             raise RunError(
                 f"{what} needs a {' or '.join(kinds)} model, but this one is {self.kind}."
             )
+
+    def require_window(self, length: int) -> int:
+        if length > self.max_length:
+            raise window_too_long(length, self.max_length, self.fetched.spec.model_name)
+        return length
 
     def own_copy(self) -> Checkpoint:
         """A checkpoint that users' code may do anything to. It replaces ours on the device."""

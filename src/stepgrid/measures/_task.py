@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from stepgrid.errors import InputError
 from stepgrid.results._records import Record, TaskInfo
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Task(ABC):
 
     info: TaskInfo
     generates = False
+    own_model = False  # loads a model of its own, so it is best run after those that share one
+    window: int | None = None  # the least context that a model must have
     modules: Sequence[str] = ()  # users' modules, which travel with it
     sections: Mapping[str, Any] = {}  # its entry in each section of an lm-eval results file
 
@@ -48,6 +51,11 @@ class Summary(ABC):
 class Measure(ABC):
     """What users put in `tasks`, other than names and functions."""
 
+    _name: str | None  # its label, unless it is given another
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({getattr(self, '_path', '')})"
+
     @abstractmethod
     def _prepare(self, label: str | None, options: "Options") -> list[Task | Summary]:
         """Read and check the data. Members come before the summaries that need them."""
@@ -59,3 +67,10 @@ class ItemError(Exception):
     def __init__(self, request: int, problem: str) -> None:
         super().__init__(problem)
         self.request = request
+
+
+def window_too_long(length: int, most: int, model: str) -> InputError:
+    return InputError(
+        f"The task needs windows of {length} tokens, but {model} takes at most {most}. "
+        "Lower sequence_length."
+    )

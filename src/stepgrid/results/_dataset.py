@@ -21,36 +21,11 @@ from stepgrid.results._records import (
     COUNTS,
     DIMENSIONS,
     METRIC,
-    Record,
-    to_frame,
-    to_table,
 )
 
 HIGH_TIE_RATE = 0.1
 _HEADLINES = ["acc", "exact_match", "loss", "bits_per_byte", "perplexity", "pct_stereotype"]
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
-
-
-def to_dataset(records: Iterable[Record]) -> xr.Dataset:
-    """The Dataset of some records, or of a bag of them, which is computed."""
-    records = list(records)
-    if not records:
-        raise InputError("There are no records to make a Dataset of.")
-    for record in records:
-        if not isinstance(record, Mapping) or not {*DIMENSIONS, "status"} <= set(record):
-            raise InputError(
-                f"A record is a dict with {listing([*DIMENSIONS, 'status'])} and metrics, "
-                f"not {record!r:.80}. `to_bag` gives such records."
-            )
-    frame = to_frame([to_table(records)])
-    if len(twice := frame[frame.duplicated(DIMENSIONS)]):
-        raise InputError(
-            f"Two records claim the cell {listing(twice.iloc[0][DIMENSIONS])}. "
-            "Drop one, or give their tasks different labels."
-        )
-    dataset = build(frame)
-    warn_of_doubts(frame)
-    return dataset
 
 
 def build(
@@ -81,7 +56,9 @@ def build(
         return dims, array
 
     checkpoints = frame.sort_values("time", kind="stable")
-    scored = checkpoints[checkpoints["version"] != ""].drop_duplicates(CHECKPOINT, keep="last")
+    scored = checkpoints[
+        (checkpoints["version"] != "") | (checkpoints["commit"] != "")
+    ].drop_duplicates(CHECKPOINT, keep="last")
     known = frame[[*CHECKPOINT, "params", "tokens"]].drop_duplicates()
     tokens = known.groupby(["family", "size", "step"], observed=True)["tokens"]
     agreed = tokens.transform("max").where(tokens.transform("nunique") == 1)
@@ -140,8 +117,8 @@ def metric_names(dataset: xr.Dataset) -> list[str]:
     return [str(name) for name, values in dataset.items() if values.dtype.kind == "f"]
 
 
-def main_metric(dataset: xr.Dataset, task: str) -> str | None:
-    """The metric that a reader would look at first, among those that a task has values for."""
+def main_metric(dataset: xr.Dataset, task: Any) -> str | None:
+    """The metric that a reader would look at first, among those that some tasks have values for."""
     own = [
         n
         for n in metric_names(dataset)
@@ -151,6 +128,16 @@ def main_metric(dataset: xr.Dataset, task: str) -> str | None:
         own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES)
     )
     return next((name for name in ranked if dataset[name].sel(task=task).notnull().any()), None)
+
+
+def group_members(dataset: xr.Dataset) -> set[str]:
+    """The tasks for which a group that has a score of its own can stand."""
+    tasks, members = set(np.ravel(dataset["task"])), set()
+    for group, inside in json.loads(dataset.attrs.get("groups", "{}")).items():
+        if group in tasks and main_metric(dataset, group):
+            settings = group[len(group.partition("[")[0]) :]
+            members |= {member + settings for member in inside}
+    return members & tasks
 
 
 def checkpoint_name(row: Any) -> str:

@@ -3,8 +3,8 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +15,15 @@ from stepgrid._arguments import as_list, match_labels
 from stepgrid._messages import counted, listing, nearest, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
-from stepgrid.results._records import CELL, CHECKPOINT, DIMENSIONS, RUN, current, join
+from stepgrid.results._records import (
+    CHECKPOINT,
+    DIMENSIONS,
+    IMPORTED,
+    RUN,
+    current,
+    join,
+    with_settings,
+)
 from stepgrid.results._store import Store
 
 if TYPE_CHECKING:
@@ -45,7 +53,7 @@ def open_results(
     """
     store = Store(dir, must_exist=True)
     pending = store.announced()
-    cells = join([current(store.records()), pending]).drop_duplicates(CELL)
+    cells = join([current(store.records()), pending])
     cells = _select(cells, selectors, store)
     _warn_of_mixtures(cells)
     warn_of_doubts(cells)
@@ -135,64 +143,79 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
 
 
 def _select(cells: pd.DataFrame, selectors: Mapping[str, Any], store: Store) -> pd.DataFrame:
-    """The cells that match, with `task` replaced by the label that they are shown under."""
+    """One row for each cell that matches, with `task` replaced by the label that it is shown under."""
     if cells.empty:
         raise NotFoundError(f"{store.folder.name} has no results yet.")
+    groups = cells.groupby(["task", "variant", "about", "key"], observed=True, sort=False)
+    kinds = _kinds(groups.size().index)
+    shown = _labels(
+        kinds, {name: value for name, value in selectors.items() if name not in DIMENSIONS}
+    )
+    if selectors.get("task") is not None:
+        names = [
+            {kind.task, label} if label else set() for kind, label in zip(kinds, shown, strict=True)
+        ]
+        asked = match_labels("task", selectors["task"], sorted(set().union(*names)))
+        shown = [
+            label if own.intersection(asked) else None
+            for label, own in zip(shown, names, strict=True)
+        ]
+    labels = pd.Categorical(shown).take(groups.ngroup().to_numpy())
+    cells = cells.assign(task=labels).dropna(subset="task")
     for name in CHECKPOINT:
         if selectors.get(name) is not None:
             present = cells[name].unique().tolist()
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
+    # Where two come to one label, what was computed goes before an import, and both before the rest.
+    rank = (cells["status"] == "done") * (2 - (cells["key"] == IMPORTED))
+    order = (
+        cells[[*DIMENSIONS, "time"]].assign(rank=rank).sort_values(["rank", "time"], kind="stable")
+    )
+    return cells[~order.duplicated(DIMENSIONS, keep="last").sort_index()]
 
-    settings = {name: value for name, value in selectors.items() if name not in DIMENSIONS}
-    kinds = cells.groupby(["task", "variant", "about"], observed=True, sort=False)
-    described = [
-        (task, json.loads(v), json.loads(a)["settings"]) for task, v, a in kinds.size().index
+
+class _Kind(NamedTuple):
+    task: str
+    variant: dict[str, Any]
+    settings: dict[str, Any]
+
+
+def _kinds(rows: Iterable[tuple[str, str, str, str]]) -> list[_Kind]:
+    """An import does not know its task's default shots. Computed cells may tell; otherwise it is 0."""
+    rows = list(rows)
+    kinds = [
+        _Kind(task, json.loads(v), json.loads(about)["settings"]) for task, v, about, _ in rows
     ]
-    known = list(dict.fromkeys([*_SETTINGS, *(name for *_, s in described for name in s)]))
-    for name in settings.keys() - known:
+    usual = {k.task: k.settings.get("num_fewshot") for k in kinds if "num_fewshot" not in k.variant}
+    for kind, (*_, key) in zip(kinds, rows, strict=True):
+        if key == IMPORTED and kind.variant["num_fewshot"] == (usual.get(kind.task) or 0):
+            del kind.variant["num_fewshot"]
+    return kinds
+
+
+def _labels(kinds: list[_Kind], asked: Mapping[str, Any]) -> list[str | None]:
+    known = list(dict.fromkeys([*_SETTINGS, *(name for kind in kinds for name in kind.settings)]))
+    for name in asked.keys() - known:
         raise InputError(
             f"{name!r} is not a label or a setting. {nearest(name, DIMENSIONS + known)}"
         )
-    shown = [
-        _shown_as(task, variant, effective, settings) for task, variant, effective in described
-    ]
-    if not any(shown):
-        stored = dict.fromkeys(_shown_as(*kind, {}) for kind in described)
-        raise InputError(f"No result has the settings {settings}. Stored: {listing(stored)}.")
-    if selectors.get("task") is not None:
-        names = [
-            (task, label) if label else ()
-            for (task, *_), label in zip(described, shown, strict=True)
-        ]
-        asked = set(
-            match_labels("task", selectors["task"], sorted({n for pair in names for n in pair}))
-        )
-        shown = [
-            label if asked & set(pair) else None for label, pair in zip(shown, names, strict=True)
-        ]
-    labels = pd.Categorical(shown).take(kinds.ngroup().to_numpy())
-    cells = cells.assign(task=labels).dropna(subset="task")
-    # Two variants can come to one label only if a task's own default has changed.
-    return (
-        cells.sort_values("time", kind="stable")
-        .drop_duplicates(DIMENSIONS, keep="last")
-        .sort_index()
-    )
+    labels = [_label(kind, asked) for kind in kinds]
+    if not any(labels):
+        stored = dict.fromkeys(_label(kind, {}) for kind in kinds)
+        raise InputError(f"No result has the settings {asked}. Stored: {listing(stored)}.")
+    return labels
 
 
-def _shown_as(
-    task: str, variant: Mapping[str, Any], effective: Mapping[str, Any], asked: Mapping[str, Any]
-) -> str | None:
-    """A task's label, or None if its settings are not those asked for. None asks for the default."""
-    variant = dict(variant)
+def _label(kind: _Kind, asked: Mapping[str, Any]) -> str | None:
+    """None if its settings are not those asked for. Asking for None asks for the default."""
+    variant = dict(kind.variant)
     for name, selector in asked.items():
         values = [selector] if isinstance(selector, Mapping) else as_list(name, selector)
-        if not (effective.get(name) in values or (None in values and name not in variant)):
+        if not (kind.settings.get(name) in values or (None in values and name not in variant)):
             return None
         if len(values) == 1:
             variant.pop(name, None)
-    texts = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in variant.items())
-    return f"{task}[{','.join(texts)}]" if variant else task
+    return with_settings(kind.task, variant)
 
 
 def _warn_of_mixtures(cells: pd.DataFrame) -> None:
@@ -201,7 +224,7 @@ def _warn_of_mixtures(cells: pd.DataFrame) -> None:
     if len(mixed := keys[keys.duplicated([*RUN, "task"])]):
         warn(
             f"Curves of {listing(mixed['task'].unique(), 3)} mix two definitions of the task: its "
-            "data, prompts or code differed between steps. Evaluate the whole grid again to mend that."
+            "data, prompts or code differed between steps, or some were imported. Evaluate the whole grid again to mend that."
         )
     versions = done[done["version"] != ""].drop_duplicates([*CHECKPOINT, "version"])
     if len(mixed := versions[versions.duplicated(CHECKPOINT)]):

@@ -25,8 +25,10 @@ CHOICE_METRICS = {"gold_prob": True, "margin": True, "gold_bpb": False, "tie_rat
 COUNTS = ["n_items", "n_truncated"]
 _TEXTS = ["status", "error", "method"]
 _COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
-_RESERVED = {*DIMENSIONS, *CHOICE_METRICS, *COUNTS, *_TEXTS, *_COORDINATES, "doc_id"}
+SHARED_METRICS = [*CHOICE_METRICS, *COUNTS]
+RESERVED = {*DIMENSIONS, *SHARED_METRICS, *_TEXTS, *_COORDINATES, "doc_id"}
 
+IMPORTED = "imported"  # the method and the key of a cell that stepgrid did not compute
 METRIC = "metric:"  # the prefix of a frame's metric columns
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -101,9 +103,15 @@ def metric_name(metric: str, filter_name: str = "none") -> str:
     return (metric + suffix).replace("/", "_")
 
 
+def with_settings(task: str, variant: Mapping[str, Any]) -> str:
+    """Such as `arc_easy[limit=5]`."""
+    texts = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in variant.items())
+    return f"{task}[{','.join(texts)}]" if variant else task
+
+
 def check_metric_names(names: Iterable[str], task: str) -> None:
     for name in names:
-        if name in _RESERVED:
+        if name in RESERVED:
             raise InputError(
                 f"{task} has a metric named {name!r}, which the Dataset uses for something else. "
                 "Give the metric another name."
@@ -167,25 +175,21 @@ def join(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def current(frame: pd.DataFrame) -> pd.DataFrame:
-    """The record that stands for each cell: the newest, with two exceptions.
+    """The record that stands for each cell: the newest, unless that would hide a good result.
 
-    A failure hides no result of the same task and weights, and an import hides nothing computed.
+    A failure does not replace a result of the same task and weights. Imports are kept apart.
     """
     done = frame["status"] == "done"
-    imported = frame["method"] == "imported"
-    same = [*CELL, "key"]
-    outranked = pd.Series(False, index=frame.index)
     if not done.all():
         # A checkpoint that could not be fetched has no version, and so shows no change of weights.
-        outranked = ~done & (
-            _any_in_group(frame, done, [*same, "version"])
-            | (_any_in_group(frame, done, same) & (frame["version"] == ""))
-            | _any_in_group(frame, imported, CELL)
-        )
-    order = frame.assign(computed=~imported)[~outranked].sort_values(
-        ["computed", "time"], kind="stable"
+        unfetched = _any_in_group(frame, done, [*CELL, "key"]) & (frame["version"] == "")
+        frame = frame[done | ~(unfetched | _any_in_group(frame, done, [*CELL, "key", "version"]))]
+    order = (
+        frame[[*CELL, "time"]]
+        .assign(imported=frame["key"] == IMPORTED)
+        .sort_values("time", kind="stable")
     )
-    return order.drop_duplicates(CELL, keep="last").drop(columns="computed").sort_index()
+    return frame[~order.duplicated([*CELL, "imported"], keep="last").sort_index()]
 
 
 def _any_in_group(frame: pd.DataFrame, flags: pd.Series, columns: list[str]) -> pd.Series:

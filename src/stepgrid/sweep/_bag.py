@@ -15,7 +15,7 @@ from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures._options import Options
 from stepgrid.measures._prepare import prepare
-from stepgrid.measures._task import Summary, Task
+from stepgrid.measures._task import Summary, Task, window_too_long
 from stepgrid.sweep._job import run_job
 from stepgrid.sweep._workload import Job, Workload
 
@@ -42,7 +42,7 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     budget = disk_budget_in_bytes(scoring_options.pop("disk_budget", None))
     options = Options.checked(**{"items": False} | scoring_options)
     prepared = prepare(tasks, options).tasks
-    refuse_generation_on_masked(specs, prepared)
+    refuse_misfits(specs, prepared)
     workload = Workload(prepared, options, budget)
     shared = dask.delayed(workload, name=workload.name, traverse=False)
     bag = dask.bag.from_delayed([partition(Job(spec), shared) for spec in specs])
@@ -61,15 +61,22 @@ def disk_budget_in_bytes(disk_budget: str | float | None) -> int | None:
     return None if disk_budget is None else byte_count("disk_budget", disk_budget)
 
 
-def refuse_generation_on_masked(specs: Sequence[Spec], tasks: Sequence[Task | Summary]) -> None:
+def refuse_misfits(specs: Sequence[Spec], tasks: Sequence[Task | Summary]) -> None:
+    """Tasks that some model cannot do, as far as its suite or its config alone can tell."""
     generating = [task.info.label for task in tasks if isinstance(task, Task) and task.generates]
-    if not generating:
+    window = max((task.window or 0 for task in tasks if isinstance(task, Task)), default=0)
+    if not (generating or window):
         return
-    from stepgrid.checkpoints._loading import peek_kind
+    from lm_eval.models.utils import resolve_max_length
+
+    from stepgrid.checkpoints._loading import kind_of, peek_config
 
     for spec in {(spec.family, spec.size): spec for spec in specs}.values():
-        if peek_kind(spec) == "masked":
+        config = peek_config(spec) if window or spec.masked is None else None
+        if generating and (spec.masked or (config and kind_of(config) == "masked")):
             raise InputError(
                 f"{generating[0]} generates text, which the masked model {spec.model_name} cannot. "
                 "Leave out the task, or evaluate that model separately."
             )
+        if config and window > (most := resolve_max_length(config, default=window)):
+            raise window_too_long(window, most, spec.model_name)

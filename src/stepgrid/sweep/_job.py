@@ -113,8 +113,9 @@ def _score(
     facts["device"] = describe_device(device)
     subject = Subject(fetched, device, workload.options, workload.memory, workload.pulse)
     try:
+        order = sorted(labels, key=lambda label: label in workload.run_last)
         records = [
-            _run(label, subject, workload) for label in labels if not workload.infos[label].members
+            _run(label, subject, workload) for label in order if not workload.infos[label].members
         ]
     finally:
         subject.unload()

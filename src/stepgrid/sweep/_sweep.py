@@ -23,7 +23,7 @@ from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
 from stepgrid.results._records import DIMENSIONS, Record, join, to_frame, to_table
 from stepgrid.results._store import Store
 from stepgrid.results._tree import Tree
-from stepgrid.sweep._bag import disk_budget_in_bytes, refuse_generation_on_masked
+from stepgrid.sweep._bag import disk_budget_in_bytes, refuse_misfits
 from stepgrid.sweep._order import coarse_to_fine
 from stepgrid.sweep._progress import Progress
 from stepgrid.sweep._resume import Resumption
@@ -67,7 +67,7 @@ class Sweep:
         self.left = [
             spec for spec in coarse_to_fine(self.specs) if self.resumption.labels_left(spec)
         ]
-        refuse_generation_on_masked(self.left, prepared.tasks)
+        refuse_misfits(self.left, prepared.tasks)
         self._tree = self._store and _tree(self._store, prepared, options)
         self._tables: list[pa.Table] = []
         self._notices: set[str] = set()

@@ -52,6 +52,9 @@ class Workload:
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.infos = {task.info.label: task.info for task in tasks}
         self.options, self.disk_budget = options, disk_budget
+        self.run_last = {
+            task.info.label for task in tasks if isinstance(task, Task) and task.own_model
+        }
         self._tasks: dict[str, Task | Summary | bytes] = {task.info.label: task for task in tasks}
         self._start()
 
@@ -83,7 +86,10 @@ class Workload:
         tasks = {
             label: t if isinstance(t, bytes) else _pickled(t) for label, t in self._tasks.items()
         }
-        shared = {name: vars(self)[name] for name in ("name", "infos", "options", "disk_budget")}
+        shared = {
+            name: vars(self)[name]
+            for name in ("name", "infos", "options", "disk_budget", "run_last")
+        }
         return shared | {"_tasks": tasks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

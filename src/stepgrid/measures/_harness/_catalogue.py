@@ -48,7 +48,7 @@ class Catalogue:
         if isinstance(spec, str) and spec.endswith((".yaml", ".yml")):
             if not (path := Path(spec).expanduser()).is_file():
                 raise NotFoundError(f"There is no task file {spec}. Check the path.")
-            spec = _read(path, functions=False) and str(path.resolve())
+            spec = str(path.resolve())
         elif isinstance(spec, str) and not self._entry(spec):
             raise InputError(
                 f"There is no task {spec!r}. {nearest(spec, list(self.entries))} "
@@ -63,8 +63,11 @@ class Catalogue:
         return spec
 
     def load(self, spec: Spec) -> dict[str, Any]:
-        if isinstance(spec, str) and spec not in self.manager.task_index:
-            spec = _read(Path(spec), functions=True)  # lm-eval misnames a group given by its path
+        if isinstance(spec, dict) or spec not in self.manager.task_index:
+            config = spec if isinstance(spec, dict) else _read(Path(spec))
+            if "group" in config:  # lm-eval builds a group rightly only from its index
+                path = None if isinstance(spec, dict) else Path(spec)
+                self.entries[spec := str(spec)] = Entry(config["group"], Kind.GROUP, path, config)
         return self.manager.load([spec])
 
     def _entry(self, name: str) -> Entry | None:
@@ -85,13 +88,13 @@ class Catalogue:
                 yield from self._configs({"task": sorted(entry.tags)}, seen)
             elif entry or Path(spec).is_file():
                 yield from self._configs(
-                    _read(entry.yaml_path if entry else Path(spec), functions=False), seen
+                    _read(entry.yaml_path if entry else Path(spec)), seen
                 )
 
 
-def _read(path: Path, *, functions: bool) -> dict[str, Any]:
+def _read(path: Path) -> dict[str, Any]:
     try:
-        config = load_yaml(path, resolve_func=functions)
+        config = load_yaml(path, resolve_func=False)
     except Exception as error:
         raise InputError(f"{path} cannot be read as an lm-eval task. {reason(error)}") from error
     if not {"task", "group"} & set(config):

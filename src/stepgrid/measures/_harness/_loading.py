@@ -41,7 +41,7 @@ class HarnessMeasure(Measure):
     def __init__(self, task: Any, catalogue: Catalogue) -> None:
         self._catalogue, self._spec = catalogue, catalogue.find(task)
         self._given = task.get("group") or task.get("task") if isinstance(task, dict) else task
-        self.name = self._spec if self._spec in list(catalogue.manager.task_index) else None
+        self._name = self._spec if self._spec in list(catalogue.manager.task_index) else None
 
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
         try:
@@ -66,8 +66,8 @@ class HarnessMeasure(Measure):
     @property
     def _is_tag(self) -> bool:
         return (
-            self.name is not None
-            and self._catalogue.manager.task_index[self.name].yaml_path is None
+            self._name is not None
+            and self._catalogue.manager.task_index[self._name].yaml_path is None
         )
 
 

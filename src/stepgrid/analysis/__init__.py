@@ -1,0 +1,35 @@
+"""From numbers to findings: plain functions of a Dataset, or of the table from `open_items`.
+
+Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch.
+"""
+
+from stepgrid.analysis import _accessor  # noqa: F401 (registers ds.dynamics)
+from stepgrid.analysis._acquisition import age_of_acquisition
+from stepgrid.analysis._curves import decline, emergence, monotonicity, noise, signal_to_noise
+from stepgrid.analysis._items import (
+    forgetting_events,
+    item_agreement,
+    learned_at,
+    paired_comparison,
+    seed_item_bootstrap,
+)
+from stepgrid.analysis._plots import plot
+from stepgrid.analysis._runs import outlier_runs, seed_spread, twins
+
+__all__ = [
+    "age_of_acquisition",
+    "decline",
+    "emergence",
+    "forgetting_events",
+    "item_agreement",
+    "learned_at",
+    "monotonicity",
+    "noise",
+    "outlier_runs",
+    "paired_comparison",
+    "plot",
+    "seed_item_bootstrap",
+    "seed_spread",
+    "signal_to_noise",
+    "twins",
+]

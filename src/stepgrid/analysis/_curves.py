@@ -1,0 +1,184 @@
+"""The shape of each run's curve. Steps with no value are passed over.
+
+Every function takes labels as keywords, such as `task="blimp"`, and is lazy on a Dask-backed Dataset.
+"""
+
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stepgrid._arguments import whole_number
+from stepgrid._messages import nearest
+from stepgrid.analysis._inputs import (
+    along,
+    chance_level,
+    reduced,
+    selected,
+    share,
+    sign,
+    standard_error,
+)
+from stepgrid.errors import InputError
+from stepgrid.results._records import RUN
+
+_RULES = ["fraction", "threshold", "significant"]
+
+
+def emergence(
+    dataset: xr.Dataset,
+    metric: str,
+    *,
+    rule: str | None = None,
+    fraction: float = 0.5,
+    threshold: float | None = None,
+    alpha: float = 0.05,
+    chance: float | None = None,
+    higher_is_better: bool | None = None,
+    **selectors: Any,
+) -> xr.Dataset:
+    """The first step from which a curve stays at or past a level.
+
+    Returns `step`, NaN for never; `before`, the checkpoint before it; and the `level`.
+
+    Args:
+        rule: "fraction" (the default) puts the level that share of the way from chance to the
+            run's best. "threshold" fixes it, and is implied by giving one. "significant" asks for
+            better than chance in a one-sided z-test at `alpha`.
+        chance: By default the task's, for accuracies. Where it is unknown, the run's first value.
+    """
+    rule = rule or ("fraction" if threshold is None else "threshold")
+    if rule not in _RULES:
+        raise InputError(f"There is no rule {rule!r}. {nearest(rule, _RULES)}")
+    if (rule == "threshold") != (threshold is not None):
+        raise InputError("Give a threshold with rule='threshold', and with no other rule.")
+    dataset = selected(dataset, metric, selectors)
+    up, errors = sign(dataset, metric, higher_is_better), standard_error(dataset, metric)
+    if rule == "significant" and errors is None:
+        raise InputError(f"{metric} has no standard error to test with. Use another rule.")
+    z = NormalDist().inv_cdf(1 - share("alpha", alpha))
+    fraction = 1 if fraction == 1 else share("fraction", fraction)
+
+    def one(
+        steps: np.ndarray, values: np.ndarray, error: np.ndarray, chances: np.ndarray
+    ) -> Sequence[float]:
+        values, start = up * values, up * (values[0] if np.isnan(chances[0]) else chances[0])
+        if threshold is not None:
+            level = np.full(len(values), up * threshold, dtype=float)
+            past = values >= level
+        else:
+            rise = (
+                z * error
+                if rule == "significant"
+                else np.full(len(values), fraction * (values.max() - start))
+            )
+            level = start + rise
+            past = (values - start >= rise) & (values > start)
+        first = len(past) - int(np.cumprod(past[::-1]).sum())
+        if first == len(past):
+            return np.nan, np.nan, up * level[-1]
+        return steps[first], steps[first - 1] if first else np.nan, up * level[first]
+
+    baseline = chance_level(dataset, metric) if chance is None else xr.DataArray(float(chance))
+    found = _per_curve(one, ["step", "before", "level"], dataset[metric], errors, baseline)
+    return found.assign_attrs(rule=rule)
+
+
+def decline(
+    dataset: xr.Dataset, metric: str, *, higher_is_better: bool | None = None, **selectors: Any
+) -> xr.Dataset:
+    """How far each run ends below its best: `best_step`, `best`, `last_step`, `last`, `drop` and `z`.
+
+    `z` is the drop over the root of the two checkpoints' summed squared errors. The best was picked
+    from many, so a `z` of 2 or 3 also arises by chance.
+    """
+    dataset = selected(dataset, metric, selectors)
+    up = sign(dataset, metric, higher_is_better)
+
+    def one(steps: np.ndarray, values: np.ndarray, errors: np.ndarray) -> Sequence[float]:
+        best = (up * values).argmax()
+        drop, error = abs(values[best] - values[-1]), np.hypot(errors[best], errors[-1])
+        z = 0 if drop == 0 and not np.isnan(error) else drop / error
+        return steps[best], values[best], steps[-1], values[-1], drop, z
+
+    names = ["best_step", "best", "last_step", "last", "drop", "z"]
+    return _per_curve(one, names, dataset[metric], standard_error(dataset, metric))
+
+
+def noise(dataset: xr.Dataset, metric: str, *, last: int = 5, **selectors: Any) -> xr.DataArray:
+    """Population SD over mean of each run's `last` checkpoints. NaN for a run with fewer."""
+    return _endings(selected(dataset, metric, selectors)[metric], last)["noise"]
+
+
+def signal_to_noise(
+    dataset: xr.Dataset, metric: str, *, last: int = 5, **selectors: Any
+) -> xr.Dataset:
+    """`signal`, the range over the mean of all runs' final scores; each run's `noise`; and their `ratio`."""
+    endings = _endings(selected(dataset, metric, selectors)[metric], last)
+    final = endings["final"]
+    runs = [name for name in RUN if name in final.dims]
+    signal = ((final.max(runs) - final.min(runs)) / abs(final.mean(runs))).where(
+        final.count(runs) > 1
+    )
+    return xr.Dataset(
+        {"signal": signal, "noise": endings["noise"], "ratio": signal / endings["noise"]}
+    )
+
+
+def monotonicity(
+    dataset: xr.Dataset, metric: str, *, higher_is_better: bool | None = None, **selectors: Any
+) -> xr.DataArray:
+    """Kendall's tau-b against step, signed so that 1 is steady improvement. NaN for a flat curve."""
+    dataset = selected(dataset, metric, selectors)
+    up = sign(dataset, metric, higher_is_better)
+
+    def one(_: np.ndarray, values: np.ndarray) -> Sequence[float]:
+        later = np.triu(np.sign(values - values[:, None]))
+        return [
+            up
+            * later.sum()
+            / np.sqrt(np.count_nonzero(later) * len(values) * (len(values) - 1) / 2)
+        ]
+
+    return _per_curve(one, ["monotonicity"], dataset[metric])["monotonicity"]
+
+
+def _endings(values: xr.DataArray, last: int) -> xr.Dataset:
+    last = whole_number("last", last, least=2)
+
+    def one(_: np.ndarray, curve: np.ndarray) -> Sequence[float]:
+        tail = curve[-last:]
+        return curve[-1], tail.std() / abs(tail.mean()) if len(tail) == last else np.nan
+
+    return _per_curve(one, ["final", "noise"], values)
+
+
+def _per_curve(
+    function: Callable[..., Sequence[float]],
+    names: list[str],
+    values: xr.DataArray,
+    *others: xr.DataArray | None,
+) -> xr.Dataset:
+    """Call `function(steps, values, *others)` on the measured steps of every curve that has any."""
+    values = along(values, "step")
+    steps = values["step"].values
+    arrays = [
+        values,
+        *(
+            along((xr.DataArray(np.nan) if o is None else o).broadcast_like(values), "step")
+            for o in others
+        ),
+    ]
+
+    def block(*parts: np.ndarray) -> np.ndarray:
+        measured = ~np.isnan(parts[0])
+        results = np.full((*measured.shape[:-1], len(names)), np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for curve in map(tuple, np.argwhere(measured.any(-1))):
+                kept = measured[curve]
+                results[curve] = function(steps[kept], *(part[curve][kept] for part in parts))
+        return results
+
+    return reduced(block, names, "step", *arrays)

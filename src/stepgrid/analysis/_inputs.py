@@ -1,0 +1,102 @@
+"""What the analyses read from a Dataset: a metric, its direction, its error and its chance level."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stepgrid._arguments import match_labels
+from stepgrid._messages import listing, nearest, warn
+from stepgrid.errors import InputError
+from stepgrid.results._dataset import metric_names
+from stepgrid.results._records import DIMENSIONS
+
+
+def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, Any]) -> xr.Dataset:
+    """As with `sel`, one value drops its dimension and a list keeps it."""
+    if metric is not None and metric not in (known := metric_names(dataset)):
+        raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
+    for name, selector in selectors.items():
+        if name not in DIMENSIONS:
+            raise InputError(
+                f"There is no option or label {name!r}. The labels are {listing(DIMENSIONS)}."
+            )
+        if selector is not None:
+            labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
+            if name in dataset.dims:
+                dataset = dataset.sel({name: labels[0] if np.ndim(selector) == 0 else labels})
+    return dataset.sortby("step") if "step" in dataset.dims else dataset
+
+
+def with_all_dimensions(dataset: xr.Dataset) -> xr.Dataset:
+    """Puts back those that `sel` or a mean has dropped."""
+    for name in DIMENSIONS:
+        if name not in dataset.dims:
+            label = (
+                dataset[name].item()
+                if name in dataset.coords
+                else 0
+                if name in ("seed", "step")
+                else "all"
+            )
+            dataset = dataset.drop_vars(name, errors="ignore").expand_dims({name: [label]})
+    return dataset.transpose(*DIMENSIONS)
+
+
+def along(values: xr.DataArray, dimension: str) -> xr.DataArray:
+    """Ready to be reduced over `dimension`."""
+    if dimension not in values.dims:
+        values = values.expand_dims(dimension)
+    return values.chunk({dimension: -1}) if values.chunks else values
+
+
+def reduced(
+    block: Callable[..., np.ndarray], names: list[str], dimension: str, *arrays: xr.DataArray
+) -> xr.Dataset:
+    """`block` turns a last axis of `dimension` into one of `names`, a chunk at a time under Dask."""
+    stacked = xr.apply_ufunc(
+        block,
+        *arrays,
+        input_core_dims=[[dimension]] * len(arrays),
+        output_core_dims=[["result"]],
+        dask="parallelized",
+        dask_gufunc_kwargs={"output_sizes": {"result": len(names)}, "allow_rechunk": True},
+        output_dtypes=[float],
+        keep_attrs=False,
+    )
+    return xr.Dataset({name: stacked.isel(result=i) for i, name in enumerate(names)})
+
+
+def sign(dataset: xr.Dataset, metric: str, higher_is_better: bool | None) -> int:
+    if higher_is_better is None:
+        higher_is_better = dataset[metric].attrs.get("higher_is_better")
+    if higher_is_better is None:
+        warn(
+            f"It is not known which way {metric} improves, so higher is taken as better. Pass higher_is_better=."
+        )
+    return 1 if higher_is_better is None or higher_is_better else -1
+
+
+def standard_error(dataset: xr.Dataset, metric: str) -> xr.DataArray | None:
+    """A filter's name comes after `_stderr`, as in exact_match_stderr_strict_match."""
+    names = (
+        n for n in metric_names(dataset) if n != metric and n.replace("_stderr", "", 1) == metric
+    )
+    return next((dataset[name] for name in names), None)
+
+
+def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
+    """NaN unless the metric is a share of right choices."""
+    applies = metric == "gold_prob" or (
+        metric.partition("_")[0] == "acc" and "_stderr" not in metric
+    )
+    if applies and "chance" in dataset.coords:
+        return dataset["chance"].reset_coords(drop=True)
+    return xr.DataArray(np.nan)
+
+
+def share(name: str, value: float) -> float:
+    if not 0 < value < 1:
+        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+    return value

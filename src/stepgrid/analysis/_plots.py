@@ -1,0 +1,237 @@
+"""Figures, with matplotlib."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from stepgrid._messages import listing
+from stepgrid.analysis._curves import emergence
+from stepgrid.analysis._inputs import chance_level, selected, with_all_dimensions
+from stepgrid.analysis._series import Curve, colour, curves, model_name, wants_log_scale
+from stepgrid.errors import InputError
+from stepgrid.results._dataset import group_members
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_AXES = {"step": "Training step", "tokens": "Training tokens", "flops": "Training FLOPs"}
+_DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
+_MOST_PANELS = {"curves": 24, "heatmap": 4}
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # labels are users' text
+    "legend.frameon": False,
+}
+
+
+def plot(
+    dataset: xr.Dataset,
+    metric: str,
+    *,
+    x: str = "step",
+    kind: str = "curves",
+    ax: Any = None,
+    **selectors: Any,
+) -> "Figure":
+    """Draw a metric over training, and return the figure.
+
+    Args:
+        x: "step", "tokens" or "flops", on a log axis that keeps 0.
+        kind: "curves" has a panel for each task, with the mean and range of each model's seeds.
+            Members of a group are left out unless `task` names them. "heatmap" has a panel for
+            each model, with tasks sorted by `emergence`.
+        ax: An Axes, or one for each panel.
+        **selectors: Labels, such as `task="blimp"`.
+    """
+    import matplotlib.pyplot as plt
+
+    if x not in _AXES or kind not in _MOST_PANELS:
+        raise InputError(
+            f"x must be one of {listing(_AXES)}, and kind one of {listing(_MOST_PANELS)}."
+        )
+    dataset = with_all_dimensions(selected(dataset, metric, selectors))
+    if kind == "curves" and selectors.get("task") is None:
+        hidden = group_members(dataset[[metric]]) or group_members(dataset)
+        rest = dataset.drop_sel(task=list(hidden))
+        dataset = rest if rest[metric].notnull().any() else dataset
+    dataset = dataset[[name for name in (metric, "status") if name in dataset]].compute()
+    measured = dataset[metric].notnull()
+    if not measured.any():
+        raise InputError(f"None of the selected cells has a value for {metric}.")
+    dataset = dataset.isel(
+        {
+            d: measured.any([o for o in measured.dims if o != d]).values
+            for d in ("family", "size", "task")
+        }
+    )
+    if x not in dataset.coords or (dataset[x].isnull() & dataset[metric].notnull()).any():
+        raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
+    with plt.rc_context(_STYLE):  # type: ignore[arg-type]
+        return (_curves if kind == "curves" else _heatmaps)(dataset, metric, x, ax)
+
+
+def _panels(
+    kind: str, count: int, ax: Any, size: tuple[float, float], margin: float
+) -> tuple[Any, list[Any]]:
+    import matplotlib.pyplot as plt
+
+    what = "task=" if kind == "curves" else "family= and size="
+    if ax is not None:
+        if len(axes := list(np.ravel(ax))) < count:
+            raise InputError(
+                f"There are {count} panels to draw but {len(axes)} Axes. Select with {what}."
+            )
+        return axes[0].get_figure(root=True), axes[:count]
+    if count > _MOST_PANELS[kind]:
+        other = ", or use kind='heatmap'" if kind == "curves" else ""
+        raise InputError(f"That would take {count} panels. Select fewer with {what}{other}.")
+    columns = (
+        count if count <= 3 or kind == "heatmap" else 2 if count == 4 else 3 if count <= 9 else 4
+    )
+    rows = math.ceil(count / columns)
+    figure = plt.figure(figsize=(size[0] * columns + margin, size[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
+    panels = list(curves(dataset, metric, x))
+    figure, axes = _panels(
+        "curves", len(panels), ax, (4.4, 3.2) if len(panels) == 1 else (3.2, 2.6), 1.4
+    )
+    chances = np.broadcast_to(chance_level(dataset, metric), len(panels))
+    for panel, own, task, chance in zip(axes, panels, dataset["task"].values, chances, strict=True):
+        for curve in own:
+            tint, name = (
+                colour(dataset, curve.family, curve.size),
+                model_name(dataset, curve.family, curve.size),
+            )
+            dashes = _DASHES[curve.family % len(_DASHES)]
+            panel.plot(
+                curve.x, curve.mean, color=tint, ls=dashes, lw=1.3, marker="o", ms=2.2, label=name
+            )
+            if (curve.low < curve.high).any():
+                panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
+        if not np.isnan(chance):
+            panel.axhline(chance, color="0.45", ls=":", lw=1, zorder=0)
+        _log_axis_with_zero(panel, np.concatenate([curve.x for curve in own]))
+        if wants_log_scale(metric):
+            panel.set_yscale("log")
+            panel.yaxis.set_major_formatter(lambda value, _: _short(value))
+            panel.yaxis.set_minor_formatter(
+                lambda value, _, p=panel: (
+                    _short(value) if np.ptp(np.log10(p.get_ylim())) < 1 else ""
+                )
+            )
+        panel.set(title=textwrap.fill(str(task), 34), xlabel=_AXES[x], ylabel=metric)
+        panel.grid(color="0.92", lw=0.6)
+        panel.set_axisbelow(True)
+    handles = _legend(
+        dataset, [curve for own in panels for curve in own], bool(np.isfinite(chances).any())
+    )
+    labels = [handle.get_label() for handle in handles]
+    if ax is None:
+        figure.legend(handles, labels, loc="outside right center")
+    else:
+        axes[-1].legend(handles, labels, fontsize=8)
+    return figure
+
+
+def _legend(dataset: xr.Dataset, drawn: list[Curve], chance: bool) -> list[Any]:
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    families, sizes = dataset["family"].values, dataset["size"].values
+    models = sorted({(curve.family, curve.size) for curve in drawn})
+    if len(models) <= max(len(families), len(sizes)):
+        entries = [(model_name(dataset, *m), colour(dataset, *m), m[0]) for m in models]
+    else:
+        entries = [(size, colour(dataset, 0, i), 0) for i, size in enumerate(sizes)]
+        entries += [(family, "0.2", i) for i, family in enumerate(families)]
+    handles: list[Any] = [
+        Line2D([], [], label=name, color=tint, ls=_DASHES[i % len(_DASHES)])
+        for name, tint, i in entries
+    ]
+    if any((curve.low < curve.high).any() for curve in drawn):
+        handles.append(Patch(color="0.5", alpha=0.3, lw=0, label="range of seeds"))
+    return handles + (
+        [Line2D([], [], color="0.45", ls=":", lw=1, label="chance")] if chance else []
+    )
+
+
+def _log_axis_with_zero(panel: Any, positions: np.ndarray) -> None:
+    from matplotlib.ticker import NullLocator
+
+    positive = positions[positions > 0]
+    first, last = (positive.min(), positive.max()) if len(positive) else (1, 1)
+    low, high = math.floor(math.log10(first)), math.floor(math.log10(last))
+    stride = math.ceil((high - low + 1) / 6)
+    ticks = [10.0**power for power in range(low, high + 1, stride)]
+    if high - low < 2:
+        ticks = [m * 10.0**power for power in range(low, high + 1) for m in (1, 2, 5)]
+    if (positions == 0).any():
+        panel.set_xscale("symlog", linthresh=10.0**low, linscale=0.12 * max(3, high - low + 1))
+        ticks.insert(0, 0)
+    else:
+        panel.set_xscale("log")
+    limits = panel.get_xlim()
+    panel.set_xticks(ticks, [_short(tick) for tick in ticks])
+    panel.xaxis.set_minor_locator(NullLocator())
+    panel.set_xlim(limits)
+
+
+def _short(value: float) -> str:
+    """Such as 512, 143k, 300B or 1e21."""
+    for scale, letter in (1e15, ""), (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
+        if value >= scale:
+            return f"{value / scale:.3g}{letter}" if letter else f"{value:.2g}".replace("+", "")
+    return f"{value:.3g}"
+
+
+def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
+    from matplotlib import colormaps, colors
+
+    means = dataset[metric].mean("seed", keep_attrs=True)
+    models = np.argwhere(means.notnull().any(["step", "task"]).values).tolist()
+    names = max(len(str(task)) for task in dataset["task"].values)
+    size = (
+        3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * names,
+        1.6 + 0.135 * max(6, dataset.sizes["task"]),
+    )
+    figure, axes = _panels("heatmap", len(models), ax, size, 0.8)
+    scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
+        float(means.min()), float(means.max())
+    )
+    palette = colormaps[
+        "viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"
+    ].with_extremes(bad="0.9")
+    for panel, (family, size_index) in zip(axes, models, strict=True):
+        values = means.isel(family=family, size=size_index)
+        steps = values.notnull().any("task")
+        if "status" in dataset:
+            steps |= (dataset["status"].isel(family=family, size=size_index) != "absent").any(
+                ["seed", "task"]
+            )
+        values = values.isel(step=steps.values).dropna("task", how="all")
+        emerged = emergence(values.to_dataset(), metric)["step"].values
+        order = np.argsort(emerged, kind="stable")  # never goes last
+        image = panel.imshow(
+            values.values.T[order], palette, scale, aspect="auto", interpolation="nearest"
+        )
+        rows = np.flatnonzero(~np.isnan(emerged[order]))
+        columns = np.searchsorted(values["step"].values, emerged[order][rows])
+        panel.scatter(columns, rows, s=12, color="white", edgecolor="black", lw=0.6)
+        ticks = np.unique(np.linspace(0, values.sizes["step"] - 1, 14).round().astype(int))
+        panel.set_xticks(ticks, [_short(v) for v in values[x].values[ticks]], rotation=90)
+        panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
+        panel.set(
+            title=model_name(dataset, family, size_index),
+            xlabel=f"{_AXES[x]} (dots mark emergence)",
+        )
+    figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
+    return figure

@@ -1,0 +1,171 @@
+"""The report: one HTML file that holds its own data and charting library."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+import xarray as xr
+from bokeh.resources import Resources
+
+from stepgrid._messages import counted, listing
+from stepgrid.analysis._curves import decline, emergence
+from stepgrid.analysis._inputs import chance_level, with_all_dimensions
+from stepgrid.analysis._runs import outlier_runs, twins
+from stepgrid.analysis._series import colour, curves, model_name, wants_log_scale
+from stepgrid.results._dataset import checkpoint_name, main_metric, metric_names
+from stepgrid.results._export import cell_table
+from stepgrid.results._records import COUNTS
+
+_CLEAR_DECLINE = 4  # standard errors
+_ROWS = 30
+
+
+def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
+    """`notes` are the warnings that opening the results gave."""
+    cells, tasks = cell_table(dataset), dataset["task"].values.tolist()
+    main = {task: metric for task in tasks if (metric := main_metric(dataset, task))}
+    models = np.argwhere(
+        (dataset["status"] != "absent").any(["seed", "step", "task"]).values
+    ).tolist()
+    failed = cells[cells["status"] == "failed"]
+    by_settings = defaultdict(list)
+    for task, settings in json.loads(dataset.attrs["settings"]).items():
+        by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
+    checkpoints = cells.drop_duplicates(["family", "size", "seed", "step"])
+    assets = files("stepgrid.analysis")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(assets.joinpath("report.html").read_text("utf-8")).render(
+        title=title,
+        summary=f"{counted(len(models), 'model')}, {counted(len(checkpoints), 'checkpoint')}, {counted(len(tasks), 'task')}. Cells: "
+        + ", ".join(
+            f"{count:,} {status}" for status, count in cells["status"].value_counts().items()
+        ),
+        data=_chart_data(dataset, main, models),
+        models=[model_name(dataset, *model) for model in models],
+        **_findings(dataset, main, models),
+        warnings=[*notes, *_truncation(cells), *_twins(dataset)],
+        failures=[
+            (
+                error,
+                len(rows),
+                listing((f"{row.task} at {checkpoint_name(row)}" for row in rows.itertuples()), 5),
+            )
+            for error, rows in failed.groupby("error")
+        ],
+        settings=[(text or "none", listing(own, 12)) for text, own in by_settings.items()],
+        software={
+            name: value
+            for name, value in dataset.attrs.items()
+            if name.endswith(("_version", "_paths")) and value
+        },
+        methods=listing(filter(None, cells["method"].unique())),
+        commits=[
+            (checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit
+        ],
+        libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,  # type: ignore[list-item]
+        script=assets.joinpath("report.js").read_text("utf-8"),
+    )
+
+
+def _chart_data(
+    dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
+) -> dict[str, Any]:
+    def numbers(values: np.ndarray) -> list[float | None]:
+        return [float(f"{value:.6g}") if np.isfinite(value) else None for value in values.tolist()]
+
+    tasks = dataset["task"].values.tolist()
+    charts: dict[str, list[Any]] = {task: [] for task in tasks}
+    for metric in (n for n in metric_names(dataset) if "_stderr" not in n and n not in COUNTS):
+        chances = numbers(np.broadcast_to(chance_level(dataset, metric), len(tasks)))
+        for task, own, chance in zip(
+            tasks, curves(with_all_dimensions(dataset), metric), chances, strict=True
+        ):
+            lines = [
+                {
+                    "model": models.index([curve.family, curve.size]),
+                    "steps": curve.x.tolist(),
+                    "mean": numbers(curve.mean),
+                    "range": [numbers(curve.low), numbers(curve.high)]
+                    if (curve.low < curve.high).any()
+                    else None,
+                }
+                for curve in own
+            ]
+            if lines:
+                chart = {
+                    "metric": metric,
+                    "log": wants_log_scale(metric),
+                    "chance": chance,
+                    "lines": lines,
+                }
+                charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
+    return {
+        "models": [
+            {"name": model_name(dataset, *m), "colour": colour(dataset, *m), "family": m[0]}
+            for m in models
+        ],
+        "tasks": [{"name": task, "charts": own} for task, own in charts.items() if own],
+    }
+
+
+def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]) -> dict[str, Any]:
+    """Each task by its main metric, where it is known which way that improves."""
+    emerged, declines, outliers = {}, [], []
+    for metric in dict.fromkeys(main.values()):
+        part = dataset.sel(task=[task for task in main if main[task] == metric])
+        outliers += [
+            (checkpoint_name(r), r.task, metric, r.value, r.z)
+            for r in outlier_runs(part, metric).itertuples()
+        ]
+        if "higher_is_better" not in part[metric].attrs:
+            continue
+        found = emergence(part[[metric]].mean("seed", keep_attrs=True), metric)
+        for task in part["task"].values:
+            steps, levels = (found[name].sel(task=task).values for name in ("step", "level"))
+            texts = [
+                ""
+                if np.isnan(levels[f, s])
+                else "never"
+                if np.isnan(steps[f, s])
+                else f"{steps[f, s]:,.0f}"
+                for f, s in models
+            ]
+            emerged[task] = (metric, texts)
+        drops = decline(part, metric).reset_coords(drop=True).to_dataframe().reset_index()
+        declines += [(metric, row) for row in drops[drops["z"] > _CLEAR_DECLINE].itertuples()]
+    declines.sort(key=lambda pair: -pair[1].z)
+    return {
+        "emergence": [(task, *emerged[task]) for task in main if task in emerged],
+        "declines": declines[:_ROWS],
+        "more_declines": max(0, len(declines) - _ROWS),
+        "clear_decline": _CLEAR_DECLINE,
+        "outliers": sorted(outliers, key=lambda row: -abs(row[-1]))[:_ROWS],
+    }
+
+
+def _truncation(cells: Any) -> list[str]:
+    worst = cells[cells["n_truncated"] > 0].groupby("task")["n_truncated"].max()
+    tasks = listing((f"{task} (up to {count:.0f} items)" for task, count in worst.items()), 12)
+    return [f"Prompts were truncated to fit the model in {tasks}."] if len(worst) else []
+
+
+def _twins(dataset: xr.Dataset) -> list[str]:
+    if not any(dataset[name].notnull().any() for name in metric_names(dataset)):
+        return []
+    found = twins(dataset).query("not expected and n_scores >= 3")
+    runs = ["family", "size", "seed", "twin_family", "twin_size", "twin_seed"]
+    return [
+        "{}/{}/seed{} has exactly the scores of {}/{}/seed{}".format(*key)
+        + f" at steps {listing(rows['step'], 12)}"
+        + (
+            ""
+            if rows["step"].equals(rows["twin_step"])
+            else f" (the latter's {listing(rows['twin_step'], 12)})"
+        )
+        + ". Their weights may be mislabelled."
+        for key, rows in found.groupby(runs)
+    ]

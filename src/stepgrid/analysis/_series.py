@@ -1,0 +1,67 @@
+"""Curves as they are drawn, in a plot or the report: one for each model, over its seeds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+# Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
+_DISTINCT = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+
+
+@dataclass(frozen=True)
+class Curve:
+    family: int
+    size: int
+    x: np.ndarray
+    mean: np.ndarray  # NaN, and so a gap, where cells failed or are pending
+    low: np.ndarray  # over seeds
+    high: np.ndarray
+
+
+def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[Curve]]:
+    """Those of each task in turn. The Dataset has all five dimensions."""
+    values = dataset[metric].values
+    present = ~np.isnan(values)
+    # A step that a run does not have is no gap.
+    expected = (
+        present | np.isin(dataset["status"].values, ["failed", "pending"])
+        if "status" in dataset
+        else present
+    )
+    axis = dataset[x].broadcast_like(dataset[metric].isel(seed=0, task=0, drop=True)).values
+    with np.errstate(invalid="ignore"):
+        means = np.nansum(values, 2) / present.sum(2)
+    summaries = means, np.fmin.reduce(values, 2), np.fmax.reduce(values, 2)
+    for task in range(values.shape[-1]):
+        own = []
+        for family, size in np.argwhere(present[..., task].any((2, 3))).tolist():
+            steps = expected[family, size, :, :, task].any(0)
+            own.append(
+                Curve(
+                    family,
+                    size,
+                    axis[family, size, steps],
+                    *(s[family, size, steps, task] for s in summaries),
+                )
+            )
+        yield own
+
+
+def colour(dataset: xr.Dataset, family: int, size: int) -> str:
+    """Sizes run in order along viridis, the largest darkest. With one size, colour is for families."""
+    from matplotlib import colormaps, colors
+
+    if (sizes := dataset.sizes["size"]) == 1:
+        return _DISTINCT[family % len(_DISTINCT)]
+    return colors.to_hex(colormaps["viridis"](0.85 * (1 - size / (sizes - 1))))
+
+
+def model_name(dataset: xr.Dataset, family: int, size: int) -> str:
+    labels = dataset["family"].values[family], dataset["size"].values[size]
+    return " ".join(label for label in labels if label != "unknown") or "model"
+
+
+def wants_log_scale(metric: str) -> bool:
+    return "perplexity" in metric

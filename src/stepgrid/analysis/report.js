@@ -1,0 +1,100 @@
+// Draws the report's curves with BokehJS. Labels reach the page only as text nodes.
+const data = JSON.parse(document.getElementById("data").textContent);
+const [taskMenu, metricMenu, chart, legend] = ["task", "metric", "chart", "legend"].map(
+  (id) => document.getElementById(id),
+);
+const DASHES = [["solid", "solid"], ["dashed", "dashed"], ["dotdash", "dotted"]]; // Bokeh's, CSS's
+const hidden = new Set();
+let shown = Promise.resolve(null);
+
+function fill(menu, names) {
+  const before = menu.selectedOptions[0]?.text;
+  menu.replaceChildren(...names.map((name, i) => new Option(name, i, false, name === before)));
+}
+
+// A log axis that keeps step 0, half a decade to the left of the first power of ten.
+function stepAxis(lines) {
+  const steps = lines.flatMap((line) => line.steps);
+  const positive = steps.filter((step) => step > 0);
+  const first = Math.floor(Math.log10(positive.reduce((a, b) => Math.min(a, b), positive[0] ?? 1)));
+  const last = Math.log10(positive.reduce((a, b) => Math.max(a, b), 1));
+  const place = (step) => (step > 0 ? Math.log10(step) : first - 0.5);
+  const ticks = steps.includes(0) ? [0] : [];
+  for (let power = first; power <= last; power++) {
+    ticks.push(...(last - first < 2 ? [1, 2, 5] : [1]).map((m) => m * 10 ** power));
+  }
+  return { place, labels: new Map(ticks.map((step) => [place(step), step.toLocaleString("en")])) };
+}
+
+function figure({ metric, log, chance, lines }) {
+  const plot = Bokeh.Plotting.figure({
+    height: 440,
+    sizing_mode: "stretch_width",
+    tools: "box_zoom,reset,save",
+    x_axis_label: "Training step",
+    y_axis_label: metric.replace(/\$\$|\\[[(]/g, " "), // or Bokeh would take it for mathematics
+    y_axis_type: log ? "log" : "linear",
+  });
+  plot.toolbar.logo = null;
+  const { place, labels } = stepAxis(lines);
+  const ticker = new Bokeh.FixedTicker({ ticks: [...labels.keys()] });
+  plot.xaxis.ticker = ticker;
+  plot.xgrid.ticker = ticker;
+  plot.xaxis.major_label_overrides = labels;
+  if (chance !== null) {
+    const style = { line_color: "grey", line_dash: "dotted", line_width: 1.5 };
+    plot.add_layout(new Bokeh.Span({ location: chance, dimension: "width", ...style }));
+  }
+  const points = lines.filter((line) => !hidden.has(line.model)).map((line) => {
+    const { name, colour, family } = data.models[line.model];
+    const x = line.steps.map(place);
+    const y = line.mean.map((value) => value ?? NaN);
+    if (line.range) {
+      const pairs = x.slice(1).map((_, i) => i).filter((i) => !isNaN(y[i] + y[i + 1]));
+      const [low, high] = line.range;
+      plot.patches({
+        xs: pairs.map((i) => [x[i], x[i + 1], x[i + 1], x[i]]),
+        ys: pairs.map((i) => [low[i], low[i + 1], high[i + 1], high[i]]),
+        fill_color: colour, fill_alpha: 0.18, line_color: null,
+      });
+    }
+    plot.line({ x, y, line_color: colour, line_width: 1.8, line_dash: DASHES[family % 3][0] });
+    const source = new Bokeh.ColumnDataSource({
+      data: { x, y, model: x.map(() => name), step: line.steps.map((s) => s.toLocaleString("en")), value: y.map(String) },
+    });
+    return plot.scatter({ x: { field: "x" }, y: { field: "y" }, source, size: 6, color: colour });
+  });
+  const tooltips = [["model", "@model"], ["step", "@step"], ["value", "@value"]];
+  plot.add_tools(new Bokeh.HoverTool({ renderers: points, tooltips }));
+  return plot;
+}
+
+function draw() {
+  const task = data.tasks[taskMenu.value];
+  const chosen = task.charts[metricMenu.value];
+  shown = shown.then(async (old) => {
+    old?.remove();
+    const view = await Bokeh.Plotting.show(figure(chosen), chart);
+    chart.dataset.shown = `${task.name}/${chosen.metric}`;
+    return view;
+  });
+}
+
+function chooseTask() {
+  fill(metricMenu, data.tasks[taskMenu.value].charts.map((each) => each.metric));
+  draw();
+}
+
+data.models.forEach(({ name, colour, family }, i) => {
+  const [label, box, line] = ["label", "input", "span"].map((tag) => document.createElement(tag));
+  Object.assign(box, { type: "checkbox", checked: true });
+  box.onchange = () => { box.checked ? hidden.delete(i) : hidden.add(i); draw(); };
+  Object.assign(line.style, { borderTopColor: colour, borderTopStyle: DASHES[family % 3][1] });
+  label.append(box, line, name);
+  legend.append(label);
+});
+taskMenu.onchange = chooseTask;
+metricMenu.onchange = draw;
+fill(taskMenu, data.tasks.map((task) => task.name));
+if (data.tasks.length) chooseTask();
+else chart.textContent = "No cell is done yet.";

@@ -1,0 +1,1 @@
+"""Reading users' tables, text and token files; cutting windows; corrupting spans. Internal."""

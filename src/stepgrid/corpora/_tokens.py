@@ -1,0 +1,178 @@
+"""Files of token ids, memory-mapped: flat ones (nanoGPT, gigaGPT) and Megatron's indexed ones."""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepgrid.errors import InputError, NotFoundError, RunError
+
+FLAT_TYPES = ("uint16", "uint32", "int32", "int64", "uint8")
+MOST_SHIPPED = 128 * 2**20  # bytes of tokens that travel to workers; above that, they read the file
+
+_MAGIC = b"MMIDIDX\0\0"
+_HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
+_TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Index:
+    dtype: np.dtype
+    lengths: np.ndarray  # [sequence], in tokens
+    offsets: np.ndarray  # [sequence], in bytes
+    documents: np.ndarray  # [document + 1], sequence numbers
+
+
+@dataclass(frozen=True)
+class TokenFile:
+    path: Path
+    dtype: np.dtype
+    index: Index | None = None
+
+    @property
+    def tokens(self) -> np.ndarray:
+        return np.memmap(self.path, self.dtype, mode="r")
+
+    def documents(self) -> list[np.ndarray]:
+        """Views, not copies. A flat file is one document."""
+        tokens = np.asarray(self.tokens)
+        if self.index is None:
+            return [tokens]
+        starts = np.append(self.index.offsets // self.dtype.itemsize, len(tokens))
+        return np.split(tokens, starts[self.index.documents[1:-1]])
+
+
+def is_token_file(path: Path) -> bool:
+    return path.suffix in (".bin", ".idx") or (not path.exists() and Path(f"{path}.idx").exists())
+
+
+def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
+    """A `.bin`, its `.idx`, or their prefix. With no index, ids are `dtype`, by default uint16."""
+    prefix = path.with_suffix("") if path.suffix in (".bin", ".idx") else path
+    data, index_path = Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
+    if not is_token_file(path) and path.exists():
+        raise InputError(f"{path} is not a .bin or .idx file of token ids. For text, use TextLoss.")
+    for needed in [data, *([path] if path.suffix == ".idx" else [])]:
+        if not needed.is_file():
+            raise NotFoundError(f"{needed} does not exist. Check the path.")
+    if dtype not in (None, *FLAT_TYPES):
+        raise InputError(f"token_dtype must be one of {', '.join(FLAT_TYPES)}, not {dtype!r}.")
+    size = data.stat().st_size
+    index = read_index(index_path, size) if index_path.exists() else None
+    kind = index.dtype if index else np.dtype(dtype or "uint16").newbyteorder("<")
+    if index and dtype and np.dtype(dtype) != kind:
+        raise InputError(
+            f"{index_path} says its ids are {kind}, not {dtype}. Leave token_dtype out."
+        )
+    if not size or size % kind.itemsize:
+        raise InputError(
+            f"{data} has {size:,} bytes, which is no whole number of {kind} ids. "
+            "It is cut off, or its ids are of another type: give token_dtype."
+        )
+    return TokenFile(data.absolute(), kind, index)
+
+
+def read_index(path: Path, data_size: int) -> Index:
+    """Checked against itself and against the size of its data, before any count in it is trusted."""
+
+    def fault(what: str) -> InputError:
+        return InputError(f"{path} {what}. Copy or build the .bin and .idx pair again.")
+
+    with path.open("rb") as file:
+        start = file.read(_HEADER.size)
+    if start.startswith(b"TNTIDX"):
+        raise InputError(
+            f"{path} is in Megatron's older layout. Build it again with --dataset-impl mmap."
+        )
+    if len(start) < _HEADER.size or not start.startswith(_MAGIC):
+        raise fault("is cut off, or is not a Megatron index")
+    _, version, code, sequences, boundaries = _HEADER.unpack(start)
+    if version != 1:
+        raise fault(f"is of version {version}, and only version 1 is known")
+    if code not in _TYPE_CODES:
+        raise fault(f"has type code {code}, which is not a type of token id")
+    expected = _HEADER.size + 12 * sequences + 8 * boundaries
+    if path.stat().st_size not in (
+        expected,
+        expected + sequences,
+    ):  # multimodal files add a byte each
+        raise fault(f"has {path.stat().st_size:,} bytes where its header implies {expected:,}")
+    dtype, raw = np.dtype(_TYPE_CODES[code]), np.memmap(path, mode="r")
+    lengths = np.frombuffer(raw, "<i4", sequences, _HEADER.size)
+    offsets = np.frombuffer(raw, "<i8", sequences, _HEADER.size + 4 * sequences)
+    documents = np.frombuffer(raw, "<i8", boundaries, _HEADER.size + 12 * sequences)
+    end = 0
+    for first in range(0, sequences, _CHUNK):
+        sizes = lengths[first : first + _CHUNK].astype(np.int64) * dtype.itemsize
+        ends = end + sizes.cumsum()
+        if len(
+            wrong := np.flatnonzero((sizes < 0) | (offsets[first : first + _CHUNK] != ends - sizes))
+        ):
+            raise fault(
+                f"has a length or offset for sequence {first + wrong[0]} that does not follow from those before"
+            )
+        end = int(ends[-1])
+    if end != data_size:
+        raise fault(f"describes {end:,} bytes of tokens, but its .bin has {data_size:,}")
+    if (
+        not boundaries
+        or documents[0]
+        or documents[-1] != sequences
+        or (documents[1:] < documents[:-1]).any()
+    ):
+        raise fault("has document boundaries that do not run from its first sequence to its last")
+    return Index(dtype, lengths, offsets, documents)
+
+
+def window_count(tokens: int, length: int) -> int:
+    """Window i is tokens i * length to (i + 1) * length inclusive: inputs, and labels shifted by one."""
+    return max(0, (tokens - 1) // length)
+
+
+def cut_windows(tokens: np.ndarray, length: int, numbers: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[numbers * length]
+
+
+class Windows:
+    """Some windows of a token file. A few are held, and so can travel; many stay in the file."""
+
+    def __init__(self, file: TokenFile, length: int, numbers: np.ndarray) -> None:
+        self.length, self.numbers = length, numbers
+        self._file, self._size = TokenFile(file.path, file.dtype), file.path.stat().st_size
+        small = len(numbers) * (length + 1) * file.dtype.itemsize <= MOST_SHIPPED
+        self._held = cut_windows(file.tokens, length, numbers) if small else None
+        self._digests: list[str] = []
+        self._digests = [_digest(rows) for _, rows in self.chunks()]
+
+    @property
+    def key(self) -> Any:
+        return str(self._file.dtype), self.length, self._digests
+
+    def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Numbers [window] and ids [window, length + 1], a bounded amount at a time."""
+        step, path = max(1, _CHUNK // 4 // self.length), self._file.path
+        for chunk, first in enumerate(range(0, len(self.numbers), step)):
+            numbers = self.numbers[first : first + step]
+            if self._held is not None:
+                yield numbers, self._held[first : first + step]
+                continue
+            if not path.is_file() or path.stat().st_size != self._size:
+                raise RunError(
+                    f"{path} is too large to send to workers, and this one has no such file. "
+                    "Put it on a disk that they share, or score a part of it with limit."
+                )
+            rows = cut_windows(
+                self._file.tokens, self.length, numbers
+            )  # mapped afresh, so pages go
+            if self._digests and _digest(rows) != self._digests[chunk]:
+                raise RunError(f"{path} has changed since the sweep began. Run again.")
+            yield numbers, rows
+
+
+def _digest(rows: np.ndarray) -> str:
+    return hashlib.sha256(rows.tobytes()).hexdigest()[:16]

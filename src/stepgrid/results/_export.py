@@ -1,0 +1,150 @@
+"""Results in other programs' formats."""
+
+import csv
+import re
+import shutil
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xarray as xr
+
+from stepgrid._messages import listing, reason
+from stepgrid.errors import ExistsError, InputError, StorageError
+from stepgrid.results._dataset import metric_names
+from stepgrid.results._records import DIMENSIONS, RUN
+
+FORMATS = {
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".nc": "netcdf",
+    ".zarr": "zarr",
+    "": "tensorboard",
+}
+
+
+def export(data: Any, path: Path, form: str | None = None, *, overwrite: bool = False) -> None:
+    """Write a Dataset, or the Dask DataFrame of `open_items`. `path` appears whole or not at all."""
+    form = form or (FORMATS.get(path.suffix.lower()) if path.suffix else None)
+    if form is None:
+        raise InputError(
+            f"The name {path} implies no format. Give --format: {listing(FORMATS.values())}."
+        )
+    is_dataset = isinstance(data, xr.Dataset)
+    if not is_dataset and form not in ("csv", "parquet"):
+        raise InputError("Item scores can be exported only as CSV or Parquet.")
+    if path.exists() and not overwrite:
+        raise ExistsError(f"{path} exists. Choose another name, or give --overwrite.")
+    if path.is_dir() and not _is_an_export(path, form):
+        raise ExistsError(
+            f"{path} is a folder with other things in it, and is never replaced. Choose another name."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+            draft = Path(folder, "draft")
+            if form in ("csv", "parquet"):
+                frames = (
+                    [cell_table(data)]
+                    if is_dataset
+                    else (part.compute() for part in data.partitions)
+                )
+                (_csv if form == "csv" else _parquet)(frames, draft)
+            else:
+                {"netcdf": _netcdf, "zarr": _zarr, "tensorboard": _tensorboard}[form](data, draft)
+            if path.exists():
+                shutil.move(path, Path(folder, "replaced"))
+            draft.replace(path)
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}. {reason(error)}") from error
+
+
+def _is_an_export(folder: Path, form: str) -> bool:
+    if form == "zarr":
+        return (folder / "zarr.json").exists() or not any(folder.iterdir())
+    return all(p.is_dir() or p.name.startswith("events.out.tfevents.") for p in folder.rglob("*"))
+
+
+def cell_table(dataset: xr.Dataset) -> pd.DataFrame:
+    """A row for each cell that is part of the grid."""
+    places = np.nonzero(dataset["status"].transpose(*DIMENSIONS).values != "absent")
+    cells = dataset.isel(
+        {name: xr.Variable("cell", at) for name, at in zip(DIMENSIONS, places, strict=True)}
+    )
+    names = dict.fromkeys([*DIMENSIONS, "status", *cells.data_vars, *cells.coords])
+    return pd.DataFrame({name: cells[name].values for name in names})
+
+
+def _as_text(value: Any) -> Any:
+    """Spreadsheets run a cell that starts like a formula. A leading apostrophe makes it text."""
+    if isinstance(value, list | np.ndarray):
+        return str(np.asarray(value).tolist())
+    risky = isinstance(value, str) and (
+        value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))
+    )
+    return f"'{value}" if risky else value
+
+
+def _csv(frames: Any, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames):
+            texts = {
+                n: frame[n].astype(object).map(_as_text)
+                for n in frame
+                if frame[n].dtype.kind not in "fiub"
+            }
+            # Quoted, or a semicolon in a text could start a new cell where that is the delimiter.
+            frame.assign(**texts).rename(columns=_as_text).to_csv(
+                file, index=False, header=not number, quoting=csv.QUOTE_NONNUMERIC
+            )
+
+
+def _parquet(frames: Any, path: Path) -> None:
+    tables = (
+        pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+        for frame in frames
+    )
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _netcdf(dataset: xr.Dataset, path: Path) -> None:
+    dataset.to_netcdf(path, engine="h5netcdf")
+
+
+def _zarr(dataset: xr.Dataset, path: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        dataset.to_zarr(path)
+
+
+def _tensorboard(dataset: xr.Dataset, path: Path) -> None:
+    """A run for each family, size and seed, with a scalar `task/metric` at the true step."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    path.mkdir()
+    long = (
+        cell_table(dataset).melt(DIMENSIONS, metric_names(dataset), "__metric", "__value").dropna()
+    )
+    for (family, size, seed), run in long.groupby(RUN):
+        names = [re.sub(r"^\.", "%2E", quote(label, safe="")) for label in (family, size)]
+        writer = EventFileWriter(str(path.joinpath(*names, f"seed{seed}")))
+        for step, rows in run.groupby("step"):
+            scalars = zip(rows["task"] + "/" + rows["__metric"], rows["__value"], strict=True)
+            summary = Summary(
+                value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars]
+            )
+            writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+        writer.close()
