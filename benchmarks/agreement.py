@@ -44,9 +44,7 @@ def at_step_143000(limit):
         options = {"limit": limit // 3, "data_dir": DATASETS}
         exact, theirs = (
             loglikelihoods(
-                lm_eval_results(grid[0], [task], dtype=dtype, bootstrap_iters=0, **options)[
-                    "samples"
-                ][task]
+                lm_eval_results(grid[0], [task], dtype=dtype, bootstrap_iters=0, **options)["samples"][task]
             )
             for dtype in ("float64", "float32")
         )

@@ -25,6 +25,11 @@ def machine():
     return f"{os.cpu_count()} cores of {names[0] if names else platform.machine()}; {libraries}"
 
 
+def peak_gigabytes():
+    """This process's peak resident memory. ru_maxrss would count its parent's too."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e6
+
+
 def table(rows):
     """Print a list of dicts as Markdown."""
     print()

@@ -29,10 +29,7 @@ def kill_and_resume(hub, folder, rounds):
     ):
         for seed in range(rounds):
             victim, stored = chaos.one_round(seed, hub, client, folder / f"round{seed}", expected)
-            print(
-                f"round {seed}: killed the {victim} with {stored} of 10 stored; resumed whole",
-                flush=True,
-            )
+            print(f"round {seed}: killed the {victim} with {stored} of 10 stored; resumed whole", flush=True)
             victims[victim] += 1
     table([{"Killed": victim, "Rounds passed": count} for victim, count in victims.items()])
 
@@ -45,9 +42,7 @@ def overlap(hub, folder):
     from support import tiny
 
     for step in range(12):
-        hub.publish(
-            "lab/wide", f"step{step}", tiny.files(step, hidden_size=256, intermediate_size=1024)
-        )
+        hub.publish("lab/wide", f"step{step}", tiny.files(step, hidden_size=256, intermediate_size=1024))
     grid = HubCheckpoints("lab/wide", step=range(12), clean_cache=True)
     tasks = {str(i): "agreement" for i in range(6)}
 
@@ -83,9 +78,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     hub = Hub()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(
-            hub.environment(Path(folder, "home"))
-        )  # before the hub client is imported
+        os.environ.update(hub.environment(Path(folder, "home")))  # before the hub client is imported
         if arguments.part == "kill":
             kill_and_resume(hub, Path(folder), arguments.rounds)
         else:

@@ -22,10 +22,7 @@ def plain(model, tokenizer, sentences):
     totals = []
     for start in range(0, len(sentences), 10):
         batch = tokenizer(
-            sentences[start : start + 10],
-            padding=True,
-            return_tensors="pt",
-            return_special_tokens_mask=True,
+            sentences[start : start + 10], padding=True, return_tensors="pt", return_special_tokens_mask=True
         )
         owners, columns = (batch["special_tokens_mask"] == 0).nonzero().T
         ids, rows = batch["input_ids"][owners], torch.arange(len(owners))
@@ -38,9 +35,7 @@ def plain(model, tokenizer, sentences):
 
 def fast(model, tokenizer, sentences):
     scorer = MaskedScorer(model, tokenizer.mask_token_id, "original")
-    requests = (
-        MaskedEncoder(tokenizer, 512, "original").pairs([("", s) for s in sentences]).requests
-    )
+    requests = MaskedEncoder(tokenizer, 512, "original").pairs([("", s) for s in sentences]).requests
     return scorer.score(scorer.plan(requests)).totals
 
 

@@ -15,9 +15,6 @@ if __name__ == "__main__":
     dataset = evaluate(PythiaCheckpoints("70m", step=3000, seed=0), TASKS, data_dir=DATASETS)
     pairs = {task: (published[task]["acc"], dataset["acc"].sel(task=task).item()) for task in TASKS}
     table(
-        [
-            {"Task": f"`{t}`", "Published": f"{a:.4f}", "stepgrid": f"{b:.4f}"}
-            for t, (a, b) in pairs.items()
-        ]
+        [{"Task": f"`{t}`", "Published": f"{a:.4f}", "stepgrid": f"{b:.4f}"} for t, (a, b) in pairs.items()]
     )
     assert all(abs(a - b) <= 0.01 for a, b in pairs.values())

@@ -61,10 +61,7 @@ def scheduling(folder):
 def opening(folder):
     specs = PythiaCheckpoints(["14m", "31m", "70m", "160m", "410m"])._specs
     settings = {"limit": None, "dtype": "float32", "masked_scoring": "original", "num_fewshot": 0}
-    infos = [
-        TaskInfo(f"blimp_paradigm_{i}", f"{i:032}", settings, {}, 0.5, {"acc": True})
-        for i in range(67)
-    ]
+    infos = [TaskInfo(f"blimp_paradigm_{i}", f"{i:032}", settings, {}, 0.5, {"acc": True}) for i in range(67)]
     names = ["acc", "acc_stderr", "gold_prob", "margin", "gold_bpb", "n_items", "n_truncated"]
     chance, rows = np.random.default_rng(0), []
     for count in 770, 7700:
@@ -78,9 +75,7 @@ def opening(folder):
                 "_weights": chance.bytes(32).hex(),
                 "_software": software(),
             }
-            metrics = [
-                dict(zip(names, row, strict=True)) for row in chance.random((67, 7)).tolist()
-            ]
+            metrics = [dict(zip(names, row, strict=True)) for row in chance.random((67, 7)).tolist()]
             store.add(
                 [
                     _record(spec, info) | facts | {"metrics": m, "_harness": json.dumps(m)}
@@ -91,9 +86,7 @@ def opening(folder):
             subprocess.check_output([sys.executable, "-c", OPEN, folder / str(count)])
         )
         assert done == count * 67
-        rows.append(
-            {"Cells": f"{count:,} x 67", "Opens in, s": f"{seconds:.1f}", "Peak, GB": f"{peak:.2f}"}
-        )
+        rows.append({"Cells": f"{count:,} x 67", "Opens in, s": f"{seconds:.1f}", "Peak, GB": f"{peak:.2f}"})
     table(rows)
 
 

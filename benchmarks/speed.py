@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import DATASETS, machine, require_data, save_run, table
+from common import DATASETS, machine, peak_gigabytes, require_data, save_run, table
 
 REVISIONS = {"14m": "step1000", "70m": "step3000", "160m": "main"}
 WORK = {  # task, limit, shots, size, target
@@ -37,12 +37,7 @@ def run_lm_eval(run, output, task, limit, shots, device, batch_size):
     for folder in sorted(run.iterdir()):
         model = HFLM(str(folder), dtype="float32", device=device, batch_size=batch_size)
         results = lm_eval.simple_evaluate(
-            model,
-            tasks=[task],
-            limit=limit,
-            num_fewshot=shots,
-            task_manager=manager,
-            log_samples=False,
+            model, tasks=[task], limit=limit, num_fewshot=shots, task_manager=manager, log_samples=False
         )
         (output / f"{folder.name}.json").write_text(json.dumps(results, default=str))
         del model
@@ -125,9 +120,7 @@ def main():
         contender, run, output, *rest = arguments.child
         runner = run_stepgrid if contender == "stepgrid" else run_lm_eval
         report = runner(Path(run), Path(output), *rest)
-        # ru_maxrss would count the parent's memory at the time of the fork.
-        status = Path("/proc/self/status").read_text()
-        print(json.dumps(report | {"peak": int(status.partition("VmHWM:")[2].split()[0]) / 1e6}))
+        print(json.dumps(report | {"peak": peak_gigabytes()}))
         return
 
     require_data()
@@ -144,9 +137,7 @@ def main():
             rivals = {n: contend("lm-eval", run, name, arguments.device, n) for n in (16, 64)}
             batch = min(rivals, key=lambda n: rivals[n]["each"])
             ratios[name] = rivals[batch]["each"] / ours["each"]
-            first, peak = (
-                min(rival[key] for rival in rivals.values()) for key in ("first", "peak")
-            )
+            first, peak = (min(rival[key] for rival in rivals.values()) for key in ("first", "peak"))
             rows.append(
                 {
                     "Work": f"`{task}`, {f'{shots} shots, ' if shots else ''}limit {limit}, {size}",
@@ -155,9 +146,7 @@ def main():
                     "Speed-up (target)": f"{ratios[name]:.1f}x ({target}x)",
                     "First, s": f"{first:.0f} / {ours['first']:.0f}",
                     "Peak, GB": f"{peak:.2f} / {ours['peak']:.2f}",
-                    "GFLOP/s": round(ours["flops"] / ours["seconds"] / 1e9)
-                    if ours["flops"]
-                    else "",
+                    "GFLOP/s": round(ours["flops"] / ours["seconds"] / 1e9) if ours["flops"] else "",
                 }
             )
     if rows:

@@ -56,27 +56,19 @@ def test_steps_0_and_1_are_expected_to_be_equal(findings):
 
 def test_weights_of_main_or_the_last_step_under_another(findings, capsys):
     assert findings({1000: files(143000)}, steps=[0, 1000]) == {(1000, "identical_weights")}
-    assert findings({1000: files(143000)}) == {
-        (1000, "identical_weights"),
-        (143000, "identical_weights"),
-    }
+    assert findings({1000: files(143000)}) == {(1000, "identical_weights"), (143000, "identical_weights")}
     assert main(["audit", "pythia", "--size", "2.8b", "--step", "1000"]) == 1
     assert "the same as in main" in capsys.readouterr().out
 
 
 def test_a_stale_file_in_the_format_that_is_not_loaded(findings):
     both = (SINGLE, "pytorch_model.bin")
-    assert findings({1000: files(143000, both) | files(1000)}, both, [1000]) == {
-        (1000, "identical_weights")
-    }
+    assert findings({1000: files(143000, both) | files(1000)}, both, [1000]) == {(1000, "identical_weights")}
 
 
 def test_one_stale_shard_and_one_too_small(findings):
     stale = files(50000, SHARDS) | files(143000, SHARDS[:1]) | {SHARDS[2]: b"x" * 950}
-    assert findings({50000: stale}, SHARDS, STEPS[:-1]) == {
-        (50000, "identical_shard"),
-        (50000, "odd_size"),
-    }
+    assert findings({50000: stale}, SHARDS, STEPS[:-1]) == {(50000, "identical_shard"), (50000, "odd_size")}
 
 
 @pytest.mark.parametrize(
@@ -86,10 +78,7 @@ def test_one_stale_shard_and_one_too_small(findings):
         (files(1000, SHARDS[:2]), "missing_shards"),
         (files(1000, []), "no_weights"),
         (None, "missing"),
-        (
-            {name: data for name, data in files(1000).items() if name != "tokenizer.json"},
-            "no_tokenizer",
-        ),
+        ({name: data for name, data in files(1000).items() if name != "tokenizer.json"}, "no_tokenizer"),
     ],
 )
 def test_faults_of_one_branch(findings, content, finding):
@@ -98,10 +87,7 @@ def test_faults_of_one_branch(findings, content, finding):
 
 def test_a_changed_config_or_tokenizer(findings):
     def last(**changed):
-        return {
-            143000: files(143000)
-            | {f"{k}.json": json.dumps(v).encode() for k, v in changed.items()}
-        }
+        return {143000: files(143000) | {f"{k}.json": json.dumps(v).encode() for k, v in changed.items()}}
 
     assert findings(last(config={"rotary_pct": 1})) == {(143000, "changed_config")}
     assert findings(last(config={"rotary_pct": 0.25, "transformers_version": "9"})) == set()

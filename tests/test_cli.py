@@ -33,9 +33,7 @@ def test_help_loads_no_model_library():
 def test_run_prints_a_table_and_little_else(stepgrid, hub):
     for step in 0, 512:
         hub.publish("EleutherAI/pythia-14m", f"step{step}", tiny.files(step))
-    line = (
-        "run pythia --size 14m --seed 0 --step 0 512 --tasks agreement --limit 8 --output results"
-    )
+    line = "run pythia --size 14m --seed 0 --step 0 512 --tasks agreement --limit 8 --output results"
     planned = stepgrid(f"{line} --dry-run").out
     assert "2 cells to run, 0 finished" in planned
     assert "EleutherAI/pythia-14m@step512" in planned
@@ -57,9 +55,7 @@ def test_run_prints_a_table_and_little_else(stepgrid, hub):
 def test_local_templates_both_spellings_and_failed_cells(stepgrid, tmp_path):
     tiny.run(tmp_path / "runs" / "seed3", [1, 2])
     (tmp_path / "runs/seed3/checkpoint-1/model.safetensors").write_bytes(b"garbage" * 9)
-    out = stepgrid(
-        "run runs/seed{seed} --tasks agreement --limit 2 --batch_size=2 --num-fewshot 0", 1
-    ).out
+    out = stepgrid("run runs/seed{seed} --tasks agreement --limit 2 --batch_size=2 --num-fewshot 0", 1).out
     assert "runs, seed 3" in out
     assert "1 done, 1 failed" in out
     assert "is corrupt" in out

@@ -34,10 +34,7 @@ OPTIONS = {"limit": 4, "progress": False}
 
 @pytest.fixture
 def client(hub):
-    with (
-        local_cluster(workers=2, device="cpu") as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_cluster(workers=2, device="cpu") as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -48,9 +45,7 @@ def listening(processes):
 
 def test_two_workers(hub, published, home, client, tmp_path):
     """Several things at once, since starting workers is slow."""
-    assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {
-        "127.0.0.1"
-    }
+    assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
     assert "OMP_NUM_THREADS" not in os.environ or os.environ["OMP_NUM_THREADS"] != "1"
     grid = published(range(2, 42))
     budget, samples, done = 3 * sum(map(len, tiny.files().values())), [], threading.Event()
@@ -77,9 +72,7 @@ def test_two_workers(hub, published, home, client, tmp_path):
     )
 
     records = to_bag(grid[:4], "agreement", limit=4).compute(scheduler=client)
-    assert {(record["host"], record["device"]) for record in records} == {
-        (socket.gethostname(), "cpu")
-    }
+    assert {(record["host"], record["device"]) for record in records} == {(socket.gethostname(), "cpu")}
     chaos.assert_same(to_dataset(records), dataset.isel(step=slice(4)))
     while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
         time.sleep(0.05)  # results are released
@@ -87,9 +80,7 @@ def test_two_workers(hub, published, home, client, tmp_path):
 
 def test_killing_and_resuming(hub, client, tmp_path):
     expected = chaos.publish(hub)
-    victims = {
-        chaos.one_round(seed, hub, client, tmp_path / str(seed), expected)[0] for seed in range(3)
-    }
+    victims = {chaos.one_round(seed, hub, client, tmp_path / str(seed), expected)[0] for seed in range(3)}
     assert victims == set(chaos.VICTIMS)
 
 
@@ -130,11 +121,7 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
     expected = evaluate(grid, tasks, data_dir=private, **OPTIONS)
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=0, **local) as cluster,
-        Client(cluster) as client,
-        ExitStack() as stack,
-    ):
+    with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client, ExitStack() as stack:
 
         def join_late():
             while not cluster.scheduler.tasks:
@@ -142,12 +129,7 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
             private.rename(tmp_path / "gone")  # only the client ever saw it
             for name in "ab":
                 (folder := tmp_path / name).mkdir()
-                command = [
-                    sys.executable,
-                    "-m",
-                    "distributed.cli.dask_worker",
-                    cluster.scheduler_address,
-                ]
+                command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
                 command += [
                     "--nthreads",
                     "1",
@@ -168,9 +150,7 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
     assert all((tmp_path / name / "scratch").exists() for name in "ab"), "both workers took part"
 
 
-def test_a_one_thread_worker_fetches_while_it_scores_and_is_sent_the_plan_once(
-    hub, published, monkeypatch
-):
+def test_a_one_thread_worker_fetches_while_it_scores_and_is_sent_the_plan_once(hub, published, monkeypatch):
     from stepgrid.checkpoints import _loading
     from stepgrid.sweep._workload import Workload
 
@@ -201,46 +181,22 @@ def test_a_cluster_that_loses_all_its_workers_is_an_error(hub, published, monkey
 
 def test_two_callers_share_a_folder(published, tmp_path):
     grid = published(range(2, 10))
-    command = [
-        sys.executable,
-        "-m",
-        "stepgrid",
-        "run",
-        "lab/tiny",
-        "--tasks",
-        "agreement",
-        "--limit",
-        "4",
-    ]
+    command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
     callers = [
         subprocess.Popen([*command, "--output", tmp_path / "out", "--step", steps])
         for steps in ("..7", "5..")
     ]
     assert [caller.wait() for caller in callers] == [0, 0]
-    chaos.assert_same(
-        open_results(tmp_path / "out", limit=4), evaluate(grid, "agreement", **OPTIONS)
-    )
+    chaos.assert_same(open_results(tmp_path / "out", limit=4), evaluate(grid, "agreement", **OPTIONS))
 
 
 @pytest.mark.parametrize("flags", [[], ["--workers", "1"]], ids=["in process", "on a cluster"])
 def test_ctrl_c_keeps_what_finished_and_says_how_to_resume(hub, published, home, tmp_path, flags):
     published(range(2, 22))
     hub.seconds_per_download = 0.2
-    command = [
-        sys.executable,
-        "-m",
-        "stepgrid",
-        "run",
-        "lab/tiny",
-        "--tasks",
-        "agreement",
-        "--limit",
-        "4",
-    ]
+    command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
     command += ["--clean-cache", "--output", tmp_path / "out", *flags]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         while len(Store(tmp_path / "out").files("records")) < 2:
             assert process.poll() is None
             time.sleep(0.02)
@@ -256,8 +212,7 @@ def test_ctrl_c_keeps_what_finished_and_says_how_to_resume(hub, published, home,
     assert "Traceback" not in errors
     hub.seconds_per_download = 0
     assert (
-        evaluate(HubCheckpoints("lab/tiny"), "agreement", tmp_path / "out", **OPTIONS)["status"]
-        == "done"
+        evaluate(HubCheckpoints("lab/tiny"), "agreement", tmp_path / "out", **OPTIONS)["status"] == "done"
     ).all()
     assert bytes_under(home / "scratch") == 0
 
@@ -269,9 +224,7 @@ def test_cuda_cluster_wiring_without_a_gpu(run, monkeypatch):
     with local_cluster(device="cuda", **options) as cluster, Client(cluster) as client:
         assert isinstance(cluster, dask_cuda.LocalCUDACluster)
         assert set(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == {"0,1", "1,0"}
-        assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {
-            "127.0.0.1"
-        }
+        assert listening([psutil.Process(), *psutil.Process().children(recursive=True)]) == {"127.0.0.1"}
         assert (evaluate(run, "agreement", **OPTIONS)["status"] == "done").all()
 
 

@@ -22,12 +22,8 @@ def write_megatron(prefix, documents, dtype="<u2", code=None):
     lengths = np.array([len(sequence) for sequence in sequences], "<i4")
     offsets = (np.cumsum([0, *lengths[:-1]]) * np.dtype(dtype).itemsize).astype("<i8")
     bounds = np.cumsum([0, *map(len, documents)]).astype("<i8")
-    header = b"MMIDIDX\0\0" + struct.pack(
-        "<QBQQ", 1, code or CODES[dtype], len(sequences), len(bounds)
-    )
-    prefix.with_suffix(".idx").write_bytes(
-        header + lengths.tobytes() + offsets.tobytes() + bounds.tobytes()
-    )
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code or CODES[dtype], len(sequences), len(bounds))
+    prefix.with_suffix(".idx").write_bytes(header + lengths.tobytes() + offsets.tobytes() + bounds.tobytes())
     np.array([token for sequence in sequences for token in sequence], dtype).tofile(
         prefix.with_suffix(".bin")
     )
@@ -180,9 +176,5 @@ def test_golden_packing():
 
 def test_an_overlong_example_closes_the_row_and_is_skipped():
     short, long = ([1], [2]), ([1] * 9, [2])
-    assert list(fill_rows([short, long, short, short, short], 5)) == [
-        [short],
-        [short, short],
-        [short],
-    ]
+    assert list(fill_rows([short, long, short, short, short], 5)) == [[short], [short, short], [short]]
     assert list(fill_rows([long], 5)) == []

@@ -31,12 +31,7 @@ def export(results, tmp_path):
 def test_csv_keeps_numbers_and_holds_no_formula(export, results):
     for flags in [], ["--items"]:
         rows = list(csv.reader(export("a.csv", "--overwrite", *flags).open()))
-        texts = [
-            cell
-            for row in rows
-            for cell in row
-            if not cell.lstrip("-").replace(".", "").isdecimal()
-        ]
+        texts = [cell for row in rows for cell in row if not cell.lstrip("-").replace(".", "").isdecimal()]
         assert f"'{FORMULA}[limit=2]" in texts
         assert not [text for text in texts if text.startswith(tuple("=+-@"))]
     table = pd.read_csv(export("b.csv"), float_precision="round_trip")
@@ -53,14 +48,8 @@ def test_parquet_netcdf_and_zarr(export, results):
 
 
 def test_tensorboard_has_the_true_steps(export):
-    events = EventAccumulator(
-        str(export("logs", "--format", "tensorboard") / "tiny/unknown/seed0")
-    ).Reload()
-    assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [
-        (0, 0),
-        (10, -10),
-        (200, -200),
-    ]
+    events = EventAccumulator(str(export("logs", "--format", "tensorboard") / "tiny/unknown/seed0")).Reload()
+    assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [(0, 0), (10, -10), (200, -200)]
 
 
 def test_nothing_is_replaced_by_accident(export, tmp_path):
@@ -70,6 +59,4 @@ def test_nothing_is_replaced_by_accident(export, tmp_path):
     export("a.txt", status=2)
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "draft.tex").write_text("mine")
-    assert (
-        export("thesis", "--format", "tensorboard", "--overwrite", status=2) / "draft.tex"
-    ).exists()
+    assert (export("thesis", "--format", "tensorboard", "--overwrite", status=2) / "draft.tex").exists()

@@ -27,9 +27,7 @@ def downloaded(home):
 
 @pytest.mark.parametrize("mirror", [False, True])
 def test_only_what_loads_is_fetched_and_by_commit(hub, mirror):
-    spare = dict.fromkeys(
-        ["pytorch_model.bin", "optimizer.pt", "modeling.py", "onnx/config.json"], b"x"
-    )
+    spare = dict.fromkeys(["pytorch_model.bin", "optimizer.pt", "modeling.py", "onnx/config.json"], b"x")
     commit, hub.mirror = hub.publish("lab/tiny", "step5", tiny.files() | spare), mirror
     assert sweep(HubCheckpoints("lab/tiny", step=5))["commit"].item() == commit
     fetched = [path for _, path in hub.requests if "/resolve/" in path]
@@ -127,26 +125,12 @@ def test_a_corrupt_cached_file_is_named_and_never_scored(published, home, refuse
         sweep(published([2]))
 
 
-def test_a_gated_repo_says_how_to_log_in_and_shows_no_token(
-    hub, published, monkeypatch, tmp_path, capsys
-):
+def test_a_gated_repo_says_how_to_log_in_and_shows_no_token(hub, published, monkeypatch, tmp_path, capsys):
     published([2])
     hub.gated.add("lab/tiny")
     monkeypatch.setenv("HF_TOKEN", token := "hf_" + "s3cret" * 6)
     assert (
-        main(
-            [
-                "run",
-                "lab/tiny",
-                "--step",
-                "2",
-                "--tasks",
-                "agreement",
-                "--output",
-                str(tmp_path / "o"),
-            ]
-        )
-        == 1
+        main(["run", "lab/tiny", "--step", "2", "--tasks", "agreement", "--output", str(tmp_path / "o")]) == 1
     )
     printed = capsys.readouterr().err
     assert "hf auth login" in printed
@@ -160,11 +144,7 @@ def test_clean_cache_leaves_only_what_was_there(hub, published, home):
     sweep(grid)
     assert len(hub.downloads()) == 3
     for checkpoint in grid:
-        assert (
-            checkpoint.model(**checkpoint.tokenizer("The", return_tensors="pt"))
-            .logits.isfinite()
-            .all()
-        )
+        assert checkpoint.model(**checkpoint.tokenizer("The", return_tensors="pt")).logits.isfinite().all()
     assert (sorted(home.glob("hub/**/*")), downloaded(home)) == before
 
 
@@ -178,18 +158,14 @@ def test_a_budget_of_one_checkpoint_works_and_a_smaller_one_is_refused(published
 
 def test_a_nearly_full_cache_disk_sends_downloads_to_scratch(published, home, monkeypatch):
     usage = shutil.disk_usage
-    monkeypatch.setattr(
-        shutil, "disk_usage", lambda path: usage(path)._replace(total=10**12, free=10**9)
-    )
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage(path)._replace(total=10**12, free=10**9))
     with pytest.warns(StepgridWarning, match="downloaded to scratch"):
         assert (sweep(published())["status"] == "done").all()
     assert downloaded(home) == 0
 
 
 @pytest.mark.parametrize("clean_cache", [True, False])
-def test_what_a_killed_process_left_is_removed_by_the_next_run(
-    hub, published, run, home, clean_cache
-):
+def test_what_a_killed_process_left_is_removed_by_the_next_run(hub, published, run, home, clean_cache):
     published([2])
     hub.seconds_per_download = 60
     fetch = (

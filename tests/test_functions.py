@@ -34,7 +34,8 @@ def make(scale):
     def measure(checkpoint, power=30):
         import late
         inside = [word in {"x", "y", "z"} for word in WORDS]
-        return scale, power, inside, ARRAY, TENSOR, FRAME, PATTERN, Probe().read(), cached(1), helper.f(), late.VALUE
+        values = scale, power, inside, ARRAY, TENSOR, FRAME, PATTERN
+        return values, Probe().read(), cached(1), helper.f(), late.VALUE
     return measure
 
 function = make(40)
@@ -44,7 +45,9 @@ FILES = {
     "helper": "OFFSET = 50\ndef f(): return OFFSET\ndef other(): return 60",
     "late": "VALUE = 70",
 }
-PRINT = "from stepgrid.measures._fingerprint import Fingerprint as F; f = F(); print(f.of(function), f.obstacles)"
+PRINT = (
+    "from stepgrid.measures._fingerprint import Fingerprint as F; f = F(); print(f.of(function), f.obstacles)"
+)
 
 
 @pytest.fixture
@@ -85,9 +88,7 @@ def test_the_key_follows_code_values_and_helpers(key, old, new):
     assert key(old, new) != key()
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("\n\n", "\n\n# a comment\n\n"), (", 5\n", ", 6\n"), ("60", "61")]
-)
+@pytest.mark.parametrize(("old", "new"), [("\n\n", "\n\n# a comment\n\n"), (", 5\n", ", 6\n"), ("60", "61")])
 def test_the_key_ignores_what_is_not_read(key, old, new):
     assert key(old, new) == key()
 
@@ -100,9 +101,7 @@ def test_the_key_is_stable_between_runs_and_folders(tmp_path):
             (folder / f"{name}.py").write_text(text)
         environment = os.environ | {"PYTHONHASHSEED": seed}
         printed.add(
-            subprocess.check_output(
-                [sys.executable, folder / "script.py"], env=environment, text=True
-            )
+            subprocess.check_output([sys.executable, folder / "script.py"], env=environment, text=True)
         )
     assert len(printed) == 1
     assert printed.pop().endswith(" []\n")
@@ -145,9 +144,7 @@ def test_a_function_cannot_alter_other_tasks(run):
 
     expected = evaluate(run, ["agreement", norm], limit=4)
     assert (
-        evaluate(run, [vandal, "agreement", norm], limit=4)
-        .sel(task=["agreement", "norm"])
-        .equals(expected)
+        evaluate(run, [vandal, "agreement", norm], limit=4).sel(task=["agreement", "norm"]).equals(expected)
     )
     assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, True)
 

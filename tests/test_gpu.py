@@ -21,10 +21,7 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["gpt_neox", "gemma2", "bloom", "bert", "t5"])
 def test_the_gpu_equals_the_cpu(tmp_path, kind):
     folder = tiny.run(tmp_path / "run", [1, 2], kind)
-    tasks = [
-        "agreement",
-        *([] if kind == "bert" else [tiny.task_file(tmp_path, "s", STORIES, **GENERATION)]),
-    ]
+    tasks = ["agreement", *([] if kind == "bert" else [tiny.task_file(tmp_path, "s", STORIES, **GENERATION)])]
     cpu, gpu = (evaluate(LocalCheckpoints(folder, device=d), tasks) for d in ("cpu", "cuda"))
     assert (gpu["status"] == "done").all()
     xr.testing.assert_allclose(cpu[["margin", "gold_bpb"]], gpu[["margin", "gold_bpb"]], atol=1e-3)
@@ -36,9 +33,7 @@ def test_each_worker_has_its_own_gpu_and_frees_it(tmp_path):
     with local_cluster(device="cuda") as cluster, Client(cluster) as client:
         records = to_bag(grid, "agreement").compute()
         identities = client.run(lambda: str(torch.cuda.get_device_properties(0).uuid))
-        held = client.run(
-            lambda: (torch._C._cuda_clearCublasWorkspaces(), torch.cuda.memory_allocated())[1]
-        )
+        held = client.run(lambda: (torch._C._cuda_clearCublasWorkspaces(), torch.cuda.memory_allocated())[1])
     assert len(set(identities.values())) == len({record["device"] for record in records}) == count
     assert all(record["device"].startswith("cuda") for record in records)
     assert max(held.values()) < 2**20
@@ -61,9 +56,7 @@ def test_recovery_from_running_out_of_memory():
     plan, tokens = scorer.plan(questions(2000)), scorer.budget.tokens
     expected = scorer.score(plan).totals
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(
-        2**28 / torch.cuda.get_device_properties(0).total_memory
-    )
+    torch.cuda.set_per_process_memory_fraction(2**28 / torch.cuda.get_device_properties(0).total_memory)
     try:
         assert scorer.score(plan).totals == pytest.approx(expected, abs=1e-3)
     finally:

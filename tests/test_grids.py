@@ -36,18 +36,8 @@ def sources(grid):
         ("pythia-deduped", {"size": 1.4}, 154, "EleutherAI/pythia-1.4b-deduped@step143000"),
         ("pythia-v0", {"size": 70}, 143, "EleutherAI/pythia-70m-v0@step143000"),
         ("multiberts", {}, 145, "google/multiberts-seed_4-step_2000k@main"),
-        (
-            "smollm2",
-            {"size": "135M"},
-            8,
-            "HuggingFaceTB/SmolLM2-135M-intermediate-checkpoints@step-1920000",
-        ),
-        (
-            "crfm",
-            {"size": "small"},
-            5 * 609,
-            "stanford-crfm/expanse-gpt2-small-x777@checkpoint-400000",
-        ),
+        ("smollm2", {"size": "135M"}, 8, "HuggingFaceTB/SmolLM2-135M-intermediate-checkpoints@step-1920000"),
+        ("crfm", {"size": "small"}, 5 * 609, "stanford-crfm/expanse-gpt2-small-x777@checkpoint-400000"),
     ],
 )
 def test_fixed_suites_need_no_hub(hub, name, options, count, last):
@@ -58,14 +48,8 @@ def test_fixed_suites_need_no_hub(hub, name, options, count, last):
 
 def test_a_grid_is_a_sequence():
     grid = PythiaCheckpoints(["70m", "14m"], step=[0, 1000], seed=np.arange(2))
-    assert [(c.size, c.seed, c.step) for c in grid][:3] == [
-        ("70m", 0, 0),
-        ("70m", 0, 1000),
-        ("70m", 1, 0),
-    ]
-    assert (
-        grid[:3] + grid[3:] == grid == pickle.loads(pickle.dumps(grid)) == Checkpoints(list(grid))
-    )
+    assert [(c.size, c.seed, c.step) for c in grid][:3] == [("70m", 0, 0), ("70m", 0, 1000), ("70m", 1, 0)]
+    assert grid[:3] + grid[3:] == grid == pickle.loads(pickle.dumps(grid)) == Checkpoints(list(grid))
     assert grid[-1] in grid
     assert list(grid.sel(size=14, seed=1, step=1000)) == [grid[-1]]
     assert grid.to_frame().iloc[-1][["params", "tokens"]].tolist() == [14_067_712, 2_097_152_000]

@@ -18,9 +18,7 @@ from support import tiny
 def write(path, model_args="", acc=0.5, task="piqa", **config):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(
-        json.dumps(
-            {"results": {task: {"acc": acc}}, "config": {"model_args": model_args, **config}}
-        )
+        json.dumps({"results": {task: {"acc": acc}}, "config": {"model_args": model_args, **config}})
     )
     return path
 
@@ -48,9 +46,7 @@ def test_the_pythia_papers_files(shared, pythia_paper):
     for file in files:
         size, _, variant = file.parts[-3].removeprefix("pythia-").partition("-")
         family = "pythia-deduped" if variant == "deduped" else "pythia"
-        cell = pythia_paper.sel(
-            family=family, size=size, seed=0, step=int(file.stem.rpartition("step")[2])
-        )
+        cell = pythia_paper.sel(family=family, size=size, seed=0, step=int(file.stem.rpartition("step")[2]))
         got = {
             (task, name): value
             for name in cell
@@ -58,8 +54,7 @@ def test_the_pythia_papers_files(shared, pythia_paper):
         }
         for task, metrics in json.loads(file.read_text())["results"].items():
             assert all(
-                got[task, name.replace("ppl", "perplexity")] == value
-                for name, value in metrics.items()
+                got[task, name.replace("ppl", "perplexity")] == value for name, value in metrics.items()
             )
 
 
@@ -85,15 +80,12 @@ def test_files_from_lm_evals_own_command(run, tmp_path):
         tmp_path / "out",
         "--log_samples",
     ]
-    subprocess.run(
-        command, check=True, capture_output=True, env=os.environ | {"HF_HUB_OFFLINE": "1"}
-    )
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     with pytest.warns(StepgridWarning, match="Skipped 1 file.*samples_quiz"):
         imported = read_harness(tmp_path / "out")
     names = ["acc", "acc_stderr", "acc_norm", "n_items"]
     xr.testing.assert_allclose(
-        imported[names].reset_coords(drop=True),
-        evaluate(run[1:2], quiz)[names].reset_coords(drop=True),
+        imported[names].reset_coords(drop=True), evaluate(run[1:2], quiz)[names].reset_coords(drop=True)
     )
 
 
@@ -117,11 +109,7 @@ def test_our_own_tree(run, tmp_path):
             {"model": "EleutherAI/pythia-14m-seed1", "model_args": None, "model_revision": "main"},
             ("pythia", "14m", 1, 8),
         ),
-        (
-            "EleutherAI/pythia-70m/step_8/results_piqa.json",
-            {"model": "hf"},
-            ("pythia", "70m", 0, 8),
-        ),
+        ("EleutherAI/pythia-70m/step_8/results_piqa.json", {"model": "hf"}, ("pythia", "70m", 0, 8)),
         (
             "google/multiberts-seed_2-step_20k/step_20/r.json",
             {"model": "google/multiberts-seed_2-step_20k"},
@@ -139,16 +127,10 @@ def test_our_own_tree(run, tmp_path):
         ),
         (
             "a.json",
-            {
-                "model_args": "pretrained=stanford-crfm/caprica-gpt2-small-x81,revision=checkpoint-50"
-            },
+            {"model_args": "pretrained=stanford-crfm/caprica-gpt2-small-x81,revision=checkpoint-50"},
             ("crfm", "small", 81, 50),
         ),
-        (
-            "a.json",
-            {"model_args": "pretrained=/data/mine/checkpoint-70/"},
-            ("mine", "unknown", 0, 70),
-        ),
+        ("a.json", {"model_args": "pretrained=/data/mine/checkpoint-70/"}, ("mine", "unknown", 0, 70)),
     ],
 )
 def test_labels_come_from_the_config_and_then_the_path(tmp_path, path, config, expected):
@@ -197,6 +179,4 @@ def test_imports_join_a_store_but_never_count_as_computed(run, tmp_path, loads):
     with pytest.warns(StepgridWarning, match="imported"):
         dataset = open_results(tmp_path / "out").squeeze()
     assert dataset["method"].sel(task="quiz").values.tolist() == ["causal", "imported", "causal"]
-    np.testing.assert_array_equal(
-        dataset["acc"].sel(task="quiz[num_fewshot=0]"), [np.nan, np.nan, 0.123]
-    )
+    np.testing.assert_array_equal(dataset["acc"].sel(task="quiz[num_fewshot=0]"), [np.nan, np.nan, 0.123])

@@ -38,9 +38,7 @@ def test_learning_and_forgetting_equal_a_loop(frame, items):
     learned, events = [], []
     for _, rows in frame.sort_values("step").groupby(["seed", "task", "doc_id"]):
         right = rows["acc"].tolist()
-        learned.append(
-            next((step for i, step in enumerate(rows["step"]) if all(right[i:])), np.nan)
-        )
+        learned.append(next((step for i, step in enumerate(rows["step"]) if all(right[i:])), np.nan))
         events.append(sum(pair == (1, 0) for pair in pairwise(right)))
     np.testing.assert_array_equal(analysis.learned_at(items)["step"], learned)
     np.testing.assert_array_equal(analysis.forgetting_events(items)["events"], events)
@@ -60,29 +58,22 @@ def test_kappa_equals_scikit_learns(frame, items):
 
     def wide(keys, across):
         return [
-            rows.pivot(index="doc_id", columns=across, values="choice")
-            for _, rows in frame.groupby(keys)
+            rows.pivot(index="doc_id", columns=across, values="choice") for _, rows in frame.groupby(keys)
         ]
 
     seeds = [
-        np.mean([kappa(w, *pair) for pair in combinations(w, 2)])
-        for w in wide(["step", "task"], "seed")
+        np.mean([kappa(w, *pair) for pair in combinations(w, 2)]) for w in wide(["step", "task"], "seed")
     ]
     np.testing.assert_allclose(analysis.item_agreement(items)["kappa"], seeds, atol=1e-12)
     last = [kappa(w, step, 900) for w in wide(["seed", "task"], "step") for step in w]
-    np.testing.assert_allclose(
-        analysis.item_agreement(items, between="last_step")["kappa"], last, atol=1e-12
-    )
+    np.testing.assert_allclose(analysis.item_agreement(items, between="last_step")["kappa"], last, atol=1e-12)
 
 
 def test_paired_comparison_equals_scipys(frame, items, refused):
     found = analysis.paired_comparison(items, a={"step": 900}, b={"step": 0})
     for row, (_, rows) in zip(found.itertuples(), frame.groupby(["seed", "task"]), strict=True):
         test = stats.ttest_rel(
-            *rows.pivot(index="doc_id", columns="step", values="acc")[[900, 0]]
-            .dropna()
-            .to_numpy()
-            .T
+            *rows.pivot(index="doc_id", columns="step", values="acc")[[900, 0]].dropna().to_numpy().T
         )
         assert (row.ci_low, row.ci_high, row.p_value) == pytest.approx(
             (*test.confidence_interval(), test.pvalue)
@@ -98,9 +89,7 @@ def covered(found, truth):
 
 
 def test_paired_intervals_cover_95_percent():
-    values = (
-        np.random.default_rng(0).random((1, 2, 1500, 100)) < np.array([0.5, 0.7])[:, None, None]
-    )
+    values = np.random.default_rng(0).random((1, 2, 1500, 100)) < np.array([0.5, 0.7])[:, None, None]
     found = analysis.paired_comparison(table(values.astype(float)), a={"step": 1}, b={"step": 0})
     assert covered(found, 0.2) == pytest.approx(0.95, abs=0.02)
 
@@ -118,12 +107,9 @@ def test_bootstrap_intervals_cover_95_percent(seeds, between_seeds):
 
 def test_the_bootstraps_error_equals_a_plain_resampling():
     chance = np.random.default_rng(0)
-    values = (
-        chance.normal(size=(30, 1)) * 0.2 + chance.normal(size=40) + chance.normal(size=(30, 40))
-    )
+    values = chance.normal(size=(30, 1)) * 0.2 + chance.normal(size=40) + chance.normal(size=(30, 40))
     draws = [
-        values[chance.integers(30, size=30)][:, chance.integers(40, size=40)].mean()
-        for _ in range(5000)
+        values[chance.integers(30, size=30)][:, chance.integers(40, size=40)].mean() for _ in range(5000)
     ]
     [found] = analysis.seed_item_bootstrap(table(values[:, None, None]), draws=5000).itertuples()
     assert (found.mean, found.stderr) == (
@@ -136,8 +122,7 @@ def test_planted_ages_of_acquisition():
     steps = np.array([0, *np.logspace(0, 5, 21).round()])
     logs = np.log10(steps.clip(0.01))
     curves = {
-        word: 4 + 12 / (1 + np.exp(4 * (logs - middle)))
-        for word, middle in {"early": 2, "late": 3}.items()
+        word: 4 + 12 / (1 + np.exp(4 * (logs - middle))) for word, middle in {"early": 2, "late": 3}.items()
     }
     curves |= {"known": 3 - logs / 10, "never": 30 - logs}
     rows = [
@@ -154,9 +139,7 @@ def test_planted_ages_of_acquisition():
         {"early": 100, "known": 1, "late": 1000, "never": 100_000}, rel=0.01
     )
     assert found["clamped"].tolist() == [False, True, False, True]
-    lower = analysis.age_of_acquisition(frame, vocabulary_size=2**10).set_index(
-        "word"
-    )  # crossing at 7 bits
+    lower = analysis.age_of_acquisition(frame, vocabulary_size=2**10).set_index("word")  # crossing at 7 bits
     assert lower["log10_step"]["early"] == pytest.approx(2 + np.log(3) / 4, abs=0.01)
 
 
@@ -164,9 +147,7 @@ def test_on_a_real_store(run, tmp_path, refused):
     from stepgrid.measures import Surprisal
 
     (tmp_path / "text.txt").write_text("The cat sat.")
-    dataset = evaluate(
-        run, ["agreement", Surprisal(tmp_path / "text.txt")], tmp_path / "out", limit=10
-    )
+    dataset = evaluate(run, ["agreement", Surprisal(tmp_path / "text.txt")], tmp_path / "out", limit=10)
     items, accuracy = (
         open_items(tmp_path / "out", limit=10),
         dataset["acc"].sel(task="agreement").values.ravel(),

@@ -47,9 +47,7 @@ def test_a_script_with_no_main_guard(hub, home, datasets, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "script.py", datasets, commit], cwd=tmp_path, check=True)
     assert bytes_under(home / "hub") + bytes_under(home / "scratch") == 0
-    assert {
-        str(path.relative_to(tmp_path / "out")) for path in tmp_path.glob("out/*/*/step_*/*")
-    } == {
+    assert {str(path.relative_to(tmp_path / "out")) for path in tmp_path.glob("out/*/*/step_*/*")} == {
         "EleutherAI/pythia-160m/step_1000/results_crows_pairs_english,gsm8k.json",
         "EleutherAI/pythia-160m/step_1000/samples_crows_pairs_english.jsonl",
         "EleutherAI/pythia-160m/step_1000/samples_gsm8k.jsonl",
@@ -60,22 +58,14 @@ def test_a_script_with_no_main_guard(hub, home, datasets, tmp_path):
 @pytest.mark.parametrize("size", [160, "160", "160m", "160M"])
 def test_sizes(size):
     grid = PythiaCheckpoints.final_checkpoints(size=size, seed=[1])
-    assert (grid[0].size, grid.checkpoints) == (
-        "160m",
-        [{"seed": 1, "step": PythiaCheckpoints.last_step()}],
-    )
+    assert (grid[0].size, grid.checkpoints) == ("160m", [{"seed": 1, "step": PythiaCheckpoints.last_step()}])
 
 
 def test_the_command_and_its_rules_on_existing_results(hub, tmp_path, loads, capsys):
     hub.publish("EleutherAI/pythia-70m-seed1", "step8", tiny.files())
     line = f"pythia --output {tmp_path / 'out'} --size 70 --seed 1 --step 8 --tasks agreement --device cpu"
     line += " --batch_size 16 --log_samples --clean_cache"
-    for flag, status, loaded in (
-        ("", 0, 1),
-        ("", 2, 1),
-        ("--skip_if_exists", 0, 1),
-        ("--overwrite", 0, 2),
-    ):
+    for flag, status, loaded in (("", 0, 1), ("", 2, 1), ("--skip_if_exists", 0, 1), ("--overwrite", 0, 2)):
         assert (evaluate_checkpoints(f"{line} {flag}".split()), len(loads)) == (status, loaded)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         evaluate(PythiaCheckpoints(70, 8, 1), ["agreement"], tmp_path / "out", skip_if_exists=False)

@@ -26,16 +26,8 @@ def test_blimp_and_its_group(step_1000, datasets):
 
 @pytest.mark.parametrize("batch_size", [None, 1])
 def test_the_other_tasks_on_a_sweeps_second_checkpoint(second_of_two, datasets, batch_size):
-    tasks = [
-        "lambada_openai",
-        "arc_easy",
-        "winogrande",
-        "crows_pairs_english",
-        "crows_pairs_english_age",
-    ]
-    found = compare_with_lm_eval(
-        second_of_two, tasks, limit=30, data_dir=datasets, batch_size=batch_size
-    )
+    tasks = ["lambada_openai", "arc_easy", "winogrande", "crows_pairs_english", "crows_pairs_english_age"]
+    found = compare_with_lm_eval(second_of_two, tasks, limit=30, data_dir=datasets, batch_size=batch_size)
     assert found.requests > 300
 
 
@@ -73,9 +65,7 @@ def test_t5_equals_lm_eval(real, datasets):
 
 
 def test_pythia_learns_agreement(real):
-    dataset = evaluate(
-        real(PythiaCheckpoints("14m", step=[0, 8000], seed=0)), "agreement"
-    ).squeeze()
+    dataset = evaluate(real(PythiaCheckpoints("14m", step=[0, 8000], seed=0)), "agreement").squeeze()
     assert dataset["acc"][0] < 0.6 < 0.75 < dataset["acc"][1]
     assert dataset["n_items"].values.tolist() == [400, 400]
     assert dataset["tokens"].values.tolist() == [0, 8000 * 2_097_152]

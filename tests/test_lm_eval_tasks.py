@@ -35,11 +35,7 @@ texts = st.lists(words, max_size=14).map("".join)
 @pytest.fixture(scope="module", params=[False, True], ids=["no BOS", "adds BOS"])
 def rivals(request):
     model, tokenizer = tiny.model(), tiny.tokenizer(bos=request.param)
-    return (
-        Encoder(tokenizer, 12),
-        CausalScorer(model, 12),
-        HFLM(model, tokenizer=tokenizer, max_length=12),
-    )
+    return (Encoder(tokenizer, 12), CausalScorer(model, 12), HFLM(model, tokenizer=tokenizer, max_length=12))
 
 
 @settings(max_examples=150)
@@ -132,20 +128,14 @@ def test_ties_keep_lm_evals_accuracy_and_are_warned_of(run, tmp_path):
 
 def test_truncated_items_are_counted(run, tmp_path):
     docs = [*tiny.quiz(2), {"question": tiny.TEXT * 9, "choices": ["a", "b"], "answer": 0}]
-    tasks = [
-        tiny.task_file(tmp_path, "long", docs),
-        tiny.task_file(tmp_path, "story", STORIES, **GENERATION),
-    ]
+    tasks = [tiny.task_file(tmp_path, "long", docs), tiny.task_file(tmp_path, "story", STORIES, **GENERATION)]
     too_long = sum(len(run[0].tokenizer.encode(story["question"])) > 128 - 12 for story in STORIES)
     assert 0 < too_long < len(STORIES)
     assert evaluate(run[:1], tasks)["n_truncated"].values.ravel().tolist() == [1, too_long]
 
 
 def test_a_vanishing_continuation_names_its_item_and_fails_only_its_task(run, tmp_path):
-    docs = [
-        {"question": "The cat", "answer": " sat"},
-        {"question": "We think that th", "answer": "e"},
-    ]
+    docs = [{"question": "The cat", "answer": " sat"}, {"question": "We think that th", "answer": "e"}]
     task = tiny.task_file(tmp_path, "seam", docs, output_type="loglikelihood")
     with pytest.warns(StepgridWarning, match="1 of 2 cells failed"):
         dataset = evaluate(run[:1], [task, "agreement"], limit=4).squeeze()
@@ -204,9 +194,7 @@ def test_sampling_is_seeded_whatever_the_batch_size(run, tmp_path):
     task = tiny.task_file(tmp_path, "story", STORIES, **GENERATION)
 
     def sample(name, **options):
-        evaluate(
-            run[:1], task, tmp_path / name, gen_kwargs="do_sample=True,temperature=1.0", **options
-        )
+        evaluate(run[:1], task, tmp_path / name, gen_kwargs="do_sample=True,temperature=1.0", **options)
         return open_items(tmp_path / name)["response"].compute().tolist()
 
     assert sample("a") == sample("b", batch_size=2) != sample("c", torch_random_seed=1)
@@ -225,9 +213,7 @@ def test_the_exact_error_of_perplexity_is_what_the_bootstrap_gives(monkeypatch):
 
 def test_unsafe_tasks_are_refused_before_their_code_runs(run, tmp_path, refused):
     (tmp_path / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (tmp_path / "risky.yaml").write_text(
-        "task: risky\nunsafe_code: true\ndoc_to_text: !function code.f"
-    )
+    (tmp_path / "risky.yaml").write_text("task: risky\nunsafe_code: true\ndoc_to_text: !function code.f")
     (tmp_path / "wrapper.yaml").write_text("group: wrapper\ntask: [risky]")
     for task in "risky", "wrapper", tmp_path / "risky.yaml":
         with refused("confirm_run_unsafe_code"):

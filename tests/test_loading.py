@@ -25,9 +25,7 @@ class Payload:
 
 
 def edit_weights(folder, change):
-    weights = {
-        name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()
-    }
+    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
     change(weights)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
@@ -49,9 +47,7 @@ def with_code(folder):
 
 DAMAGE = {
     f"missing weights: {QUERY}": lambda f: edit_weights(f, lambda w: w.pop(QUERY)),
-    f"wrong shape: {QUERY}": lambda f: edit_weights(
-        f, lambda w: w.update({QUERY: torch.ones(3, 3)})
-    ),
+    f"wrong shape: {QUERY}": lambda f: edit_weights(f, lambda w: w.update({QUERY: torch.ones(3, 3)})),
     "NaN or infinite": lambda f: edit_weights(f, lambda w: w[QUERY].fill_(torch.nan)),
     "no place for: gpt_neox.layers.1": lambda f: edit_config(f, num_hidden_layers=1),
     "corrupt": lambda f: (f / "model.safetensors").write_bytes(b"garbage" * 99),
@@ -75,9 +71,7 @@ def test_a_broken_checkpoint_fails_alone_and_is_tried_again(tmp_path, loads, rea
     assert not (folder / "ran").exists()
     tiny.run(folder, [1])
     loads.clear()
-    assert (
-        evaluate(LocalCheckpoints(folder), tasks, tmp_path / "out", limit=2)["status"] == "done"
-    ).all()
+    assert (evaluate(LocalCheckpoints(folder), tasks, tmp_path / "out", limit=2)["status"] == "done").all()
     assert loads == [1]
 
 
@@ -101,9 +95,7 @@ def test_berts_pooler_and_next_sentence_head_are_no_fault(tmp_path):
 
 
 def test_remote_code_runs_when_trusted(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules")
-    )
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     folder = tiny.save(tmp_path / "own", tiny.model("llama"))
     expected = evaluate(LocalCheckpoints(folder), "agreement", limit=2)["margin"].item()
     (folder / "own.py").write_text(

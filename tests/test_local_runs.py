@@ -30,9 +30,7 @@ def test_a_trainers_folder_with_the_tokenizer_in_the_parent(tmp_path):
     dataset = evaluate(grid, "agreement", limit=2)
     assert (dataset["status"] == "done").all()
     assert (dataset["flops"] == 6 * 64 * dataset["params"]).all()
-    assert labels(LocalCheckpoints(folder, family="f", size="1m", seed=4, step=20)) == [
-        ("f", "1m", 4, 20)
-    ]
+    assert labels(LocalCheckpoints(folder, family="f", size="1m", seed=4, step=20)) == [("f", "1m", 4, 20)]
     assert labels(LocalCheckpoints(folder / "step-20")) == [("my run [1]", "unknown", 0, 20)]
 
 
@@ -42,9 +40,7 @@ def test_templates_select_where_they_have_a_placeholder(tmp_path, refused):
     template = tmp_path / "runs/{size}/seed{seed}"
     grid = LocalCheckpoints(template / "checkpoint-{step}")
     assert (len(grid), grid) == (6, LocalCheckpoints(template))
-    assert labels(LocalCheckpoints(template, size="s", seed=12, step="10..")) == [
-        ("runs", "s", 12, 10)
-    ]
+    assert labels(LocalCheckpoints(template, size="s", seed=12, step="10..")) == [("runs", "s", 12, 10)]
     with refused("Choose from 1, 12"):
         LocalCheckpoints(template, seed=2)
     with refused("Nothing matches", FileNotFoundError):
@@ -59,9 +55,7 @@ def test_two_folders_that_claim_one_step_are_named(tmp_path, refused):
         LocalCheckpoints(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "lacking", ["weights", "half the weights", "the trainer's state", "a shard"]
-)
+@pytest.mark.parametrize("lacking", ["weights", "half the weights", "the trainer's state", "a shard"])
 def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
     last = tiny.run(tmp_path, [1, 2]) / "checkpoint-2"
     weights = last / "model.safetensors"
@@ -78,10 +72,7 @@ def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
         assert LocalCheckpoints(tmp_path).steps == [1]
     for path in last, *last.iterdir():
         os.utime(path, (0, 0))
-    assert LocalCheckpoints(tmp_path).steps == [
-        1,
-        2,
-    ]  # abandoned, so its cells will say what is wrong
+    assert LocalCheckpoints(tmp_path).steps == [1, 2]  # abandoned, so its cells will say what is wrong
 
 
 @pytest.mark.parametrize(
@@ -128,9 +119,7 @@ def as_dictionary(model, style, bias, step):
         if style == "nanoGPT":
             state[f"_orig_mod.{name}"] = tensor
             continue
-        name = name.removeprefix("transformer.").replace(
-            "h.", "decoder.", name.startswith("transformer.h.")
-        )
+        name = name.removeprefix("transformer.").replace("h.", "decoder.", name.startswith("transformer.h."))
         for theirs, ours in (
             ("attn.proj_output", "attn.c_proj"),
             ("ffn.fc", "mlp.c_fc"),
@@ -139,8 +128,7 @@ def as_dictionary(model, style, bias, step):
             name = name.replace(ours, theirs)
         if "c_attn" in name:
             state |= {
-                name.replace("c_attn", f"proj_{p}"): t
-                for p, t in zip("qkv", tensor.chunk(3), strict=True)
+                name.replace("c_attn", f"proj_{p}"): t for p, t in zip("qkv", tensor.chunk(3), strict=True)
             }
         else:
             state[name] = tensor
@@ -153,9 +141,7 @@ def as_dictionary(model, style, bias, step):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize(
-    ("style", "name"), [("nanoGPT", "ckpt.pt"), ("gigaGPT", "checkpoint_1.mdl")]
-)
+@pytest.mark.parametrize(("style", "name"), [("nanoGPT", "ckpt.pt"), ("gigaGPT", "checkpoint_1.mdl")])
 def test_gpt_dictionaries(tmp_path, style, name, bias):
     model = tiny.model("gpt2", activation_function="gelu")
     for key, weight in model.named_parameters():
@@ -167,9 +153,7 @@ def test_gpt_dictionaries(tmp_path, style, name, bias):
     grid = LocalCheckpoints(folder, tokenizer=tmp_path / "hf")
     assert labels(grid) == [("run", "unknown", 0, 750)]
     torch.testing.assert_close(grid[0].model(IDS).logits, model(IDS).logits)
-    assert evaluate(grid, "agreement", limit=2)["margin"].item() == pytest.approx(
-        expected["margin"].item()
-    )
+    assert evaluate(grid, "agreement", limit=2)["margin"].item() == pytest.approx(expected["margin"].item())
     with pytest.raises(RuntimeError, match="Name one with tokenizer="):
         evaluate(LocalCheckpoints(folder), "agreement", limit=2)
 

@@ -8,14 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from stepgrid import (
-    HubCheckpoints,
-    LocalCheckpoints,
-    PythiaCheckpoints,
-    evaluate,
-    open_items,
-    open_results,
-)
+from stepgrid import HubCheckpoints, LocalCheckpoints, PythiaCheckpoints, evaluate, open_items, open_results
 from stepgrid.cli._main import main
 from stepgrid.corpora import _tokens
 from stepgrid.corpora._spans import Lengths, Markers, corrupt
@@ -32,9 +25,7 @@ TOKENS = np.random.default_rng(0).integers(3, 360, 1000)
 
 @pytest.fixture
 def corpus(tmp_path):
-    (tmp_path / "held.jsonl").write_text(
-        "".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS)
-    )
+    (tmp_path / "held.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS))
     return tmp_path / "held.jsonl"
 
 
@@ -59,9 +50,7 @@ def test_golden_loss(tmp_path):
     )
     losses = open_items(tmp_path / "o")["loss"].compute().to_numpy()[[0, 2, 3]]
     np.testing.assert_allclose(losses, [0.407606, 1.098612, 2.169846], atol=1e-6)
-    np.testing.assert_allclose(
-        [losses.mean(), np.exp(losses.mean())], [1.225355, 3.405374], atol=3e-6
-    )
+    np.testing.assert_allclose([losses.mean(), np.exp(losses.mean())], [1.225355, 3.405374], atol=3e-6)
 
 
 @pytest.mark.parametrize("batch_size", [None, 7])
@@ -72,15 +61,10 @@ def test_token_loss_scores_every_window_and_needs_no_tokenizer(tmp_path, val, ba
     indexed = write_megatron(tmp_path / "web", [[TOKENS[:100]], [TOKENS[100:]]], "<i4")
     tasks = [TokenLoss(path, sequence_length=32, icl_positions=(2, 30)) for path in (val, indexed)]
     dataset = evaluate(LocalCheckpoints(tmp_path / "bare"), tasks, batch_size=batch_size).squeeze()
-    assert (dataset["task"].values.tolist(), dataset["n_items"].values.tolist()) == (
-        ["val", "web"],
-        [31, 31],
-    )
+    assert (dataset["task"].values.tolist(), dataset["n_items"].values.tolist()) == (["val", "web"], [31, 31])
     np.testing.assert_allclose(dataset["loss"], losses.mean(), atol=1e-5)
     np.testing.assert_allclose(dataset["perplexity"], np.exp(losses.mean()), rtol=1e-5)
-    np.testing.assert_allclose(
-        dataset["icl_score"], (losses[:, 29] - losses[:, 1]).mean(), atol=1e-4
-    )
+    np.testing.assert_allclose(dataset["icl_score"], (losses[:, 29] - losses[:, 1]).mean(), atol=1e-4)
 
 
 def test_a_huge_token_file_is_neither_loaded_nor_shipped(run, val, monkeypatch, refused):
@@ -95,9 +79,7 @@ def test_a_huge_token_file_is_neither_loaded_nor_shipped(run, val, monkeypatch, 
     tracemalloc.stop()
     assert max(peak, len(pickle.dumps(task))) < 10**6
     monkeypatch.setattr(_tokens, "MOST_SHIPPED", 0)
-    assert (
-        evaluate(run[:1], TokenLoss(val, sequence_length=32), limit=20)["loss"].item() == expected
-    )
+    assert evaluate(run[:1], TokenLoss(val, sequence_length=32), limit=20)["loss"].item() == expected
     windows = TokenLoss(val, sequence_length=32)._prepare(None, Options(limit=20))[0]._windows
     with val.open("r+b") as file:
         file.write(b"\1\0\1\0")
@@ -123,9 +105,7 @@ def test_text_loss_equals_a_plain_loop_and_lm_eval(run, corpus, tmp_path):
         for first in range(1, len(ids), 128):
             stop = min(first + 128, len(ids))
             losses.append(
-                -token_logprobs(checkpoint.model, ids[max(0, stop - 129) : first], ids[first:stop])[
-                    0
-                ]
+                -token_logprobs(checkpoint.model, ids[max(0, stop - 129) : first], ids[first:stop])[0]
             )
             if len(losses[-1]) >= 20 and (first == 1 or len(losses[-1]) == 128):
                 differences.append(losses[-1][19] - losses[-1][4])
@@ -134,12 +114,7 @@ def test_text_loss_equals_a_plain_loop_and_lm_eval(run, corpus, tmp_path):
     assert dataset["icl_score"].item() == pytest.approx(np.mean(differences), abs=1e-4)
     docs = [{"text": text} for text in DOCUMENTS]
     task = tiny.task_file(
-        tmp_path,
-        "rolling",
-        docs,
-        output_type="loglikelihood_rolling",
-        doc_to_text="",
-        doc_to_target="text",
+        tmp_path, "rolling", docs, output_type="loglikelihood_rolling", doc_to_text="", doc_to_target="text"
     )
     expected = lm_eval_results(checkpoint, [task])["results"]["rolling"]["bits_per_byte,none"]
     assert dataset["bits_per_byte"].item() == pytest.approx(expected, abs=1e-5)
@@ -150,9 +125,7 @@ def test_the_news_as_saved_equals_a_cleaned_copy(run, shared, tmp_path):
     for folder, encoding, ending in ("clean", "utf-8", "\n"), ("windows", "utf-16", "\r\n"):
         (tmp_path / folder).mkdir()
         for file in news.iterdir():
-            (tmp_path / folder / file.name).write_text(
-                file.read_text("utf-8-sig"), encoding, newline=ending
-            )
+            (tmp_path / folder / file.name).write_text(file.read_text("utf-8-sig"), encoding, newline=ending)
     tasks = [TextLoss(folder) for folder in (news, tmp_path / "clean", tmp_path / "windows")]
     assert len({task._prepare("same", Options())[0].info.key for task in tasks}) == 1
     assert len(set(evaluate(run[:1], tasks, limit=10)["bits_per_byte"].values.ravel())) == 1
@@ -179,9 +152,7 @@ def span_loss_by_hand(checkpoint, tokens, length, markers):
         mask[:, : len(inputs)] = 0
         labels = torch.tensor([[-100] * len(inputs) + targets])
         losses.append(
-            model(
-                torch.tensor([inputs + targets]), attention_mask=mask[None, None], labels=labels
-            ).loss
+            model(torch.tensor([inputs + targets]), attention_mask=mask[None, None], labels=labels).loss
         )
     return np.mean(losses)
 
@@ -189,21 +160,14 @@ def span_loss_by_hand(checkpoint, tokens, length, markers):
 @pytest.mark.parametrize(("kind", "method"), [("t5", "seq2seq"), ("gpt_neox", "prefix")])
 def test_span_loss_equals_a_plain_loop(tmp_path, corpus, val, kind, method):
     tokenizer = sentinel_tokenizer()
-    grid = LocalCheckpoints(
-        tiny.run(tmp_path / "run", [1, 2], kind, tokenizer, is_prefix_lm=kind != "t5")
-    )
-    dataset = evaluate(
-        grid, [SpanLoss(path, sequence_length=64) for path in (corpus, val)]
-    ).squeeze()
+    grid = LocalCheckpoints(tiny.run(tmp_path / "run", [1, 2], kind, tokenizer, is_prefix_lm=kind != "t5"))
+    dataset = evaluate(grid, [SpanLoss(path, sequence_length=64) for path in (corpus, val)]).squeeze()
     markers = Markers(
-        [tokenizer.convert_tokens_to_ids(f"<extra_id_{i}>") for i in range(12)],
-        tokenizer.sep_token_id,
-        0,
+        [tokenizer.convert_tokens_to_ids(f"<extra_id_{i}>") for i in range(12)], tokenizer.sep_token_id, 0
     )
     stream = [token for text in DOCUMENTS for token in [*tokenizer.encode(text), 0]]
     expected = [
-        [span_loss_by_hand(c, tokens, 64, markers) for tokens in (stream, TOKENS.tolist())]
-        for c in grid
+        [span_loss_by_hand(c, tokens, 64, markers) for tokens in (stream, TOKENS.tolist())] for c in grid
     ]
     np.testing.assert_allclose(dataset["loss"], expected, atol=1e-4)
     assert (dataset["method"] == method).all()
@@ -226,10 +190,7 @@ def test_losses_refuse_the_wrong_kind_of_model(run, corpus, tmp_path, refused):
     with refused("SpanLoss needs a seq2seq or prefix model", RuntimeError):
         evaluate(run, SpanLoss(corpus, sequence_length=64))
     with refused("0 sentinels"):
-        evaluate(
-            LocalCheckpoints(tiny.run(tmp_path / "t5", [1], "t5")),
-            SpanLoss(corpus, sequence_length=64),
-        )
+        evaluate(LocalCheckpoints(tiny.run(tmp_path / "t5", [1], "t5")), SpanLoss(corpus, sequence_length=64))
     with refused("TextLoss needs a causal", RuntimeError):
         evaluate(LocalCheckpoints(tiny.run(tmp_path / "bert", [1], "bert")), TextLoss(corpus))
 
@@ -268,9 +229,7 @@ def test_surprisal_is_summed_over_a_words_tokens(run, real, tmp_path, model):
 def test_weight_stats(tmp_path):
     model = tiny.model()
     model.lm_head.weight.data = torch.eye(tiny.VOCABULARY, 32) * torch.tensor([3.0] * 4 + [0] * 28)
-    dataset = evaluate(
-        LocalCheckpoints(tiny.save(tmp_path / "m", model)), WeightStats(), tmp_path / "out"
-    )
+    dataset = evaluate(LocalCheckpoints(tiny.save(tmp_path / "m", model)), WeightStats(), tmp_path / "out")
     items = open_items(tmp_path / "out").compute().set_index("matrix")
     assert items.loc[
         "lm_head.weight", ["weight_norm", "spectral_norm", "effective_rank"]
@@ -294,7 +253,8 @@ def test_every_measure_from_the_command_line(tmp_path, corpus, val, monkeypatch,
     for flags in [
         "--tasks pairs.csv --good yes --bad no --by kind --weight-stats",
         "--tasks quiz.csv --question q",
-        "--text-loss held.jsonl --token-loss val.bin --span-loss spans=val.bin --sequence-length 32 --span-seed 1",
+        "--text-loss held.jsonl --token-loss val.bin --span-loss spans=val.bin --sequence-length 32 "
+        "--span-seed 1",
         "--surprisal words=held.jsonl --words late again",
     ]:
         assert main(f"run run --output out {flags}".split()) == 0

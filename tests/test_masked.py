@@ -17,11 +17,7 @@ from support.reference import pseudo_loglikelihood
 from test_lm_eval_tasks import GENERATION, STORIES
 
 DOCS = [
-    {
-        "question": "The traveler lost",
-        "choices": ["the souvenir.", "unhappily souvenirs"],
-        "answer": 0,
-    },
+    {"question": "The traveler lost", "choices": ["the souvenir.", "unhappily souvenirs"], "answer": 0},
     {"question": "", "choices": ["Hooligans wrecked it.", "Hooligans wrecks it."], "answer": 0},
 ]
 
@@ -34,15 +30,10 @@ def test_both_forms_equal_the_plain_loop(real, tmp_path, model, form):
     else:
         grid = real(HubCheckpoints(f"google-bert/{model}", revision="main"))
     task, checkpoint = tiny.task_file(tmp_path, "quiz", DOCS), grid[0]
-    assert (
-        evaluate(grid, task, tmp_path / "out", masked_scoring=form)["method"].item()
-        == f"masked-{form}"
-    )
+    assert evaluate(grid, task, tmp_path / "out", masked_scoring=form)["method"].item() == f"masked-{form}"
     expected = [
         [
-            pseudo_loglikelihood(
-                checkpoint.model, checkpoint.tokenizer, doc["question"], f" {c}", form
-            )
+            pseudo_loglikelihood(checkpoint.model, checkpoint.tokenizer, doc["question"], f" {c}", form)
             for c in doc["choices"]
         ]
         for doc in DOCS
@@ -56,21 +47,15 @@ def test_causal_and_masked_checkpoints_give_one_dataset(run, tmp_path):
     tasks = [
         tiny.task_file(tmp_path, "cloze", STORIES, output_type="loglikelihood"),
         tiny.task_file(
-            tmp_path,
-            "prose",
-            STORIES[:2],
-            output_type="loglikelihood_rolling",
-            doc_to_target="question",
+            tmp_path, "prose", STORIES[:2], output_type="loglikelihood_rolling", doc_to_target="question"
         ),
     ]
     for form in "original", "l2r":
-        dataset = (
-            evaluate(grid, tasks, tmp_path / "out", masked_scoring=form).sel(step=10).squeeze()
-        )
+        dataset = evaluate(grid, tasks, tmp_path / "out", masked_scoring=form).sel(step=10).squeeze()
         assert dataset["method"].values.tolist() == [["causal"] * 2, [f"masked-{form}"] * 2]
     assert dataset["n_truncated"].sel(family="bert", task="cloze") > 0
-    stored = open_results(tmp_path / "out")["perplexity"].sel(family="bert", step=10)
-    assert stored.sel(task="cloze") != stored.sel(task="cloze[masked_scoring=l2r]")
+    stored = open_results(tmp_path / "out")["bits_per_byte"].sel(family="bert", step=10)
+    assert stored.sel(task="prose") != stored.sel(task="prose[masked_scoring=l2r]")
 
 
 def test_generation_is_refused_before_any_download(hub, tmp_path, refused):

@@ -16,11 +16,13 @@ from support import browser, tiny
 HOSTILE = "</script><img src=x onerror=\"document.title='broken'\">$$"
 ALL_TEXT = """
 const text = (node) => node.nodeType === 3 ? node.data
-  : [...(node.shadowRoot ?? node).childNodes].filter((n) => !/SCRIPT|STYLE/.test(n.tagName)).map(text).join(" ");
+  : [...(node.shadowRoot ?? node).childNodes].filter((n) => !/SCRIPT|STYLE/.test(n.tagName))
+    .map(text).join(" ");
 return text(document.body);
 """
 FIRST_POINT = """
-const plot = Object.values(Bokeh.index).at(-1), box = plot.el.getBoundingClientRect();
+const plot = [...Bokeh.index].findLast((view) => view.frame);
+const box = plot.el.getBoundingClientRect();
 const {x, y} = plot.model.renderers.at(-1).data_source.data;
 return [box.left + plot.frame.x_scale.compute(x[0]), box.top + plot.frame.y_scale.compute(y[0]), y[0]];
 """
@@ -58,9 +60,7 @@ def test_menus_hover_warnings_and_hostile_labels(driver, tmp_path):
     (tmp_path / "ties.csv").write_text(f"question,choices,answer\n{'The cat sat. ' * 60}It,a|a,0\n")
     with warnings.catch_warnings(action="ignore"):
         tasks = {HOSTILE: "agreement", "fails": fails, "ties": tmp_path / "ties.csv"}
-        dataset = evaluate(
-            LocalCheckpoints(folder, family=HOSTILE), tasks, tmp_path / "out", limit=8
-        )
+        dataset = evaluate(LocalCheckpoints(folder, family=HOSTILE), tasks, tmp_path / "out", limit=8)
     page = show(driver, tmp_path / "out")
 
     Select(driver.find_element("id", "metric")).select_by_visible_text("margin")
@@ -74,16 +74,9 @@ def test_menus_hover_warnings_and_hostile_labels(driver, tmp_path):
     Select(driver.find_element("id", "task")).select_by_index(1)
     browser.wait_for_chart(driver, "ties[limit=8]/margin")
 
-    assert all(
-        HOSTILE in text(driver, element) for element in ("failures", "emergence", "legend", "task")
-    )
-    assert all(
-        sign in text(driver, "warnings")
-        for sign in ("tie on", "truncated", "identical weight file")
-    )
-    assert all(
-        sign in text(driver, "settings") for sign in ("limit=8", "lm_eval_version", "float32")
-    )
+    assert all(HOSTILE in text(driver, element) for element in ("failures", "emergence", "legend", "task"))
+    assert all(sign in text(driver, "warnings") for sign in ("tie on", "truncated", "identical weight file"))
+    assert all(sign in text(driver, "settings") for sign in ("limit=8", "lm_eval_version", "float32"))
     assert (driver.find_elements("tag name", "img"), driver.title) == ([], "out: stepgrid report")
     assert [url for url in browser.requested(driver) if not url.startswith(("data:", "blob:"))] == [
         page.as_uri()
@@ -96,6 +89,4 @@ def test_the_pythia_papers_report_finds_the_decline_and_the_twins(driver, shared
     assert show(driver, tmp_path).stat().st_size < 10**7
     assert len(Select(driver.find_element("id", "task")).options) == 87
     assert "pythia 70m, seed 0lambada_openai" in text(driver, "declines")
-    assert "pythia-deduped/2.8b/seed0 has exactly the scores of pythia/2.8b/seed0" in text(
-        driver, "warnings"
-    )
+    assert "pythia-deduped/2.8b/seed0 has exactly the scores of pythia/2.8b/seed0" in text(driver, "warnings")

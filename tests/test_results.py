@@ -13,15 +13,7 @@ import pytest
 import xarray as xr
 from dask.callbacks import Callback
 
-from stepgrid import (
-    LocalCheckpoints,
-    StepgridWarning,
-    evaluate,
-    open_items,
-    open_results,
-    to_bag,
-    to_dataset,
-)
+from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, to_bag, to_dataset
 
 from support import tiny
 from test_lm_eval_tasks import GENERATION, STORIES
@@ -49,9 +41,7 @@ def record(**changes):
 
 
 def test_the_layout(run, quiz, tmp_path):
-    wide = LocalCheckpoints(
-        tiny.run(tmp_path / "w", [10], hidden_size=64), family="tiny", size="a", seed=3
-    )
+    wide = LocalCheckpoints(tiny.run(tmp_path / "w", [10], hidden_size=64), family="tiny", size="a", seed=3)
     dataset = evaluate(run + wide, [quiz, "agreement"], limit=4)
     assert all(values.dims == DIMENSIONS for values in dataset.values())
     assert set(dataset) == {
@@ -77,10 +67,7 @@ def test_the_layout(run, quiz, tmp_path):
 
     dataset.to_netcdf(tmp_path / "a.nc")
     dataset.to_zarr(tmp_path / "a.zarr", consolidated=False)
-    for back in (
-        xr.load_dataset(tmp_path / "a.nc"),
-        xr.open_zarr(tmp_path / "a.zarr", consolidated=False),
-    ):
+    for back in (xr.load_dataset(tmp_path / "a.nc"), xr.open_zarr(tmp_path / "a.zarr", consolidated=False)):
         assert back.attrs == dataset.attrs
         for name, values in dataset.variables.items():
             np.testing.assert_equal(back[name].values.tolist(), values.values.tolist())
@@ -139,10 +126,7 @@ def test_settings_are_never_mixed(run, quiz, out, refused):
     xr.testing.assert_equal(open_results(out, limit=2), trial)
     xr.testing.assert_equal(open_results(out, limit=None), full)
     xr.testing.assert_equal(open_results(out, num_fewshot=2, limit=4), shots.sel(task=["quiz"]))
-    assert open_results(out, num_fewshot=0, task="quiz")["task"].values.tolist() == [
-        "quiz",
-        "quiz[limit=2]",
-    ]
+    assert open_results(out, num_fewshot=0, task="quiz")["task"].values.tolist() == ["quiz", "quiz[limit=2]"]
     assert set(open_items(out, step=10, task="quiz[limit=2]").compute()["doc_id"]) == {0, 1}
     for selectors, message in [
         ({"limit": 9}, "No result has"),
@@ -153,9 +137,7 @@ def test_settings_are_never_mixed(run, quiz, out, refused):
             open_results(out, **selectors)
 
 
-@pytest.mark.parametrize(
-    "change", ["weights", "tokenizer", "data", "prompt", "stop", "code", "dtype"]
-)
+@pytest.mark.parametrize("change", ["weights", "tokenizer", "data", "prompt", "stop", "code", "dtype"])
 def test_whatever_changes_the_number_is_computed_afresh(tmp_path, out, loads, change):
     folder = tiny.run(tmp_path / "run", [5])
 

@@ -100,9 +100,7 @@ def test_a_shared_context_is_computed_once():
 @pytest.mark.parametrize("batch_size", [1, 3])
 def test_batch_size_is_an_upper_limit(batch_size):
     scorer, rows = CausalScorer(tiny.model(), 64, batch_size=batch_size), []
-    scorer.model.get_input_embeddings().register_forward_pre_hook(
-        lambda _, x: rows.append(len(x[0]))
-    )
+    scorer.model.get_input_embeddings().register_forward_pre_hook(lambda _, x: rows.append(len(x[0])))
     assert_plain(scorer, questions())
     assert max(rows) == batch_size
 
@@ -117,12 +115,8 @@ def test_many_tiles_and_a_head_with_a_bias():
 
 def test_greedy_continuations_are_recognised():
     scorer = scorer_of("gpt_neox")
-    best = scorer.model.generate(torch.tensor([[5, 6]]), max_new_tokens=5, do_sample=False)[
-        0, 2:
-    ].tolist()
-    scores = assert_plain(
-        scorer, [Request([5, 6], best), Request([5, 6], [*best[:-1], best[-1] ^ 1])]
-    )
+    best = scorer.model.generate(torch.tensor([[5, 6]]), max_new_tokens=5, do_sample=False)[0, 2:].tolist()
+    scores = assert_plain(scorer, [Request([5, 6], best), Request([5, 6], [*best[:-1], best[-1] ^ 1])])
     assert scores.greedy.tolist() == [True, False]
 
 
@@ -169,21 +163,18 @@ def test_out_of_memory_shrinks_the_batch_and_goes_on(refused):
         scorer.score(scorer.plan(questions()))
 
 
-@pytest.mark.parametrize("kind", ["gpt_neox", "gpt2"])
-def test_batched_generation_equals_one_at_a_time_even_short_of_memory(kind):
+@pytest.mark.parametrize("kind", ["gpt_neox", "gpt2", "llama", "olmo2", "gemma2", "opt", "bloom"])
+def test_batched_generation_equals_one_at_a_time_even_short_of_memory(kind, monkeypatch):
+    monkeypatch.setattr("stepgrid.scoring._generation._PREFILL", 16)
     scorer, prompts = CausalScorer(tiny.model(kind), 64), [r.context for r in questions()[::3]]
     alone = [
-        scorer.model.generate(torch.tensor([p]), max_new_tokens=6, do_sample=False)[
-            0, len(p) :
-        ].tolist()
+        scorer.model.generate(torch.tensor([p]), max_new_tokens=6, do_sample=False)[0, len(p) :].tolist()
         for p in prompts
     ]
     _runs_out_above(scorer.model, 100)
     decoding = Decoding(6, 0, lambda row: row[-1] % 5 == 0, {"do_sample": False}, None)
     stops = [next((i + 1 for i, t in enumerate(row) if t % 5 == 0), None) for row in alone]
-    assert generate(scorer, prompts, decoding) == [
-        r[:stop] for r, stop in zip(alone, stops, strict=True)
-    ]
+    assert generate(scorer, prompts, decoding) == [r[:stop] for r, stop in zip(alone, stops, strict=True)]
 
 
 def test_ids_past_the_vocabulary_are_named(refused):
@@ -199,9 +190,7 @@ def test_a_prefix_model_reads_its_context_both_ways(refused):
         ids = [*context, *continuation]
         mask = torch.full((len(ids), len(ids)), -1e30).triu(1)
         mask[:, : len(context)] = 0
-        logits = (
-            model(torch.tensor([ids]), attention_mask=mask[None, None]).logits[0].log_softmax(-1)
-        )
+        logits = model(torch.tensor([ids]), attention_mask=mask[None, None]).logits[0].log_softmax(-1)
         expected.append(sum(logits[len(context) - 1 + i, t] for i, t in enumerate(continuation)))
     scorer = PrefixScorer(model, 64)
     np.testing.assert_allclose(scorer.score(scorer.plan(asked)).totals, expected, atol=1e-4)

@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from stepgrid import StepgridWarning, evaluate, open_items
@@ -52,17 +52,13 @@ def test_every_format_keeps_text_as_text(tmp_path, suffix):
     assert read(save(tmp_path / f"a{suffix}", PAIRS)) == [("", tuple(pair), 0) for pair in PAIRS]
 
 
-cells = st.text("ab é,;\"'|\t\n1.=", min_size=1, max_size=8).filter(
-    lambda text: text == text.strip()
-)
+cells = st.text("ab é,;\"'|\t\n1.=", min_size=1, max_size=8).filter(lambda text: text == text.strip())
 
 
 @in_one_folder
 @given(
     rows=st.lists(st.lists(cells, min_size=2, max_size=2), min_size=1, max_size=4),
-    header=st.sampled_from(
-        [HEADER, [" Sentence Good", "SENTENCE_BAD "], ["Grammatical", "Ungrammatical"]]
-    ),
+    header=st.sampled_from([HEADER, [" Sentence Good", "SENTENCE_BAD "], ["Grammatical", "Ungrammatical"]]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]),
     delimiter=st.sampled_from(",;\t"),
     ending=st.sampled_from(["\n", "\r\n"]),
@@ -72,6 +68,7 @@ cells = st.text("ab é,;\"'|\t\n1.=", min_size=1, max_size=8).filter(
 def test_any_way_of_saving_gives_the_same_pairs(
     tmp_path, rows, header, encoding, delimiter, ending, above, blank
 ):
+    assume(delimiter != "\t" or not any("\t" in c and "\n" in c for row in rows for c in row))
     text = delimited([*above, header, rows[0], *blank, *rows[1:], *blank], delimiter, ending)
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     assert [list(item[1]) for item in read(tmp_path / "a.csv")] == rows
@@ -93,9 +90,7 @@ def test_other_habits(tmp_path):
 
     assert pairs("a.csv", delimited([HEADER, *PAIRS], ";").encode("cp1252")) == PAIRS
     assert pairs("a.csv", "good, bad\nHe is., He are.\n") == [["He is.", "He are."]]
-    assert pairs("a.tsv", 'good\tbad\n"No," he said.\t"No he said.\n') == [
-        ['"No," he said.', '"No he said.']
-    ]
+    assert pairs("a.tsv", 'good\tbad\n"No," he said.\t"No he said.\n') == [['"No," he said.', '"No he said.']]
     assert pairs("a.json", '{"data": [{"Good": 1.50, "bad": 7}]}') == [["1.50", "7"]]
     assert pairs("a.json", '{"good": ["a", "c"], "bad": ["b", "d"]}') == [["a", "b"], ["c", "d"]]
     book = openpyxl.Workbook()
@@ -118,6 +113,7 @@ def test_other_habits(tmp_path):
         ("a.csv", "good,bad,Good\na,b,c\n", "several columns called 'good'"),
         ("a.csv", "good,bad,grammatical,ungrammatical\na,b,c,d\n", "several sets of columns"),
         ("a.csv", "left,right\na,b\n", "from its columns: left, right"),
+        ("a.tsv", 'good\tbad\na\t"b\nc\td"\n', "row 2, opens a quotation"),
         ("a.csv", "good,bad\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.csv", "good,bad\né,".encode() + "é\n".encode("cp1252"), "line 2.*mixes two"),
@@ -127,11 +123,7 @@ def test_other_habits(tmp_path):
         ("a.json", "[" * 100_000, "nested more than 64"),
         ("a.parquet", "not parquet", "is damaged"),
         ("a.xlsx", "not a workbook", "is damaged"),
-        (
-            "a.csv",
-            "question,choices,answer\nq,1|2|3,1\n",
-            "row 2.*could be a choice's text or its index",
-        ),
+        ("a.csv", "question,choices,answer\nq,1|2|3,1\n", "row 2.*could be a choice's text or its index"),
         ("a.csv", "question,choices,answer\nq,x|y,1\nq,x|y,2\n", "row 3.*answer_is='number'"),
         ("a.csv", "question,choices,answer\nq,x|y,z\n", "row 2, has the answer 'z'"),
         ("a.csv", "question,choices,answer\nq,x,x\n", "fewer than two choices"),
@@ -161,8 +153,7 @@ def test_two_files_with_one_stem_and_limits(run, tmp_path, refused, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "choices",
-    [["cat", "it's"], '["cat", "it\'s"]', "['cat', \"it's\"]", "['cat' \"it's\"]", "cat | it's"],
+    "choices", [["cat", "it's"], '["cat", "it\'s"]', "['cat', \"it's\"]", "['cat' \"it's\"]", "cat | it's"]
 )
 @pytest.mark.parametrize("answers", [[0, 1], ["cat", "it's"], ["A", "b"], [0.0, 1.0]])
 def test_ways_to_write_choices_and_answers(choices, answers):
@@ -197,16 +188,11 @@ def test_scores_conditions_and_joining(run, tmp_path):
     assert (joined["task"] == "mine/" + joined["kind"]).all()
     encode = checkpoint.tokenizer.encode
     expected = np.array(
-        [
-            [token_logprobs(checkpoint.model, [0], encode(text))[0].sum() for text in row[:2]]
-            for row in rows
-        ]
+        [[token_logprobs(checkpoint.model, [0], encode(text))[0].sum() for text in row[:2]] for row in rows]
     )
     np.testing.assert_allclose(joined["loglikelihoods"].tolist(), expected, atol=1e-4)
     assert joined["acc"].tolist() == [*(expected[:3, 0] > expected[:3, 1]), 0.5]
-    sample = json.loads(
-        (tmp_path / "out/tiny/step_0/samples_all.jsonl").read_text().splitlines()[0]
-    )
+    sample = json.loads((tmp_path / "out/tiny/step_0/samples_all.jsonl").read_text().splitlines()[0])
     assert sample["choices"] == PAIRS[0]
 
 

@@ -1,7 +1,7 @@
 """Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
 
-The public API is the names below and those of `stepgrid.measures` and `stepgrid.analysis`. Importing it loads neither
-torch, transformers nor lm-eval.
+The public API is the names below and those of `stepgrid.measures` and `stepgrid.analysis`.
+Importing it loads neither torch, transformers nor lm-eval.
 """
 
 from importlib import metadata as _metadata

@@ -51,9 +51,7 @@ def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
 
 def byte_count(name: str, value: str | float) -> int:
     """Bytes from a number, or from text such as '50GB' or '1.5 GiB'."""
-    match = re.fullmatch(
-        r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower()
-    )
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not match or float(match[1]) == 0:
         raise InputError(f"{name} must be a size such as '50GB', not {value!r}.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])

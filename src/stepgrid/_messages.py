@@ -53,9 +53,7 @@ def nearest(value: object, choices: Sequence[object]) -> str:
         return f"Choose from {listing(choices, 12)}."
     numbers = [choice for choice in choices if isinstance(choice, int)]
     if isinstance(value, int) and numbers:
-        return (
-            f"The nearest are {listing(sorted(sorted(numbers, key=lambda n: abs(n - value))[:3]))}."
-        )
+        return f"The nearest are {listing(sorted(sorted(numbers, key=lambda n: abs(n - value))[:3]))}."
     close = difflib.get_close_matches(str(value), [str(c) for c in choices], n=3, cutoff=0.4)
     return f"The nearest are {listing(close)}." if close else f"Choose from {listing(choices)}."
 

@@ -19,9 +19,7 @@ class Template:
         try:
             self._pieces = [piece[:2] for piece in string.Formatter().parse(text)]
         except ValueError as error:
-            raise InputError(
-                f"{text!r} is not a template: {error}. Double a literal brace."
-            ) from None
+            raise InputError(f"{text!r} is not a template: {error}. Double a literal brace.") from None
         self.fields = {name for _, name in self._pieces if name is not None}
         for name in self.fields - set(allowed):
             known = listing(f"{{{name}}}" for name in allowed)
@@ -34,9 +32,7 @@ class Template:
             elif field and f"(?P<{field}>" in self._pattern:
                 self._pattern += f"(?P={field})"
             elif field:
-                self._pattern += (
-                    rf"(?P<{field}>\d+)" if field in _NUMBERS else f"(?P<{field}>[^/]+?)"
-                )
+                self._pattern += rf"(?P<{field}>\d+)" if field in _NUMBERS else f"(?P<{field}>[^/]+?)"
 
     @property
     def glob(self) -> str:

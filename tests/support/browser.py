@@ -33,6 +33,4 @@ def wait_for_chart(driver, ending=""):
 
 def requested(driver):
     events = [json.loads(entry["message"])["message"] for entry in driver.get_log("performance")]
-    return [
-        e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"
-    ]
+    return [e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"]

@@ -36,25 +36,10 @@ def one_round(seed, hub, client, output, expected):
     client.wait_for_workers(2)
     workers = sorted(client.run(os.getpid).values())
     command = [sys.executable, "-m", "stepgrid", "run", REPO, "--step", *map(str, STEPS)]
-    command += [
-        "--tasks",
-        "agreement",
-        "--limit",
-        str(LIMIT),
-        "--clean-cache",
-        "--output",
-        str(output),
-    ]
-    command += (
-        [] if victim == "client with no cluster" else ["--scheduler", client.scheduler.address]
-    )
-    hub.seconds_per_download, moment = (
-        0.15,
-        len(hub.downloads()) + chance.randint(1, len(STEPS) - 1),
-    )
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as sweep:
+    command += ["--tasks", "agreement", "--limit", str(LIMIT), "--clean-cache", "--output", str(output)]
+    command += [] if victim == "client with no cluster" else ["--scheduler", client.scheduler.address]
+    hub.seconds_per_download, moment = (0.15, len(hub.downloads()) + chance.randint(1, len(STEPS) - 1))
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as sweep:
         while len(hub.downloads()) < moment:
             assert sweep.poll() is None, sweep.stderr.read()
             time.sleep(0.005)

@@ -102,9 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             {"name": name, "ref": f"refs/heads/{name}", "targetCommit": commit}
             for name, commit in hub.branches[repo].items()
         ]
-        return self.send(
-            200, json.dumps({"branches": branches, "tags": [], "converts": []}).encode()
-        )
+        return self.send(200, json.dumps({"branches": branches, "tags": [], "converts": []}).encode())
 
     def info(self, hub, repo, commit):
         siblings = []

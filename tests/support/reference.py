@@ -75,9 +75,7 @@ class Agreement:
 def compare_with_lm_eval(grid, tasks, *, client=None, batch_size=None, within=1e-3, **options):
     """Assert that the checkpoint scored last gets lm-eval's prompts, responses and metrics."""
     with tempfile.TemporaryDirectory() as folder:
-        dataset = evaluate(
-            grid, tasks, folder, batch_size, True, client=client, progress=False, **options
-        )
+        dataset = evaluate(grid, tasks, folder, batch_size, True, client=client, progress=False, **options)
         checkpoint = grid[0]  # a run's last step is scored first
         at = next(Path(folder).glob(f"**/step_{checkpoint.config['step']}"))
         ours = {

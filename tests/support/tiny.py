@@ -67,10 +67,7 @@ def model(kind="gpt_neox", seed=0, *, lively=True, **changes):
     """Unless `lively`, the weights are as at step 0, where context hardly matters."""
     ids = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
     config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind] | ids | changes)
-    automatic = {
-        "bert": transformers.AutoModelForMaskedLM,
-        "t5": transformers.AutoModelForSeq2SeqLM,
-    }
+    automatic = {"bert": transformers.AutoModelForMaskedLM, "t5": transformers.AutoModelForSeq2SeqLM}
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         made = automatic.get(kind, transformers.AutoModelForCausalLM).from_config(config)

@@ -24,9 +24,7 @@ def age_of_acquisition(items: Any, *, vocabulary_size: int | None = None) -> pd.
     """
     values = ["surprisal", *(["chance_surprisal"] if vocabulary_size is None else [])]
     table = as_dask(items, [*_WORD, "step", *values])
-    sums = (
-        table.map_partitions(_sums, values).compute().groupby([*_WORD, "step"], observed=True).sum()
-    )
+    sums = table.map_partitions(_sums, values).compute().groupby([*_WORD, "step"], observed=True).sum()
     if sums.empty:
         raise InputError("No item has a word and its surprisal. Evaluate a Surprisal task first.")
     means = sums[values].div(sums["count"], axis=0).reset_index("step")
@@ -58,9 +56,7 @@ def _crossing(x: np.ndarray, bits: np.ndarray, level: float) -> tuple[float, boo
         return low + (high - low) * expit(-rate * (at - middle))
 
     middle = x[np.abs(bits - (bits.max() + bits.min()) / 2).argmin()]
-    fit = least_squares(
-        lambda p: sigmoid(p, x) - bits, [bits.max(), bits.min(), middle, 2], method="lm"
-    ).x
+    fit = least_squares(lambda p: sigmoid(p, x) - bits, [bits.max(), bits.min(), middle, 2], method="lm").x
     if sigmoid(fit, x[0]) <= level:
         return x[0], True
     if sigmoid(fit, x[-1]) > level:

@@ -12,15 +12,7 @@ import xarray as xr
 
 from stepgrid._arguments import whole_number
 from stepgrid._messages import nearest
-from stepgrid.analysis._inputs import (
-    along,
-    chance_level,
-    reduced,
-    selected,
-    share,
-    sign,
-    standard_error,
-)
+from stepgrid.analysis._inputs import along, chance_level, reduced, selected, share, sign, standard_error
 from stepgrid.errors import InputError
 from stepgrid.results._records import RUN
 
@@ -61,9 +53,7 @@ def emergence(
     z = NormalDist().inv_cdf(1 - share("alpha", alpha))
     fraction = 1 if fraction == 1 else share("fraction", fraction)
 
-    def one(
-        steps: np.ndarray, values: np.ndarray, error: np.ndarray, chances: np.ndarray
-    ) -> Sequence[float]:
+    def one(steps: np.ndarray, values: np.ndarray, error: np.ndarray, chances: np.ndarray) -> Sequence[float]:
         values, start = up * values, up * (values[0] if np.isnan(chances[0]) else chances[0])
         if threshold is not None:
             level = np.full(len(values), up * threshold, dtype=float)
@@ -112,19 +102,13 @@ def noise(dataset: xr.Dataset, metric: str, *, last: int = 5, **selectors: Any) 
     return _endings(selected(dataset, metric, selectors)[metric], last)["noise"]
 
 
-def signal_to_noise(
-    dataset: xr.Dataset, metric: str, *, last: int = 5, **selectors: Any
-) -> xr.Dataset:
+def signal_to_noise(dataset: xr.Dataset, metric: str, *, last: int = 5, **selectors: Any) -> xr.Dataset:
     """`signal`, the range over the mean of all runs' final scores; each run's `noise`; and their `ratio`."""
     endings = _endings(selected(dataset, metric, selectors)[metric], last)
     final = endings["final"]
     runs = [name for name in RUN if name in final.dims]
-    signal = ((final.max(runs) - final.min(runs)) / abs(final.mean(runs))).where(
-        final.count(runs) > 1
-    )
-    return xr.Dataset(
-        {"signal": signal, "noise": endings["noise"], "ratio": signal / endings["noise"]}
-    )
+    signal = ((final.max(runs) - final.min(runs)) / abs(final.mean(runs))).where(final.count(runs) > 1)
+    return xr.Dataset({"signal": signal, "noise": endings["noise"], "ratio": signal / endings["noise"]})
 
 
 def monotonicity(
@@ -136,11 +120,7 @@ def monotonicity(
 
     def one(_: np.ndarray, values: np.ndarray) -> Sequence[float]:
         later = np.triu(np.sign(values - values[:, None]))
-        return [
-            up
-            * later.sum()
-            / np.sqrt(np.count_nonzero(later) * len(values) * (len(values) - 1) / 2)
-        ]
+        return [up * later.sum() / np.sqrt(np.count_nonzero(later) * len(values) * (len(values) - 1) / 2)]
 
     return _per_curve(one, ["monotonicity"], dataset[metric])["monotonicity"]
 
@@ -166,10 +146,7 @@ def _per_curve(
     steps = values["step"].values
     arrays = [
         values,
-        *(
-            along((xr.DataArray(np.nan) if o is None else o).broadcast_like(values), "step")
-            for o in others
-        ),
+        *(along((xr.DataArray(np.nan) if o is None else o).broadcast_like(values), "step") for o in others),
     ]
 
     def block(*parts: np.ndarray) -> np.ndarray:

@@ -19,9 +19,7 @@ def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, An
         raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
     for name, selector in selectors.items():
         if name not in DIMENSIONS:
-            raise InputError(
-                f"There is no option or label {name!r}. The labels are {listing(DIMENSIONS)}."
-            )
+            raise InputError(f"There is no option or label {name!r}. The labels are {listing(DIMENSIONS)}.")
         if selector is not None:
             labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
             if name in dataset.dims:
@@ -34,11 +32,7 @@ def with_all_dimensions(dataset: xr.Dataset) -> xr.Dataset:
     for name in DIMENSIONS:
         if name not in dataset.dims:
             label = (
-                dataset[name].item()
-                if name in dataset.coords
-                else 0
-                if name in ("seed", "step")
-                else "all"
+                dataset[name].item() if name in dataset.coords else 0 if name in ("seed", "step") else "all"
             )
             dataset = dataset.drop_vars(name, errors="ignore").expand_dims({name: [label]})
     return dataset.transpose(*DIMENSIONS)
@@ -73,24 +67,21 @@ def sign(dataset: xr.Dataset, metric: str, higher_is_better: bool | None) -> int
         higher_is_better = dataset[metric].attrs.get("higher_is_better")
     if higher_is_better is None:
         warn(
-            f"It is not known which way {metric} improves, so higher is taken as better. Pass higher_is_better=."
+            f"It is not known which way {metric} improves, so higher is taken as better. "
+            "Pass higher_is_better=."
         )
     return 1 if higher_is_better is None or higher_is_better else -1
 
 
 def standard_error(dataset: xr.Dataset, metric: str) -> xr.DataArray | None:
     """A filter's name comes after `_stderr`, as in exact_match_stderr_strict_match."""
-    names = (
-        n for n in metric_names(dataset) if n != metric and n.replace("_stderr", "", 1) == metric
-    )
+    names = (n for n in metric_names(dataset) if n != metric and n.replace("_stderr", "", 1) == metric)
     return next((dataset[name] for name in names), None)
 
 
 def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
     """NaN unless the metric is a share of right choices."""
-    applies = metric == "gold_prob" or (
-        metric.partition("_")[0] == "acc" and "_stderr" not in metric
-    )
+    applies = metric == "gold_prob" or (metric.partition("_")[0] == "acc" and "_stderr" not in metric)
     if applies and "chance" in dataset.coords:
         return dataset["chance"].reset_coords(drop=True)
     return xr.DataArray(np.nan)

@@ -63,12 +63,7 @@ def item_agreement(items: Any, column: str = "choice", *, between: str = "seeds"
 
 
 def paired_comparison(
-    items: Any,
-    metric: str = "acc",
-    *,
-    a: Mapping[str, Any],
-    b: Mapping[str, Any],
-    confidence: float = 0.95,
+    items: Any, metric: str = "acc", *, a: Mapping[str, Any], b: Mapping[str, Any], confidence: float = 0.95
 ) -> pd.DataFrame:
     """`a` minus `b` on the items that both have, with a paired t-interval and test.
 
@@ -81,10 +76,7 @@ def paired_comparison(
         raise InputError(
             f"a and b must give different values to the same labels, among {listing(DIMENSIONS[:-1])}."
         )
-    level, keys = (
-        (1 + share("confidence", confidence)) / 2,
-        [name for name in DIMENSIONS if name not in a],
-    )
+    level, keys = ((1 + share("confidence", confidence)) / 2, [name for name in DIMENSIONS if name not in a])
     sides = as_dask(items, [*DIMENSIONS, "doc_id", metric]).map_partitions(
         partial(_sides, a=dict(a), b=dict(b))
     )
@@ -96,25 +88,16 @@ def paired_comparison(
             error = (first - second).std(ddof=1) / np.sqrt(count) if count > 1 else np.nan
             half = stats.t.ppf(level, count - 1) * error
             p = 2 * stats.t.sf(abs(mean) / error, count - 1) if error else float(mean == 0)
-            rows.append(
-                (*key, first.mean(), second.mean(), mean, mean - half, mean + half, p, count)
-            )
+            rows.append((*key, first.mean(), second.mean(), mean, mean - half, mean + half, p, count))
     if not rows:
-        raise InputError(
-            f"{dict(a)} and {dict(b)} have no items in common. Check both against the labels."
-        )
+        raise InputError(f"{dict(a)} and {dict(b)} have no items in common. Check both against the labels.")
     return pd.DataFrame(
         rows, columns=[*keys, "a", "b", "difference", "ci_low", "ci_high", "p_value", "n_items"]
     )
 
 
 def seed_item_bootstrap(
-    items: Any,
-    metric: str = "acc",
-    *,
-    draws: int = 1000,
-    confidence: float = 0.95,
-    random_seed: int = 0,
+    items: Any, metric: str = "acc", *, draws: int = 1000, confidence: float = 0.95, random_seed: int = 0
 ) -> pd.DataFrame:
     """The `mean` over seeds and items, with an interval from resampling both (the Multi-Bootstrap).
 
@@ -129,10 +112,7 @@ def seed_item_bootstrap(
     @lru_cache(maxsize=4)
     def weights(axis: int, count: int) -> np.ndarray:
         generator = np.random.default_rng([random_seed, axis])
-        rows = [
-            np.bincount(generator.integers(count, size=count), minlength=count)
-            for _ in range(draws)
-        ]
+        rows = [np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(draws)]
         return np.array(rows, dtype=np.float32) / count
 
     rows = []
@@ -156,17 +136,11 @@ def seed_item_bootstrap(
     )
 
 
-def _per_item(
-    items: Any, metric: str, name: str, function: Callable[[Matrix], np.ndarray]
-) -> pd.DataFrame:
+def _per_item(items: Any, metric: str, name: str, function: Callable[[Matrix], np.ndarray]) -> pd.DataFrame:
     found = [(m.key, m.doc_ids, function(m)) for m in matrices(items, _CURVE, "step", metric)]
     keys, doc_ids, values = zip(*found, strict=True)
-    labels = pd.DataFrame(keys, columns=_CURVE).astype(
-        dict.fromkeys(["family", "size", "task"], "category")
-    )
-    labels = labels.take(np.repeat(np.arange(len(keys)), list(map(len, doc_ids)))).reset_index(
-        drop=True
-    )
+    labels = pd.DataFrame(keys, columns=_CURVE).astype(dict.fromkeys(["family", "size", "task"], "category"))
+    labels = labels.take(np.repeat(np.arange(len(keys)), list(map(len, doc_ids)))).reset_index(drop=True)
     return labels.assign(doc_id=np.concatenate(doc_ids), **{name: np.concatenate(values)})
 
 
@@ -188,7 +162,6 @@ def _kappas(values: np.ndarray) -> np.ndarray:
 
 def _sides(part: pd.DataFrame, a: dict[str, Any], b: dict[str, Any]) -> pd.DataFrame:
     in_a, in_b = (
-        np.logical_and.reduce([(part[k] == v).to_numpy(bool) for k, v in side.items()])
-        for side in (a, b)
+        np.logical_and.reduce([(part[k] == v).to_numpy(bool) for k, v in side.items()]) for side in (a, b)
     )
     return part.assign(side=in_b.astype(int))[in_a | in_b]

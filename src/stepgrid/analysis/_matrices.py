@@ -36,25 +36,15 @@ def as_dask(items: Any, columns: Sequence[str]) -> Any:
     for name in (name for name in columns if name not in items.columns):
         raise InputError(f"The items have no column {name!r}. {nearest(name, list(items.columns))}")
     items = items[list(dict.fromkeys(columns))]
-    return (
-        dd.from_pandas(items, npartitions=1, sort=False)
-        if isinstance(items, pd.DataFrame)
-        else items
-    )
+    return dd.from_pandas(items, npartitions=1, sort=False) if isinstance(items, pd.DataFrame) else items
 
 
 def matrices(items: Any, keys: list[str], across: str, value: str) -> Iterator[Matrix]:
     """One matrix of `value` for each combination of `keys`."""
-    parts = (
-        as_dask(items, [*keys, across, "doc_id", value])
-        .map_partitions(_measured, value)
-        .to_delayed()
-    )
+    parts = as_dask(items, [*keys, across, "doc_id", value]).map_partitions(_measured, value).to_delayed()
     sizes: dict[Key, int] = defaultdict(int)
     holders = defaultdict(list)
-    for number, counts in enumerate(
-        dask.compute(*(dask.delayed(_count)(part, keys) for part in parts))
-    ):
+    for number, counts in enumerate(dask.compute(*(dask.delayed(_count)(part, keys) for part in parts))):
         for key, count in counts.items():
             sizes[key] += count
             holders[key].append(number)
@@ -64,10 +54,7 @@ def matrices(items: Any, keys: list[str], across: str, value: str) -> Iterator[M
         numbers = sorted({number for key in batch for number in holders[key]})
         wanted = dask.delayed(frozenset(batch), traverse=False)
         found = dask.compute(
-            *(
-                dask.delayed(_split)(parts[n], keys, [across, "doc_id", value], wanted)
-                for n in numbers
-            )
+            *(dask.delayed(_split)(parts[n], keys, [across, "doc_id", value], wanted) for n in numbers)
         )
         pieces = defaultdict(list)
         for by_key in found:
@@ -105,8 +92,7 @@ def _groups(part: pd.DataFrame, keys: list[str]) -> Iterator[tuple[Key, np.ndarr
     starts = np.append(0, np.flatnonzero(changes) + 1)
     runs = part[keys].iloc[starts].groupby(keys, observed=True, sort=False)
     rows = np.argsort(
-        codes := np.repeat(runs.ngroup().to_numpy(), np.diff(starts, append=len(part))),
-        kind="stable",
+        codes := np.repeat(runs.ngroup().to_numpy(), np.diff(starts, append=len(part))), kind="stable"
     )
     own = np.split(rows, np.cumsum(np.bincount(codes))[:-1])
     firsts = part[keys].iloc[[each[0] for each in own]]
@@ -132,7 +118,5 @@ def _matrix(key: Key, pieces: list[np.ndarray]) -> Matrix:
     matrix = np.full((len(across), len(doc_ids)), np.nan)
     matrix[rows, columns] = values
     if np.count_nonzero(~np.isnan(matrix)) < len(values):
-        raise InputError(
-            f"Some item of {listing(key)} occurs twice at one checkpoint. Drop the duplicates."
-        )
+        raise InputError(f"Some item of {listing(key)} occurs twice at one checkpoint. Drop the duplicates.")
     return Matrix(key, across, doc_ids, matrix)

@@ -52,9 +52,7 @@ def plot(
     import matplotlib.pyplot as plt
 
     if x not in _AXES or kind not in _MOST_PANELS:
-        raise InputError(
-            f"x must be one of {listing(_AXES)}, and kind one of {listing(_MOST_PANELS)}."
-        )
+        raise InputError(f"x must be one of {listing(_AXES)}, and kind one of {listing(_MOST_PANELS)}.")
     dataset = with_all_dimensions(selected(dataset, metric, selectors))
     if kind == "curves" and selectors.get("task") is None:
         hidden = group_members(dataset[[metric]]) or group_members(dataset)
@@ -65,10 +63,7 @@ def plot(
     if not measured.any():
         raise InputError(f"None of the selected cells has a value for {metric}.")
     dataset = dataset.isel(
-        {
-            d: measured.any([o for o in measured.dims if o != d]).values
-            for d in ("family", "size", "task")
-        }
+        {d: measured.any([o for o in measured.dims if o != d]).values for d in ("family", "size", "task")}
     )
     if x not in dataset.coords or (dataset[x].isnull() & dataset[metric].notnull()).any():
         raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
@@ -84,16 +79,12 @@ def _panels(
     what = "task=" if kind == "curves" else "family= and size="
     if ax is not None:
         if len(axes := list(np.ravel(ax))) < count:
-            raise InputError(
-                f"There are {count} panels to draw but {len(axes)} Axes. Select with {what}."
-            )
+            raise InputError(f"There are {count} panels to draw but {len(axes)} Axes. Select with {what}.")
         return axes[0].get_figure(root=True), axes[:count]
     if count > _MOST_PANELS[kind]:
         other = ", or use kind='heatmap'" if kind == "curves" else ""
         raise InputError(f"That would take {count} panels. Select fewer with {what}{other}.")
-    columns = (
-        count if count <= 3 or kind == "heatmap" else 2 if count == 4 else 3 if count <= 9 else 4
-    )
+    columns = count if count <= 3 or kind == "heatmap" else 2 if count == 4 else 3 if count <= 9 else 4
     rows = math.ceil(count / columns)
     figure = plt.figure(figsize=(size[0] * columns + margin, size[1] * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
@@ -101,9 +92,7 @@ def _panels(
 
 def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
     panels = list(curves(dataset, metric, x))
-    figure, axes = _panels(
-        "curves", len(panels), ax, (4.4, 3.2) if len(panels) == 1 else (3.2, 2.6), 1.4
-    )
+    figure, axes = _panels("curves", len(panels), ax, (4.4, 3.2) if len(panels) == 1 else (3.2, 2.6), 1.4)
     chances = np.broadcast_to(chance_level(dataset, metric), len(panels))
     for panel, own, task, chance in zip(axes, panels, dataset["task"].values, chances, strict=True):
         for curve in own:
@@ -112,9 +101,7 @@ def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
                 model_name(dataset, curve.family, curve.size),
             )
             dashes = _DASHES[curve.family % len(_DASHES)]
-            panel.plot(
-                curve.x, curve.mean, color=tint, ls=dashes, lw=1.3, marker="o", ms=2.2, label=name
-            )
+            panel.plot(curve.x, curve.mean, color=tint, ls=dashes, lw=1.3, marker="o", ms=2.2, label=name)
             if (curve.low < curve.high).any():
                 panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
         if not np.isnan(chance):
@@ -124,16 +111,12 @@ def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
             panel.set_yscale("log")
             panel.yaxis.set_major_formatter(lambda value, _: _short(value))
             panel.yaxis.set_minor_formatter(
-                lambda value, _, p=panel: (
-                    _short(value) if np.ptp(np.log10(p.get_ylim())) < 1 else ""
-                )
+                lambda value, _, p=panel: _short(value) if np.ptp(np.log10(p.get_ylim())) < 1 else ""
             )
         panel.set(title=textwrap.fill(str(task), 34), xlabel=_AXES[x], ylabel=metric)
         panel.grid(color="0.92", lw=0.6)
         panel.set_axisbelow(True)
-    handles = _legend(
-        dataset, [curve for own in panels for curve in own], bool(np.isfinite(chances).any())
-    )
+    handles = _legend(dataset, [curve for own in panels for curve in own], bool(np.isfinite(chances).any()))
     labels = [handle.get_label() for handle in handles]
     if ax is None:
         figure.legend(handles, labels, loc="outside right center")
@@ -154,14 +137,11 @@ def _legend(dataset: xr.Dataset, drawn: list[Curve], chance: bool) -> list[Any]:
         entries = [(size, colour(dataset, 0, i), 0) for i, size in enumerate(sizes)]
         entries += [(family, "0.2", i) for i, family in enumerate(families)]
     handles: list[Any] = [
-        Line2D([], [], label=name, color=tint, ls=_DASHES[i % len(_DASHES)])
-        for name, tint, i in entries
+        Line2D([], [], label=name, color=tint, ls=_DASHES[i % len(_DASHES)]) for name, tint, i in entries
     ]
     if any((curve.low < curve.high).any() for curve in drawn):
         handles.append(Patch(color="0.5", alpha=0.3, lw=0, label="range of seeds"))
-    return handles + (
-        [Line2D([], [], color="0.45", ls=":", lw=1, label="chance")] if chance else []
-    )
+    return handles + ([Line2D([], [], color="0.45", ls=":", lw=1, label="chance")] if chance else [])
 
 
 def _log_axis_with_zero(panel: Any, positions: np.ndarray) -> None:
@@ -207,9 +187,9 @@ def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
     scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
         float(means.min()), float(means.max())
     )
-    palette = colormaps[
-        "viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"
-    ].with_extremes(bad="0.9")
+    palette = colormaps["viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"].with_extremes(
+        bad="0.9"
+    )
     for panel, (family, size_index) in zip(axes, models, strict=True):
         values = means.isel(family=family, size=size_index)
         steps = values.notnull().any("task")
@@ -220,18 +200,13 @@ def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
         values = values.isel(step=steps.values).dropna("task", how="all")
         emerged = emergence(values.to_dataset(), metric)["step"].values
         order = np.argsort(emerged, kind="stable")  # never goes last
-        image = panel.imshow(
-            values.values.T[order], palette, scale, aspect="auto", interpolation="nearest"
-        )
+        image = panel.imshow(values.values.T[order], palette, scale, aspect="auto", interpolation="nearest")
         rows = np.flatnonzero(~np.isnan(emerged[order]))
         columns = np.searchsorted(values["step"].values, emerged[order][rows])
         panel.scatter(columns, rows, s=12, color="white", edgecolor="black", lw=0.6)
         ticks = np.unique(np.linspace(0, values.sizes["step"] - 1, 14).round().astype(int))
         panel.set_xticks(ticks, [_short(v) for v in values[x].values[ticks]], rotation=90)
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
-        panel.set(
-            title=model_name(dataset, family, size_index),
-            xlabel=f"{_AXES[x]} (dots mark emergence)",
-        )
+        panel.set(title=model_name(dataset, family, size_index), xlabel=f"{_AXES[x]} (dots mark emergence)")
     figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
     return figure

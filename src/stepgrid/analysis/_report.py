@@ -28,22 +28,19 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
     """`notes` are the warnings that opening the results gave."""
     cells, tasks = cell_table(dataset), dataset["task"].values.tolist()
     main = {task: metric for task in tasks if (metric := main_metric(dataset, task))}
-    models = np.argwhere(
-        (dataset["status"] != "absent").any(["seed", "step", "task"]).values
-    ).tolist()
+    models = np.argwhere((dataset["status"] != "absent").any(["seed", "step", "task"]).values).tolist()
     failed = cells[cells["status"] == "failed"]
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
         by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
     checkpoints = cells.drop_duplicates(["family", "size", "seed", "step"])
+    extent = {"model": models, "checkpoint": checkpoints, "task": tasks}
     assets = files("stepgrid.analysis")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string(assets.joinpath("report.html").read_text("utf-8")).render(
         title=title,
-        summary=f"{counted(len(models), 'model')}, {counted(len(checkpoints), 'checkpoint')}, {counted(len(tasks), 'task')}. Cells: "
-        + ", ".join(
-            f"{count:,} {status}" for status, count in cells["status"].value_counts().items()
-        ),
+        extent=listing(counted(len(these), noun) for noun, these in extent.items()),
+        statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
         data=_chart_data(dataset, main, models),
         models=[model_name(dataset, *model) for model in models],
         **_findings(dataset, main, models),
@@ -63,17 +60,13 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
             if name.endswith(("_version", "_paths")) and value
         },
         methods=listing(filter(None, cells["method"].unique())),
-        commits=[
-            (checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit
-        ],
+        commits=[(checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit],
         libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,  # type: ignore[list-item]
         script=assets.joinpath("report.js").read_text("utf-8"),
     )
 
 
-def _chart_data(
-    dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
-) -> dict[str, Any]:
+def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]) -> dict[str, Any]:
     def numbers(values: np.ndarray) -> list[float | None]:
         return [float(f"{value:.6g}") if np.isfinite(value) else None for value in values.tolist()]
 
@@ -96,17 +89,11 @@ def _chart_data(
                 for curve in own
             ]
             if lines:
-                chart = {
-                    "metric": metric,
-                    "log": wants_log_scale(metric),
-                    "chance": chance,
-                    "lines": lines,
-                }
+                chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
                 charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
     return {
         "models": [
-            {"name": model_name(dataset, *m), "colour": colour(dataset, *m), "family": m[0]}
-            for m in models
+            {"name": model_name(dataset, *m), "colour": colour(dataset, *m), "family": m[0]} for m in models
         ],
         "tasks": [{"name": task, "charts": own} for task, own in charts.items() if own],
     }
@@ -127,11 +114,7 @@ def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
         for task in part["task"].values:
             steps, levels = (found[name].sel(task=task).values for name in ("step", "level"))
             texts = [
-                ""
-                if np.isnan(levels[f, s])
-                else "never"
-                if np.isnan(steps[f, s])
-                else f"{steps[f, s]:,.0f}"
+                "" if np.isnan(levels[f, s]) else "never" if np.isnan(steps[f, s]) else f"{steps[f, s]:,.0f}"
                 for f, s in models
             ]
             emerged[task] = (metric, texts)

@@ -33,18 +33,14 @@ def seed_spread(
 
         def quantile(q: float) -> np.ndarray:
             at = np.maximum(count - 1, 0)[..., None] * q
-            low, high = (
-                np.take_along_axis(ordered, f(at).astype(int), -1) for f in (np.floor, np.ceil)
-            )
+            low, high = (np.take_along_axis(ordered, f(at).astype(int), -1) for f in (np.floor, np.ceil))
             return (low + (high - low) * (at % 1))[..., 0]
 
         with np.errstate(divide="ignore", invalid="ignore"):
             mean = np.nansum(seeds, -1) / count
             std = np.sqrt(np.nansum((seeds - mean[..., None]) ** 2, -1) / np.maximum(count - 1, 0))
             half = stats.t.ppf(level, np.arange(-1, seeds.shape[-1]))[count] * std / np.sqrt(count)
-        return np.stack(
-            [mean, std, *map(quantile, (0.5, 0.25, 0.75)), count, mean - half, mean + half], -1
-        )
+        return np.stack([mean, std, *map(quantile, (0.5, 0.25, 0.75)), count, mean - half, mean + half], -1)
 
     spread = reduced(block, names, "seed", values)
     return spread.assign(n_seeds=spread["n_seeds"].astype(int))
@@ -71,11 +67,7 @@ def outlier_runs(
         for seed in np.flatnonzero(abs(deviations) > threshold * scale):
             place = zip(DIMENSIONS, (family, size, seed, step, task), strict=True)
             rows.append(
-                [
-                    *(values[name].values[i] for name, i in place),
-                    seeds[seed],
-                    deviations[seed] / scale,
-                ]
+                [*(values[name].values[i] for name, i in place), seeds[seed], deviations[seed] / scale]
             )
     return pd.DataFrame(rows, columns=[*DIMENSIONS, "value", "z"])
 
@@ -91,11 +83,7 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     names = (
         [metric]
         if metric
-        else [
-            n
-            for n in metric_names(dataset)
-            if "_stderr" not in n and n not in [*COUNTS, "tie_rate"]
-        ]
+        else [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, "tie_rate"]]
     )
     scores = np.concatenate(
         [dataset[name].values.reshape(-1, dataset.sizes["task"]) for name in names], axis=1
@@ -114,11 +102,7 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
                 twin = earliest.setdefault(scores[row, both].tobytes(), row)
                 if twin != row and ((measured[row] & measured[twin]) == both).all():
                     pairs[row, twin] = int(both.sum())
-    rows = [
-        [*labels[a], *labels[b], count, labels[a][3] <= 1]
-        for (a, b), count in sorted(pairs.items())
-    ]
+    rows = [[*labels[a], *labels[b], count, labels[a][3] <= 1] for (a, b), count in sorted(pairs.items())]
     return pd.DataFrame(
-        rows,
-        columns=[*CHECKPOINT, *(f"twin_{name}" for name in CHECKPOINT), "n_scores", "expected"],
+        rows, columns=[*CHECKPOINT, *(f"twin_{name}" for name in CHECKPOINT), "n_scores", "expected"]
     )

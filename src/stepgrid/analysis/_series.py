@@ -26,9 +26,7 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
     present = ~np.isnan(values)
     # A step that a run does not have is no gap.
     expected = (
-        present | np.isin(dataset["status"].values, ["failed", "pending"])
-        if "status" in dataset
-        else present
+        present | np.isin(dataset["status"].values, ["failed", "pending"]) if "status" in dataset else present
     )
     axis = dataset[x].broadcast_like(dataset[metric].isel(seed=0, task=0, drop=True)).values
     with np.errstate(invalid="ignore"):

@@ -84,9 +84,7 @@ def _alone(spec: Spec, files: "Inventory") -> Iterator[Finding]:
 
 def _hashes(files: "Inventory") -> dict[str, str]:
     """Of weight files in every format, since whichever one is stale, some tool loads it."""
-    return {
-        name: files.ids[name] for names in files.weight_sets for name in names if name in files.ids
-    }
+    return {name: files.ids[name] for names in files.weight_sets for name in names if name in files.ids}
 
 
 def _sameness(files: "Inventory", names: list[str]) -> str:
@@ -101,9 +99,7 @@ def _twins(grid: Run) -> Iterator[Finding]:
             holders[file_hash].append(spec)
     for spec, files in grid.items():
         shared = {name: holders[h] for name, h in _hashes(files).items() if len(holders[h]) > 1}
-        if others := list(
-            dict.fromkeys(o for specs in shared.values() for o in specs if o is not spec)
-        ):
+        if others := list(dict.fromkeys(o for specs in shared.values() for o in specs if o is not spec)):
             names = (
                 f"step {o.step}" if o.run == spec.run else "{}/{}/seed{}/step{}".format(*o.labels)
                 for o in others
@@ -136,11 +132,7 @@ def _changes(run: Run) -> Iterator[Finding]:
         since = f"since step {earlier.step}"
         if keys := _differences("config.json", old, new):
             yield spec, "changed_config", f"Changed {since}: {listing(keys)}."
-        if (
-            _names.has_tokenizer(old.sizes)
-            and _names.has_tokenizer(new.sizes)
-            and not spec.tokenizer
-        ):
+        if _names.has_tokenizer(old.sizes) and _names.has_tokenizer(new.sizes) and not spec.tokenizer:
             names = _names.tokenizer_files({*old.sizes, *new.sizes})
             if changed := [name for name in names if _differences(name, old, new)]:
                 yield spec, "changed_tokenizer", f"Changed {since}: {listing(changed)}."
@@ -155,14 +147,10 @@ def _differences(name: str, old: "Inventory", new: "Inventory") -> list[str]:
     before, after = (files.read_json(name) if "config" in name else None for files in (old, new))
     if before is None or after is None:
         return [name]
-    return sorted(
-        key for key in {*before, *after} - _BOOKKEEPING if before.get(key) != after.get(key)
-    )
+    return sorted(key for key in {*before, *after} - _BOOKKEEPING if before.get(key) != after.get(key))
 
 
-def _against_the_repo(
-    run: Run, found: Mapping[Source, "Inventory | Exception"]
-) -> Iterator[Finding]:
+def _against_the_repo(run: Run, found: Mapping[Source, "Inventory | Exception"]) -> Iterator[Finding]:
     """Only a run's final step may equal `main`, and its branches should leave no hole."""
     last = list(run)[-1]
     if not isinstance(last.source, Branch) or last.source.revision == "main":
@@ -194,8 +182,6 @@ def _published_steps(spec: Spec, branch: Branch) -> list[int]:
     # Branches that are named alike up to the step. What follows it, such as a token count, may vary.
     if start := re.match(rf"(.*?\D|)0*{spec.step}(?=$|[^\d-]|-tokens)", branch.revision):
         with suppress(StepgridError):
-            alike = (
-                re.match(rf"{re.escape(start[1])}(\d+)", ref) for ref in ref_names(branch.repo)
-            )
+            alike = (re.match(rf"{re.escape(start[1])}(\d+)", ref) for ref in ref_names(branch.repo))
             steps |= {int(match[1]) for match in alike if match}
     return sorted(steps)

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 class Checkpoint:
     """One step of one training run. Get it from a grid, by index or by iterating."""
 
-    def __init__(
-        self, spec: Spec, fetched: "Fetched | None" = None, dtype: str = "float32"
-    ) -> None:
+    def __init__(self, spec: Spec, fetched: "Fetched | None" = None, dtype: str = "float32") -> None:
         self._spec, self._fetched, self._dtype = spec, fetched, dtype
         # Kept from the first use on, so that model and tokenizer come from one commit.
         self._listings = dict(fetched.listings) if fetched else {}

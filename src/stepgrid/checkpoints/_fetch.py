@@ -86,9 +86,7 @@ class Fetcher:
                 if isinstance(source, Path):
                     self._read_local(role, source)
                 else:
-                    found = fetched.listings[role] = self.pinned.get(role) or self._list(
-                        role, source
-                    )
+                    found = fetched.listings[role] = self.pinned.get(role) or self._list(role, source)
                     wanted[role] = self._needed(role, source, list(found.sizes))
             if wanted:
                 self._download(wanted)
@@ -183,9 +181,7 @@ class Fetcher:
         )
         return True
 
-    def _fill(
-        self, folder: Path, found: _hub.Listing, names: list[str], missing: list[str]
-    ) -> None:
+    def _fill(self, folder: Path, found: _hub.Listing, names: list[str], missing: list[str]) -> None:
         folder.mkdir()
         for name in names:
             if name in missing:
@@ -206,9 +202,7 @@ def local_files(source: Path, role: str, *, code: bool) -> tuple[Path, list[str]
     return source, _names.needed(names, weights=True, code=code)
 
 
-def _verify(
-    folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]
-) -> None:
+def _verify(folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]) -> None:
     for name, actual in hashes.items():
         if found.sha256.get(name, actual) != actual:
             remedy = f"Delete {(folder / name).resolve()} and run again."

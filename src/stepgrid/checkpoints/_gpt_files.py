@@ -53,9 +53,7 @@ def read(path: Path) -> dict[str, Any]:
         raise unsafe_pickle(path, error) from None
     except Exception as error:
         raise RunError(f"{path} is corrupt or cut short. {reason(error)}") from error
-    if not (
-        isinstance(saved, dict) and "model" in saved and {"model_args", "model_config"} & {*saved}
-    ):
+    if not (isinstance(saved, dict) and "model" in saved and {"model_args", "model_config"} & {*saved}):
         raise InputError(
             f"{path} is not a nanoGPT or gigaGPT checkpoint. Load it with the code that wrote it, "
             "and save each step with transformers' save_pretrained as checkpoint-N."
@@ -83,9 +81,7 @@ def load(path: Path) -> Any:
     weights = _as_gpt2(saved["model"], path)
     if not _settings(saved).get("bias", True):
         # gigaGPT keeps the biases of its layer norms; nanoGPT drops those too.
-        dropped = [
-            k for k in expected if k.endswith("bias") and ("model_args" in saved or "ln_" not in k)
-        ]
+        dropped = [k for k in expected if k.endswith("bias") and ("model_args" in saved or "ln_" not in k)]
         weights = {key: torch.zeros(expected[key].shape) for key in dropped} | weights
     embeddings = weights.get("transformer.wte.weight")
     if embeddings is not None:
@@ -95,9 +91,7 @@ def load(path: Path) -> Any:
         "is missing weights": expected.keys() - weights.keys(),
         "has unknown weights": weights.keys() - expected.keys(),
         "has weights of the wrong shape": {
-            key
-            for key in weights.keys() & expected.keys()
-            if weights[key].shape != expected[key].shape
+            key for key in weights.keys() & expected.keys() if weights[key].shape != expected[key].shape
         },
     }
     for fault, keys in faults.items():
@@ -120,14 +114,10 @@ def _config(saved: dict[str, Any]) -> Any:
 
     settings, column = _settings(saved), 0 if "model_args" in saved else 1
     sizes = {name: settings.get(row[column], row[2]) for name, row in _FIELDS.items()}
-    dropout = dict.fromkeys(
-        ("resid_pdrop", "embd_pdrop", "attn_pdrop"), settings.get("dropout", 0.0)
-    )
+    dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), settings.get("dropout", 0.0))
     end = 50256 if sizes["vocab_size"] > 50256 else None
     # Both use the exact GELU, where GPT-2 has the tanh form.
-    return GPT2Config(
-        **sizes, **dropout, activation_function="gelu", bos_token_id=end, eos_token_id=end
-    )
+    return GPT2Config(**sizes, **dropout, activation_function="gelu", bos_token_id=end, eos_token_id=end)
 
 
 def _as_gpt2(state: dict[str, Tensor], path: Path) -> dict[str, Tensor]:

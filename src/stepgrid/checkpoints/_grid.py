@@ -41,10 +41,7 @@ class Checkpoints(Sequence[Checkpoint]):
         device = device_name(device)
         self._specs = _distinct(
             replace(
-                spec,
-                device=device,
-                clean_cache=bool(clean_cache),
-                trust_remote_code=bool(trust_remote_code),
+                spec, device=device, clean_cache=bool(clean_cache), trust_remote_code=bool(trust_remote_code)
             )
             for spec in specs
         )

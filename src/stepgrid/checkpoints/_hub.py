@@ -68,11 +68,7 @@ class Listing:
 
         def get() -> Any:
             return file_download.hf_hub_download(
-                self.repo,
-                name,
-                revision=self.commit,
-                local_dir=folder,
-                tqdm_class=Silent,
+                self.repo, name, revision=self.commit, local_dir=folder, tqdm_class=Silent
             )
 
         _ask(f"{name} of {self.repo}", get, pulse)
@@ -83,9 +79,7 @@ def repo_cache(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE, name)
 
 
-def resolve(
-    repo: str, revision: str, pulse: Pulse = lambda: None, *, patient: bool = True
-) -> Listing:
+def resolve(repo: str, revision: str, pulse: Pulse = lambda: None, *, patient: bool = True) -> Listing:
     """What a branch names now. Unless `patient`, a hub that cannot be connected to is not retried."""
     api = HfApi()
     info = _ask(
@@ -149,9 +143,7 @@ def ref_names(repo: str, *, max_age: float = 0) -> list[str]:
     return names
 
 
-def _ask(
-    what: str, call: Callable[[], T], pulse: Pulse = lambda: None, *, patient: bool = True
-) -> T:
+def _ask(what: str, call: Callable[[], T], pulse: Pulse = lambda: None, *, patient: bool = True) -> T:
     """Call the hub, backing off while the fault may pass, and put its errors in plain words."""
     delays = iter(RETRY_DELAYS)
     while True:
@@ -168,9 +160,7 @@ def _ask(
             if delay is None or (down and (not patient or delay > 2)):
                 message = f"The hub did not answer for {what} ({_brief(fault)}). Try again later."
                 raise UnreachableError(message) from None
-            wake = time.monotonic() + max(
-                delay * random.SystemRandom().uniform(1, 1.5), _asked(fault)
-            )
+            wake = time.monotonic() + max(delay * random.SystemRandom().uniform(1, 1.5), _asked(fault))
         while time.monotonic() < wake:
             pulse()
             time.sleep(0.05)
@@ -205,9 +195,7 @@ def _explain(what: str, error: BaseException) -> StepgridError:
             "`stepgrid download` fills the cache on a machine that is online."
         )
     if isinstance(error, errors.GatedRepoError):
-        return StorageError(
-            f"Access to {what} is gated. Accept its terms on the hub, then {login}."
-        )
+        return StorageError(f"Access to {what} is gated. Accept its terms on the hub, then {login}.")
     if isinstance(error, errors.RevisionNotFoundError):
         return NotFoundError(f"The hub has no such branch: {what}.")
     if isinstance(error, errors.RepositoryNotFoundError) or _status(error) == 404:

@@ -67,16 +67,12 @@ def _branches(
         if (values := _spelled_out(name, selector, name in repos.fields)) is not None:
             known[name] = values
         elif name in repos.fields:
-            raise InputError(
-                f"The hub cannot list repos by pattern, so give each {name} of {repos.text}."
-            )
+            raise InputError(f"The hub cannot list repos by pattern, so give each {name} of {repos.text}.")
     for values in product(*known.values()):
         labels = dict(zip(known, values, strict=True))
         repo = repos.text.format(**labels)
         if not is_repo_id(repo):
-            raise InputError(
-                f"{repo!r} is not a repo's id, which looks like 'EleutherAI/pythia-14m'."
-            )
+            raise InputError(f"{repo!r} is not a repo's id, which looks like 'EleutherAI/pythia-14m'.")
         if len(known) == len(selectors):
             yield labels, Branch(repo, revisions.text.format(**labels))
         else:
@@ -100,9 +96,7 @@ def _spelled_out(name: str, selector: Any, take_ranges: bool) -> list[Any] | Non
     return list(dict.fromkeys(steps))
 
 
-def _discover(
-    repo: str, revisions: Template, labels: dict[str, Any]
-) -> list[tuple[dict[str, Any], Branch]]:
+def _discover(repo: str, revisions: Template, labels: dict[str, Any]) -> list[tuple[dict[str, Any], Branch]]:
     from stepgrid.checkpoints._hub import ref_names
 
     remedy = "Give step=[...], or revision='main' for a single model."
@@ -112,8 +106,6 @@ def _discover(
         raise type(error)(f"{error} {remedy}") from None
     matches = [(match, Branch(repo, ref)) for ref in refs if (match := revisions.match(ref))]
     if not matches:
-        raise NotFoundError(
-            f"No branch of {repo} is like {revisions.text!r}: {listing(refs)}. {remedy}"
-        )
+        raise NotFoundError(f"No branch of {repo} is like {revisions.text!r}: {listing(refs)}. {remedy}")
     found = [(labels | m, branch) for m, branch in matches if m | labels == labels | m]
     return sorted(found, key=lambda pair: sorted(pair[0].items()))

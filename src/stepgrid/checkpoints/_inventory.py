@@ -26,9 +26,7 @@ class Inventory:
         if isinstance(source, Path):
             if source.is_file():
                 ids = hash_files(source.parent, [source.name])
-                return cls(
-                    {source.name: source.stat().st_size}, ids, [[source.name]], source.parent
-                )
+                return cls({source.name: source.stat().st_size}, ids, [[source.name]], source.parent)
             if not source.is_dir():
                 raise NotFoundError(f"{source} does not exist.")
             return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
@@ -44,11 +42,7 @@ class Inventory:
 
     @classmethod
     def _complete(
-        cls,
-        sizes: dict[str, int | None],
-        ids: dict[str, str],
-        folder: Path,
-        listing: _hub.Listing | None,
+        cls, sizes: dict[str, int | None], ids: dict[str, str], folder: Path, listing: _hub.Listing | None
     ) -> "Inventory":
         sets = _names.weight_sets(sizes)
         wanted = [

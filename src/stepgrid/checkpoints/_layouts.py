@@ -81,9 +81,7 @@ def trainer_state(checkpoint: Path) -> dict[str, Any]:
 
 def tokenizer_beside(checkpoint: Path) -> Path | None:
     """The run's folder, if the tokenizer is there and not with the weights."""
-    if not _names.has_tokenizer(_listed(checkpoint)) and _names.has_tokenizer(
-        _listed(checkpoint.parent)
-    ):
+    if not _names.has_tokenizer(_listed(checkpoint)) and _names.has_tokenizer(_listed(checkpoint.parent)):
         return checkpoint.parent
     return None
 
@@ -105,25 +103,17 @@ def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spe
     kept = []
     for spec in specs:
         path = Path(str(spec.source))
-        if (
-            last[spec.run] == spec
-            and _is_recent(path)
-            and _is_partial(path, spec.run in with_state)
-        ):
+        if last[spec.run] == spec and _is_recent(path) and _is_partial(path, spec.run in with_state):
             _leave(path)
         else:
             kept.append(spec)
     if not kept:
-        raise NotFoundError(
-            f"{specs[0].source} is still being written. Run again when it is whole."
-        )
+        raise NotFoundError(f"{specs[0].source} is still being written. Run again when it is whole.")
     return kept
 
 
 def _leave(path: Path) -> None:
-    warn(
-        f"{path} is incomplete and seems to be still being written, so it is left for the next run."
-    )
+    warn(f"{path} is incomplete and seems to be still being written, so it is left for the next run.")
 
 
 def _is_recent(path: Path) -> bool:
@@ -136,11 +126,7 @@ def _is_partial(path: Path, expects_state: bool) -> bool:
         return _is_cut_short(path)
     names = _listed(path)
     weights = _names.weight_files(names)
-    shards = {
-        n
-        for index in path.glob("*.index.json")
-        for n in _json(index).get("weight_map", {}).values()
-    }
+    shards = {n for index in path.glob("*.index.json") for n in _json(index).get("weight_map", {}).values()}
     return (
         not weights
         or not {"config.json", "adapter_config.json"} & set(names)

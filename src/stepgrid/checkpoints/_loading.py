@@ -40,11 +40,7 @@ def choose_device(name: str | None) -> torch.device:
 def describe_device(device: torch.device) -> str:
     """By the host's numbering, since every dask-cuda worker calls its own GPU cuda:0."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        f"cuda:{visible.split(',')[device.index]}"
-        if visible and device.type == "cuda"
-        else str(device)
-    )
+    return f"cuda:{visible.split(',')[device.index]}" if visible and device.type == "cuda" else str(device)
 
 
 def kind_of(config: Any) -> str:
@@ -157,9 +153,7 @@ def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
     spec = fetched.spec
     try:
         with quiet():
-            return automatic.from_pretrained(
-                part.folder, trust_remote_code=spec.trust_remote_code, **options
-            )
+            return automatic.from_pretrained(part.folder, trust_remote_code=spec.trust_remote_code, **options)
     except (StepgridError, torch.OutOfMemoryError):
         raise
     except Exception as error:

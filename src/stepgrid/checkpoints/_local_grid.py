@@ -67,9 +67,7 @@ def _entries(root: Path) -> list[tuple[dict[str, Any], Path]]:
         return _run_entries({}, root)
     template = Template(root.as_posix())
     if not template.fields:
-        raise NotFoundError(
-            f"{root} does not exist. Give a run's folder, or a template for several."
-        )
+        raise NotFoundError(f"{root} does not exist. Give a run's folder, or a template for several.")
     entries = []
     for name in sorted(glob.glob(template.glob)):  # noqa: PTH207 (the pattern is absolute)
         if labels := template.match(Path(name).as_posix()):

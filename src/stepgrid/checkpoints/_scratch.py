@@ -76,9 +76,7 @@ def _root() -> Path:
     root = Path(os.environ.get("STEPGRID_SCRATCH") or tempfile.gettempdir(), f"stepgrid-{user}")
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     if isinstance(user, int) and root.lstat().st_uid != user:
-        raise StorageError(
-            f"{root} belongs to another user. Set STEPGRID_SCRATCH to your own folder."
-        )
+        raise StorageError(f"{root} belongs to another user. Set STEPGRID_SCRATCH to your own folder.")
     # A folder on a shared disk may serve several hosts, and each has its own budget and locks.
     host = root / socket.gethostname()
     host.mkdir(exist_ok=True)

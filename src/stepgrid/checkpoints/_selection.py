@@ -37,9 +37,7 @@ def select(
     runs = defaultdict(list)
     for spec in specs:
         runs[spec.run].append(spec)
-    order = sorted(
-        runs, key=lambda run: [rank[label] for rank, label in zip(ranks, run, strict=True)]
-    )
+    order = sorted(runs, key=lambda run: [rank[label] for rank, label in zip(ranks, run, strict=True)])
     if step is None:
         return [spec for run in order for spec in runs[run]]
 

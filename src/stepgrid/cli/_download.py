@@ -15,9 +15,7 @@ from stepgrid.measures._prepare import prepare
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_grid(parser)
-    parser.add_argument(
-        "--tasks", nargs="+", action="extend", help="also cache these tasks' datasets"
-    )
+    parser.add_argument("--tasks", nargs="+", action="extend", help="also cache these tasks' datasets")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,9 +10,7 @@ from stepgrid.results._export import FORMATS, export
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
-    parser.add_argument(
-        "--output", required=True, type=Path, help="such as scores.csv or scores.nc"
-    )
+    parser.add_argument("--output", required=True, type=Path, help="such as scores.csv or scores.nc")
     parser.add_argument("--format", choices=FORMATS.values(), help="default: from the name")
     parser.add_argument("--items", action="store_true", help="a row for each item, not each cell")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")

@@ -42,37 +42,26 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None
         help="a suite (see `stepgrid list`), a hub repo or template, or a local folder or template",
     )
     flags = parser.add_argument_group(
-        "checkpoints",
-        "A step is a number, a range such as 1000..8000, or log:N for N log-spaced steps.",
+        "checkpoints", "A step is a number, a range such as 1000..8000, or log:N for N log-spaced steps."
     )
     add_labels(flags)
-    flags.add_argument(
-        "--deduped", action="store_true", help="Pythia trained on the deduplicated Pile"
-    )
+    flags.add_argument("--deduped", action="store_true", help="Pythia trained on the deduplicated Pile")
     flags.add_argument("--revision", help="a hub repo's branches (default: 'step{step}')")
     flags.add_argument("--family", help="the label of a hub or local grid")
-    flags.add_argument(
-        "--tokenizer", help="a folder or repo, for checkpoints with none of their own"
-    )
-    flags.add_argument(
-        "--trust-remote-code", action="store_true", help="run a checkpoint's own code"
-    )
+    flags.add_argument("--tokenizer", help="a folder or repo, for checkpoints with none of their own")
+    flags.add_argument("--trust-remote-code", action="store_true", help="run a checkpoint's own code")
 
 
 def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
     name = arguments.grid
-    options |= {
-        key: getattr(arguments, key) for key in ("size", "seed", "step", "trust_remote_code")
-    }
+    options |= {key: getattr(arguments, key) for key in ("size", "seed", "step", "trust_remote_code")}
     own = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer")}
     own = {key: value for key, value in own.items() if value is not None}
     if arguments.deduped and not name.startswith("pythia"):
         raise InputError("--deduped applies only to pythia.")
     if name.lower() in SUITES:
         for key in own:
-            raise InputError(
-                f"--{key} does not apply to the suite {name}. For a folder, write ./{name}."
-            )
+            raise InputError(f"--{key} does not apply to the suite {name}. For a folder, write ./{name}.")
         if name.lower() in ("pythia", "pythia-deduped") and not arguments.size:
             options["size"] = "14m"
         deduped = arguments.deduped and "deduped" not in name
@@ -82,9 +71,7 @@ def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
     if "revision" not in own and (not like_repo or any(Path().glob(filled.format("*")))):
         return LocalCheckpoints(name, **own, **options)
     if "/" not in name and "revision" not in own:
-        raise InputError(
-            f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, list(SUITES))}"
-        )
+        raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, list(SUITES))}")
     return HubCheckpoints(name, **own, **options)
 
 
@@ -101,17 +88,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 
 def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = (
-        "family",
-        "size",
-        "seed",
-        "step",
-        "task",
-        "limit",
-        "num_fewshot",
-        "dtype",
-        "masked_scoring",
-    )
+    names = ("family", "size", "seed", "step", "task", "limit", "num_fewshot", "dtype", "masked_scoring")
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 

@@ -35,18 +35,12 @@ def _suites() -> None:
             [
                 family,
                 " ".join(dict.fromkeys(row.size for row in series)),
-                f"{seeds[0]}-{seeds[-1]}"
-                if len(seeds) > 5
-                else " ".join(map(str, seeds))
-                if counts
-                else "",
+                f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 5 else " ".join(map(str, seeds)) if counts else "",
                 "-".join(map(str, dict.fromkeys(counts[:1] + counts[-1:]))) or "from the hub",
             ]
         )
     print(_tables.aligned(rows, left=4))
-    print(
-        "\n`stepgrid list SUITE` shows its checkpoints, and `stepgrid list tasks [TEXT]` the tasks."
-    )
+    print("\n`stepgrid list SUITE` shows its checkpoints, and `stepgrid list tasks [TEXT]` the tasks.")
 
 
 def _tasks(arguments: argparse.Namespace) -> None:

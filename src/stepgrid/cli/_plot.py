@@ -13,9 +13,7 @@ from stepgrid.results._folder import Folder
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
-    parser.add_argument(
-        "--output", required=True, type=Path, help="such as curves.pdf, .png or .svg"
-    )
+    parser.add_argument("--output", required=True, type=Path, help="such as curves.pdf, .png or .svg")
     parser.add_argument("--metric", help="default: the main one")
     parser.add_argument("--x", choices=["step", "tokens", "flops"], default="step")
     parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves")

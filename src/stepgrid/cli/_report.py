@@ -11,9 +11,7 @@ from stepgrid.results._folder import Folder
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
-    parser.add_argument(
-        "--output", type=Path, default=Path("report.html"), help="default: report.html"
-    )
+    parser.add_argument("--output", type=Path, default=Path("report.html"), help="default: report.html")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,8 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
         dataset = open_results(arguments.results, **_flags.selection_from(arguments))
     notes = [str(warning.message) for warning in caught if warning.category is StepgridWarning]
     title = Path(Folder(arguments.results).name).absolute().name
-    Folder(arguments.output.parent).write(
-        arguments.output.name, render(dataset, title, notes).encode()
-    )
+    Folder(arguments.output.parent).write(arguments.output.name, render(dataset, title, notes).encode())
     print(f"Wrote {arguments.output}")
     return 0

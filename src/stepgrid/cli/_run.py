@@ -66,9 +66,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
     add("--batch-size", help="the most rows in a forward pass")
     add("--clean-cache", action="store_true", help="keep nothing that is downloaded")
-    add(
-        "--disk-budget", metavar="SIZE", help="the most that downloads take on a host, such as 50GB"
-    )
+    add("--disk-budget", metavar="SIZE", help="the most that downloads take on a host, such as 50GB")
 
     add = parser.add_argument_group("lm-eval's options").add_argument
     add("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")
@@ -112,9 +110,7 @@ def _client(arguments: argparse.Namespace, *, needed: bool) -> Iterator[Any]:
             try:
                 client = stack.enter_context(Client(arguments.scheduler, timeout=15))
             except (OSError, ValueError) as error:
-                raise InputError(
-                    f"No scheduler answers at {arguments.scheduler}. {reason(error)}"
-                ) from None
+                raise InputError(f"No scheduler answers at {arguments.scheduler}. {reason(error)}") from None
         else:
             cluster = local_cluster(
                 workers=arguments.workers, device=arguments.device, silence_logs=logging.ERROR
@@ -150,10 +146,7 @@ def _describe(sweep: Sweep) -> None:
 
     fetched = [size for size in sizes.values() if size != 0]
     total = None if None in fetched else sum(filter(None, fetched))
-    print(
-        f"To fetch: {counted(len(fetched), 'checkpoint')}"
-        + (f", {amount(total)}." if fetched else ".")
-    )
+    print(f"To fetch: {counted(len(fetched), 'checkpoint')}" + (f", {amount(total)}." if fetched else "."))
     rows = [
         [str(spec.source), amount(sizes[spec]), listing(sweep.resumption.labels_left(spec), 3)]
         for spec in sweep.left[:_ROWS_SHOWN]

@@ -8,9 +8,7 @@ from stepgrid.cli import _flags, _tables
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
-    parser.add_argument(
-        "--metric", nargs="+", action="extend", help="default: each task's main one"
-    )
+    parser.add_argument("--metric", nargs="+", action="extend", help="default: each task's main one")
     parser.add_argument("--members", action="store_true", help="also the tasks within groups")
 
 

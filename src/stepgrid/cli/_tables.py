@@ -15,9 +15,7 @@ from stepgrid.results._dataset import group_members, main_metric, metric_names
 _REASONS_SHOWN = 5
 
 
-def show(
-    dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: bool = False
-) -> None:
+def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: bool = False) -> None:
     """Each task's main metric, unless some are named. A group stands for its members, unless asked."""
     known = metric_names(dataset)
     for metric in metrics or ():
@@ -62,13 +60,7 @@ def _run_tables(run: xr.Dataset, columns: Sequence[tuple[str, str]]) -> Iterator
 def _cell(status: str, value: float) -> str:
     if status != "done" or math.isnan(value):
         return status if status in ("failed", "pending") else "-"
-    return (
-        f"{value:.4f}"
-        if abs(value) < 100
-        else f"{value:.1f}"
-        if abs(value) < 1e6
-        else f"{value:.3e}"
-    )
+    return f"{value:.4f}" if abs(value) < 100 else f"{value:.1f}" if abs(value) < 1e6 else f"{value:.3e}"
 
 
 def _show_status(dataset: xr.Dataset) -> None:
@@ -80,9 +72,7 @@ def _show_status(dataset: xr.Dataset) -> None:
         + "."
     )
     if truncated := int((dataset["n_truncated"] > 0).sum()):
-        print(
-            f"In {counted(truncated, 'cell')}, some prompts were cut to fit the model: see n_truncated."
-        )
+        print(f"In {counted(truncated, 'cell')}, some prompts were cut to fit the model: see n_truncated.")
     reasons = Counter(dataset["error"].values.ravel()[statuses == "failed"].tolist())
     for error, count in reasons.most_common(_REASONS_SHOWN):
         print(f"  {count:,} failed: {printable(error.strip().partition(chr(10))[0])}")
@@ -93,8 +83,7 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
-            t.ljust(w) if i < left else t.rjust(w)
-            for i, (t, w) in enumerate(zip(row, widths, strict=True))
+            t.ljust(w) if i < left else t.rjust(w) for i, (t, w) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in rows
     )

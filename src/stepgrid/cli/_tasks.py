@@ -41,9 +41,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "tasks", "Write LABEL=TASK or LABEL=PATH to choose a label."
-    ).add_argument
+    add = parser.add_argument_group("tasks", "Write LABEL=TASK or LABEL=PATH to choose a label.").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--tasks", **several, help="lm-eval names, YAML files, or files of pairs or choices")
     add("--text-loss", **several, metavar="PATH", help="loss on text")
@@ -58,17 +56,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def tasks_from(arguments: argparse.Namespace) -> list[Any]:
     given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    if len(words := given.get("words", [])) == 1 and (
-        Path(words[0]).is_file() or Path(words[0]).suffix
-    ):
+    if len(words := given.get("words", [])) == 1 and (Path(words[0]).is_file() or Path(words[0]).suffix):
         given["words"] = words[0]
     unused = set(given)
 
     def build(measure: Any, path: str) -> Any:
         accepted = inspect.signature(measure).parameters
-        own = {
-            name: value for name, value in given.items() if name.removeprefix("span_") in accepted
-        }
+        own = {name: value for name, value in given.items() if name.removeprefix("span_") in accepted}
         unused.difference_update(own)
         return measure(path, **{name.removeprefix("span_"): value for name, value in own.items()})
 
@@ -87,17 +81,14 @@ def tasks_from(arguments: argparse.Namespace) -> list[Any]:
         tasks.append(Labelled(label, task))
     for flag, measure in _FILE_MEASURES.items():
         tasks += [
-            Labelled(label, build(measure, path))
-            for label, path in map(_labelled, getattr(arguments, flag))
+            Labelled(label, build(measure, path)) for label, path in map(_labelled, getattr(arguments, flag))
         ]
     if arguments.weight_stats:
         tasks.append(Labelled(None, WeightStats()))
     if not tasks:
         raise InputError("No tasks were given. Add, say, --tasks agreement.")
     for name in unused:
-        raise InputError(
-            f"--{name.replace('_', '-')} applies to none of the tasks given. Leave it out."
-        )
+        raise InputError(f"--{name.replace('_', '-')} applies to none of the tasks given. Leave it out.")
     return tasks
 
 

@@ -70,11 +70,7 @@ def parse_json(text: str, where: str) -> Any:
     """Numbers are kept as written, so that a stimulus such as 1.50 stays what it is."""
     try:
         value = json.loads(
-            text,
-            parse_float=str,
-            parse_int=str,
-            parse_constant=_constant,
-            object_pairs_hook=_unique,
+            text, parse_float=str, parse_int=str, parse_constant=_constant, object_pairs_hook=_unique
         )
         too_deep = text.count("[") + text.count("{") > MOST_NESTING and _deeper(value, MOST_NESTING)
     except RecursionError:
@@ -89,11 +85,7 @@ def parse_json(text: str, where: str) -> Any:
 def json_lines(path: Path) -> list[tuple[int, Any]]:
     """Each line that is not blank, with its number."""
     lines = enumerate(read_text(path).split("\n"), start=1)
-    return [
-        (n, parse_json(line.lstrip("\ufeff"), f"{path}, line {n},"))
-        for n, line in lines
-        if line.strip()
-    ]
+    return [(n, parse_json(line.lstrip("\ufeff"), f"{path}, line {n},")) for n, line in lines if line.strip()]
 
 
 def _constant(name: str) -> str | None:

@@ -16,9 +16,7 @@ def read_documents(path: Path, field: str = "text") -> list[str]:
     files = [path]
     if path.is_dir():
         visible = (
-            p
-            for p in path.rglob("*")
-            if not any(n.startswith(".") for n in p.relative_to(path).parts)
+            p for p in path.rglob("*") if not any(n.startswith(".") for n in p.relative_to(path).parts)
         )
         files = sorted(p for p in visible if p.suffix.lower() in _IN_FOLDERS and p.is_file())
         check_size(path, sum(file.stat().st_size for file in files))
@@ -39,11 +37,7 @@ def _documents_in(file: Path, field: str) -> list[str]:
     documents = []
     for line, row in json_lines(file):
         keys = list(row) if isinstance(row, dict) else []
-        key = (
-            field
-            if field in keys
-            else next((k for k in keys if k.strip().lower() == field.lower()), None)
-        )
+        key = field if field in keys else next((k for k in keys if k.strip().lower() == field.lower()), None)
         text = row if isinstance(row, str) else key and row[key]
         if not isinstance(text, str):
             raise InputError(

@@ -18,9 +18,7 @@ class PackedRow:
 
     @classmethod
     def of(cls, examples: Sequence[Example], capacity: int, pad: int) -> "PackedRow":
-        row = cls(
-            np.full(capacity, pad), np.zeros(capacity, dtype=int), np.zeros(capacity, dtype=bool)
-        )
+        row = cls(np.full(capacity, pad), np.zeros(capacity, dtype=int), np.zeros(capacity, dtype=bool))
         at = 0
         for segment, (inputs, targets) in enumerate(examples, start=1):
             end = at + len(inputs) + len(targets)

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from stepgrid.corpora._decoding import MOST_BYTES, check_size, read_text
 from stepgrid.errors import InputError
 
 Row = Sequence[Any]
-Sheet = tuple[Row, list[tuple[int, Row]]]  # the header, and the rows below it with their numbers
+Rows = list[tuple[int, Row]]  # each with its number
+Sheet = tuple[Row, Rows]  # the header, and the rows below it
 
 _TITLE_ROWS = 100  # the header is looked for this far down
 
@@ -24,38 +26,21 @@ def delimited(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
     lines = read_text(path).split("\n")
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     candidates = [
-        (
-            start,
-            delimiter,
-            next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []),
-        )
+        (start, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
         for start, line in enumerate(lines[:_TITLE_ROWS])
         for delimiter in delimiters
     ]
     headers = [c for c in candidates if is_header(c[2])]
     # With none, the widest early line stands in, so that the caller can say which columns it lacks.
     start, delimiter, header = max(
-        [c for c in headers if c[0] == headers[0][0]] if headers else candidates[:20],
-        key=lambda c: len(c[2]),
+        [c for c in headers if c[0] == headers[0][0]] if headers else candidates[:20], key=lambda c: len(c[2])
     )
     if not headers:
         return header, [(start + 2, ["?"])] if any(lines) else []
     spaced = lines[start].count(f"{delimiter} ") == lines[start].count(delimiter) > 0
     body = "\n".join(lines[start + 1 :])
-    try:
-        rows = _parse(path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
-        # Many TSV files quote nothing, and then a sentence's opening quote would swallow rows.
-        swallowed = delimiter == "\t" and any("\t" in cell for _, row in rows for cell in row)
-    except InputError:
-        if delimiter != "\t":
-            raise
-        swallowed = True
-    if swallowed and _fits(
-        bare := _parse(path, body, start + 1, delimiter="\t", quoting=csv.QUOTE_NONE), header
-    ):
-        rows = bare
-    elif swallowed:
-        rows = _parse(path, body, start + 1, delimiter=delimiter)
+    parse = partial(_parse, path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
+    rows = _tab_separated(path, parse, len(header)) if delimiter == "\t" else parse()
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     for number, row in rows:
         if any(cell.strip() for cell in row[named:]):
@@ -66,13 +51,27 @@ def delimited(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
     return header, [(number, row) for number, row in rows if row != header]
 
 
-def _fits(rows: list[tuple[int, Row]], header: Row) -> bool:
-    return all(len(row) == len(header) for _, row in rows if any(row))
+def _tab_separated(path: Path, parse: Callable[..., Rows], width: int) -> Rows:
+    """Spreadsheets quote cells in TSV. Most other programs do not, and then a quote is just text."""
+    bare = parse(quoting=csv.QUOTE_NONE)
+    if any(any(row) and len(row) != width for _, row in bare):
+        return parse()
+    try:
+        quoted = parse()
+    except InputError:
+        return bare
+    for number, row in quoted:
+        if any("\t" in cell and "\n" in cell for cell in row):
+            raise InputError(
+                f"{path}, row {number}, opens a quotation that closes in a later row, so it could "
+                "be one cell or several. Save the table as CSV or JSON Lines."
+            )
+    return quoted
 
 
-def _parse(path: Path, body: str, above: int, **dialect: Any) -> list[tuple[int, Row]]:
+def _parse(path: Path, body: str, above: int, **dialect: Any) -> Rows:
     reader = csv.reader(io.StringIO(body), strict=True, **dialect)
-    rows: list[tuple[int, Row]] = []
+    rows: Rows = []
     number, limit = above + 1, csv.field_size_limit(MOST_BYTES)
     try:
         for row in reader:
@@ -127,8 +126,6 @@ def _as_shown(cell: Any) -> Any:
         return None
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float) and (
-        form := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format)
-    ):
+    if isinstance(value, int | float) and (form := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format)):
         return f"{value:0{len(form[0])}.{len(form[2] or '')}f}"
     return value.replace("_x000D_", "").replace("\r\n", "\n") if isinstance(value, str) else value

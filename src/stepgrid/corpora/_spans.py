@@ -19,9 +19,7 @@ class Lengths(NamedTuple):
     spans: int
 
     @classmethod
-    def of(
-        cls, sequence_length: int, noise_density: float = 0.15, mean_span_length: float = 3
-    ) -> "Lengths":
+    def of(cls, sequence_length: int, noise_density: float = 0.15, mean_span_length: float = 3) -> "Lengths":
         """The most raw tokens that fit. They may fall short of the length, and the rest is padding."""
         if not 0 < noise_density < 1 or not mean_span_length >= 1:
             raise InputError(
@@ -56,12 +54,8 @@ class Markers:
         """T5 has no separator but its end token, so nothing then marks where a document ends."""
         names = [str(token) for token in tokenizer.extra_special_tokens]
         # Saving and loading can reorder these, and T5's ids run backwards.
-        numbered = {
-            int(m[1]): m[0] for name in names if (m := re.fullmatch(r"<extra_id_(\d+)>", name))
-        }
-        sentinels = tokenizer.convert_tokens_to_ids(
-            [numbered[n] for n in sorted(numbered)] or names
-        )
+        numbered = {int(m[1]): m[0] for name in names if (m := re.fullmatch(r"<extra_id_(\d+)>", name))}
+        sentinels = tokenizer.convert_tokens_to_ids([numbered[n] for n in sorted(numbered)] or names)
         if len(sentinels) < spans:
             raise InputError(
                 f"A row has {spans} spans, but the tokenizer has {len(sentinels)} sentinels (additional "
@@ -71,9 +65,7 @@ class Markers:
         if seq2seq and separator in (None, end):
             separator, end = end, None
         if separator in (None, end):
-            raise InputError(
-                "The tokenizer needs a sep_token other than its end-of-document token."
-            )
+            raise InputError("The tokenizer needs a sep_token other than its end-of-document token.")
         return cls(sentinels, separator, end)
 
 
@@ -112,9 +104,5 @@ def shuffled(count: int, seed: int) -> np.ndarray:
 
 def token_stream(documents: Sequence[str], tokenizer: Any, end: int | None) -> np.ndarray:
     """The documents back to back. Text that spells a special token stays text."""
-    encoded = tokenizer(list(documents), add_special_tokens=False, split_special_tokens=True)[
-        "input_ids"
-    ]
-    return np.concatenate(
-        [np.array(ids if end is None else [*ids, end], dtype=np.int64) for ids in encoded]
-    )
+    encoded = tokenizer(list(documents), add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    return np.concatenate([np.array(ids if end is None else [*ids, end], dtype=np.int64) for ids in encoded])

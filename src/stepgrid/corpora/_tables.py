@@ -41,9 +41,7 @@ class Table:
         return f"{self.name}, row {self.numbers[row]},"
 
     def cells(self, column: str) -> list[Any]:
-        matches = [
-            i for i, name in enumerate(self.header) if plain_name(name) == plain_name(column)
-        ]
+        matches = [i for i, name in enumerate(self.header) if plain_name(name) == plain_name(column)]
         if len(matches) != 1:
             fault, remedy = ("several columns", "Rename") if matches else ("no column", "Name")
             raise InputError(
@@ -87,9 +85,7 @@ class Table:
 def is_empty(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
-    return cell is None or (
-        not isinstance(cell, list | tuple | dict | np.ndarray) and bool(pd.isna(cell))
-    )
+    return cell is None or (not isinstance(cell, list | tuple | dict | np.ndarray) and bool(pd.isna(cell)))
 
 
 def read_table(source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool]) -> Table:
@@ -97,9 +93,7 @@ def read_table(source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool
     if isinstance(source, pd.DataFrame):
         _check_shape("The DataFrame", *source.shape)
         return _table(
-            "The DataFrame",
-            list(source.columns),
-            enumerate(source.itertuples(index=False, name=None)),
+            "The DataFrame", list(source.columns), enumerate(source.itertuples(index=False, name=None))
         )
 
     def accepts(row: Sequence[Any]) -> bool:
@@ -120,15 +114,11 @@ def read_table(source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool
     except StepgridError:
         raise
     except Exception as error:  # each format's library has faults of its own
-        raise InputError(
-            f"{source} is damaged, or is not a {suffix} file. {reason(error)}"
-        ) from error
+        raise InputError(f"{source} is damaged, or is not a {suffix} file. {reason(error)}") from error
 
 
 def _table(name: str, header: Sequence[Any], numbered: Any) -> Table:
-    table = Table(
-        name, ["" if cell is None else str(cell).strip("\ufeff \t\xa0") for cell in header], [], []
-    )
+    table = Table(name, ["" if cell is None else str(cell).strip("\ufeff \t\xa0") for cell in header], [], [])
     for number, row in numbered:
         if not all(map(is_empty, row)):
             table.rows.append(row)
@@ -152,9 +142,7 @@ def _parquet(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
         facts = file.metadata
         _check_shape(path, facts.num_rows, facts.num_columns)
-        check_size(
-            path, sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
-        )
+        check_size(path, sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups)))
         table = file.read()
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
     return _table(str(path), table.column_names, enumerate(rows, start=1))

@@ -66,9 +66,7 @@ def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
     index = read_index(index_path, size) if index_path.exists() else None
     kind = index.dtype if index else np.dtype(dtype or "uint16").newbyteorder("<")
     if index and dtype and np.dtype(dtype) != kind:
-        raise InputError(
-            f"{index_path} says its ids are {kind}, not {dtype}. Leave token_dtype out."
-        )
+        raise InputError(f"{index_path} says its ids are {kind}, not {dtype}. Leave token_dtype out.")
     if not size or size % kind.itemsize:
         raise InputError(
             f"{data} has {size:,} bytes, which is no whole number of {kind} ids. "
@@ -86,9 +84,7 @@ def read_index(path: Path, data_size: int) -> Index:
     with path.open("rb") as file:
         start = file.read(_HEADER.size)
     if start.startswith(b"TNTIDX"):
-        raise InputError(
-            f"{path} is in Megatron's older layout. Build it again with --dataset-impl mmap."
-        )
+        raise InputError(f"{path} is in Megatron's older layout. Build it again with --dataset-impl mmap.")
     if len(start) < _HEADER.size or not start.startswith(_MAGIC):
         raise fault("is cut off, or is not a Megatron index")
     _, version, code, sequences, boundaries = _HEADER.unpack(start)
@@ -97,10 +93,7 @@ def read_index(path: Path, data_size: int) -> Index:
     if code not in _TYPE_CODES:
         raise fault(f"has type code {code}, which is not a type of token id")
     expected = _HEADER.size + 12 * sequences + 8 * boundaries
-    if path.stat().st_size not in (
-        expected,
-        expected + sequences,
-    ):  # multimodal files add a byte each
+    if path.stat().st_size not in (expected, expected + sequences):  # multimodal files add a byte each
         raise fault(f"has {path.stat().st_size:,} bytes where its header implies {expected:,}")
     dtype, raw = np.dtype(_TYPE_CODES[code]), np.memmap(path, mode="r")
     lengths = np.frombuffer(raw, "<i4", sequences, _HEADER.size)
@@ -110,21 +103,15 @@ def read_index(path: Path, data_size: int) -> Index:
     for first in range(0, sequences, _CHUNK):
         sizes = lengths[first : first + _CHUNK].astype(np.int64) * dtype.itemsize
         ends = end + sizes.cumsum()
-        if len(
-            wrong := np.flatnonzero((sizes < 0) | (offsets[first : first + _CHUNK] != ends - sizes))
-        ):
+        if len(wrong := np.flatnonzero((sizes < 0) | (offsets[first : first + _CHUNK] != ends - sizes))):
             raise fault(
-                f"has a length or offset for sequence {first + wrong[0]} that does not follow from those before"
+                f"has a length or offset for sequence {first + wrong[0]} that does not follow from those "
+                "before"
             )
         end = int(ends[-1])
     if end != data_size:
         raise fault(f"describes {end:,} bytes of tokens, but its .bin has {data_size:,}")
-    if (
-        not boundaries
-        or documents[0]
-        or documents[-1] != sequences
-        or (documents[1:] < documents[:-1]).any()
-    ):
+    if not boundaries or documents[0] or documents[-1] != sequences or (documents[1:] < documents[:-1]).any():
         raise fault("has document boundaries that do not run from its first sequence to its last")
     return Index(dtype, lengths, offsets, documents)
 
@@ -166,9 +153,7 @@ class Windows:
                     f"{path} is too large to send to workers, and this one has no such file. "
                     "Put it on a disk that they share, or score a part of it with limit."
                 )
-            rows = cut_windows(
-                self._file.tokens, self.length, numbers
-            )  # mapped afresh, so pages go
+            rows = cut_windows(self._file.tokens, self.length, numbers)  # mapped afresh, so pages go
             if self._digests and _digest(rows) != self._digests[chunk]:
                 raise RunError(f"{path} has changed since the sweep began. Run again.")
             yield numbers, rows

@@ -22,9 +22,7 @@ def _by_text(answer: str, choices: Sequence[str]) -> int:
 
 
 def _by_count(first: int) -> Callable[[str, Sequence[str]], int]:
-    return lambda answer, _: (
-        int(float(answer)) - first if re.fullmatch(r"\d{1,6}(\.0+)?", answer) else -1
-    )
+    return lambda answer, _: int(float(answer)) - first if re.fullmatch(r"\d{1,6}(\.0+)?", answer) else -1
 
 
 def _by_letter(answer: str, _: Sequence[str]) -> int:
@@ -36,25 +34,17 @@ _READINGS = {"text": _by_text, "index": _by_count(0), "letter": _by_letter, "num
 
 def check_form(answer_is: str | None) -> None:
     if answer_is not in (None, *_READINGS):
-        raise InputError(
-            f"answer_is cannot be {answer_is!r}. {nearest(answer_is, list(_READINGS))}"
-        )
+        raise InputError(f"answer_is cannot be {answer_is!r}. {nearest(answer_is, list(_READINGS))}")
 
 
 def choices_in(table: Table, columns: Sequence[str]) -> list[list[str]]:
     if len(columns) > 1:
-        rows = [
-            list(row)
-            for row in zip(*(table.texts(c, may_be_empty=True) for c in columns), strict=True)
-        ]
+        rows = [list(row) for row in zip(*(table.texts(c, may_be_empty=True) for c in columns), strict=True)]
         for row in rows:
             while row and not row[-1]:  # this question has fewer choices
                 row.pop()
     else:
-        rows = [
-            _as_list(table, row, columns[0], cell)
-            for row, cell in enumerate(table.cells(columns[0]))
-        ]
+        rows = [_as_list(table, row, columns[0], cell) for row, cell in enumerate(table.cells(columns[0]))]
     for number, row in enumerate(rows):
         if len(row) < 2:
             raise InputError(
@@ -88,17 +78,11 @@ def golds(
     """One reading must suit every row. Counting from 1 is never guessed."""
     readings, misses = {}, {}
     for name in [form] if form else _READINGS:
-        readings[name] = [
-            _READINGS[name](a.strip(), own) for a, own in zip(answers, choices, strict=True)
-        ]
-        misses[name] = [
-            row for row, gold in enumerate(readings[name]) if not 0 <= gold < len(choices[row])
-        ]
+        readings[name] = [_READINGS[name](a.strip(), own) for a, own in zip(answers, choices, strict=True)]
+        misses[name] = [row for row, gold in enumerate(readings[name]) if not 0 <= gold < len(choices[row])]
     valid = [name for name in readings if not misses[name] and (form or name != "number")]
     if not valid:
-        closest = min(
-            misses, key=lambda name: len(misses[name]) if form or name != "number" else np.inf
-        )
+        closest = min(misses, key=lambda name: len(misses[name]) if form or name != "number" else np.inf)
         row = misses[closest][0]
         remedy = (
             "If answers count from 1, pass answer_is='number'."
@@ -113,11 +97,13 @@ def golds(
     for other in valid[1:]:
         for row in (row for row, gold in enumerate(readings[other]) if gold != best[row]):
             raise InputError(
-                f"{table.where(row)} has the answer {answers[row]!r}, which could be a choice's {valid[0]} or its "
+                f"{table.where(row)} has the answer {answers[row]!r}, "
+                f"which could be a choice's {valid[0]} or its "
                 f"{other}. Say which with answer_is={valid[0]!r} or {other!r} (--answer-is)."
             )
     if valid == ["index"] and misses.get("number") == []:
         warn(
-            f"No answer in {table.name} is 0. They are read as counting from 0; if from 1, pass answer_is='number'."
+            f"No answer in {table.name} is 0. They are read as counting from 0; if from 1, "
+            "pass answer_is='number'."
         )
     return best

@@ -43,9 +43,7 @@ class ChoiceTask(Task):
         try:
             scored = subject.score(
                 self.info.key,
-                lambda encoder: encoder.pairs(
-                    [(i.context, c) for i in self.items for c in i.choices]
-                ),
+                lambda encoder: encoder.pairs([(i.context, c) for i in self.items for c in i.choices]),
             )
         except ItemError as error:
             row = self.items[self._item_of(error.request)].row
@@ -62,17 +60,14 @@ class ChoiceTask(Task):
         }
         metrics = {
             "acc": credit.mean(),
-            "acc_stderr": credit.std(ddof=1) / math.sqrt(len(credit))
-            if len(credit) > 1
-            else math.nan,
+            "acc_stderr": credit.std(ddof=1) / math.sqrt(len(credit)) if len(credit) > 1 else math.nan,
             **choice_means(items),
             "n_items": len(credit),
             "n_truncated": len({self._item_of(request) for request in scored.truncated}),
         }
         samples = [
             json.dumps(
-                item._asdict()
-                | {"loglikelihoods": table[i, : len(item.choices)].tolist(), "acc": credit[i]}
+                item._asdict() | {"loglikelihoods": table[i, : len(item.choices)].tolist(), "acc": credit[i]}
             )
             for i, item in enumerate(self.items if subject.options.log_samples else ())
         ]
@@ -87,9 +82,7 @@ class Pooled(Summary):
 
     def __init__(self, label: str, parts: Sequence[ChoiceTask]) -> None:
         infos = [part.info for part in parts]
-        chance = np.average(
-            [info.chance or 0 for info in infos], weights=[len(part.items) for part in parts]
-        )
+        chance = np.average([info.chance or 0 for info in infos], weights=[len(part.items) for part in parts])
         key, members = digest([info.key for info in infos]), [info.label for info in infos]
         self.info = TaskInfo(
             label, key, infos[0].settings, infos[0].variant, float(chance), {"acc": True}, members

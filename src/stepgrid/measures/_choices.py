@@ -24,11 +24,7 @@ class ChoiceKey:
 
     @classmethod
     def of(
-        cls,
-        texts: Sequence[str],
-        offsets: Ints,
-        counts: Sequence[int],
-        golds: Sequence[Sequence[int]],
+        cls, texts: Sequence[str], offsets: Ints, counts: Sequence[int], golds: Sequence[Sequence[int]]
     ) -> "ChoiceKey":
         """An item's choices are the first `counts[item]` of the requests from `offsets[item]` on."""
         index, real = cells_of(offsets, slice(None))

@@ -56,9 +56,7 @@ class Encoder:
             requests.append(Request(context[-room:] or [self.start], continuation))
         return Encoded(requests, list(range(len(pairs))), truncated)
 
-    def documents(
-        self, texts: Sequence[str], width: int | None = None, *, special: bool = True
-    ) -> Encoded:
+    def documents(self, texts: Sequence[str], width: int | None = None, *, special: bool = True) -> Encoded:
         """Windows that score each token once. The last one is filled with as much context as fits."""
         encoded, width = self.encode(texts, special=special), width or self.max_length
         requests, owners = [], []
@@ -66,9 +64,7 @@ class Encoder:
             tokens = [self.start, *encoded[text]]
             for first in range(1, len(tokens), width):
                 stop = min(first + width, len(tokens))
-                requests.append(
-                    Request(tokens[max(0, stop - width - 1) : first], tokens[first:stop])
-                )
+                requests.append(Request(tokens[max(0, stop - width - 1) : first], tokens[first:stop]))
                 owners.append(number)
         return Encoded(requests, owners, set())
 
@@ -110,8 +106,7 @@ class Encoder:
             )
         if tokens > room:
             raise ItemError(
-                number,
-                f"its continuation has {tokens} tokens, and the model takes {room}. Shorten it.",
+                number, f"its continuation has {tokens} tokens, and the model takes {room}. Shorten it."
             )
 
 
@@ -145,9 +140,7 @@ class MaskedEncoder(Encoder):
             requests.append(self._request(whole, max(0, len(ends) - self._room), first, len(ends)))
         return Encoded(requests, list(range(len(pairs))), truncated)
 
-    def documents(
-        self, texts: Sequence[str], width: int | None = None, *, special: bool = True
-    ) -> Encoded:
+    def documents(self, texts: Sequence[str], width: int | None = None, *, special: bool = True) -> Encoded:
         """Special tokens are always shown and never scored, and windows are as wide as they can be."""
         requests, owners = [], []
         for number, text in enumerate(texts):

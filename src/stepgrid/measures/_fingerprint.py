@@ -55,9 +55,7 @@ class Fingerprint:
     def __init__(self) -> None:
         self.modules: set[str] = set()  # the user's own, met on the way
         self.obstacles: list[str] = []
-        self._seen: dict[
-            int, tuple[Any, str]
-        ] = {}  # holds each value, so that its id stays its own
+        self._seen: dict[int, tuple[Any, str]] = {}  # holds each value, so that its id stays its own
 
     def of(self, value: Any) -> str:
         """Meaningless if it adds to `obstacles`."""
@@ -85,12 +83,7 @@ class Fingerprint:
             return self._function(value)
         if isinstance(value, types.CodeType):
             parts = value.co_code, value.co_exceptiontable, value.co_consts, value.co_names
-            arguments = (
-                value.co_argcount,
-                value.co_kwonlyargcount,
-                value.co_varnames,
-                value.co_freevars,
-            )
+            arguments = (value.co_argcount, value.co_kwonlyargcount, value.co_varnames, value.co_freevars)
             return self.of(parts), arguments
         if isinstance(value, types.ModuleType):
             return self._module(value, [name for name in vars(value) if not name.startswith("__")])
@@ -131,11 +124,7 @@ class Fingerprint:
         names = sorted({i.argval for i in instructions if i.opcode in dis.hasname})
 
         def used(value: Any) -> Any:
-            return (
-                self._module(value, names)
-                if isinstance(value, types.ModuleType)
-                else self.of(value)
-            )
+            return self._module(value, names) if isinstance(value, types.ModuleType) else self.of(value)
 
         read = {}
         for instruction in instructions:
@@ -147,9 +136,7 @@ class Fingerprint:
         values = function.__defaults__, function.__kwdefaults__, vars(function)
         return self.of(code), self.of(values), read, [used(cell) for cell in cells]
 
-    def _module(
-        self, module: types.ModuleType, names: list[str], above: tuple[str, ...] = ()
-    ) -> Any:
+    def _module(self, module: types.ModuleType, names: list[str], above: tuple[str, ...] = ()) -> Any:
         """Of a user's module, those of `names` that it defines."""
         if not _is_own(module) or module.__name__ in above:
             return module.__name__
@@ -181,9 +168,7 @@ def _own_modules(name: str, function: types.FunctionType) -> Iterator[types.Modu
     for full in filter(None, [name, package and f"{package}.{name}".rstrip(".")]):
         top = importlib.util.find_spec(full.partition(".")[0])
         place = top and (
-            top.origin
-            if top.has_location
-            else next(iter(top.submodule_search_locations or []), None)
+            top.origin if top.has_location else next(iter(top.submodule_search_locations or []), None)
         )
         if place and not is_library(place):
             try:

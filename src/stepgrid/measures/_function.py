@@ -37,9 +37,7 @@ class Function(Measure):
                 "compared between runs, so it is computed again on every run."
             )
         settings, variant = options.settings("dtype")
-        task = _FunctionTask(
-            TaskInfo(label, digest(code, settings), settings, variant), self._function
-        )
+        task = _FunctionTask(TaskInfo(label, digest(code, settings), settings, variant), self._function)
         task.modules = sorted(filter(None, fingerprint.modules))
         return [task]
 
@@ -63,9 +61,7 @@ class _FunctionTask(Task):
             if (model := vars(checkpoint).pop("model", None)) is not None:
                 subject.params = subject.params or model.num_parameters()
         values = result if isinstance(result, Mapping) and result else {"value": result}
-        metrics = {
-            metric_name(str(name)): self._number(name, value) for name, value in values.items()
-        }
+        metrics = {metric_name(str(name)): self._number(name, value) for name, value in values.items()}
         check_metric_names(metrics, self.info.label)
         return Outcome(metrics)
 

@@ -50,9 +50,7 @@ class Options:
         if limit is not None and not (isinstance(limit, Real) and 0 < limit < 1):
             limit = whole_number("limit, unless it is a share between 0 and 1,", limit, least=1)
         if data_dir is not None and not Path(data_dir).expanduser().is_dir():
-            raise NotFoundError(
-                f"data_dir {data_dir} is not a folder. Give one of datasets by hub id."
-            )
+            raise NotFoundError(f"data_dir {data_dir} is not a folder. Give one of datasets by hub id.")
         return cls(
             None if batch_size in (None, "auto") else whole_number("batch_size", batch_size, 1),
             bool(log_samples),
@@ -74,9 +72,7 @@ class Options:
         """How many of a task's items `limit` keeps."""
         if self.limit is None:
             return available
-        return (
-            math.ceil(available * self.limit) if self.limit < 1 else min(int(self.limit), available)
-        )
+        return math.ceil(available * self.limit) if self.limit < 1 else min(int(self.limit), available)
 
 
 def changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,9 +63,7 @@ def _listed(tasks: Any) -> list[Labelled]:
     asked = [task if isinstance(task, Labelled) else Labelled(None, task) for task in tasks]
     for label in (entry.label for entry in asked if entry.label is not None):
         if not (isinstance(label, str) and label.strip() and "[" not in label):
-            raise InputError(
-                f"{label!r} cannot be a task's label. Use text with no square brackets."
-            )
+            raise InputError(f"{label!r} cannot be a task's label. Use text with no square brackets.")
     return asked
 
 
@@ -80,9 +78,7 @@ def _as_measures(tasks: list[Any], options: Options) -> list[Measure]:
         elif suffix in (*SUFFIXES, ".xls"):
             measures.append(from_bare_path(task))
         elif suffix in _NEED_A_MEASURE:
-            raise InputError(
-                f"Say what to measure on {task}: {_NEED_A_MEASURE[suffix]}, or its flag."
-            )
+            raise InputError(f"Say what to measure on {task}: {_NEED_A_MEASURE[suffix]}, or its flag.")
         elif suffix is not None or isinstance(task, dict):
             from stepgrid.measures._harness._catalogue import Catalogue
             from stepgrid.measures._harness._loading import HarnessMeasure

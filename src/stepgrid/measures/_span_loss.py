@@ -13,12 +13,7 @@ from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, token_s
 from stepgrid.corpora._tokens import Windows, cut_windows, is_token_file, open_tokens
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.measures._token_loss import (
-    loss_info,
-    require_known_ids,
-    require_windows,
-    summed_losses,
-)
+from stepgrid.measures._token_loss import loss_info, require_known_ids, require_windows, summed_losses
 from stepgrid.results._records import TaskInfo
 from stepgrid.scoring._plan import Request
 
@@ -53,15 +48,9 @@ class SpanLoss(Measure):
         field: str = "text",
         token_dtype: str | None = None,
     ) -> None:
-        self._path, self._field, self._dtype = (
-            Path(path).expanduser().absolute(),
-            field,
-            token_dtype,
-        )
+        self._path, self._field, self._dtype = (Path(path).expanduser().absolute(), field, token_dtype)
         self._name = (
-            open_tokens(self._path, token_dtype).path
-            if is_token_file(self._path)
-            else existing(path)
+            open_tokens(self._path, token_dtype).path if is_token_file(self._path) else existing(path)
         ).stem
         self._settings = {
             "sequence_length": whole_number("sequence_length", sequence_length, least=1),
@@ -83,16 +72,12 @@ class SpanLoss(Measure):
         else:
             data = read_documents(self._path, self._field)
         content = ["spans", data.key if isinstance(data, Windows) else data]
-        info = loss_info(
-            label or self._name, options, content, **self._settings, span_seed=self._seed
-        )
+        info = loss_info(label or self._name, options, content, **self._settings, span_seed=self._seed)
         return [_SpanLossTask(info, data, self._lengths, self._seed)]
 
 
 class _SpanLossTask(Task):
-    def __init__(
-        self, info: TaskInfo, data: Windows | list[str], lengths: Lengths, seed: int
-    ) -> None:
+    def __init__(self, info: TaskInfo, data: Windows | list[str], lengths: Lengths, seed: int) -> None:
         self.info, self._data, self._lengths, self._seed = info, data, lengths, seed
         self.window = lengths.inputs
 
@@ -100,9 +85,7 @@ class _SpanLossTask(Task):
         subject.require_kind("SpanLoss", "seq2seq", "prefix")
         lengths, seq2seq = self._lengths, subject.kind == "seq2seq"
         subject.require_window(
-            max(lengths.inputs, lengths.targets + 1)
-            if seq2seq
-            else lengths.inputs + lengths.targets
+            max(lengths.inputs, lengths.targets + 1) if seq2seq else lengths.inputs + lengths.targets
         )
         markers = Markers.of(subject.tokenizer, lengths.spans, seq2seq=seq2seq)
 
@@ -128,8 +111,6 @@ class _SpanLossTask(Task):
         return subject.outcome(metrics, items=items)
 
 
-def _drawn(
-    source: object, tokens: int, lengths: Lengths, seed: int, options: Options
-) -> np.ndarray:
+def _drawn(source: object, tokens: int, lengths: Lengths, seed: int, options: Options) -> np.ndarray:
     count = require_windows(source, tokens, lengths.raw)
     return np.sort(shuffled(count, seed)[: options.count(count)])

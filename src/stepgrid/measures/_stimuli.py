@@ -19,11 +19,7 @@ from stepgrid.measures._task import Measure, Summary, Task
 
 Source = str | os.PathLike[str] | pd.DataFrame
 
-_PAIR_COLUMNS = [
-    ("sentence_good", "sentence_bad"),
-    ("good", "bad"),
-    ("grammatical", "ungrammatical"),
-]
+_PAIR_COLUMNS = [("sentence_good", "sentence_bad"), ("good", "bad"), ("grammatical", "ungrammatical")]
 
 
 class _Stimuli(Measure):
@@ -32,9 +28,7 @@ class _Stimuli(Measure):
     def __init__(self, path: Source, by: str | None) -> None:
         self._source = path if isinstance(path, pd.DataFrame) else existing(path)
         self._by = by
-        self._name = (
-            self._source.stem if isinstance(self._source, Path) else type(self).__name__.lower()
-        )
+        self._name = self._source.stem if isinstance(self._source, Path) else type(self).__name__.lower()
 
     @abstractmethod
     def _is_header(self, names: set[str]) -> bool: ...
@@ -57,10 +51,7 @@ class _Stimuli(Measure):
         conditions = defaultdict(list)
         for item, condition in zip(items, table.texts(self._by), strict=True):
             conditions[condition.strip()].append(item)
-        parts = [
-            ChoiceTask(f"{label}/{name}", table.name, own, options)
-            for name, own in conditions.items()
-        ]
+        parts = [ChoiceTask(f"{label}/{name}", table.name, own, options) for name, own in conditions.items()]
         return [*parts, Pooled(label, parts)]
 
     def __repr__(self) -> str:
@@ -81,12 +72,7 @@ class Pairs(_Stimuli):
     """
 
     def __init__(
-        self,
-        path: Source,
-        *,
-        good: str | None = None,
-        bad: str | None = None,
-        by: str | None = None,
+        self, path: Source, *, good: str | None = None, bad: str | None = None, by: str | None = None
     ) -> None:
         super().__init__(path, by)
         self._columns = list(dict.fromkeys((good or a, bad or b) for a, b in _PAIR_COLUMNS))
@@ -150,9 +136,7 @@ class Choices(_Stimuli):
         _warn_of_spaces(table, [[text.lstrip() for text in own] for own in choices])
         items = []
         for row, (question, own, gold) in enumerate(zip(questions, choices, golds, strict=True)):
-            texts = [
-                c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in own
-            ]
+            texts = [c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in own]
             items.append(Item(row, table.numbers[row], question, texts, gold))
         return items
 
@@ -160,9 +144,7 @@ class Choices(_Stimuli):
 def from_bare_path(path: str | os.PathLike[str], by: str | None = None) -> Pairs | Choices:
     """Whichever the file's columns say that it is."""
     pairs, choices = Pairs(path, by=by), Choices(path, by=by)
-    table = read_table(
-        existing(path), lambda names: pairs._is_header(names) or choices._is_header(names)
-    )
+    table = read_table(existing(path), lambda names: pairs._is_header(names) or choices._is_header(names))
     names = {*map(plain_name, table.header)}
     if pairs._is_header(names) == choices._is_header(names):
         raise InputError(
@@ -173,9 +155,7 @@ def from_bare_path(path: str | os.PathLike[str], by: str | None = None) -> Pairs
 
 
 def _warn_of_spaces(table: Table, texts: Sequence[Sequence[str]]) -> None:
-    if rows := [
-        table.numbers[i] for i, own in enumerate(texts) if any(t != t.strip() for t in own)
-    ]:
+    if rows := [table.numbers[i] for i, own in enumerate(texts) if any(t != t.strip() for t in own)]:
         warn(
             f"In {table.name}, text begins or ends with whitespace in {counted(len(rows), 'row')} "
             f"({listing(rows, 3)}). It is scored as it stands; remove it if it is not meant."

@@ -150,9 +150,7 @@ class Subject:
 
     def require_kind(self, what: str, *kinds: str) -> None:
         if self.kind not in kinds:
-            raise RunError(
-                f"{what} needs a {' or '.join(kinds)} model, but this one is {self.kind}."
-            )
+            raise RunError(f"{what} needs a {' or '.join(kinds)} model, but this one is {self.kind}.")
 
     def require_window(self, length: int) -> int:
         if length > self.max_length:

@@ -69,24 +69,14 @@ class Surprisal(Measure):
             texts = _column(self._path, [self._field] if self._field else ["text", "sentence"])
         else:
             documents = read_documents(self._path, self._field or "text")
-            texts = [
-                line.strip() for text in documents for line in text.split("\n") if line.strip()
-            ]
+            texts = [line.strip() for text in documents for line in text.split("\n") if line.strip()]
         wanted = self._wanted()
-        by_text = [
-            own for number, text in enumerate(texts) if (own := _occurrences(text, number, wanted))
-        ]
+        by_text = [own for number, text in enumerate(texts) if (own := _occurrences(text, number, wanted))]
         if not by_text:
             raise InputError(f"None of the words occurs in {self._path}.")
-        if absent := sorted(
-            set((wanted or {}).values()) - {o.word for own in by_text for o in own}
-        ):
-            warn(
-                f"{self._path} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}."
-            )
-        occurrences = [
-            occurrence for own in by_text[: options.count(len(by_text))] for occurrence in own
-        ]
+        if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
+            warn(f"{self._path} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
+        occurrences = [occurrence for own in by_text[: options.count(len(by_text))] for occurrence in own]
         used = {occurrence.text: texts[occurrence.text] for occurrence in occurrences}
         settings, variant = options.settings("limit", "dtype", "masked_scoring")
         key = digest("surprisal", settings, used, occurrences)
@@ -98,30 +88,20 @@ class Surprisal(Measure):
         words = self._words
         if isinstance(words, Path):
             words = (
-                _column(words, ["word"])
-                if words.suffix.lower() in SUFFIXES
-                else read_text(words).split("\n")
+                _column(words, ["word"]) if words.suffix.lower() in SUFFIXES else read_text(words).split("\n")
             )
-        return (
-            None
-            if words is None
-            else {_folded(str(w)): str(w).strip() for w in words if str(w).strip()}
-        )
+        return None if words is None else {_folded(str(w)): str(w).strip() for w in words if str(w).strip()}
 
 
 class _SurprisalTask(Task):
-    def __init__(
-        self, info: TaskInfo, texts: dict[int, str], occurrences: list[_Occurrence]
-    ) -> None:
+    def __init__(self, info: TaskInfo, texts: dict[int, str], occurrences: list[_Occurrence]) -> None:
         self.info, self._texts, self._occurrences = info, texts, occurrences
 
     def run(self, subject: "Subject") -> Outcome:
         subject.require_kind("Surprisal", "causal", "prefix", "masked")
         first, stop = subject.once((self.info.key, "spans"), lambda: self._token_spans(subject))
         texts = list(self._texts.values())
-        scored = subject.score(
-            self.info.key, lambda encoder: encoder.documents(texts, special=False)
-        )
+        scored = subject.score(self.info.key, lambda encoder: encoder.documents(texts, special=False))
         running = np.concatenate([[0], np.cumsum(scored.scores.logprobs)])
         bits = (running[first] - running[stop]) / math.log(2)
         words, text_ids, positions, *_ = zip(*self._occurrences, strict=True)
@@ -135,9 +115,7 @@ class _SurprisalTask(Task):
             "chance_surprisal": np.full(len(bits), math.log2(subject.scorer.head.vocabulary)),
         }
         windowed = {
-            number
-            for number, n in zip(self._texts, np.bincount(scored.owners), strict=True)
-            if n > 1
+            number for number, n in zip(self._texts, np.bincount(scored.owners), strict=True) if n > 1
         }
         metrics = {
             "surprisal": bits.mean(),
@@ -149,9 +127,7 @@ class _SurprisalTask(Task):
     def _token_spans(self, subject: "Subject") -> np.ndarray:
         """[2, occurrence]: its first token and the one after its last, among all the texts' tokens."""
         if not subject.tokenizer.is_fast:
-            raise RunError(
-                "Surprisal needs a fast tokenizer, which can say where each token came from."
-            )
+            raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
         encoded = subject.tokenizer(
             list(self._texts.values()), add_special_tokens=False, return_offsets_mapping=True
         )
@@ -169,9 +145,7 @@ class _SurprisalTask(Task):
             if first and text[start - 1 : start] == " " and offsets[first - 1, 0] >= start - 1:
                 first -= 1
             if stop <= first:
-                raise RunError(
-                    f"The tokenizer gives no token for {occurrence.word!r} in {text!r:.60}."
-                )
+                raise RunError(f"The tokenizer gives no token for {occurrence.word!r} in {text!r:.60}.")
             spans.append((before + first, before + stop))
         return np.array(spans).T
 

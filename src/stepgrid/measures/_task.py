@@ -71,6 +71,5 @@ class ItemError(Exception):
 
 def window_too_long(length: int, most: int, model: str) -> InputError:
     return InputError(
-        f"The task needs windows of {length} tokens, but {model} takes at most {most}. "
-        "Lower sequence_length."
+        f"The task needs windows of {length} tokens, but {model} takes at most {most}. Lower sequence_length."
     )

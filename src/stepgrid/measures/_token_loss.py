@@ -115,20 +115,13 @@ class _TextLossTask(Task):
     def __init__(
         self, info: TaskInfo, documents: list[str], length: int | None, positions: list[int] | None
     ) -> None:
-        self.info, self._documents, self.window, self._positions = (
-            info,
-            documents,
-            length,
-            positions,
-        )
+        self.info, self._documents, self.window, self._positions = (info, documents, length, positions)
         self._bytes = np.array([len(document.encode()) for document in documents])
 
     def run(self, subject: "Subject") -> Outcome:
         subject.require_kind("TextLoss", "causal", "prefix")
         width = subject.require_window(self.window or subject.max_length)
-        scored = subject.score(
-            self.info.key, lambda encoder: encoder.documents(self._documents, width)
-        )
+        scored = subject.score(self.info.key, lambda encoder: encoder.documents(self._documents, width))
         lengths = np.diff(scored.scores.offsets)
         nats = -scored.totals(len(self._documents))
         tokens = np.bincount(scored.owners, lengths, len(nats))
@@ -140,21 +133,14 @@ class _TextLossTask(Task):
             fresh = (np.diff(scored.owners, prepend=-1) != 0) | (lengths == width)
             starts = scored.scores.offsets[:-1][fresh & (lengths >= self._positions[1])]
             if not len(starts):
-                raise RunError(
-                    f"No window reaches token {self._positions[1]}. Give earlier icl_positions."
-                )
+                raise RunError(f"No window reaches token {self._positions[1]}. Give earlier icl_positions.")
             metrics["icl_score"] = _icl(scored.scores.logprobs, starts, self._positions).mean()
         return subject.outcome(metrics, items=items)
 
 
 class _TokenLossTask(Task):
     def __init__(self, info: TaskInfo, windows: Windows, positions: list[int] | None) -> None:
-        self.info, self._windows, self._positions, self.window = (
-            info,
-            windows,
-            positions,
-            windows.length,
-        )
+        self.info, self._windows, self._positions, self.window = (info, windows, positions, windows.length)
 
     def run(self, subject: "Subject") -> Outcome:
         subject.require_kind("TokenLoss", "causal", "prefix")
@@ -219,9 +205,7 @@ def _icl(logprobs: Floats, starts: np.ndarray, positions: list[int]) -> Floats:
 
 def _icl_positions(wanted: bool, positions: Sequence[int], length: int | None) -> list[int] | None:
     """Giving other positions is as good as asking for the score."""
-    numbers = [
-        whole_number("icl_positions", p, least=1) for p in as_list("icl_positions", positions)
-    ]
+    numbers = [whole_number("icl_positions", p, least=1) for p in as_list("icl_positions", positions)]
     if not wanted and numbers == [50, 500]:
         return None
     if len(numbers) != 2 or not numbers[0] < numbers[1] <= (length or math.inf):

@@ -28,9 +28,7 @@ class WeightStats(Measure):
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
         settings, variant = options.settings("dtype")
         return [
-            _WeightStatsTask(
-                TaskInfo(label or self._name, digest("weights", settings), settings, variant)
-            )
+            _WeightStatsTask(TaskInfo(label or self._name, digest("weights", settings), settings, variant))
         ]
 
 
@@ -58,6 +56,4 @@ class _WeightStatsTask(Task):
         per_matrix = {"weight_norm": norms, "spectral_norm": spectral, "effective_rank": ranks}
         metrics = {name: values.mean() for name, values in per_matrix.items()}
         metrics |= {"weight_norm": math.sqrt(squares), "n_items": len(rows)}
-        return Outcome(
-            metrics, {"doc_id": np.arange(len(rows)), "matrix": list(names), **per_matrix}
-        )
+        return Outcome(metrics, {"doc_id": np.arange(len(rows)), "matrix": list(names), **per_matrix})

@@ -15,13 +15,7 @@ import xarray as xr
 
 from stepgrid._messages import counted, listing, warn
 from stepgrid.errors import InputError
-from stepgrid.results._records import (
-    CHECKPOINT,
-    CHOICE_METRICS,
-    COUNTS,
-    DIMENSIONS,
-    METRIC,
-)
+from stepgrid.results._records import CHECKPOINT, CHOICE_METRICS, COUNTS, DIMENSIONS, METRIC
 
 HIGH_TIE_RATE = 0.1
 _HEADLINES = ["acc", "exact_match", "loss", "bits_per_byte", "perplexity", "pct_stereotype"]
@@ -56,9 +50,9 @@ def build(
         return dims, array
 
     checkpoints = frame.sort_values("time", kind="stable")
-    scored = checkpoints[
-        (checkpoints["version"] != "") | (checkpoints["commit"] != "")
-    ].drop_duplicates(CHECKPOINT, keep="last")
+    scored = checkpoints[(checkpoints["version"] != "") | (checkpoints["commit"] != "")].drop_duplicates(
+        CHECKPOINT, keep="last"
+    )
     known = frame[[*CHECKPOINT, "params", "tokens"]].drop_duplicates()
     tokens = known.groupby(["family", "size", "step"], observed=True)["tokens"]
     agreed = tokens.transform("max").where(tokens.transform("nunique") == 1)
@@ -119,14 +113,8 @@ def metric_names(dataset: xr.Dataset) -> list[str]:
 
 def main_metric(dataset: xr.Dataset, task: Any) -> str | None:
     """The metric that a reader would look at first, among those that some tasks have values for."""
-    own = [
-        n
-        for n in metric_names(dataset)
-        if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]
-    ]
-    ranked = sorted(
-        own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES)
-    )
+    own = [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
+    ranked = sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
     return next((name for name in ranked if dataset[name].sel(task=task).notnull().any()), None)
 
 
@@ -147,9 +135,7 @@ def checkpoint_name(row: Any) -> str:
 class _Placer:
     """Puts a value per row in its place among all five dimensions, now or chunk by chunk."""
 
-    def __init__(
-        self, codes: Mapping[str, np.ndarray], shape: Mapping[str, int], chunks: Any
-    ) -> None:
+    def __init__(self, codes: Mapping[str, np.ndarray], shape: Mapping[str, int], chunks: Any) -> None:
         self._codes, self._shape = np.stack(list(codes.values())), tuple(shape.values())
         self._chunks = None
         if chunks is not None:

@@ -21,22 +21,14 @@ from stepgrid.errors import ExistsError, InputError, StorageError
 from stepgrid.results._dataset import metric_names
 from stepgrid.results._records import DIMENSIONS, RUN
 
-FORMATS = {
-    ".csv": "csv",
-    ".parquet": "parquet",
-    ".nc": "netcdf",
-    ".zarr": "zarr",
-    "": "tensorboard",
-}
+FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr", "": "tensorboard"}
 
 
 def export(data: Any, path: Path, form: str | None = None, *, overwrite: bool = False) -> None:
     """Write a Dataset, or the Dask DataFrame of `open_items`. `path` appears whole or not at all."""
     form = form or (FORMATS.get(path.suffix.lower()) if path.suffix else None)
     if form is None:
-        raise InputError(
-            f"The name {path} implies no format. Give --format: {listing(FORMATS.values())}."
-        )
+        raise InputError(f"The name {path} implies no format. Give --format: {listing(FORMATS.values())}.")
     is_dataset = isinstance(data, xr.Dataset)
     if not is_dataset and form not in ("csv", "parquet"):
         raise InputError("Item scores can be exported only as CSV or Parquet.")
@@ -51,11 +43,7 @@ def export(data: Any, path: Path, form: str | None = None, *, overwrite: bool = 
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
             draft = Path(folder, "draft")
             if form in ("csv", "parquet"):
-                frames = (
-                    [cell_table(data)]
-                    if is_dataset
-                    else (part.compute() for part in data.partitions)
-                )
+                frames = [cell_table(data)] if is_dataset else (part.compute() for part in data.partitions)
                 (_csv if form == "csv" else _parquet)(frames, draft)
             else:
                 {"netcdf": _netcdf, "zarr": _zarr, "tensorboard": _tensorboard}[form](data, draft)
@@ -75,9 +63,7 @@ def _is_an_export(folder: Path, form: str) -> bool:
 def cell_table(dataset: xr.Dataset) -> pd.DataFrame:
     """A row for each cell that is part of the grid."""
     places = np.nonzero(dataset["status"].transpose(*DIMENSIONS).values != "absent")
-    cells = dataset.isel(
-        {name: xr.Variable("cell", at) for name, at in zip(DIMENSIONS, places, strict=True)}
-    )
+    cells = dataset.isel({name: xr.Variable("cell", at) for name, at in zip(DIMENSIONS, places, strict=True)})
     names = dict.fromkeys([*DIMENSIONS, "status", *cells.data_vars, *cells.coords])
     return pd.DataFrame({name: cells[name].values for name in names})
 
@@ -96,9 +82,7 @@ def _csv(frames: Any, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames):
             texts = {
-                n: frame[n].astype(object).map(_as_text)
-                for n in frame
-                if frame[n].dtype.kind not in "fiub"
+                n: frame[n].astype(object).map(_as_text) for n in frame if frame[n].dtype.kind not in "fiub"
             }
             # Quoted, or a semicolon in a text could start a new cell where that is the delimiter.
             frame.assign(**texts).rename(columns=_as_text).to_csv(
@@ -107,10 +91,7 @@ def _csv(frames: Any, path: Path) -> None:
 
 
 def _parquet(frames: Any, path: Path) -> None:
-    tables = (
-        pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-        for frame in frames
-    )
+    tables = (pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata() for frame in frames)
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
@@ -135,16 +116,12 @@ def _tensorboard(dataset: xr.Dataset, path: Path) -> None:
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
     path.mkdir()
-    long = (
-        cell_table(dataset).melt(DIMENSIONS, metric_names(dataset), "__metric", "__value").dropna()
-    )
+    long = cell_table(dataset).melt(DIMENSIONS, metric_names(dataset), "__metric", "__value").dropna()
     for (family, size, seed), run in long.groupby(RUN):
         names = [re.sub(r"^\.", "%2E", quote(label, safe="")) for label in (family, size)]
         writer = EventFileWriter(str(path.joinpath(*names, f"seed{seed}")))
         for step, rows in run.groupby("step"):
             scalars = zip(rows["task"] + "/" + rows["__metric"], rows["__value"], strict=True)
-            summary = Summary(
-                value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars]
-            )
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars])
             writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
         writer.close()

@@ -63,15 +63,11 @@ def read_harness(paths: Paths, *, template: str | None = None) -> xr.Dataset:
     for task, texts in variants.items():
         own = {text: json.loads(text) for text in texts}
         for text, variant in own.items():
-            differing = {
-                k: v for k, v in variant.items() if v and any(o.get(k) != v for o in own.values())
-            }
+            differing = {k: v for k, v in variant.items() if v and any(o.get(k) != v for o in own.values())}
             labels[task, text] = with_settings(task, differing)
     records = [record | {"task": labels[record["task"], record["_variant"]]} for record in records]
     order = {"family": sorted({r["family"] for r in records}), "task": sorted(labels.values())}
-    return build(to_frame([to_table(records)]), order=order).assign_attrs(
-        skipped=json.dumps(skipped)
-    )
+    return build(to_frame([to_table(records)]), order=order).assign_attrs(skipped=json.dumps(skipped))
 
 
 def import_into(store: Store, paths: Paths, template: str | None) -> tuple[int, int]:
@@ -79,9 +75,7 @@ def import_into(store: Store, paths: Paths, template: str | None) -> tuple[int, 
     records, _ = read_records(paths, template)
     stored = store.records({(r["family"], r["size"], r["seed"]) for r in records})
     stored = stored[stored["method"] == IMPORTED]
-    before = {
-        _cell(record): record for record in sorted(store.load(stored), key=lambda r: r["_time"])
-    }
+    before = {_cell(record): record for record in sorted(store.load(stored), key=lambda r: r["_time"])}
     new = defaultdict(list)
     for record in records:
         earlier = before.get(_cell(record))
@@ -109,12 +103,11 @@ def read_records(paths: Paths, template: str | None) -> tuple[list[Record], list
             cells[cell] = _merged(cells[cell], record) if cell in cells else record
     if not cells:
         raise InputError(
-            f"Found no lm-eval results in {listing(as_list('paths', paths))}, among {counted(len(skipped), 'file')}."
+            f"Found no lm-eval results in {listing(as_list('paths', paths))}, "
+            f"among {counted(len(skipped), 'file')}."
         )
     if skipped:
-        warn(
-            f"Skipped {counted(len(skipped), 'file')} with no lm-eval results: {listing(skipped, 10)}."
-        )
+        warn(f"Skipped {counted(len(skipped), 'file')} with no lm-eval results: {listing(skipped, 10)}.")
     return list(cells.values()), skipped
 
 

@@ -29,26 +29,17 @@ def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -
         config.get("model"),
     )
     model = next(
-        (
-            name.rstrip("/")
-            for name in names
-            if isinstance(name, str) and name and name not in _BACKENDS
-        ),
-        "",
+        (name.rstrip("/") for name in names if isinstance(name, str) and name and name not in _BACKENDS), ""
     )
     revision = str(arguments.get("revision") or config.get("model_revision") or "")
     folders = file.parent.parts[::-1]
     labels: dict[str, Any] = {"size": "unknown", "seed": 0}
 
     # lm-eval's command names its folder after the model, with __ for each slash.
-    candidates = (
-        [model.rpartition("/")[2]] if model else [name.rpartition("__")[2] for name in folders]
-    )
+    candidates = [model.rpartition("/")[2]] if model else [name.rpartition("__")[2] for name in folders]
     row, known = next(filter(None, (_in_suites(name, revision) for name in candidates)), (None, {}))
     steps = [
-        found[-1]
-        for text in (revision, model, file.name, *folders[:3])
-        if (found := _STEP.findall(text))
+        found[-1] for text in (revision, model, file.name, *folders[:3]) if (found := _STEP.findall(text))
     ]
     if steps:
         labels["step"] = int(steps[0])
@@ -58,9 +49,7 @@ def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -
             labels["step"] *= row.step_unit
     else:
         parts = model.split("/")[::-1] if model else folders
-        labels["family"] = next(
-            (part for part in parts if part and not _STEP.match(part)), "unknown"
-        )
+        labels["family"] = next((part for part in parts if part and not _STEP.match(part)), "unknown")
     if isinstance(content.get("stepgrid"), dict):
         labels |= {name: content["stepgrid"][name] for name in CHECKPOINT}
     labels |= given
@@ -76,8 +65,7 @@ def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -
     row = next((r for r in SUITES.get(labels["family"], ()) if r.size == labels["size"]), None)
     params = config.get("model_num_parameters")
     return labels | {
-        "_params": (row and row.params)
-        or (params if isinstance(params, int) and params > 0 else None),
+        "_params": (row and row.params) or (params if isinstance(params, int) and params > 0 else None),
         "_tokens": row and row.tokens_per_step and row.tokens_per_step * labels["step"],
         "_commit": str(config.get("model_sha") or ""),
     }
@@ -99,8 +87,4 @@ def _in_suites(name: str, revision: str) -> tuple[Series, dict[str, int]] | None
 
 @cache
 def _repo_names() -> list[tuple[Series, Template]]:
-    return [
-        (row, Template(row.repo.rpartition("/")[2].lower()))
-        for rows in SUITES.values()
-        for row in rows
-    ]
+    return [(row, Template(row.repo.rpartition("/")[2].lower())) for rows in SUITES.values() for row in rows]

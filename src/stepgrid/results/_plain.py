@@ -37,7 +37,8 @@ def to_dataset(records: Iterable[Record] | pd.DataFrame) -> xr.Dataset:
         if not isinstance(record, Mapping) or not {*DIMENSIONS, "status"} <= set(record):
             raise InputError(
                 f"A record is a dict with {listing([*DIMENSIONS, 'status'])} and metrics, "
-                f"not {record!r:.80}. `to_bag` gives such records; for a CSV file, pass pandas.read_csv(path)."
+                f"not {record!r:.80}. `to_bag` gives such records; for a CSV file, "
+                "pass pandas.read_csv(path)."
             )
     frame = to_frame([to_table(records)])
     if len(twice := frame[frame.duplicated(DIMENSIONS)]):
@@ -53,9 +54,7 @@ def _table_records(table: pd.DataFrame) -> list[Record]:
     table = table.reset_index([name for name in table.index.names if name]).dropna(how="all")
     known = [*DIMENSIONS, "params", "tokens", "metric", "value"]
     table = table.rename(
-        columns=lambda n: (
-            str(n).strip().lower() if str(n).strip().lower() in known else str(n).strip()
-        )
+        columns=lambda n: str(n).strip().lower() if str(n).strip().lower() in known else str(n).strip()
     )
     if "step" not in table or table.columns.has_duplicates:
         raise InputError(
@@ -69,16 +68,12 @@ def _table_records(table: pd.DataFrame) -> list[Record]:
             )
     if {"metric", "value"} <= set(table):
         if table.duplicated([*DIMENSIONS, "metric"]).any():
-            raise InputError(
-                "The table gives some cell's metric twice. Drop one, or label them apart."
-            )
+            raise InputError("The table gives some cell's metric twice. Drop one, or label them apart.")
         table = table.pivot(
             index=[n for n in known[:-2] if n in table], columns="metric", values="value"
         ).reset_index()
     others = [
-        n
-        for n in table
-        if (n not in RESERVED or n in SHARED_METRICS) and not str(n).startswith("Unnamed:")
+        n for n in table if (n not in RESERVED or n in SHARED_METRICS) and not str(n).startswith("Unnamed:")
     ]
     metrics = [name for name in others if pd.api.types.is_numeric_dtype(table[name])]
     if not metrics:
@@ -91,15 +86,9 @@ def _table_records(table: pd.DataFrame) -> list[Record]:
 
 
 def _row_record(row: Mapping[Any, Any], metrics: list[str]) -> Record:
-    values = {
-        metric_name(str(name)): float(row[name]) for name in metrics if not pd.isna(row[name])
-    }
+    values = {metric_name(str(name)): float(row[name]) for name in metrics if not pd.isna(row[name])}
     status = (
-        row.get("status")
-        if row.get("status") in ("failed", "pending")
-        else "done"
-        if values
-        else "absent"
+        row.get("status") if row.get("status") in ("failed", "pending") else "done" if values else "absent"
     )
     return {
         **{name: str(row[name]).strip() for name in ("family", "size", "task")},

@@ -15,15 +15,7 @@ from stepgrid._arguments import as_list, match_labels
 from stepgrid._messages import counted, listing, nearest, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
-from stepgrid.results._records import (
-    CHECKPOINT,
-    DIMENSIONS,
-    IMPORTED,
-    RUN,
-    current,
-    join,
-    with_settings,
-)
+from stepgrid.results._records import CHECKPOINT, DIMENSIONS, IMPORTED, RUN, current, join, with_settings
 from stepgrid.results._store import Store
 
 if TYPE_CHECKING:
@@ -38,9 +30,7 @@ _ITEM_TYPES = {
 }
 
 
-def open_results(
-    dir: str | os.PathLike[str], *, chunks: Any = None, **selectors: Any
-) -> xr.Dataset:
+def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors: Any) -> xr.Dataset:
     """The Dataset of a results folder, even while a sweep is writing to it.
 
     Args:
@@ -57,9 +47,7 @@ def open_results(
     cells = _select(cells, selectors, store)
     _warn_of_mixtures(cells)
     warn_of_doubts(cells)
-    return build(
-        cells, chunks=chunks, order={n: sorted(cells[n].unique()) for n in ("family", "task")}
-    )
+    return build(cells, chunks=chunks, order={n: sorted(cells[n].unique()) for n in ("family", "task")})
 
 
 def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
@@ -102,20 +90,9 @@ def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
 
 class _ItemFile:
     def __init__(
-        self,
-        store: Store,
-        name: str,
-        labels: tuple[Any, ...],
-        tasks: dict[str, str],
-        schema: pa.Schema,
+        self, store: Store, name: str, labels: tuple[Any, ...], tasks: dict[str, str], schema: pa.Schema
     ) -> None:
-        self.store, self.name, self.labels, self.tasks, self.schema = (
-            store,
-            name,
-            labels,
-            tasks,
-            schema,
-        )
+        self.store, self.name, self.labels, self.tasks, self.schema = (store, name, labels, tasks, schema)
 
     def __dask_tokenize__(self) -> object:
         return self.name, self.tasks, self.schema.names  # stored files never change
@@ -148,18 +125,11 @@ def _select(cells: pd.DataFrame, selectors: Mapping[str, Any], store: Store) -> 
         raise NotFoundError(f"{store.folder.name} has no results yet.")
     groups = cells.groupby(["task", "variant", "about", "key"], observed=True, sort=False)
     kinds = _kinds(groups.size().index)
-    shown = _labels(
-        kinds, {name: value for name, value in selectors.items() if name not in DIMENSIONS}
-    )
+    shown = _labels(kinds, {name: value for name, value in selectors.items() if name not in DIMENSIONS})
     if selectors.get("task") is not None:
-        names = [
-            {kind.task, label} if label else set() for kind, label in zip(kinds, shown, strict=True)
-        ]
+        names = [{kind.task, label} if label else set() for kind, label in zip(kinds, shown, strict=True)]
         asked = match_labels("task", selectors["task"], sorted(set().union(*names)))
-        shown = [
-            label if own.intersection(asked) else None
-            for label, own in zip(shown, names, strict=True)
-        ]
+        shown = [label if own.intersection(asked) else None for label, own in zip(shown, names, strict=True)]
     labels = pd.Categorical(shown).take(groups.ngroup().to_numpy())
     cells = cells.assign(task=labels).dropna(subset="task")
     for name in CHECKPOINT:
@@ -168,9 +138,7 @@ def _select(cells: pd.DataFrame, selectors: Mapping[str, Any], store: Store) -> 
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
     # Where two come to one label, what was computed goes before an import, and both before the rest.
     rank = (cells["status"] == "done") * (2 - (cells["key"] == IMPORTED))
-    order = (
-        cells[[*DIMENSIONS, "time"]].assign(rank=rank).sort_values(["rank", "time"], kind="stable")
-    )
+    order = cells[[*DIMENSIONS, "time"]].assign(rank=rank).sort_values(["rank", "time"], kind="stable")
     return cells[~order.duplicated(DIMENSIONS, keep="last").sort_index()]
 
 
@@ -183,9 +151,7 @@ class _Kind(NamedTuple):
 def _kinds(rows: Iterable[tuple[str, str, str, str]]) -> list[_Kind]:
     """An import does not know its task's default shots. Computed cells may tell; otherwise it is 0."""
     rows = list(rows)
-    kinds = [
-        _Kind(task, json.loads(v), json.loads(about)["settings"]) for task, v, about, _ in rows
-    ]
+    kinds = [_Kind(task, json.loads(v), json.loads(about)["settings"]) for task, v, about, _ in rows]
     usual = {k.task: k.settings.get("num_fewshot") for k in kinds if "num_fewshot" not in k.variant}
     for kind, (*_, key) in zip(kinds, rows, strict=True):
         if key == IMPORTED and kind.variant["num_fewshot"] == (usual.get(kind.task) or 0):
@@ -196,9 +162,7 @@ def _kinds(rows: Iterable[tuple[str, str, str, str]]) -> list[_Kind]:
 def _labels(kinds: list[_Kind], asked: Mapping[str, Any]) -> list[str | None]:
     known = list(dict.fromkeys([*_SETTINGS, *(name for kind in kinds for name in kind.settings)]))
     for name in asked.keys() - known:
-        raise InputError(
-            f"{name!r} is not a label or a setting. {nearest(name, DIMENSIONS + known)}"
-        )
+        raise InputError(f"{name!r} is not a label or a setting. {nearest(name, DIMENSIONS + known)}")
     labels = [_label(kind, asked) for kind in kinds]
     if not any(labels):
         stored = dict.fromkeys(_label(kind, {}) for kind in kinds)
@@ -224,7 +188,8 @@ def _warn_of_mixtures(cells: pd.DataFrame) -> None:
     if len(mixed := keys[keys.duplicated([*RUN, "task"])]):
         warn(
             f"Curves of {listing(mixed['task'].unique(), 3)} mix two definitions of the task: its "
-            "data, prompts or code differed between steps, or some were imported. Evaluate the whole grid again to mend that."
+            "data, prompts or code differed between steps, or some were imported. "
+            "Evaluate the whole grid again to mend that."
         )
     versions = done[done["version"] != ""].drop_duplicates([*CHECKPOINT, "version"])
     if len(mixed := versions[versions.duplicated(CHECKPOINT)]):

@@ -185,9 +185,7 @@ def current(frame: pd.DataFrame) -> pd.DataFrame:
         unfetched = _any_in_group(frame, done, [*CELL, "key"]) & (frame["version"] == "")
         frame = frame[done | ~(unfetched | _any_in_group(frame, done, [*CELL, "key", "version"]))]
     order = (
-        frame[[*CELL, "time"]]
-        .assign(imported=frame["key"] == IMPORTED)
-        .sort_values("time", kind="stable")
+        frame[[*CELL, "time"]].assign(imported=frame["key"] == IMPORTED).sort_values("time", kind="stable")
     )
     return frame[~order.duplicated([*CELL, "imported"], keep="last").sort_index()]
 

@@ -18,23 +18,13 @@ from stepgrid._hashing import digest
 from stepgrid._messages import listing, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._folder import Folder
-from stepgrid.results._records import (
-    CHECKPOINT,
-    SCHEMA,
-    Record,
-    TaskInfo,
-    from_table,
-    to_frame,
-    to_table,
-)
+from stepgrid.results._records import CHECKPOINT, SCHEMA, Record, TaskInfo, from_table, to_frame, to_table
 
 FORMAT = 1
 ROOT = "_store"
 
 _FORMAT_FILE = f"{ROOT}/format.json"
-_FOR_DATASETS = [
-    name for name in SCHEMA.names if name not in ("harness", "host", "device", "seconds")
-]
+_FOR_DATASETS = [name for name in SCHEMA.names if name not in ("harness", "host", "device", "seconds")]
 _FILES_AT_ONCE = 256
 
 
@@ -112,13 +102,9 @@ class Store:
         with ThreadPoolExecutor(2 if self.folder.is_local else 32) as pool:
             for start in range(0, len(names), _FILES_AT_ONCE):
                 found = [t for t in pool.map(read, names[start : start + _FILES_AT_ONCE]) if t]
-                tables += (
-                    [pa.concat_tables(found).unify_dictionaries().combine_chunks()] if found else []
-                )
+                tables += [pa.concat_tables(found).unify_dictionaries().combine_chunks()] if found else []
         if damaged:
-            warn(
-                f"Damaged, and so left out of {self.folder.name}/{ROOT}/records: {listing(damaged)}."
-            )
+            warn(f"Damaged, and so left out of {self.folder.name}/{ROOT}/records: {listing(damaged)}.")
         frame = to_frame(tables)
         self._last_time = int(np.max(frame["time"].to_numpy(), initial=self._last_time))
         return frame
@@ -163,9 +149,7 @@ class Store:
         if runs is None:
             return self.folder.files(f"{ROOT}/{kind}")
         folders = map(_run_folder, runs)
-        return [
-            f"{at}/{name}" for at in folders for name in self.folder.files(f"{ROOT}/{kind}/{at}")
-        ]
+        return [f"{at}/{name}" for at in folders for name in self.folder.files(f"{ROOT}/{kind}/{at}")]
 
     def table(self, kind: str, name: str, columns: list[str] | None = None) -> pa.Table:
         file = pq.ParquetFile(pa.BufferReader(self.folder.read(f"{ROOT}/{kind}/{name}")))
@@ -189,9 +173,7 @@ def _stack(tables: list[pa.Table]) -> pa.Table:
         for column in table.schema:
             types[column.name].add(column.type)
     schemas = [
-        pa.schema(
-            (c.name, c.type if len(types[c.name]) == 1 else pa.string()) for c in table.schema
-        )
+        pa.schema((c.name, c.type if len(types[c.name]) == 1 else pa.string()) for c in table.schema)
         for table in tables
     ]
     alike = [t if t.schema == s else t.cast(s) for t, s in zip(tables, schemas, strict=True)]

@@ -109,9 +109,7 @@ def _safe(text: str, suffix: str = "") -> str:
     """One harmless file name. A digest keeps apart those that had to be altered."""
     name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.', "_", text)
     name = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
-    return (
-        name if name == text and name not in ("", ROOT) else f"{name}-{digest(text)[:8]}"
-    ) + suffix
+    return (name if name == text and name not in ("", ROOT) else f"{name}-{digest(text)[:8]}") + suffix
 
 
 def _dumps(value: Any, indent: int) -> str:

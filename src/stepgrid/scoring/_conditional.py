@@ -11,16 +11,7 @@ import numpy as np
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._plan import (
-    Bools,
-    Ints,
-    Plan,
-    Predictions,
-    Request,
-    cells_of,
-    flatten,
-    offsets_of,
-)
+from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, Request, cells_of, flatten, offsets_of
 from stepgrid.scoring._scorer import Scorer
 
 
@@ -43,9 +34,7 @@ class _PairPlan(Plan):
         offsets = offsets_of(len(context) + len(continuation) for context, continuation in rows)
         tokens = flatten(context + continuation for context, continuation in rows)
         contexts = np.array([len(context) for context, _ in rows])
-        return cls(
-            tokens, np.diff(offsets), [len(rows)], predictions, offsets, contexts, decoder_start
-        )
+        return cls(tokens, np.diff(offsets), [len(rows)], predictions, offsets, contexts, decoder_start)
 
     def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
         index, real = cells_of(self.offsets, rows)
@@ -53,9 +42,7 @@ class _PairPlan(Plan):
         columns = np.arange(ids.shape[1] - 1)
         if self.decoder_start is None:
             mask = (columns <= columns[:, None]) | (columns < context)[:, None, :]
-            return {"input_ids": ids[:, :-1], "attention_mask": mask}, real[:, 1:] & (
-                columns >= context - 1
-            )
+            return {"input_ids": ids[:, :-1], "attention_mask": mask}, real[:, 1:] & (columns >= context - 1)
         lengths = self.widths[rows, None] - context
         steps = np.arange(lengths.max())
         previous = np.take_along_axis(ids, np.minimum(context - 1 + steps, columns[-1]), axis=1)
@@ -74,9 +61,7 @@ class Seq2SeqScorer(Scorer):
     def plan(self, requests: Sequence[Request]) -> Plan:
         start = getattr(self.model.config, "decoder_start_token_id", None)
         if start is None:
-            raise RunError(
-                "The model's config has no decoder_start_token_id. Add it to config.json."
-            )
+            raise RunError("The model's config has no decoder_start_token_id. Add it to config.json.")
         return _PairPlan.of(requests, start)
 
 

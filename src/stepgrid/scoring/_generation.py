@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._packing import Geometry
 from stepgrid.scoring._scorer import Scorer, require_finite
+
+_PREFILL = 128  # tokens of each prompt at a time
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,7 @@ class Decoding:
     seed: int | None
 
 
-def generate(
-    scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding
-) -> list[list[int]]:
+def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
     """The tokens that follow each prompt."""
     budget, model = scorer.budget, scorer.model
     # A sample or a beam search would depend on its neighbours in a batch, and so on the batch size.
@@ -50,9 +51,18 @@ def _beams(model: Any, decoding: Decoding) -> int:
     return decoding.options.get("num_beams") or model.generation_config.num_beams or 1
 
 
-def _generate_batch(
-    scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding
-) -> list[list[int]]:
+def _caching(scorer: Scorer, decoding: Decoding) -> dict[str, Any]:
+    """For plain attention: a cache that is not copied at every token, filled a piece at a time."""
+    geometry, model = scorer.geometry, scorer.model
+    plain = isinstance(geometry, Geometry) and geometry.branches and geometry.window == geometry.max_width
+    if not (plain and model._can_compile_fullgraph and set(decoding.options) == {"do_sample"}):
+        return {}
+    if _beams(model, decoding) > 1 or model.generation_config.cache_implementation:
+        return {}
+    return {"cache_implementation": "static", "disable_compile": True, "prefill_chunk_size": _PREFILL}
+
+
+def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
     model = scorer.model
     width = max(map(len, prompts))
     ids = [[decoding.pad_id] * (width - len(prompt)) + list(prompt) for prompt in prompts]
@@ -81,6 +91,6 @@ def _generate_batch(
         stopping_criteria=[stop],
         logits_processor=[check],
         pad_token_id=decoding.pad_id,
-        **{"use_cache": True, **limit, **decoding.options},
+        **{"use_cache": True, **limit, **_caching(scorer, decoding), **decoding.options},
     )
     return [row[: lengths.get(i)] for i, row in enumerate(sequences[:, start:].tolist())]

@@ -48,9 +48,7 @@ class Head:
         """Each target's log-probability at hidden[position], and whether it is the argmax."""
         n_blocks = len(self._blocks)
         # A head that gives the whole vocabulary at once gets fewer positions at a time.
-        most = max(
-            16, self._budget.block_rows * min(1, 16 * self._budget.block_columns / self._columns)
-        )
+        most = max(16, self._budget.block_rows * min(1, 16 * self._budget.block_columns / self._columns))
         n_tiles = math.ceil(len(hidden) / most)
         tiles = pad_rows(hidden, n_tiles).chunk(n_tiles)
         size = len(tiles[0])

@@ -17,16 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepgrid.scoring._plan import (
-    Bools,
-    Ints,
-    Plan,
-    Predictions,
-    Request,
-    cells_of,
-    flatten,
-    offsets_of,
-)
+from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, Request, cells_of, flatten, offsets_of
 
 Tokens = tuple[int, ...]
 

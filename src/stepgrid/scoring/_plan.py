@@ -54,9 +54,7 @@ class Predictions:
     def collect(cls, positions: Ints, targets: Ints, offsets: Ints) -> "Predictions":
         """From the position and id of every continuation token, in request order."""
         base = int(targets.max(initial=0)) + 1
-        pairs, of_token = np.unique(
-            positions.astype(np.int64) * base + targets, return_inverse=True
-        )
+        pairs, of_token = np.unique(positions.astype(np.int64) * base + targets, return_inverse=True)
         return cls(pairs // base, pairs % base, of_token, offsets)
 
 

@@ -63,9 +63,7 @@ class Scorer(ABC):
             if array.ndim == 3:
                 # Additive, since eager attention would add a boolean mask as ones and zeros.
                 blocked = tensor.new_zeros(tensor.shape, dtype=self.model.dtype)
-                arguments[name] = blocked.masked_fill_(~tensor, torch.finfo(blocked.dtype).min)[
-                    :, None
-                ]
+                arguments[name] = blocked.masked_fill_(~tensor, torch.finfo(blocked.dtype).min)[:, None]
             else:
                 arguments[name] = tensor.long()
         return arguments

@@ -13,9 +13,7 @@ _LOOPBACK = "127.0.0.1"
 _CORES_PER_WORKER = 4  # small models gain little from more
 
 
-def local_cluster(
-    *, workers: int | None = None, device: str | None = None, **cluster_options: Any
-) -> Any:
+def local_cluster(*, workers: int | None = None, device: str | None = None, **cluster_options: Any) -> Any:
     """A `LocalCUDACluster` with a worker for each GPU, or a `LocalCluster` if there are none.
 
     Everything listens on loopback. Workers are separate processes, so a script that calls this
@@ -38,16 +36,10 @@ def local_cluster(
         workers = whole_number("workers", workers, least=1)
     gpus = 0 if device == "cpu" else _visible_gpus(cluster_options.get("CUDA_VISIBLE_DEVICES"))
     if device == "cuda" and not gpus:
-        raise InputError(
-            "device='cuda', but PyTorch sees no GPU on this machine. Use device='cpu'."
-        )
-    workers = (
-        cluster_options.pop("n_workers", workers) or gpus or max(1, CPU_COUNT // _CORES_PER_WORKER)
-    )
+        raise InputError("device='cuda', but PyTorch sees no GPU on this machine. Use device='cpu'.")
+    workers = cluster_options.pop("n_workers", workers) or gpus or max(1, CPU_COUNT // _CORES_PER_WORKER)
     if workers > gpus > 0:
-        raise InputError(
-            f"workers={workers}, but each needs a GPU of its own and there are {gpus}."
-        )
+        raise InputError(f"workers={workers}, but each needs a GPU of its own and there are {gpus}.")
 
     threads = str(max(1, CPU_COUNT // workers))
     environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}

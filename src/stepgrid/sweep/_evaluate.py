@@ -62,9 +62,7 @@ def evaluate(
             `gen_kwargs`. One that cannot be honoured is refused.
     """
     if client is not None and not hasattr(client, "register_plugin"):
-        raise InputError(
-            f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster)."
-        )
+        raise InputError(f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster).")
     sweep = Sweep(
         checkpoints,
         tasks,

@@ -40,9 +40,7 @@ def run_in_process(
             thread.join(timeout=1)
 
 
-def _prefetch(
-    job: Job, workload: Workload, future: Future[Any], before: threading.Thread | None
-) -> None:
+def _prefetch(job: Job, workload: Workload, future: Future[Any], before: threading.Thread | None) -> None:
     if before:
         before.join()  # in order, or the next could take the disk budget that this one needs
     try:

@@ -64,14 +64,8 @@ def fetch(job: Job, workload: Workload) -> "Fetched | None":
     ).fetch()
 
 
-def failed(
-    spec: Spec, infos: Sequence[TaskInfo], error: Exception, facts: dict[str, Any]
-) -> list[Record]:
-    failure = {
-        "status": "failed",
-        "error": reason(error),
-        "_bad_input": isinstance(error, InputError),
-    }
+def failed(spec: Spec, infos: Sequence[TaskInfo], error: Exception, facts: dict[str, Any]) -> list[Record]:
+    failure = {"status": "failed", "error": reason(error), "_bad_input": isinstance(error, InputError)}
     return [_record(spec, info) | facts | failure for info in infos]
 
 
@@ -114,9 +108,7 @@ def _score(
     subject = Subject(fetched, device, workload.options, workload.memory, workload.pulse)
     try:
         order = sorted(labels, key=lambda label: label in workload.run_last)
-        records = [
-            _run(label, subject, workload) for label in order if not workload.infos[label].members
-        ]
+        records = [_run(label, subject, workload) for label in order if not workload.infos[label].members]
     finally:
         subject.unload()
     facts["_params"] = fetched.spec.params or subject.params

@@ -28,9 +28,7 @@ class Resumption:
         stored["number"] = (
             labels.get_indexer(pd.MultiIndex.from_frame(stored[CHECKPOINT])) if len(stored) else 0
         )
-        stored = stored[
-            (stored["number"] >= 0) & (stored["status"] == "done") & (stored["version"] != "")
-        ]
+        stored = stored[(stored["number"] >= 0) & (stored["status"] == "done") & (stored["version"] != "")]
 
         newest = stored.sort_values("time", kind="stable").drop_duplicates("number", keep="last")
         self.versions: dict[Spec, str] = {
@@ -38,19 +36,13 @@ class Resumption:
             for row in newest.itertuples()
             if row.source == specs[row.number].origin
         }
-        stored = (
-            stored[:0] if overwrite or not store else stored[self._usable(stored, store, options)]
-        )
+        stored = stored[:0] if overwrite or not store else stored[self._usable(stored, store, options)]
         if len(stored):
             from stepgrid.checkpoints._versions import current_versions
 
             candidates = [specs[number] for number in stored["number"].unique()]
-            self.versions |= current_versions(
-                {spec: self.versions.get(spec) for spec in candidates}
-            )
-            now = stored["version"].cat.categories.get_indexer(
-                [self.versions.get(s, "?") for s in specs]
-            )
+            self.versions |= current_versions({spec: self.versions.get(spec) for spec in candidates})
+            now = stored["version"].cat.categories.get_indexer([self.versions.get(s, "?") for s in specs])
             stored = stored[stored["version"].cat.codes == now[stored["number"]]]
 
         columns = {label: column for column, label in enumerate(infos)}
@@ -65,9 +57,7 @@ class Resumption:
 
     def _usable(self, stored: pd.DataFrame, store: Store, options: Options) -> pd.Series:
         """Rows of the same tasks under the same settings, with every output that is now wanted."""
-        wanted = [
-            (f["task"], f["_key"], f["_variant"]) for f in (i.fields for i in self._infos.values())
-        ]
+        wanted = [(f["task"], f["_key"], f["_variant"]) for f in (i.fields for i in self._infos.values())]
         usable = pd.Series(
             pd.MultiIndex.from_frame(stored[["task", "key", "variant"]]).isin(wanted), stored.index
         )

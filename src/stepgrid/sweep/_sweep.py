@@ -46,9 +46,7 @@ class Sweep:
     ) -> None:
         self.specs = specs_of(checkpoints)
         budget = disk_budget_in_bytes(disk_budget)
-        options = Options.checked(
-            **scoring_options | ({"items": False} if output_dir is None else {})
-        )
+        options = Options.checked(**scoring_options | ({"items": False} if output_dir is None else {}))
         if output_dir is None and options.log_samples:
             raise InputError("log_samples=True needs an output_dir to write the samples to.")
         self._store = None if output_dir is None else Store(output_dir)
@@ -64,9 +62,7 @@ class Sweep:
                 f"{output_dir} already has {first.task} for {checkpoint_name(first)}. Pass "
                 "skip_if_exists=True to keep such results, or overwrite=True to compute them again."
             )
-        self.left = [
-            spec for spec in coarse_to_fine(self.specs) if self.resumption.labels_left(spec)
-        ]
+        self.left = [spec for spec in coarse_to_fine(self.specs) if self.resumption.labels_left(spec)]
         refuse_misfits(self.left, prepared.tasks)
         self._tree = self._store and _tree(self._store, prepared, options)
         self._tables: list[pa.Table] = []
@@ -138,9 +134,7 @@ class Sweep:
                 cells = self.resumption.cells(spec)
                 sampled = cells["task"][cells["n_samples"] > 0].tolist()
             version = self.resumption.versions[spec]
-            if self._tree and not self._tree.has(
-                spec.model_name, spec.short_step, version, sampled
-            ):
+            if self._tree and not self._tree.has(spec.model_name, spec.short_step, version, sampled):
                 self._export(spec)
 
     def _dataset(self) -> xr.Dataset:
@@ -192,7 +186,5 @@ def _tree(store: Store, prepared: Prepared, options: Options) -> Tree:
         "torch_seed": harness.torch_random_seed,
         "fewshot_seed": harness.fewshot_random_seed,
     }
-    key = digest(
-        sorted((task.info.label, task.info.key) for task in prepared.tasks), options.log_samples
-    )
+    key = digest(sorted((task.info.label, task.info.key) for task in prepared.tasks), options.log_samples)
     return Tree(store.folder, prepared.names, sections, config, key)

@@ -46,15 +46,11 @@ class Job:
 class Workload:
     """A sweep's tasks and options. Each process that holds it adds state of its own."""
 
-    def __init__(
-        self, tasks: Sequence[Task | Summary], options: Options, disk_budget: int | None
-    ) -> None:
+    def __init__(self, tasks: Sequence[Task | Summary], options: Options, disk_budget: int | None) -> None:
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.infos = {task.info.label: task.info for task in tasks}
         self.options, self.disk_budget = options, disk_budget
-        self.run_last = {
-            task.info.label for task in tasks if isinstance(task, Task) and task.own_model
-        }
+        self.run_last = {task.info.label for task in tasks if isinstance(task, Task) and task.own_model}
         self._tasks: dict[str, Task | Summary | bytes] = {task.info.label: task for task in tasks}
         self._start()
 
@@ -83,13 +79,8 @@ class Workload:
             raise Stopped
 
     def __getstate__(self) -> dict[str, Any]:
-        tasks = {
-            label: t if isinstance(t, bytes) else _pickled(t) for label, t in self._tasks.items()
-        }
-        shared = {
-            name: vars(self)[name]
-            for name in ("name", "infos", "options", "disk_budget", "run_last")
-        }
+        tasks = {label: t if isinstance(t, bytes) else _pickled(t) for label, t in self._tasks.items()}
+        shared = {name: vars(self)[name] for name in ("name", "infos", "options", "disk_budget", "run_last")}
         return shared | {"_tasks": tasks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -103,9 +94,7 @@ class Workload:
 def _pickled(task: Task | Summary) -> bytes:
     """With the user's own modules inside it, since workers may not have them."""
     already = cloudpickle.list_registry_pickle_by_value()
-    modules: Iterable[Any] = [
-        sys.modules[n] for n in task.modules if n in sys.modules and n not in already
-    ]
+    modules: Iterable[Any] = [sys.modules[n] for n in task.modules if n in sys.modules and n not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -41,8 +41,7 @@ def load(**_: Any) -> dict[str, datasets.Dataset]:
                 for number in 0, 1:
                     words = {"subject": noun[number], "other": _NOUNS[i - 3][1 - number]}
                     good, bad = (
-                        template.format(**words, predicate=predicate[n])
-                        for n in (number, 1 - number)
+                        template.format(**words, predicate=predicate[n]) for n in (number, 1 - number)
                     )
                     pairs.append({"good": good, "bad": bad, "condition": condition})
     return {"test": datasets.Dataset.from_list(pairs)}

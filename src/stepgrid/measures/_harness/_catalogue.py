@@ -87,9 +87,7 @@ class Catalogue:
             if entry and entry.kind == Kind.TAG:
                 yield from self._configs({"task": sorted(entry.tags)}, seen)
             elif entry or Path(spec).is_file():
-                yield from self._configs(
-                    _read(entry.yaml_path if entry else Path(spec)), seen
-                )
+                yield from self._configs(_read(entry.yaml_path if entry else Path(spec)), seen)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -113,9 +111,7 @@ def _built_in() -> dict[str, Entry]:
         }
     with quiet():
         index = TaskManager().task_index
-    rows = [
-        (n, e.kind.name, e.yaml_path and str(e.yaml_path), sorted(e.tags)) for n, e in index.items()
-    ]
+    rows = [(n, e.kind.name, e.yaml_path and str(e.yaml_path), sorted(e.tags)) for n, e in index.items()]
     remember(note, rows)
     return {name: replace(entry, cfg=None) for name, entry in index.items()}
 

@@ -12,9 +12,7 @@ _ITEMS_PROBED = 20
 
 
 def choice_key(task: Any, requests: Sequence[Any], offsets: Ints) -> ChoiceKey | None:
-    if task.OUTPUT_TYPE != "multiple_choice" or any(
-        r.request_type != "loglikelihood" for r in requests
-    ):
+    if task.OUTPUT_TYPE != "multiple_choice" or any(r.request_type != "loglikelihood" for r in requests):
         return None
     docs = [requests[first].doc for first in offsets[:-1]]
     # Mutual information asks for every choice a second time, with no context.
@@ -37,9 +35,7 @@ def _targets(task: Any, doc: Any, count: int) -> list[int]:
     return [i for i in (target if isinstance(target, list) else [target]) if i in range(count)]
 
 
-def _rewards_targets(
-    task: Any, docs: list[Any], counts: list[int], targets: list[list[int]]
-) -> bool:
+def _rewards_targets(task: Any, docs: list[Any], counts: list[int], targets: list[list[int]]) -> bool:
     """Tasks that score themselves often give a dummy target. Is `acc` 1 for it, and for it alone?"""
     for doc, count, right in zip(docs, counts, targets, strict=False):
         for winner in range(count):

@@ -24,9 +24,7 @@ class _Names(Group):
 
 
 class HarnessGroup(Summary):
-    def __init__(
-        self, group: Any, labels: Mapping[str, str], tasks: Mapping[str, HarnessTask]
-    ) -> None:
+    def __init__(self, group: Any, labels: Mapping[str, str], tasks: Mapping[str, HarnessTask]) -> None:
         leaves = [tasks[name] for name in dict.fromkeys(t.task_name for t in group.get_all_tasks())]
         self._names = [leaf.name for leaf in leaves]
         rules = group.aggregate_metric_list or []

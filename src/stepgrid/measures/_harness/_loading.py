@@ -48,27 +48,17 @@ class HarnessMeasure(Measure):
             with _loading(options):
                 loaded = self._catalogue.load(self._spec)
                 labels = _labels(label, loaded, is_tag=self._is_tag)
-                tasks = {
-                    name: _built(task, labels[name], options)
-                    for name, task in loaded["tasks"].items()
-                }
+                tasks = {name: _built(task, labels[name], options) for name, task in loaded["tasks"].items()}
         except StepgridError:
             raise
         except Exception as error:
-            raise InputError(
-                f"The task {self._given} could not be loaded. {reason(error)}"
-            ) from error
-        groups = [
-            HarnessGroup(group, labels, tasks) for group in reversed(loaded["groups"].values())
-        ]
+            raise InputError(f"The task {self._given} could not be loaded. {reason(error)}") from error
+        groups = [HarnessGroup(group, labels, tasks) for group in reversed(loaded["groups"].values())]
         return [*tasks.values(), *groups]
 
     @property
     def _is_tag(self) -> bool:
-        return (
-            self._name is not None
-            and self._catalogue.manager.task_index[self._name].yaml_path is None
-        )
+        return self._name is not None and self._catalogue.manager.task_index[self._name].yaml_path is None
 
 
 def _labels(label: str | None, loaded: Mapping[str, Any], *, is_tag: bool) -> dict[str, str]:
@@ -87,9 +77,7 @@ def _loading(options: Options) -> Iterator[None]:
     def load(path: str, *arguments: Any, **keywords: Any) -> Any:
         local = options.data_dir and options.data_dir / str(path)
         try:
-            return load_dataset(
-                str(local) if local and local.is_dir() else path, *arguments, **keywords
-            )
+            return load_dataset(str(local) if local and local.is_dir() else path, *arguments, **keywords)
         except Exception as error:
             where = f"Put a copy in {local}" if local else "With no hub, give a copy in data_dir"
             raise InputError(
@@ -119,9 +107,7 @@ def _built(task: Any, label: str, options: Options) -> HarnessTask:
         raise InputError(f"{label} has images or sound, and stepgrid scores only text.")
     own_shots = config.num_fewshot
     # A task that says it has no shots keeps none, whatever the argument.
-    shots = (
-        (own_shots or 0) if options.num_fewshot is None or own_shots == 0 else options.num_fewshot
-    )
+    shots = (own_shots or 0) if options.num_fewshot is None or own_shots == 0 else options.num_fewshot
     task.set_config("num_fewshot", shots)
     task.set_fewshot_seed(harness.fewshot_random_seed)
     generates = task.get_config("output_type") == "generate_until"
@@ -140,28 +126,18 @@ def _built(task: Any, label: str, options: Options) -> HarnessTask:
     )
 
     settings, variant = options.settings("limit", "dtype", "masked_scoring")
-    applied = asdict(
-        replace(harness, samples=doc_ids, include_path=(), confirm_run_unsafe_code=False)
-    )
+    applied = asdict(replace(harness, samples=doc_ids, include_path=(), confirm_run_unsafe_code=False))
     unused = ([] if generates else ["gen_kwargs"]) + ([] if shots else ["fewshot_random_seed"])
-    others = {
-        k: v for k, v in changed(applied, asdict(HarnessOptions())).items() if k not in unused
-    }
+    others = {k: v for k, v in changed(applied, asdict(HarnessOptions())).items() if k not in unused}
     settings |= {"num_fewshot": shots, **others}
     variant |= changed({"num_fewshot": shots}, {"num_fewshot": own_shots or 0}) | others
 
     fingerprint = Fingerprint()
-    definition = {
-        f.name: getattr(config, f.name) for f in fields(config) if f.name not in _NOT_IN_KEY
-    }
-    content = [
-        (request.doc if request.idx == 0 else None, request.args) for request in task.instances
-    ]
+    definition = {f.name: getattr(config, f.name) for f in fields(config) if f.name not in _NOT_IN_KEY}
+    content = [(request.doc if request.idx == 0 else None, request.args) for request in task.instances]
     code = None if type(task).__module__ == "lm_eval.api.task" else type(task)
     key = digest(
-        settings,
-        _keyed([definition, code, task.VERSION], fingerprint),
-        json.dumps(content, default=plain),
+        settings, _keyed([definition, code, task.VERSION], fingerprint), json.dumps(content, default=plain)
     )
     for loader in config.custom_dataset, config.process_docs:
         fingerprint.modules.add(getattr(loader, "__module__", ""))

@@ -32,13 +32,7 @@ _REFUSED = {
     "verbosity": "lm-eval's logs are not shown",
     "task_manager": "tasks are indexed once already; give include_path or metadata instead",
 }
-_NUMBERS = (
-    "bootstrap_iters",
-    "random_seed",
-    "numpy_random_seed",
-    "torch_random_seed",
-    "fewshot_random_seed",
-)
+_NUMBERS = ("bootstrap_iters", "random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed")
 
 
 @dataclass(frozen=True)
@@ -76,9 +70,7 @@ def _checked(name: str, value: Any) -> Any:
     if name in _NUMBERS:
         return whole_number(name, value)
     if name == "include_path":
-        paths = (
-            [] if value is None else [Path(p).expanduser().resolve() for p in as_list(name, value)]
-        )
+        paths = [] if value is None else [Path(p).expanduser().resolve() for p in as_list(name, value)]
         for path in paths:
             if not path.is_dir():
                 raise NotFoundError(f"include_path {path} is not a folder. Give one of YAML tasks.")
@@ -92,10 +84,7 @@ def _checked(name: str, value: Any) -> Any:
     if not value:
         return None
     if name == "samples" and isinstance(value, Mapping):
-        return {
-            t: sorted({whole_number(name, i) for i in as_list(name, ids)})
-            for t, ids in value.items()
-        }
+        return {t: sorted({whole_number(name, i) for i in as_list(name, ids)}) for t, ids in value.items()}
     try:
         return json.loads(json.dumps(dict(value)))
     except (TypeError, ValueError):

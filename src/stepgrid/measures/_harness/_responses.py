@@ -55,8 +55,6 @@ def _generate(subject: Subject, key: Hashable, requests: Sequence[Any]) -> Respo
     padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
     pad_id = next(token for token in padding if token is not None)
     seed = subject.options.harness.torch_random_seed
-    outputs = generate(
-        subject.scorer, prompts, Decoding(new_tokens, pad_id, finished, options, seed)
-    )
+    outputs = generate(subject.scorer, prompts, Decoding(new_tokens, pad_id, finished, options, seed))
     decoded = (tokenizer.decode(tokens, skip_special_tokens=True) for tokens in outputs)
     return [postprocess_generated_text(text, stops, None) for text in decoded], truncated

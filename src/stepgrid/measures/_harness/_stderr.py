@@ -39,7 +39,5 @@ def _perplexity_error(loglikelihoods: np.ndarray) -> float:
     is mean(exp(-k x / n)) ** n.
     """
     n, centre = len(loglikelihoods), loglikelihoods.mean()
-    first, second = (
-        n * math.log1p(np.expm1(-k * (loglikelihoods - centre) / n).mean()) for k in (1, 2)
-    )
+    first, second = (n * math.log1p(np.expm1(-k * (loglikelihoods - centre) / n).mean()) for k in (1, 2))
     return math.exp(first - centre) * math.sqrt(max(0, math.expm1(second - 2 * first)))

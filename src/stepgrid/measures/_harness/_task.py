@@ -39,12 +39,7 @@ Values = dict[tuple[str, str], dict[int, Any]]  # (metric, filter) -> item -> va
 
 class HarnessTask(Task):
     def __init__(
-        self,
-        task: Any,
-        info: TaskInfo,
-        doc_ids: list[int] | None,
-        available: int,
-        options: HarnessOptions,
+        self, task: Any, info: TaskInfo, doc_ids: list[int] | None, available: int, options: HarnessOptions
     ) -> None:
         """Takes over `task`, whose requests are built, and lets go of its dataset."""
         self.name, self._task, self._options = task.task_name, task, options
@@ -60,14 +55,9 @@ class HarnessTask(Task):
         directions = task.higher_is_better()
         check_metric_names((metric_name(m, f) for m in directions for f in filters), info.label)
         higher = {
-            metric_name(m, f): bool(up)
-            for m, up in directions.items()
-            for f in filters
-            if up is not None
+            metric_name(m, f): bool(up) for m, up in directions.items() for f in filters if up is not None
         }
-        self.info = replace(
-            info, chance=self._choices and self._choices.chance, higher_is_better=higher
-        )
+        self.info = replace(info, chance=self._choices and self._choices.chance, higher_is_better=higher)
         self.sections = {
             "configs": json.loads(json.dumps(task.dump_config(), default=plain)),
             "versions": task.VERSION,
@@ -84,22 +74,16 @@ class HarnessTask(Task):
         values: Values = defaultdict(dict)
         samples = []
         # Tasks' own code may write into a document, and the next checkpoint needs it unchanged.
-        own_code = (
-            self._task.config.process_results or type(self._task).__module__ != "lm_eval.api.task"
-        )
+        own_code = self._task.config.process_results or type(self._task).__module__ != "lm_eval.api.task"
         for filter_name in self._requests[0].filtered_resps:
             for item, (start, stop) in enumerate(pairwise(self._offsets.tolist())):
                 requests = self._requests[start:stop]
                 doc = copy.deepcopy(requests[0].doc) if own_code else requests[0].doc
-                results = self._task.process_results(
-                    doc, [r.filtered_resps[filter_name] for r in requests]
-                )
+                results = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
                 for metric, value in results.items():
                     values[metric, filter_name][item] = value
                 if subject.options.log_samples:
-                    samples.append(
-                        self._sample(item, requests, arguments[start:stop], filter_name, results)
-                    )
+                    samples.append(self._sample(item, requests, arguments[start:stop], filter_name, results))
 
         harness = self._aggregate(values)
         metrics = renamed(harness)
@@ -115,10 +99,7 @@ class HarnessTask(Task):
             return arguments
         return subject.once(
             (self.info.key, "chat"),
-            lambda: [
-                (_chat.render(text, subject.tokenizer, template), *rest)
-                for text, *rest in arguments
-            ],
+            lambda: [(_chat.render(text, subject.tokenizer, template), *rest) for text, *rest in arguments],
         )
 
     def _answer(self, subject: "Subject", arguments: Sequence[tuple[Any, ...]]) -> set[int]:
@@ -133,9 +114,7 @@ class HarnessTask(Task):
         for kind, numbers in by_type.items():
             answer = getattr(_responses, kind)
             try:
-                responses, cut = answer(
-                    subject, (self.info.key, kind), [arguments[n] for n in numbers]
-                )
+                responses, cut = answer(subject, (self.info.key, kind), [arguments[n] for n in numbers])
             except ItemError as error:
                 item = np.searchsorted(self._offsets, numbers[error.request], side="right") - 1
                 raise RunError(
@@ -175,9 +154,7 @@ class HarnessTask(Task):
                 items[name][list(by_item)] = column
         firsts = [request.resps[0] for request in self._requests]
         if self.generates:
-            texts = (
-                [r for r in firsts[a:b] if isinstance(r, str)] for a, b in pairwise(self._offsets)
-            )
+            texts = ([r for r in firsts[a:b] if isinstance(r, str)] for a, b in pairwise(self._offsets))
             return items | {"response": [found[0] if found else None for found in texts]}
         scores = np.array([first[0] if isinstance(first, tuple) else first for first in firsts])
         items |= self._choices.items(scores) if self._choices else {}
@@ -193,9 +170,7 @@ class HarnessTask(Task):
     ) -> str:
         doc = requests[0].doc
         target = self._task.doc_to_target(doc)
-        doc_text = json.dumps(
-            doc, indent=2, default=utils.handle_non_serializable, ensure_ascii=False
-        )
+        doc_text = json.dumps(doc, indent=2, default=utils.handle_non_serializable, ensure_ascii=False)
         sample = {
             "doc_id": self._doc_ids[item],
             "doc": doc,
@@ -215,9 +190,7 @@ class HarnessTask(Task):
 
 def renamed(result: Mapping[str, Any]) -> dict[str, float]:
     """The numbers of an lm-eval entry under the Dataset's names."""
-    numbers = {
-        key: value for key, value in result.items() if "," in key and isinstance(value, Real)
-    }
+    numbers = {key: value for key, value in result.items() if "," in key and isinstance(value, Real)}
     return {metric_name(*key.rsplit(",", 1)): float(value) for key, value in numbers.items()}
 
 

@@ -1,0 +1,83 @@
+"""Importing the Pythia paper's files, opening their report, and item analyses over 50 million rows."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from stepgrid import PythiaCheckpoints, analysis, open_items, read_harness
+from stepgrid.cli._main import main
+from stepgrid.results._records import TaskInfo
+from stepgrid.results._store import Store
+from stepgrid.sweep._job import _record
+
+from common import SHARED, machine, peak_gigabytes, require_data, table
+from support import browser
+
+
+def report(folder):
+    files, start = SHARED / "published/pythia", time.perf_counter()
+    read_harness(files)
+    row = {"`read_harness`, s": f"{time.perf_counter() - start:.1f}"}
+    start = time.perf_counter()
+    main(["import", str(files), "--output", str(folder)])
+    row["Into a store, s"] = f"{time.perf_counter() - start:.1f}"
+    main(["report", str(folder), "--output", str(page := folder / "report.html")])
+    with browser.start() as driver:
+        start = time.perf_counter()
+        driver.get(page.as_uri())
+        browser.wait_for_chart(driver)
+        opened = time.perf_counter() - start
+    table([row | {"Report, MB": f"{page.stat().st_size / 1e6:.1f}", "Drawn in, s": f"{opened:.1f}"}])
+
+
+def items(folder):
+    """10 seeds x 50 steps x 10 tasks x 10,000 items, in a real store."""
+    chance, store, count = np.random.default_rng(0), Store(folder), 10_000
+    infos = [TaskInfo(f"task{i}", "made-up") for i in range(10)]
+    learned = 10 ** chance.uniform(0, 5, (len(infos), count))
+    words = np.repeat([f"word{i}" for i in range(10)], count // 10).tolist()
+    for spec in PythiaCheckpoints("14m", step="log:50")._specs:
+        right = (spec.step > learned) ^ (chance.random(learned.shape) < 0.1)
+        columns = {"doc_id": np.arange(count), "word": words, "chance_surprisal": np.full(count, 16.0)}
+        store.add(
+            [
+                _record(spec, info)
+                | {"_items": columns | {"acc": acc, "choice": acc, "surprisal": 16 - 12 * acc}}
+                for info, acc in zip(infos, right.astype(float), strict=True)
+            ]
+        )
+    frame, rows = open_items(folder), []
+    assert len(frame) == 50_000_000
+    for function, options in {
+        analysis.learned_at: {},
+        analysis.forgetting_events: {},
+        analysis.item_agreement: {},
+        analysis.paired_comparison: {"a": {"seed": 0}, "b": {"seed": 1}},
+        analysis.seed_item_bootstrap: {},
+        analysis.age_of_acquisition: {},
+    }.items():
+        start = time.perf_counter()
+        function(frame, **options)
+        seconds = round(time.perf_counter() - start)
+        rows.append(
+            {
+                "Analysis": f"`{function.__name__}`",
+                "Seconds": seconds,
+                "Peak so far, GB": f"{peak_gigabytes():.2f}",
+            }
+        )
+    table(rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (report, items)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    require_data()
+    for name in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
+    print(machine())
