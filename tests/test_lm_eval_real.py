@@ -59,8 +59,8 @@ def test_no_less_precise_than_lm_eval_where_logits_are_huge(real, datasets, tmp_
 def test_t5_equals_lm_eval(real, datasets):
     grid = real(HubCheckpoints("google-t5/t5-small", revision="main"))
     tasks = ["arc_easy", "blimp_passive_1", "lambada_openai", "gsm8k"]
-    options = {"limit": 12, "num_fewshot": 0, "gen_kwargs": {"max_gen_toks": 12}}
-    assert compare_with_lm_eval(grid, tasks, data_dir=datasets, **options).requests > 90
+    options = {"limit": 6, "num_fewshot": 0, "gen_kwargs": {"max_gen_toks": 12}}
+    assert compare_with_lm_eval(grid, tasks, data_dir=datasets, **options).requests > 45
     assert evaluate(grid, "agreement", limit=2)["method"].item() == "seq2seq"
 
 

@@ -53,7 +53,8 @@ def lm_eval_results(checkpoint, tasks, data_dir=None, dtype="float32", **options
     fresh = type(checkpoint)(checkpoint._spec)
     model = fresh.model.to(getattr(torch, dtype))
     backend = "seq2seq" if model.config.is_encoder_decoder else "causal"
-    harness = HFLM(model, tokenizer=fresh.tokenizer, batch_size=8, backend=backend)
+    batch_size = 1 if backend == "seq2seq" else 8  # there, lm-eval's length limit depends on the batch
+    harness = HFLM(model, tokenizer=fresh.tokenizer, batch_size=batch_size, backend=backend)
     options = {"bootstrap_iters": 20_000, "task_manager": _manager()} | options
     with contextlib.chdir(data_dir or "."), patch.dict("os.environ", DISABLE_MULTIPROC="1"):
         return lm_eval.simple_evaluate(harness, tasks=tasks, **options)

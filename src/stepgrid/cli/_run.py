@@ -13,6 +13,8 @@ from stepgrid.errors import InputError
 from stepgrid.sweep._sweep import Sweep
 
 _ROWS_SHOWN = 20
+# A terminal sends Ctrl-C to the workers too. Only this process should answer it, and then close them.
+_LEAVE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _OPTIONS = [
     "batch_size",
     "log_samples",
@@ -113,7 +115,10 @@ def _client(arguments: argparse.Namespace, *, needed: bool) -> Iterator[Any]:
                 raise InputError(f"No scheduler answers at {arguments.scheduler}. {reason(error)}") from None
         else:
             cluster = local_cluster(
-                workers=arguments.workers, device=arguments.device, silence_logs=logging.ERROR
+                workers=arguments.workers,
+                device=arguments.device,
+                silence_logs=logging.CRITICAL,
+                preload=[_LEAVE_CTRL_C],
             )
             client = stack.enter_context(Client(stack.enter_context(cluster)))
         # Shutting down logs every task that it cuts short.

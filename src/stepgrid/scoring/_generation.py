@@ -68,6 +68,9 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
     ids = [[decoding.pad_id] * (width - len(prompt)) + list(prompt) for prompt in prompts]
     mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
     start = 1 if model.config.is_encoder_decoder else width
+    # lm-eval allows a decoder as many more tokens as its prompt has, and its numbers depend on that.
+    extra = model.config.is_encoder_decoder
+    limits = [decoding.max_new_tokens + extra * (len(prompt) - 1) for prompt in prompts]
     lengths: dict[int, int] = {}
 
     def stop(sequences: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -76,7 +79,7 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
         if len(new) != len(prompts):  # beams, whose rows change places
             return torch.tensor([decoding.finished(row) for row in new], device=sequences.device)
         for i, row in enumerate(new):
-            if i not in lengths and decoding.finished(row):
+            if i not in lengths and (decoding.finished(row) or (limit and len(row) >= limits[i])):
                 lengths[i] = len(row)
         return torch.tensor([i in lengths for i in range(len(new))], device=sequences.device)
 
@@ -84,7 +87,7 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
         require_finite(bool(logits.amax(1).isfinite().all()), model)
         return logits
 
-    limit = {} if "max_length" in decoding.options else {"max_new_tokens": decoding.max_new_tokens}
+    limit = {} if "max_length" in decoding.options else {"max_new_tokens": max(limits)}
     sequences = model.generate(
         input_ids=torch.tensor(ids, device=model.device),
         attention_mask=torch.tensor(mask, device=model.device),

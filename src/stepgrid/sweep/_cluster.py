@@ -46,12 +46,12 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
     options = {
         "n_workers": workers,
         "threads_per_worker": 1,
-        "host": _LOOPBACK,
         "dashboard_address": f"{_LOOPBACK}:0",
         "worker_dashboard_address": f"{_LOOPBACK}:0",
         **cluster_options,
     }
     if options.get("processes", True):
+        options.setdefault("host", _LOOPBACK)
         hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
         options["env"] = environment | hidden | options.get("env", {})
     # Dask gives up on a worker that takes 15 s to come back, and importing torch can take that.
