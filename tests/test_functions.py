@@ -1,5 +1,6 @@
 """Users' functions as tasks."""
 
+import functools
 import importlib
 import os
 import subprocess
@@ -105,6 +106,14 @@ def test_the_key_is_stable_between_runs_and_folders(tmp_path):
         )
     assert len(printed) == 1
     assert printed.pop().endswith(" []\n")
+
+
+def test_the_key_follows_wrapped_callables_and_modules_handed_on_whole(key):
+    wrapped = [functools.update_wrapper(functools.partial(norm, n), norm) for n in (1, 2)]
+    assert Fingerprint().of(wrapped[0]) != Fingerprint().of(wrapped[1])
+    whole = key("helper.f()", "vars(helper)")
+    sys.modules["helper"].OFFSET += 1
+    assert Fingerprint().of(sys.modules["script"].function) != whole
 
 
 def norm(checkpoint):

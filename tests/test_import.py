@@ -145,8 +145,19 @@ def test_templates_and_settings(tmp_path, refused):
     assert dataset["task"].values.tolist() == ["piqa", "piqa[num_fewshot=5]"]
     with refused("does not match the template"):
         read_harness(tmp_path, template="{step}.json")
-    with refused("which step of pythia"):
+    with pytest.warns(StepgridWarning, match="which step"), refused("Found no lm-eval results"):
         read_harness(write(tmp_path / "a.json", "pretrained=EleutherAI/pythia-70m"))
+
+
+def test_a_group_takes_its_members_shots(tmp_path):
+    content = {"results": {name: {"acc,none": 0.5} for name in ("all", "part")}, "n-shot": {"part": 5}}
+    content |= {"group_subtasks": {"all": ["part"]}, "config": {"model": "a/step1", "limit": 5.0}}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    assert main(["import", str(tmp_path / "a.json"), "--output", str(tmp_path / "out")]) == 0
+    assert open_results(tmp_path / "out", num_fewshot=5)["task"].values.tolist() == [
+        "all[limit=5]",
+        "part[limit=5]",
+    ]
 
 
 def test_two_values_for_one_cell_name_both_files(tmp_path, refused, capsys):

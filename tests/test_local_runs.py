@@ -49,6 +49,15 @@ def test_templates_select_where_they_have_a_placeholder(tmp_path, refused):
         LocalCheckpoints(tmp_path / "runs")
 
 
+def test_what_is_left_out_is_named(tmp_path):
+    tiny.save(tiny.run(tmp_path / "seed0", [1]) / "checkpoint-2-best", tiny.model())
+    (tmp_path / "seed1" / "logs").mkdir(parents=True)
+    with pytest.warns(StepgridWarning) as caught:
+        assert len(LocalCheckpoints(tmp_path / "seed{seed}")) == 1
+    assert "checkpoint-2-best" in str(caught[0].message)
+    assert "seed1 holds no checkpoints yet" in str(caught[1].message)
+
+
 def test_two_folders_that_claim_one_step_are_named(tmp_path, refused):
     tiny.save(tiny.run(tmp_path, [5]) / "step-5", tiny.model())
     with refused("Both .*checkpoint-5 and .*step-5"):

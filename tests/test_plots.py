@@ -46,7 +46,7 @@ def test_curves(dataset):
         "chance",
     ]
     assert sum(to_rgb(small.get_color())) > sum(to_rgb(medium.get_color())) > sum(to_rgb(large.get_color()))
-    assert (panel.get_xscale(), panel.get_xlim()[0] < 0, chance.get_ydata()[0]) == ("symlog", True, 0.5)
+    assert (panel.get_xscale(), -1 < panel.get_xlim()[0] < 0, chance.get_ydata()[0]) == ("symlog", True, 0.5)
     np.testing.assert_allclose(large.get_ydata(), [0.505, np.nan, 0.505, 0.905])  # a failure is a gap
     assert medium.get_xdata().tolist() == [0, 100, 5000]  # a step that it never had is not
     assert len(panel.collections) == 3

@@ -282,3 +282,30 @@ def test_s3(run, quiz, monkeypatch):
         assert len(fsspec.filesystem("s3").find("bucket/results/_store/records")) == 3
     finally:
         server.stop()
+
+
+def test_a_store_opens_before_its_first_result(run, out):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(run, interrupt, out)
+    assert open_results(out)["status"].values.ravel().tolist() == ["pending"] * 3
+
+
+def test_two_runs_under_one_label_and_two_definitions_across_runs_are_warned_of(tmp_path, out):
+    first, second = (
+        tiny.run(tmp_path / name / "checkpoints", [1], hidden_size=n) for name, n in [("a", 16), ("b", 32)]
+    )
+    evaluate(LocalCheckpoints(first), tiny.task_file(tmp_path, "quiz", tiny.quiz(3)), out)
+    with pytest.warns(StepgridWarning, match="b/checkpoints/checkpoint-1 follows .*a/checkpoints"):
+        evaluate(LocalCheckpoints(second), str(tmp_path / "quiz.yaml"), out)
+    evaluate(LocalCheckpoints(first, seed=1), tiny.task_file(tmp_path, "quiz", tiny.quiz(4)), out)
+    with pytest.warns(StepgridWarning, match="mix two definitions"):
+        open_results(out)
+
+
+def test_a_groups_shots_do_not_pass_for_the_plain_task(run, quiz, tmp_path, out):
+    for task in "quiz", {"group": "mine", "task": [{"task": "quiz", "num_fewshot": 2}]}:
+        evaluate(run[:1], [task], out, include_path=tmp_path)
+    assert open_results(out, task="quiz")["task"].values.tolist() == ["quiz", "quiz[num_fewshot=2]"]

@@ -28,7 +28,7 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
         value = int(value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value < 2**63:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**63:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     return int(value)
 

@@ -159,17 +159,22 @@ def _log_axis_with_zero(panel: Any, positions: np.ndarray) -> None:
         ticks.insert(0, 0)
     else:
         panel.set_xscale("log")
-    limits = panel.get_xlim()
-    panel.set_xticks(ticks, [_short(tick) for tick in ticks])
+    exponents = last >= 1e15  # one style along the whole axis
+    panel.set_xticks(ticks, [_short(tick, exponent=exponents) for tick in ticks])
     panel.xaxis.set_minor_locator(NullLocator())
-    panel.set_xlim(limits)
+    scale = panel.xaxis.get_transform()
+    left, right = scale.transform(np.array([positions.min(), last], dtype=float))
+    margin = 0.04 * (right - left) or 0.5
+    panel.set_xlim(scale.inverted().transform(np.array([left - margin, right + margin])))
 
 
-def _short(value: float) -> str:
+def _short(value: float, *, exponent: bool = False) -> str:
     """Such as 512, 143k, 300B or 1e21."""
-    for scale, letter in (1e15, ""), (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
+    if exponent or value >= 1e15:
+        return f"{value:.2g}".replace("+", "")
+    for scale, letter in (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
         if value >= scale:
-            return f"{value / scale:.3g}{letter}" if letter else f"{value:.2g}".replace("+", "")
+            return f"{value / scale:.3g}{letter}"
     return f"{value:.3g}"
 
 

@@ -21,7 +21,7 @@ from stepgrid.results._export import cell_table
 from stepgrid.results._records import COUNTS
 
 _CLEAR_DECLINE = 4  # standard errors
-_ROWS = 30
+_ROWS = 200
 
 
 def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
@@ -61,7 +61,7 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
         },
         methods=listing(filter(None, cells["method"].unique())),
         commits=[(checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit],
-        libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,  # type: ignore[list-item]
+        libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,
         script=assets.joinpath("report.js").read_text("utf-8"),
     )
 
@@ -120,7 +120,7 @@ def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
             emerged[task] = (metric, texts)
         drops = decline(part, metric).reset_coords(drop=True).to_dataframe().reset_index()
         declines += [(metric, row) for row in drops[drops["z"] > _CLEAR_DECLINE].itertuples()]
-    declines.sort(key=lambda pair: -pair[1].z)
+    declines.sort(key=lambda pair: (pair[0], -pair[1].z))
     return {
         "emergence": [(task, *emerged[task]) for task in main if task in emerged],
         "declines": declines[:_ROWS],

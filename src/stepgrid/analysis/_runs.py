@@ -91,7 +91,7 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     labels = pd.MultiIndex.from_product([dataset[name].values for name in CHECKPOINT]).tolist()
     measured = ~np.isnan(scores)
     coverage = defaultdict(list)
-    for row in np.flatnonzero(measured.any(1)):
+    for row in np.flatnonzero(measured.any(1)).tolist():
         coverage[measured[row].tobytes()].append(row)
 
     pairs: dict[tuple[int, int], int] = {}

@@ -15,7 +15,7 @@ from stepgrid.errors import InputError, RunError
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 # GPT2Config's name: nanoGPT's name, gigaGPT's name, the default of both.
-_FIELDS = {
+_FIELDS: dict[str, tuple[Any, ...]] = {
     "vocab_size": ("vocab_size", "vocab_size", 50257),
     "n_positions": ("block_size", "max_position_embeddings", 2048),
     "n_embd": ("n_embd", "width", 768),
@@ -113,7 +113,7 @@ def _config(saved: dict[str, Any]) -> Any:
     from transformers import GPT2Config
 
     settings, column = _settings(saved), 0 if "model_args" in saved else 1
-    sizes = {name: settings.get(row[column], row[2]) for name, row in _FIELDS.items()}
+    sizes = {name: settings.get(names[column], default) for name, (*names, default) in _FIELDS.items()}
     dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), settings.get("dropout", 0.0))
     end = 50256 if sizes["vocab_size"] > 50256 else None
     # Both use the exact GELU, where GPT-2 has the tanh form.

@@ -46,7 +46,7 @@ class HubCheckpoints(Checkpoints):
         trust_remote_code: bool = False,
     ) -> None:
         repos, revisions = Template(str(repo)), Template(str(revision))
-        given = {"size": size, "seed": seed, "step": step}
+        given: dict[str, Any] = {"size": size, "seed": seed, "step": step}
         selectors = {name: given[name] for name in repos.fields | revisions.fields}
         fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
         name = re.sub(r"[-_]?(seed|step)?[-_]?\{[^}]*\}k?", "", repos.text.rpartition("/")[2])
@@ -68,8 +68,8 @@ def _branches(
             known[name] = values
         elif name in repos.fields:
             raise InputError(f"The hub cannot list repos by pattern, so give each {name} of {repos.text}.")
-    for values in product(*known.values()):
-        labels = dict(zip(known, values, strict=True))
+    for combination in product(*known.values()):
+        labels = dict(zip(known, combination, strict=True))
         repo = repos.text.format(**labels)
         if not is_repo_id(repo):
             raise InputError(f"{repo!r} is not a repo's id, which looks like 'EleutherAI/pythia-14m'.")

@@ -60,6 +60,11 @@ def checkpoints_in(run: Path) -> list[tuple[int | None, Path]]:
             f"global_step500, but found {listing(sorted(p.name for p in run.iterdir())) or 'nothing'}. "
             "For other names, give a template such as 'run/epoch{step}'."
         )
+    taken = {path for _, path in found}
+    if strays := [path.name for path in sorted(run.iterdir()) if path not in taken and _has_weights(path)]:
+        warn(
+            f"Left out of {run}, since their names give no step: {listing(strays)}. A template can name them."
+        )
     return found
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepgrid._messages import warn
 from stepgrid._template import Template
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
@@ -46,7 +47,7 @@ class LocalCheckpoints(Checkpoints):
     ) -> None:
         root = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps links' names)
         entries = _entries(root)
-        given = {"size": size, "seed": seed, "step": step}
+        given: dict[str, Any] = {"size": size, "seed": seed, "step": step}
         selectors = {name: value for name, value in given.items() if name in entries[0][0]}
         fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
         folder = next(p for p in (root, *root.parents) if p.is_dir())
@@ -75,7 +76,10 @@ def _entries(root: Path) -> list[tuple[dict[str, Any], Path]]:
                 _layouts.refuse_unsupported(Path(name))
                 entries.append((labels, Path(name)))
             elif Path(name).is_dir() or Path(name).suffix in _layouts.FILE_SUFFIXES:
-                entries += _run_entries(labels, Path(name))
+                try:
+                    entries += _run_entries(labels, Path(name))
+                except NotFoundError:
+                    warn(f"{name} holds no checkpoints yet, and is left out.")
     if not entries:
         raise NotFoundError(f"Nothing matches {root}. Check the template against your folders.")
     if any("step" in labels for labels, _ in entries):

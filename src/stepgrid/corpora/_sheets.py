@@ -111,7 +111,7 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
         raise InputError(
             f"{path} has such columns on several sheets: {listing(found)}. Save each as a file of its own."
         )
-    return next(iter(found.values()), (widest, [(2, ["?"])] if widest else []))
+    return found.popitem()[1] if found else (widest, [(2, ["?"])] if widest else [])
 
 
 def _numbered(sheet: Any) -> Iterator[tuple[int, Row]]:

@@ -159,7 +159,7 @@ def _json(path: Path) -> Table:
     if content is not None:
         records = list(enumerate(_records_in(content), start=1))
     header: dict[str, str] = {}
-    rows = []
+    rows: list[tuple[int, list[Any]]] = []
     for number, record in records:
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {number}, is not an object with a key for each column.")

@@ -14,7 +14,8 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ import numpy as np
 from stepgrid._hashing import digest
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, slice, type(...))
+_CACHED: Any = type(cache(len))
 _CLASS_NOISE = {
     "__annotations__",
     "__dataclass_fields__",
@@ -33,15 +35,8 @@ _CLASS_NOISE = {
     "__slotnames__",
     "_abc_impl",
 }
-_LIBRARIES = tuple(
-    f"{Path(folder).resolve()}/"
-    for folder in (
-        sysconfig.get_path("stdlib"),
-        site.getusersitepackages(),
-        *site.getsitepackages(),
-        Path(__file__).parents[1],
-    )
-)
+_INSTALLED = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+_LIBRARIES = tuple(f"{Path(folder).resolve()}/" for folder in [*_INSTALLED, str(Path(__file__).parents[1])])
 
 
 def is_library(filename: str | None) -> bool:
@@ -100,8 +95,8 @@ class Fingerprint:
             return self.of(value.func)
         if isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
             return value.__name__
-        if callable(value) and "__wrapped__" in dir(value):  # lru_cache, staticmethod and the like
-            return self.of((type(value), value.__wrapped__))
+        if isinstance(value, staticmethod | classmethod | _CACHED):
+            return self.of((type(value), vars(value).get("__wrapped__") or value.__func__))
         if isinstance(value, np.ndarray):
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return str(value.dtype), value.shape, self.of(content)
@@ -123,18 +118,27 @@ class Fingerprint:
         instructions = list(_instructions(code))
         names = sorted({i.argval for i in instructions if i.opcode in dis.hasname})
 
-        def used(value: Any) -> Any:
-            return self._module(value, names) if isinstance(value, types.ModuleType) else self.of(value)
+        # Only a module's named attributes count, unless it is handed on whole.
+        handed_on = {
+            one.argval
+            for one, following in pairwise(instructions)
+            if one.opname.startswith("LOAD_") and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+            if one.opcode not in dis.hasconst
+        }
+
+        def used(name: str, value: Any) -> Any:
+            narrow = isinstance(value, types.ModuleType) and name not in handed_on
+            return self._module(value, names) if narrow else self.of(value)
 
         read = {}
         for instruction in instructions:
             name = instruction.argval
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
-                read[name] = used(function.__globals__[name])
+                read[name] = used(name, function.__globals__[name])
             elif instruction.opname == "IMPORT_NAME":
-                read[f"import {name}"] = [used(module) for module in _own_modules(name, function)]
+                read[f"import {name}"] = [used(name, module) for module in _own_modules(name, function)]
         values = function.__defaults__, function.__kwdefaults__, vars(function)
-        return self.of(code), self.of(values), read, [used(cell) for cell in cells]
+        return self.of(code), self.of(values), read, list(map(used, code.co_freevars, cells))
 
     def _module(self, module: types.ModuleType, names: list[str], above: tuple[str, ...] = ()) -> Any:
         """Of a user's module, those of `names` that it defines."""

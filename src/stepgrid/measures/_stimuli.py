@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -17,7 +18,7 @@ from stepgrid.measures._choice_task import ChoiceTask, Item, Pooled
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Measure, Summary, Task
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _PAIR_COLUMNS = [("sentence_good", "sentence_bad"), ("good", "bad"), ("grammatical", "ungrammatical")]
 

@@ -56,7 +56,7 @@ class Scored(NamedTuple):
 
     def totals(self, texts: int) -> Floats:
         """Each text's log-likelihood."""
-        return np.bincount(self.owners, self.scores.totals, minlength=texts)
+        return np.bincount(self.owners, self.scores.totals, minlength=texts).astype(float)
 
 
 class Subject:

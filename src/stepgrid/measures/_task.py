@@ -51,7 +51,7 @@ class Summary(ABC):
 class Measure(ABC):
     """What users put in `tasks`, other than names and functions."""
 
-    _name: str | None  # its label, unless it is given another
+    _name: str  # its label, unless it is given another; empty if only loading can tell
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({getattr(self, '_path', '')})"

@@ -201,7 +201,7 @@ def _sharing_weights(checkpoints: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _twins(checkpoints: pd.DataFrame) -> pd.Series:
     """For each checkpoint that shares a weight file, the name of the earliest other that has it."""
-    twins = {}
+    twins: dict[int, str] = {}
     for rows in _sharing_weights(checkpoints):
         first, second = map(checkpoint_name, rows.head(2).itertuples())
         twins |= dict.fromkeys(rows.index, first) | {rows.index[0]: second}

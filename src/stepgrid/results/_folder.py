@@ -24,6 +24,8 @@ class Folder:
         if self.is_local:
             self._fs = fsspec.filesystem("file")
             self._root = Path(text.removeprefix("file://")).expanduser().absolute().as_posix()
+            if Path(self._root).is_file():
+                raise InputError(f"{text} is a file, where a folder is needed. Choose another name.")
         else:
             try:
                 self._fs, self._root = fsspec.url_to_fs(text)

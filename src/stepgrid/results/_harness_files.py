@@ -98,7 +98,9 @@ def read_records(paths: Paths, template: str | None) -> tuple[list[Record], list
         if (content := _content(file)) is None:
             skipped.append(str(file))
             continue
-        for record in _records(file, content, layout, infos):
+        records = list(_records(file, content, layout, infos))
+        skipped += [] if records else [str(file)]
+        for record in records:
             cell = _cell(record)
             cells[cell] = _merged(cells[cell], record) if cell in cells else record
     if not cells:
@@ -107,7 +109,9 @@ def read_records(paths: Paths, template: str | None) -> tuple[list[Record], list
             f"among {counted(len(skipped), 'file')}."
         )
     if skipped:
-        warn(f"Skipped {counted(len(skipped), 'file')} with no lm-eval results: {listing(skipped, 10)}.")
+        warn(
+            f"Skipped {counted(len(skipped), 'file')} with no usable lm-eval results: {listing(skipped, 10)}."
+        )
     return list(cells.values()), skipped
 
 
@@ -157,17 +161,17 @@ def _records(
     in_path = re.findall(r"(\d+)[-_]?shot", file.as_posix())
     fallback = given.pop("num_fewshot", int(in_path[-1]) if in_path else 0)
     checkpoint, config = identify(file, content, given), section("config")
+    if checkpoint is None:
+        return
     for task, entry in content["results"].items():
         if not (metrics := _metrics(entry)):
             continue
         for name in RESERVED.intersection(metrics) - set(SHARED_METRICS):
             metrics[f"{name}_metric"] = metrics.pop(name)
-        shots = next(
-            n
-            for n in (section("n-shot").get(task), config.get("num_fewshot"), fallback)
-            if isinstance(n, int)
-        )
-        settings = {"limit": config.get("limit"), "num_fewshot": shots}
+        shots = _shots(task, section("n-shot"), section("group_subtasks"))
+        shots = next(n for n in (shots, config.get("num_fewshot"), fallback) if isinstance(n, int | str))
+        limit = config.get("limit")  # lm-eval's command makes it a float
+        settings = {"limit": int(limit) if limit and limit >= 1 else limit, "num_fewshot": shots}
         if count := section("n-samples").get(task, {}).get("effective") or entry.get("sample_len"):
             metrics["n_items"] = float(count)
         stated = section("higher_is_better").get(task) or {}
@@ -186,6 +190,15 @@ def _records(
             "_method": IMPORTED,
             "_source": str(file),
         }
+
+
+def _shots(task: str, stated: Mapping[str, Any], groups: Mapping[str, Any]) -> int | str | None:
+    """A group often has no entry of its own."""
+    if isinstance(stated.get(task), int):
+        return stated[task]
+    others = {name: members for name, members in groups.items() if name != task}
+    found = {_shots(member, stated, others) for member in groups.get(task) or ()}
+    return "mixed" if len(found) > 1 else next(iter(found), None)
 
 
 def _directions(metrics: Mapping[str, float], stated: Mapping[str, Any]) -> dict[str, bool]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from stepgrid._messages import warn
 from stepgrid._template import Template
-from stepgrid.errors import InputError
 from stepgrid.results._records import CHECKPOINT
 from stepgrid.suites._table import SUITES, Series
 
@@ -16,7 +15,7 @@ _STEP = re.compile(r"(?<![a-z])(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)", re.IGN
 _BACKENDS = {"hf", "hf-causal", "hf-causal-experimental", "hf-auto", "gpt2", "vllm", "HFLM"}
 
 
-def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any] | None:
     """A record's fields about its checkpoint. `given` labels win, then the config, then the path."""
     config = content["config"] if isinstance(content.get("config"), dict) else {}
     arguments = config.get("model_args") or {}
@@ -56,10 +55,9 @@ def identify(file: Path, content: Mapping[str, Any], given: Mapping[str, Any]) -
 
     if "step" not in labels:
         remedy = "Give a template for its path, such as '{family}/{step}.json'."
-        if row:
-            raise InputError(
-                f"Neither the config nor the path of {file} says which step of {row.family} it is. {remedy}"
-            )
+        if row:  # a suite's `main` is not always its last step
+            warn(f"Neither the config nor the path of {file} says which step it is. {remedy}")
+            return None
         warn(f"No step was found for {labels['family']}, so it is labelled 0. {remedy}")
         labels["step"] = 0
     row = next((r for r in SUITES.get(labels["family"], ()) if r.size == labels["size"]), None)

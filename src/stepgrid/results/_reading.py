@@ -185,11 +185,12 @@ def _label(kind: _Kind, asked: Mapping[str, Any]) -> str | None:
 def _warn_of_mixtures(cells: pd.DataFrame) -> None:
     done = cells[cells["status"] == "done"]
     keys = done.drop_duplicates([*RUN, "task", "key"])
-    if len(mixed := keys[keys.duplicated([*RUN, "task"])]):
+    computed = keys[keys["key"] != IMPORTED].drop_duplicates(["task", "key"])
+    mixed = pd.concat([keys[keys.duplicated([*RUN, "task"])], computed[computed.duplicated("task")]])
+    if len(mixed):
         warn(
-            f"Curves of {listing(mixed['task'].unique(), 3)} mix two definitions of the task: its "
-            "data, prompts or code differed between steps, or some were imported. "
-            "Evaluate the whole grid again to mend that."
+            f"The cells of {listing(mixed['task'].unique(), 3)} mix two definitions of the task: its data, "
+            "options, prompts or code differed, or some were imported. Evaluate the whole grid again."
         )
     versions = done[done["version"] != ""].drop_duplicates([*CHECKPOINT, "version"])
     if len(mixed := versions[versions.duplicated(CHECKPOINT)]):

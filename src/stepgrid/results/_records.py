@@ -158,8 +158,8 @@ def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
 
 
 def join(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """`pandas.concat`, keeping text as categories."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    """`pandas.concat`, keeping the first frame's text as categories."""
+    frames = [frames[0], *(frame for frame in frames[1:] if len(frame))]
     kinds = {}
     for name in frames[0].select_dtypes("category"):
         seen = (text for f in frames if name in f for text in f[name].cat.categories.tolist())

@@ -29,8 +29,9 @@ def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterato
     `hot` is a layer called so often, on so few rows, that it is worth a rearranged copy.
     """
     swapped = []
+    module: Any
     for module in model.modules():
-        if isinstance(module, nn.Linear | Conv1D) and _is_plain(module):
+        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module):
             weight = module.weight.T if isinstance(module, Conv1D) else module.weight
             if _suits_onednn(weight):
                 fast = partial(_onednn, weight, module.bias)
@@ -48,10 +49,6 @@ def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterato
             backend.fp32_precision = precision
         for module in swapped:
             del module.forward
-
-
-def _is_plain(module: nn.Module) -> bool:
-    return type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module)
 
 
 def pad_rows(x: Tensor, parts: int = 1) -> Tensor:

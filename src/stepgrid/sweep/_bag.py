@@ -40,7 +40,8 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
             raise InputError(f"to_bag only builds the bag, so it takes no {name}. Use `evaluate`.")
     specs = specs_of(checkpoints)
     budget = disk_budget_in_bytes(scoring_options.pop("disk_budget", None))
-    options = Options.checked(**{"items": False} | scoring_options)
+    scoring_options.setdefault("items", False)
+    options = Options.checked(**scoring_options)
     prepared = prepare(tasks, options).tasks
     refuse_misfits(specs, prepared)
     workload = Workload(prepared, options, budget)

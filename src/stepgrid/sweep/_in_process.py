@@ -22,7 +22,7 @@ def run_in_process(
     try:
         for job, following in pairwise(chain([None], jobs, [None])):
             if following:
-                workload.prefetched[following.spec] = future = Future()
+                future = workload.prefetched.setdefault(following.spec, Future())
                 # A daemon, so that a stalled download cannot keep the program from ending.
                 thread = threading.Thread(
                     target=_prefetch, args=(following, workload, future, thread), daemon=True

@@ -1,5 +1,6 @@
 """Run the bag's partitions on a Dask client, in order, outliving the deaths of its workers."""
 
+import asyncio
 import pickle
 import queue
 import time
@@ -17,6 +18,7 @@ from stepgrid.errors import RunError
 from stepgrid.results._records import Record
 from stepgrid.sweep._bag import partition
 from stepgrid.sweep._job import failed
+from stepgrid.sweep._turns import wait_for_device
 from stepgrid.sweep._workload import Job, Workload
 
 Results = Generator[tuple[Job, list[Record]], None, None]
@@ -39,9 +41,10 @@ class _Courier(WorkerPlugin):
     def workload(self) -> Workload:
         return pickle.loads(self._payload)
 
-    def teardown(self, worker: Any) -> None:
+    async def teardown(self, worker: Any) -> None:
         if "workload" in vars(self):
             self.workload.stop.set()
+            await asyncio.to_thread(wait_for_device, 2)  # a worker that exits inside torch aborts
 
 
 def run_on_cluster(jobs: Iterable[Job], workload: Workload, client: Client) -> Results:

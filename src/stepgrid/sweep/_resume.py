@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from stepgrid._messages import listing, warn
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.measures._options import Options
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, current, to_frame
@@ -45,6 +46,8 @@ class Resumption:
             now = stored["version"].cat.categories.get_indexer([self.versions.get(s, "?") for s in specs])
             stored = stored[stored["version"].cat.codes == now[stored["number"]]]
 
+        self._warn_of_other_sources(newest, stored)
+
         columns = {label: column for column, label in enumerate(infos)}
         place = stored["number"].to_numpy(), stored["task"].map(columns).to_numpy(dtype=int)
         self.todo = np.ones((len(specs), len(infos)), dtype=bool)  # [checkpoint, task]
@@ -54,6 +57,16 @@ class Resumption:
         self.finished = stored[~self.todo[place]]
         self._rows = self.finished.groupby("number").indices
         self._numbers = {spec: number for number, spec in enumerate(specs)}
+
+    def _warn_of_other_sources(self, newest: pd.DataFrame, finished: pd.DataFrame) -> None:
+        """Two runs can easily get one default label, such as 'checkpoints'."""
+        others = newest[~newest["number"].isin(finished["number"])]
+        pairs = [(row.source, self._specs[row.number].origin) for row in others.itertuples()]
+        if clashes := [f"{new} follows {old}" for old, new in pairs if old != new]:
+            warn(
+                f"Under the same labels as stored results from elsewhere, {listing(clashes, 2)}. "
+                "open_results shows only the newest: if these are different runs, give each a family."
+            )
 
     def _usable(self, stored: pd.DataFrame, store: Store, options: Options) -> pd.Series:
         """Rows of the same tasks under the same settings, with every output that is now wanted."""

@@ -46,7 +46,9 @@ class Sweep:
     ) -> None:
         self.specs = specs_of(checkpoints)
         budget = disk_budget_in_bytes(disk_budget)
-        options = Options.checked(**scoring_options | ({"items": False} if output_dir is None else {}))
+        if output_dir is None:
+            scoring_options["items"] = False
+        options = Options.checked(**scoring_options)
         if output_dir is None and options.log_samples:
             raise InputError("log_samples=True needs an output_dir to write the samples to.")
         self._store = None if output_dir is None else Store(output_dir)

@@ -43,6 +43,11 @@ def turn_on_device(pulse: Callable[[], None]) -> Iterator[None]:
         yield
 
 
+def wait_for_device(seconds: float) -> None:
+    if _device.acquire(timeout=seconds):
+        _device.release()
+
+
 def this_worker() -> Any:
     """The Dask worker that is running this task, if any."""
     if distributed := sys.modules.get("distributed"):

@@ -64,7 +64,7 @@ class Catalogue:
 
     def load(self, spec: Spec) -> dict[str, Any]:
         if isinstance(spec, dict) or spec not in self.manager.task_index:
-            config = spec if isinstance(spec, dict) else _read(Path(spec))
+            config = spec if isinstance(spec, dict) else read_config(Path(spec))
             if "group" in config:  # lm-eval builds a group rightly only from its index
                 path = None if isinstance(spec, dict) else Path(spec)
                 self.entries[spec := str(spec)] = Entry(config["group"], Kind.GROUP, path, config)
@@ -87,10 +87,10 @@ class Catalogue:
             if entry and entry.kind == Kind.TAG:
                 yield from self._configs({"task": sorted(entry.tags)}, seen)
             elif entry or Path(spec).is_file():
-                yield from self._configs(_read(entry.yaml_path if entry else Path(spec)), seen)
+                yield from self._configs(read_config(entry.yaml_path if entry else Path(spec)), seen)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         config = load_yaml(path, resolve_func=False)
     except Exception as error:

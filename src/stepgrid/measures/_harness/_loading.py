@@ -20,7 +20,7 @@ from stepgrid._hashing import digest, hash_file
 from stepgrid._messages import quiet, reason
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.measures._fingerprint import Fingerprint, is_library
-from stepgrid.measures._harness._catalogue import Catalogue
+from stepgrid.measures._harness._catalogue import Catalogue, read_config
 from stepgrid.measures._harness._chat import defer_chat_template
 from stepgrid.measures._harness._group import HarnessGroup
 from stepgrid.measures._harness._options import HarnessOptions
@@ -41,14 +41,17 @@ class HarnessMeasure(Measure):
     def __init__(self, task: Any, catalogue: Catalogue) -> None:
         self._catalogue, self._spec = catalogue, catalogue.find(task)
         self._given = task.get("group") or task.get("task") if isinstance(task, dict) else task
-        self._name = self._spec if self._spec in list(catalogue.manager.task_index) else None
+        self._name = str(self._spec) if str(self._spec) in catalogue.manager.task_index else ""
 
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
         try:
             with _loading(options):
                 loaded = self._catalogue.load(self._spec)
                 labels = _labels(label, loaded, is_tag=self._is_tag)
-                tasks = {name: _built(task, labels[name], options) for name, task in loaded["tasks"].items()}
+                tasks = {
+                    name: _built(task, labels[name], options, self._usual_shots(name, task, loaded))
+                    for name, task in loaded["tasks"].items()
+                }
         except StepgridError:
             raise
         except Exception as error:
@@ -56,9 +59,16 @@ class HarnessMeasure(Measure):
         groups = [HarnessGroup(group, labels, tasks) for group in reversed(loaded["groups"].values())]
         return [*tasks.values(), *groups]
 
+    def _usual_shots(self, name: str, task: Any, loaded: Mapping[str, Any]) -> int:
+        """A group may set its members' shots, and they must not then pass for the plain task."""
+        entry = self._catalogue.manager.task_index.get(name)
+        if not (loaded["groups"] and entry and entry.yaml_path):
+            return task.config.num_fewshot or 0
+        return read_config(entry.yaml_path).get("num_fewshot") or 0
+
     @property
     def _is_tag(self) -> bool:
-        return self._name is not None and self._catalogue.manager.task_index[self._name].yaml_path is None
+        return bool(self._name) and self._catalogue.manager.task_index[self._name].yaml_path is None
 
 
 def _labels(label: str | None, loaded: Mapping[str, Any], *, is_tag: bool) -> dict[str, str]:
@@ -101,7 +111,7 @@ def _loading(options: Options) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-def _built(task: Any, label: str, options: Options) -> HarnessTask:
+def _built(task: Any, label: str, options: Options, usual_shots: int) -> HarnessTask:
     harness, config = options.harness, task.config
     if getattr(task, "MULTIMODAL", False):
         raise InputError(f"{label} has images or sound, and stepgrid scores only text.")
@@ -126,11 +136,11 @@ def _built(task: Any, label: str, options: Options) -> HarnessTask:
     )
 
     settings, variant = options.settings("limit", "dtype", "masked_scoring")
-    applied = asdict(replace(harness, samples=doc_ids, include_path=(), confirm_run_unsafe_code=False))
+    applied = asdict(replace(harness, include_path=(), confirm_run_unsafe_code=False)) | {"samples": doc_ids}
     unused = ([] if generates else ["gen_kwargs"]) + ([] if shots else ["fewshot_random_seed"])
     others = {k: v for k, v in changed(applied, asdict(HarnessOptions())).items() if k not in unused}
     settings |= {"num_fewshot": shots, **others}
-    variant |= changed({"num_fewshot": shots}, {"num_fewshot": own_shots or 0}) | others
+    variant |= changed({"num_fewshot": shots}, {"num_fewshot": usual_shots}) | others
 
     fingerprint = Fingerprint()
     definition = {f.name: getattr(config, f.name) for f in fields(config) if f.name not in _NOT_IN_KEY}

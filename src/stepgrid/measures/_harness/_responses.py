@@ -28,7 +28,8 @@ def generate_until(subject: Subject, key: Hashable, requests: Sequence[Any]) -> 
     alike = defaultdict(list)
     for number, (_, options) in enumerate(requests):
         alike[json.dumps(options, sort_keys=True, default=str)].append(number)
-    texts, truncated = {}, set()
+    texts: dict[int, str] = {}
+    truncated = set()
     for name, numbers in alike.items():
         outputs, cut = _generate(subject, (key, name), [requests[i] for i in numbers])
         texts.update(zip(numbers, outputs, strict=True))

@@ -57,7 +57,9 @@ class HarnessTask(Task):
         higher = {
             metric_name(m, f): bool(up) for m, up in directions.items() for f in filters if up is not None
         }
-        self.info = replace(info, chance=self._choices and self._choices.chance, higher_is_better=higher)
+        self.info = replace(
+            info, chance=self._choices.chance if self._choices else None, higher_is_better=higher
+        )
         self.sections = {
             "configs": json.loads(json.dumps(task.dump_config(), default=plain)),
             "versions": task.VERSION,
@@ -106,7 +108,7 @@ class HarnessTask(Task):
         """Give every request its responses. Returns the items that were truncated."""
         from stepgrid.measures._harness import _responses
 
-        by_type = defaultdict(list)
+        by_type: dict[str, list[int]] = defaultdict(list)
         for number, request in enumerate(self._requests):
             request.resps, request.filtered_resps = [], {}
             by_type[request.request_type] += [number] * (request.repeats or 1)
