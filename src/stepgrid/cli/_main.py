@@ -1,6 +1,7 @@
 """The `stepgrid` and `evaluate_checkpoints` commands."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -55,6 +56,8 @@ def evaluate_checkpoints(argv: Sequence[str] | None = None) -> int:
 
 
 def _execute(arguments: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not suit the locale
     with warnings.catch_warnings():
         show = warnings.showwarning
 

@@ -1,6 +1,7 @@
 """Users' own minimal pairs and multiple-choice questions."""
 
 import os
+import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from stepgrid.measures._task import Measure, Summary, Task
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
+_UNSEEN = re.compile(r"^\s|\s$|[\x00-\x08\x1b\xa0\u200b\ufeff]")
 _PAIR_COLUMNS = [("sentence_good", "sentence_bad"), ("good", "bad"), ("grammatical", "ungrammatical")]
 
 
@@ -134,7 +136,9 @@ class Choices(_Stimuli):
             table.cells(column)  # a missing column is a better thing to hear of than an empty cell
         questions, choices = table.texts(self._question), _answers.choices_in(table, self._choices)
         golds = _answers.golds(table, table.texts(self._answer), choices, self._answer_is)
-        _warn_of_spaces(table, [[text.lstrip() for text in own] for own in choices])
+        _warn_of_spaces(
+            table, [[q.rstrip(), *map(str.lstrip, own)] for q, own in zip(questions, choices, strict=True)]
+        )
         items = []
         for row, (question, own, gold) in enumerate(zip(questions, choices, golds, strict=True)):
             texts = [c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in own]
@@ -156,8 +160,9 @@ def from_bare_path(path: str | os.PathLike[str], by: str | None = None) -> Pairs
 
 
 def _warn_of_spaces(table: Table, texts: Sequence[Sequence[str]]) -> None:
-    if rows := [table.numbers[i] for i, own in enumerate(texts) if any(t != t.strip() for t in own)]:
+    """They change a text's tokens, and no one sees them in a spreadsheet."""
+    if rows := [table.numbers[i] for i, own in enumerate(texts) if any(map(_UNSEEN.search, own))]:
         warn(
-            f"In {table.name}, text begins or ends with whitespace in {counted(len(rows), 'row')} "
-            f"({listing(rows, 3)}). It is scored as it stands; remove it if it is not meant."
+            f"In {table.name}, text has a control character, a no-break space, or leading or trailing "
+            f"whitespace in {counted(len(rows), 'row')} ({listing(rows, 3)}). It is scored as it stands."
         )

@@ -7,6 +7,7 @@ also built into PyTorch, does the same arithmetic with the widest instructions o
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,15 +29,14 @@ def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterato
 
     `hot` is a layer called so often, on so few rows, that it is worth a rearranged copy.
     """
-    swapped = []
-    module: Any
-    for module in model.modules():
-        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module):
-            weight = module.weight.T if isinstance(module, Conv1D) else module.weight
-            if _suits_onednn(weight):
-                fast = partial(_onednn, weight, module.bias)
-                vars(module)["forward"] = linear(weight, module.bias) if module is hot else fast
-                swapped.append(module)
+    swapped: list[Any] = []
+    for layer in _plain_linear_layers(model):
+        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+        if _suits_onednn(weight):
+            layer.forward = (
+                linear(weight, layer.bias) if layer is hot else partial(_onednn, weight, layer.bias)
+            )
+            swapped.append(layer)
     backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     precisions = [backend.fp32_precision for backend in backends]
     try:
@@ -47,8 +47,12 @@ def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterato
     finally:
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
-        for module in swapped:
-            del module.forward
+        for layer in swapped:
+            del layer.forward
+
+
+def _plain_linear_layers(model: nn.Module) -> list[Any]:
+    return [m for m in model.modules() if type(m) in (nn.Linear, Conv1D) and "forward" not in vars(m)]
 
 
 def pad_rows(x: Tensor, parts: int = 1) -> Tensor:
