@@ -83,7 +83,7 @@ class Store:
             tasks, lines = zip(*samples, strict=True)
             self._write(f"samples/{name}", _parquet(pa.table({"task": tasks, "sample": lines})))
         table = to_table(rows)
-        self._write(f"records/{name}", _parquet(table))
+        self._write(f"records/{name}", _parquet(table, small=True))
         return table
 
     def records(self, runs: Collection[tuple[str, str, int]] | None = None) -> pd.DataFrame:
@@ -98,11 +98,12 @@ class Store:
                 damaged.append(name)
                 return None
 
-        tables = []
-        with ThreadPoolExecutor(2 if self.folder.is_local else 32) as pool:
+        tables, schema = [], pa.schema(SCHEMA.field(name) for name in _FOR_DATASETS)
+        with ThreadPoolExecutor(32) as pool:
+            each: Any = map if self.folder.is_local else pool.map  # threads only hide a network's delay
             for start in range(0, len(names), _FILES_AT_ONCE):
-                found = [t for t in pool.map(read, names[start : start + _FILES_AT_ONCE]) if t]
-                tables += [pa.concat_tables(found).unify_dictionaries().combine_chunks()] if found else []
+                if found := [table for table in each(read, names[start : start + _FILES_AT_ONCE]) if table]:
+                    tables.append(pa.concat_tables(found).combine_chunks().cast(schema))
         if damaged:
             warn(f"Damaged, and so left out of {self.folder.name}/{ROOT}/records: {listing(damaged)}.")
         frame = to_frame(tables)
@@ -152,7 +153,7 @@ class Store:
         return [f"{at}/{name}" for at in folders for name in self.folder.files(f"{ROOT}/{kind}/{at}")]
 
     def table(self, kind: str, name: str, columns: list[str] | None = None) -> pa.Table:
-        file = pq.ParquetFile(pa.BufferReader(self.folder.read(f"{ROOT}/{kind}/{name}")))
+        file = pq.ParquetFile(pa.BufferReader(self.folder.read(f"{ROOT}/{kind}/{name}")), pre_buffer=False)
         return file.read(columns, use_threads=False)
 
     def _write(self, name: str, data: bytes) -> None:
@@ -180,7 +181,8 @@ def _stack(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(alike, promote_options="default")
 
 
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_statistics=False)
+def _parquet(table: pa.Table, *, small: bool = False) -> bytes:
+    """Thousands of small files are opened at once, and zstd or Arrow's schema doubles the cost of each."""
+    sink, compression = pa.BufferOutputStream(), "snappy" if small else "zstd"
+    pq.write_table(table, sink, compression=compression, store_schema=not small, write_statistics=False)
     return sink.getvalue().to_pybytes()

@@ -24,7 +24,7 @@ def linear(weight: Tensor, bias: Tensor | None) -> Linear:
 
 
 @contextmanager
-def fast_inference(model: nn.Module, *, hot: nn.Module | None = None) -> Iterator[None]:
+def fast_inference(model: nn.Module, *, hot: Any = None) -> Iterator[None]:
     """Run `model` without gradients or TensorFloat-32, and leave it as it was found.
 
     `hot` is a layer called so often, on so few rows, that it is worth a rearranged copy.
