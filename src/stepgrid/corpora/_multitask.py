@@ -47,10 +47,6 @@ class PackedRow:
         return (~self.is_input & (self.segments > 0))[1:]
 
 
-def fits(example: Example, capacity: int) -> bool:
-    return len(example[0]) + len(example[1]) <= capacity
-
-
 def fill_rows(examples: Iterable[Example], capacity: int) -> Iterator[list[Example]]:
     """The examples of each row, in order. One that fits no row closes the open one and is skipped."""
     row: list[Example] = []

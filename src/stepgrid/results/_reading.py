@@ -43,7 +43,8 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
     """
     store = Store(dir, must_exist=True)
     pending = store.announced()
-    cells = join([current(store.records()), pending])
+    stored = store.records(without=["source", "file", "item_columns", "n_samples"])
+    cells = join([current(stored), pending])
     cells = _select(cells, selectors, store)
     _warn_of_mixtures(cells)
     warn_of_doubts(cells)

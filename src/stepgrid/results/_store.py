@@ -24,8 +24,7 @@ FORMAT = 1
 ROOT = "_store"
 
 _FORMAT_FILE = f"{ROOT}/format.json"
-_FOR_DATASETS = [name for name in SCHEMA.names if name not in ("harness", "host", "device", "seconds")]
-_FILES_AT_ONCE = 256
+_ONLY_IN_LOAD = ("harness", "host", "device", "seconds")
 
 
 class Store:
@@ -86,24 +85,26 @@ class Store:
         self._write(f"records/{name}", _parquet(table, small=True))
         return table
 
-    def records(self, runs: Collection[tuple[str, str, int]] | None = None) -> pd.DataFrame:
-        """Every record ever stored, of these runs or of all."""
+    def records(
+        self, runs: Collection[tuple[str, str, int]] | None = None, *, without: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """Every record ever stored, of these runs or of all. Each column left out saves time."""
         names = self.files("records", runs)
-        damaged = []
+        schema = pa.schema(column for column in SCHEMA if column.name not in {*_ONLY_IN_LOAD, *without})
+        columns, damaged = schema.names, []
 
-        def read(name: str) -> pa.Table | None:
-            try:
-                return self.table("records", name, _FOR_DATASETS)
-            except pa.ArrowException:
-                damaged.append(name)
-                return None
+        def read(batch: list[str]) -> pa.Table:
+            tables = []
+            for name in batch:
+                try:
+                    tables.append(self.table("records", name, columns))
+                except pa.ArrowException:
+                    damaged.append(name)
+            return pa.concat_tables(tables or [schema.empty_table()]).combine_chunks().cast(schema)
 
-        tables, schema = [], pa.schema(SCHEMA.field(name) for name in _FOR_DATASETS)
-        with ThreadPoolExecutor(32) as pool:
-            each: Any = map if self.folder.is_local else pool.map  # threads only hide a network's delay
-            for start in range(0, len(names), _FILES_AT_ONCE):
-                if found := [table for table in each(read, names[start : start + _FILES_AT_ONCE]) if table]:
-                    tables.append(pa.concat_tables(found).combine_chunks().cast(schema))
+        threads, size = (min(4, pa.cpu_count()), 128) if self.folder.is_local else (32, 8)
+        with ThreadPoolExecutor(threads) as pool:
+            tables = list(pool.map(read, (names[i : i + size] for i in range(0, len(names), size))))
         if damaged:
             warn(f"Damaged, and so left out of {self.folder.name}/{ROOT}/records: {listing(damaged)}.")
         frame = to_frame(tables)
