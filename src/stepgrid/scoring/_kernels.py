@@ -56,12 +56,12 @@ def _plain_linear_layers(model: nn.Module) -> list[Any]:
 
 
 def pad_rows(x: Tensor, parts: int = 1) -> Tensor:
-    """Add rows of zeros until each of `parts` equal parts has one of 8 heights per doubling.
+    """Add rows of zeros until each of `parts` equal parts has one of at most 8 heights per doubling.
 
     oneDNN compiles a kernel for every shape that it meets, which takes 1 ms and keeps 1 MB.
     """
     height = -(-len(x) // parts)
-    step = 1 << max(0, height.bit_length() - 4)
+    step = 1 if height <= 32 else max(32, 1 << (height.bit_length() - 4))
     extra = -(-height // step) * step * parts - len(x)
     return torch.cat([x, x.new_zeros((extra, x.shape[1]))]) if extra else x
 

@@ -12,6 +12,7 @@ from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._task import Outcome, Summary, Task
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, software
+from stepgrid.sweep._heap import tidy_heap
 from stepgrid.sweep._turns import admission, this_worker, turn_on_device
 from stepgrid.sweep._workload import Job, Workload
 
@@ -117,6 +118,7 @@ def _score(
 
 def _run(label: str, subject: "Subject", workload: Workload) -> Record:
     workload.pulse()
+    tidy_heap()
     spec, info, start = subject.fetched.spec, workload.infos[label], time.perf_counter()
     try:
         task = workload.task(label)

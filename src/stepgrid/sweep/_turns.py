@@ -1,19 +1,14 @@
 """How the jobs in one process share it: one scores while the next ones download."""
 
-import ctypes
 import os
-import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any
 
 _device = threading.Semaphore(1)
 _admitted = threading.Semaphore(3)  # checkpoints held at once, however many threads a worker has
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
@@ -29,7 +24,6 @@ def turn_on_device(pulse: Callable[[], None]) -> Iterator[None]:
     In the other order, a worker would take on every waiting task and leave none for others.
     """
     with _holding(_device, pulse):
-        _reuse_freed_memory()
         if worker := this_worker():
             import distributed
             import torch
@@ -65,15 +59,3 @@ def _holding(semaphore: threading.Semaphore, pulse: Callable[[], None]) -> Itera
         yield
     finally:
         semaphore.release()
-
-
-@cache
-def _reuse_freed_memory() -> None:
-    """Keep glibc from handing each freed tensor back to the kernel, only to fault it in again.
-
-    It drifts towards these thresholds by itself, but Dask's nannies pin them very low.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
