@@ -196,7 +196,13 @@ def test_ctrl_c_keeps_what_finished_and_says_how_to_resume(hub, published, home,
     hub.seconds_per_download = 0.2
     command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
     command += ["--clean-cache", "--output", tmp_path / "out", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    # Under a shell's background job, SIGINT would be inherited as ignored.
+    terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **terminal) as process,
+        ExitStack() as stack,
+    ):
+        stack.callback(process.kill)
         while len(Store(tmp_path / "out").files("records")) < 2:
             assert process.poll() is None
             time.sleep(0.02)
