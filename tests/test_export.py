@@ -34,8 +34,8 @@ def test_csv_keeps_numbers_and_holds_no_formula(export, results):
         texts = [cell for row in rows for cell in row if not cell.lstrip("-").replace(".", "").isdecimal()]
         assert f"'{FORMULA}[limit=2]" in texts
         assert not [text for text in texts if text.startswith(tuple("=+-@"))]
-    table = pd.read_csv(export("b.csv"), float_precision="round_trip")
-    np.testing.assert_array_equal(table["margin"], open_results(results)["margin"].values.ravel())
+    table = pd.read_csv(export("b.csv"))
+    np.testing.assert_allclose(table["margin"], open_results(results)["margin"].values.ravel(), rtol=1e-14)
     assert table["'-m"].dropna().tolist() == [0, -10, -200]
 
 

@@ -44,10 +44,14 @@ def test_both_forms_equal_the_plain_loop(real, tmp_path, model, form):
 
 def test_causal_and_masked_checkpoints_give_one_dataset(run, tmp_path):
     grid = run + LocalCheckpoints(tiny.run(tmp_path / "bert", [10], "bert"))
-    tasks = [
+    tasks = [  # reversed words take several tokens each, and only then do the two forms differ
         tiny.task_file(tmp_path, "cloze", STORIES, output_type="loglikelihood"),
         tiny.task_file(
-            tmp_path, "prose", STORIES[:2], output_type="loglikelihood_rolling", doc_to_target="question"
+            tmp_path,
+            "prose",
+            [{"question": tiny.TEXT[::-1] * 2}],
+            output_type="loglikelihood_rolling",
+            doc_to_target="question",
         ),
     ]
     for form in "original", "l2r":
