@@ -18,5 +18,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda,recipes]"
 	touch $@

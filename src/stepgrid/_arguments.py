@@ -1,12 +1,13 @@
 """Checks on arguments, made once, where they come in."""
 
+import importlib.util
 import re
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 from stepgrid._messages import nearest
-from stepgrid.errors import InputError
+from stepgrid.errors import InputError, RunError
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -62,3 +63,10 @@ def device_name(value: Any) -> str | None:
     if value is not None and not re.fullmatch(r"cpu|(cuda|mps)(:\d+)?", str(value)):
         raise InputError(f"device must be 'cpu', 'cuda', 'cuda:N', 'mps' or None, not {value!r}.")
     return None if value is None else str(value)
+
+
+def require_extra(user: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise RunError(
+            f"{user} needs {' and '.join(missing)}. Install stepgrid with its extra: stepgrid[recipes]."
+        )

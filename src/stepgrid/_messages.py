@@ -66,6 +66,16 @@ def in_bytes(size: float) -> str:
     return f"{size:.3g} TB"
 
 
+def bar_interval() -> float:
+    """Seconds between redraws of a progress bar: many, if it goes to a log file."""
+    return 0.2 if "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)() else 30
+
+
+def printable(text: str) -> str:
+    """Text from users' files, or from a model, must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 _quiet_lock = threading.Lock()
 _quiet_users = 0
 _restore = ExitStack()

@@ -84,6 +84,12 @@ def trainer_state(checkpoint: Path) -> dict[str, Any]:
     return _json(checkpoint / _STATE)
 
 
+def tokens_seen(checkpoint: Path) -> int | None:
+    """A Trainer that was not asked to count writes 0."""
+    state = trainer_state(checkpoint)
+    return state.get("num_input_tokens_seen") or (0 if state.get("global_step") == 0 else None)
+
+
 def tokenizer_beside(checkpoint: Path) -> Path | None:
     """The run's folder, if the tokenizer is there and not with the weights."""
     if not _names.has_tokenizer(_listed(checkpoint)) and _names.has_tokenizer(_listed(checkpoint.parent)):

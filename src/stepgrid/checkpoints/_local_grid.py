@@ -102,5 +102,5 @@ def _spec(labels: dict[str, Any], source: Path) -> Spec:
         model_name=name,
         tokenizer=_layouts.tokenizer_beside(source),
         base=_layouts.base_of(source),
-        tokens=_layouts.trainer_state(source).get("num_input_tokens_seen") or None,
+        tokens=_layouts.tokens_seen(source),
     )

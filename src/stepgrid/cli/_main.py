@@ -10,7 +10,7 @@ from typing import Any
 
 import stepgrid
 from stepgrid._messages import reason
-from stepgrid.cli import _audit, _download, _export, _import, _list, _plot, _report, _run, _show
+from stepgrid.cli import _audit, _download, _export, _import, _list, _plot, _report, _run, _show, _train
 from stepgrid.cli._flags import Parser
 from stepgrid.errors import RunError, StepgridError, StepgridWarning, StorageError
 
@@ -24,6 +24,7 @@ _COMMANDS = {
     "download": _download,
     "import": _import,
     "export": _export,
+    "train": _train,
 }
 _STATUSES = "Exit status: 0 all done, 1 some cells failed, 2 bad input."
 

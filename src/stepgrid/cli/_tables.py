@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from stepgrid._messages import counted, nearest
+from stepgrid._messages import counted, nearest, printable
 from stepgrid.errors import InputError
 from stepgrid.results._dataset import group_members, main_metric, metric_names
 
@@ -87,8 +87,3 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
         ).rstrip()
         for row in rows
     )
-
-
-def printable(text: str) -> str:
-    """Labels come from users' files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

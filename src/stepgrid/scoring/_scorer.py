@@ -13,6 +13,7 @@ from stepgrid.errors import InputError, RunError
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._head import Head
 from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._logits import additive_mask
 from stepgrid.scoring._plan import Plan, Scores
 
 
@@ -61,9 +62,7 @@ class Scorer(ABC):
         for name, array in inputs.items():
             tensor = torch.as_tensor(array, device=self.model.device)
             if array.ndim == 3:
-                # Additive, since eager attention would add a boolean mask as ones and zeros.
-                blocked = tensor.new_zeros(tensor.shape, dtype=self.model.dtype)
-                arguments[name] = blocked.masked_fill_(~tensor, torch.finfo(blocked.dtype).min)[:, None]
+                arguments[name] = additive_mask(tensor, self.model.dtype)
             else:
                 arguments[name] = tensor.long()
         return arguments

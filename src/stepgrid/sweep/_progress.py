@@ -1,10 +1,10 @@
 """The progress bar."""
 
-import sys
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from stepgrid._messages import bar_interval
 from stepgrid.results._records import Record
 
 
@@ -13,14 +13,13 @@ class Progress:
 
     def __init__(self, to_do: int, skipped: int, *, shown: bool) -> None:
         self._counts = {"done": 0, "skipped": skipped, "failed": 0}
-        watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
         self._bar = tqdm(
             total=to_do or 1,
             initial=0 if to_do else 1,
             desc=self._description(),
             bar_format="{percentage:3.0f}%|{bar:20}| cells: {desc} [{elapsed}, {remaining} left]",
             disable=not shown,
-            mininterval=0.2 if watched else 30,
+            mininterval=bar_interval(),
             miniters=0,
             smoothing=0.05,
         )

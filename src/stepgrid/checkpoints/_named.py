@@ -1,0 +1,33 @@
+"""A single model or tokenizer that an argument names, fetched and checked as checkpoints are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stepgrid._messages import warn
+from stepgrid.checkpoints import _layouts, _names
+from stepgrid.checkpoints._fetch import Fetched, Fetcher
+from stepgrid.checkpoints._naming import source_named
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.errors import InputError
+
+Name = str | os.PathLike[str]  # a folder, `repo` or `repo@revision`
+
+
+@contextmanager
+def fetch_named(name: Name, *, weights: bool = True) -> Iterator[Fetched]:
+    source = source_named(name if isinstance(name, str) else Path(name))
+    beside = base = None
+    if isinstance(source, Path):
+        names = [path.name for path in source.iterdir()]
+        inner = [path for path in source.iterdir() if _layouts.step_in_name(path) is not None]
+        if inner and not _names.weight_files(names) and (weights or not _names.has_tokenizer(names)):
+            last = max(inner, key=lambda path: _layouts.step_in_name(path) or 0)
+            raise InputError(f"{name} is a whole run. Name one of its checkpoints, such as {last}.")
+        beside, base = _layouts.tokenizer_beside(source), _layouts.base_of(source)
+    spec = Spec(str(name), "unknown", 0, 0, source, str(name), tokenizer=beside, base=base)
+    with Fetcher(spec, weights).fetch() as fetched:
+        for notice in fetched.notices:
+            warn(notice)
+        yield fetched

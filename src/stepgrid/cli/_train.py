@@ -1,0 +1,44 @@
+"""Train a model by a recipe, and write checkpoints to study."""
+
+import argparse
+import dataclasses
+import shlex
+from typing import Any
+
+from stepgrid import recipes
+from stepgrid._messages import counted
+from stepgrid.recipes._options import options_of
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    names = parser.add_subparsers(title="recipes", metavar="NAME", required=True)
+    for recipe in (getattr(recipes, name) for name in recipes.__all__):
+        command = names.add_parser(recipe._name, help=recipe.__doc__, description=recipe.__doc__)
+        command.set_defaults(recipe=recipe)
+        command.add_argument("--output", required=True, help="the run's folder; give it again to resume")
+        for field, details in options_of(recipe):
+            flag = f"--{field.name.replace('_', '-')}" if field.kw_only else field.name
+            command.add_argument(flag, **_parsing(field, details.help))
+        command.add_argument("--device", help="cpu or cuda:N (default: a GPU if there is one)")
+        command.add_argument("--no-progress", dest="progress", action="store_false")
+
+
+def _parsing(field: dataclasses.Field, help: str) -> dict[str, Any]:
+    """Values stay text, which the recipe's own checks read."""
+    default = field.default
+    if default is dataclasses.MISSING:
+        return {"help": help} | ({"required": True} if field.kw_only else {})
+    shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+    parsing = {"default": default, "help": help if shown in (None, "") else f"{help} (default: {shown})"}
+    if isinstance(default, bool):
+        return parsing | {"action": argparse.BooleanOptionalAction}
+    return parsing | {"metavar": "X", "nargs": (len(default) or "+") if isinstance(default, tuple) else None}
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(arguments.recipe)}
+    recipe = arguments.recipe(**options)
+    grid = recipe.train(arguments.output, device=arguments.device, progress=arguments.progress)
+    folder = shlex.quote(arguments.output) + (f" --seed {recipe.seed}" if recipe.seed else "")
+    print(f"The run has {counted(len(grid), 'checkpoint')}. Next: stepgrid run {folder} --tasks ...")
+    return 0

@@ -1,0 +1,10 @@
+"""Small trainers that write runs which `LocalCheckpoints` reads. Importing them loads no torch.
+
+    grid = GrowingTokens("corpus.txt", steps=2000).train("runs/grown")
+
+`stepgrid train NAME --help` describes each one's options.
+"""
+
+from stepgrid.recipes._growing._recipe import GrowingTokens
+
+__all__ = ["GrowingTokens"]

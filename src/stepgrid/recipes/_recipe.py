@@ -1,0 +1,85 @@
+"""The options that all recipes share, and the way in. No torch, since `--help` reads them."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from stepgrid._arguments import device_name, whole_number
+from stepgrid._messages import quiet
+from stepgrid.checkpoints._local_grid import LocalCheckpoints
+from stepgrid.errors import InputError
+from stepgrid.recipes._options import PathLike, flag, option, options_of, real, several, source, text, whole
+
+if TYPE_CHECKING:
+    import torch
+
+    from stepgrid.recipes._trainer import Trainer
+
+
+def _schedule(name: str, value: Any) -> int | str:
+    if re.fullmatch(r"log:[1-9]\d*", str(value)):
+        return value
+    return whole_number(f"{name}, unless it is 'log:N',", value, least=1)
+
+
+def _split(name: str, value: Any) -> tuple[float, ...]:
+    if not (weights := several(real(), 3)(name, value))[0]:
+        raise InputError(f"{name}={value!r} leaves nothing to train on. Make its first weight positive.")
+    return weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    _name: ClassVar[str]
+
+    steps: int | None = option(1000, whole(1), "optimizer steps")
+    batch_size: int = option(16, whole(1), "rows a step")
+    learning_rate: float = option(1e-4, real(), "at its peak")
+    warmup_steps: int = option(0, whole(0), "over which the learning rate rises from zero")
+    betas: tuple[float, float] = option((0.9, 0.999), several(real(below=1), 2), "the optimizer's")
+    weight_decay: float = option(0.01, real(), "of matrices; biases and norms have none")
+    max_grad_norm: float = option(1.0, real(), "gradients are clipped to it; 0 for no clipping")
+    autocast: bool = option(False, flag, "compute in bfloat16; weights stay float32")
+    seed: int = option(0, whole(0), "decides everything that is random")
+    split: tuple[float, float, float] = option((95, 5, 0), _split, "weights of training, validation and test")
+    field: str = option("text", text, "the key of the text in JSON Lines")
+    save_steps: int | str = option("log:10", _schedule, "a checkpoint every N steps, or log:N in all")
+    eval_steps: int = option(100, whole(1), "validate every N steps")
+
+    def __post_init__(self) -> None:
+        for field, details in options_of(type(self)):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, details.check(field.name, value))
+
+    def train(
+        self, output_dir: PathLike, *, device: str | None = None, progress: bool = True
+    ) -> LocalCheckpoints:
+        """Write the run to a folder, or go on with it from where it stopped, and return its checkpoints.
+
+        `device=None` is a GPU if there is one.
+        """
+        from stepgrid.recipes._run_folder import RunFolder
+
+        folder = RunFolder(output_dir, self._name, self._settings(sources=False))
+        device = device_name(device)
+
+        from stepgrid.checkpoints._loading import choose_device
+        from stepgrid.recipes._loop import reproducible, seed_step, train
+
+        chosen = choose_device(device)
+        with quiet(), reproducible(chosen):
+            seed_step(self.seed, 0)
+            trainer = self._trainer(chosen)
+            with folder.opened(trainer.contents, self._settings(sources=True), trainer.held_out):
+                train(trainer, folder, progress=progress)
+        return LocalCheckpoints(folder.path, seed=self.seed)
+
+    def _settings(self, *, sources: bool) -> dict[str, Any]:
+        options = options_of(type(self))
+        return {f.name: getattr(self, f.name) for f, about in options if (about.check is source) == sources}
+
+    @abstractmethod
+    def _trainer(self, device: "torch.device") -> "Trainer":
+        """Read and check the data and models, and write nothing."""

@@ -1,0 +1,103 @@
+"""What a recipe gives the training loop, and the optimizer step that all of them take."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stepgrid.recipes._recipe import Recipe
+
+Logs = dict[str, float]
+VALIDATION_ROWS = 256  # at most; `evaluate` is for the whole
+
+
+class Diverged(Exception):
+    """The loss, a gradient or a model's output is NaN or infinite."""
+
+
+class Trainer(ABC):
+    """A step's result may depend only on its number, on `state`, and on torch's generator.
+
+    The loop seeds that generator anew for each step, which is what makes resuming exact.
+    """
+
+    model: Any
+    tokenizer: Any
+    optimizer: torch.optim.Optimizer
+    steps: int
+    contents: dict[str, str]  # a digest of each source, by its option's name
+    held_out: dict[str, bytes]  # files for the run's folder
+    milestones: Collection[int] = ()  # steps that get a checkpoint whatever the schedule
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.remarks: list[str] = []  # for the loop to print
+
+    @abstractmethod
+    def step(self, done: int) -> Logs:
+        """Take the step that follows `done` others. The logs must hold `loss` and `tokens`."""
+
+    @abstractmethod
+    def validate(self) -> Logs:
+        """Empty if there is no validation data."""
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and what JSON can hold. They are not copies."""
+        return {"weights": weights_of(self.model), "optimizer": self.optimizer.state_dict()}
+
+    def restore(self, state: dict[str, Any], done: int) -> None:
+        load_weights(self.model, state["weights"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def save(self, folder: Path, done: int) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.recipe.autocast)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        weights = list(self.model.parameters())
+        return [
+            {"params": [w for w in weights if w.ndim > 1], "weight_decay": self.recipe.weight_decay},
+            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+
+    def adamw(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameter_groups(), betas=self.recipe.betas, fused=True)
+
+    def update(self, loss: Tensor, rate: float) -> Logs:
+        """The weights are left alone if the loss or its gradient is not finite."""
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_grad_norm or math.inf)
+        if not (loss.isfinite() and norm.isfinite()):
+            raise Diverged
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {"loss": loss.item(), "learning_rate": rate, "gradient_norm": norm.item()}
+
+    def warmth(self, done: int) -> float:
+        return min(1, (done + 1) / max(1, self.recipe.warmup_steps))
+
+    def cosine(self, done: int, steps: int) -> float:
+        """The learning rate, from the warm-up down to zero after `steps`."""
+        warm = self.recipe.warmup_steps
+        through = max(0, done - warm) / max(1, steps - warm)
+        return self.recipe.learning_rate * self.warmth(done) * (1 + math.cos(math.pi * through)) / 2
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """A tied weight comes once."""
+    return {name: weight.detach() for name, weight in model.named_parameters()}
+
+
+def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    for name, weight in weights_of(model).items():
+        weight.copy_(weights[name])
