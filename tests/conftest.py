@@ -12,6 +12,7 @@ from stepgrid.checkpoints import _hub, _loading
 
 from support import tiny
 from support.hub import Hub
+from support.recipes import Kitchen
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -127,3 +128,9 @@ def refused():
             return handled
 
     return Refusal
+
+
+@pytest.fixture(scope="session")
+def kitchen(tmp_path_factory):
+    """Tiny data and models for the recipes, which no test may change."""
+    return Kitchen(tmp_path_factory.mktemp("kitchen"))

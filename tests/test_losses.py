@@ -10,7 +10,7 @@ import torch
 
 from stepgrid import HubCheckpoints, LocalCheckpoints, PythiaCheckpoints, evaluate, open_items, open_results
 from stepgrid.cli._main import main
-from stepgrid.corpora import _tokens
+from stepgrid.corpora import _windows
 from stepgrid.corpora._spans import Lengths, Markers, corrupt
 from stepgrid.measures import SpanLoss, Surprisal, TextLoss, TokenLoss, WeightStats
 from stepgrid.measures._options import Options
@@ -78,7 +78,7 @@ def test_a_huge_token_file_is_neither_loaded_nor_shipped(run, val, monkeypatch, 
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert max(peak, len(pickle.dumps(task))) < 10**6
-    monkeypatch.setattr(_tokens, "MOST_SHIPPED", 0)
+    monkeypatch.setattr(_windows, "MOST_SHIPPED", 0)
     assert evaluate(run[:1], TokenLoss(val, sequence_length=32), limit=20)["loss"].item() == expected
     windows = TokenLoss(val, sequence_length=32)._prepare(None, Options(limit=20))[0]._windows
     with val.open("r+b") as file:

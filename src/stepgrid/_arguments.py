@@ -1,13 +1,16 @@
 """Checks on arguments, made once, where they come in."""
 
 import importlib.util
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
 from stepgrid._messages import nearest
 from stepgrid.errors import InputError, RunError
+
+Check = Callable[[str, Any], Any]  # given a name and a value, which may be text, gives the value to use
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -70,3 +73,51 @@ def require_extra(user: str, *modules: str) -> None:
         raise RunError(
             f"{user} needs {' and '.join(missing)}. Install stepgrid with its extra: stepgrid[recipes]."
         )
+
+
+def whole(least: int) -> Check:
+    return lambda name, value: whole_number(name, value, least)
+
+
+def real(least: float = 0, below: float = math.inf) -> Check:
+    def check(name: str, value: Any) -> float:
+        try:
+            number = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not least <= number < below:
+            bounds = f"{least:g} or more" + (f", and under {below:g}" if below < math.inf else "")
+            raise InputError(f"{name} must be a number of {bounds}, not {value!r}.")
+        return number
+
+    return check
+
+
+def one_of(*choices: str) -> Check:
+    def check(name: str, value: Any) -> str:
+        if value not in choices:
+            raise InputError(f"{name} cannot be {value!r}. {nearest(value, choices)}")
+        return value
+
+    return check
+
+
+def several(each: Check, count: int | None = None) -> Check:
+    def check(name: str, value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple) or count not in (None, len(value)):
+            raise InputError(f"{name} must be a list of {count or 'some'} values, not {value!r}.")
+        return tuple(each(name, part) for part in value)
+
+    return check
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be text, not {value!r}.")
+    return value

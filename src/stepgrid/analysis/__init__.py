@@ -15,8 +15,10 @@ from stepgrid.analysis._items import (
 )
 from stepgrid.analysis._plots import plot
 from stepgrid.analysis._runs import outlier_runs, seed_spread, twins
+from stepgrid.analysis._token_acquisition import acquisition_agreement
 
 __all__ = [
+    "acquisition_agreement",
     "age_of_acquisition",
     "decline",
     "emergence",

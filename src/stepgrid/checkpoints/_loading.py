@@ -79,12 +79,12 @@ def peek_config(spec: Spec) -> Any:
     return None
 
 
-def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32") -> Any:
-    """In eval mode, on `device`."""
+def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
+    """In eval mode, on `device`. It is a language model, unless another Auto class is given."""
     spec, config = fetched.spec, load_config(fetched)
     if isinstance(spec.source, Path) and spec.source.is_file():
         return _gpt_files.load(spec.source).to(device, getattr(torch, dtype)).eval()
-    automatic = {
+    automatic = automatic or {
         "masked": transformers.AutoModelForMaskedLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
     }.get(kind_of(config), transformers.AutoModelForCausalLM)
@@ -103,6 +103,17 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32") -
     if spec.base:
         model = _merge_adapter(model, fetched.parts["model"].folder)
     return model.eval()
+
+
+def load_classifier(fetched: Fetched, device: torch.device) -> Any:
+    """An encoder under a head for two classes, which is random unless the files hold one."""
+    automatic = transformers.AutoModelForSequenceClassification
+    options = {"num_labels": 2, "dtype": torch.float32, "weights_only": True, "output_loading_info": True}
+    model, report = _load(fetched, automatic, _model_part(fetched), **options)
+    body = f"{model.base_model_prefix}."
+    missing = [key for key in report["missing_keys"] if key.startswith(body) and not _SPARE.search(key)]
+    _check_report(fetched.spec.source, model, report | {"missing_keys": missing})
+    return model.to(device).eval()
 
 
 def has_tokenizer(fetched: Fetched) -> bool:

@@ -5,17 +5,23 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+from stepgrid import measures
 from stepgrid.corpora._tables import SUFFIXES
 from stepgrid.errors import InputError
-from stepgrid.measures import Choices, Pairs, SpanLoss, Surprisal, TextLoss, TokenLoss, WeightStats
+from stepgrid.measures import Choices, Pairs
 from stepgrid.measures._prepare import Labelled
 from stepgrid.measures._stimuli import from_bare_path
 
 _FILE_MEASURES = {
-    "text_loss": TextLoss,
-    "token_loss": TokenLoss,
-    "span_loss": SpanLoss,
-    "surprisal": Surprisal,
+    "text_loss": (measures.TextLoss, "loss on text"),
+    "token_loss": (measures.TokenLoss, "loss on token ids"),
+    "span_loss": (measures.SpanLoss, "loss on corrupted spans"),
+    "target_loss": (measures.TargetLoss, "loss on targets, given their inputs"),
+    "surprisal": (measures.Surprisal, "surprisal of words in these texts"),
+    "simplification": (measures.Simplification, "the reward for rewriting these paragraphs"),
+    "word_acquisition": (measures.WordAcquisition, "which of these words are one token"),
+    "morphemes": (measures.Morphemes, "tokens against these morphemes"),
+    "word_boundaries": (measures.WordBoundaries, "tokens against the words of these texts"),
 }
 _PAIR_FLAGS = {"good", "bad"}
 _CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator"}
@@ -37,6 +43,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "mean_span_length": {"type": float},
     "span_seed": {"type": int},
     "words": {"nargs": "+", "help": "for --surprisal: some words, or a file of them"},
+    "age": {"help": "for --word-acquisition: the column of ages"},
+    "instruction": {"help": "for --simplification, as are the rest: see `stepgrid train simplify --help`"},
+    "max_tokens": {"type": int},
+    "coverage_model": {},
+    "fluency_model": {},
+    "entity_model": {},
+    "discriminator_model": {"help": "a trained one, such as RUN/checkpoint-LAST/discriminator"},
+    "total": {},
+    "guardrail_weight": {"type": float},
+    "rescale_coverage": {"action": "store_const", "const": True},
+    "exempt_entities": {"nargs": "+"},
 }
 
 
@@ -44,10 +61,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tasks", "Write LABEL=TASK or LABEL=PATH to choose a label.").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--tasks", **several, help="lm-eval names, YAML files, or files of pairs or choices")
-    add("--text-loss", **several, metavar="PATH", help="loss on text")
-    add("--token-loss", **several, metavar="PATH", help="loss on token ids")
-    add("--span-loss", **several, metavar="PATH", help="loss on corrupted spans")
-    add("--surprisal", **several, metavar="PATH", help="surprisal of words in these texts")
+    for flag, (_, about) in _FILE_MEASURES.items():
+        add(f"--{flag.replace('_', '-')}", **several, metavar="PATH", help=about)
+    add(
+        "--vocabulary-overlap",
+        **several,
+        metavar="TOKENIZER",
+        help="with all of these folders or repos at once",
+    )
     add("--weight-stats", action="store_true", help="norms and effective rank")
     add = parser.add_argument_group("options of files").add_argument
     for name, details in _OPTIONS.items():
@@ -79,12 +100,15 @@ def tasks_from(arguments: argparse.Namespace) -> list[Any]:
             )
             task = build(kind, name)
         tasks.append(Labelled(label, task))
-    for flag, measure in _FILE_MEASURES.items():
+    for flag, (measure, _) in _FILE_MEASURES.items():
         tasks += [
             Labelled(label, build(measure, path)) for label, path in map(_labelled, getattr(arguments, flag))
         ]
     if arguments.weight_stats:
-        tasks.append(Labelled(None, WeightStats()))
+        tasks.append(Labelled(None, measures.WeightStats()))
+    if arguments.vocabulary_overlap:
+        label, first = _labelled(arguments.vocabulary_overlap[0])
+        tasks.append(Labelled(label, measures.VocabularyOverlap(first, *arguments.vocabulary_overlap[1:])))
     if not tasks:
         raise InputError("No tasks were given. Add, say, --tasks agreement.")
     for name in unused:

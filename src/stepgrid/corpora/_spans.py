@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepgrid.corpora._tokens import Documents
 from stepgrid.errors import InputError
 
 
@@ -102,7 +103,8 @@ def shuffled(count: int, seed: int) -> np.ndarray:
     return np.random.RandomState(seed).permutation(count)
 
 
-def token_stream(documents: Sequence[str], tokenizer: Any, end: int | None) -> np.ndarray:
-    """The documents back to back. Text that spells a special token stays text."""
-    encoded = tokenizer(list(documents), add_special_tokens=False, split_special_tokens=True)["input_ids"]
-    return np.concatenate([np.array(ids if end is None else [*ids, end], dtype=np.int64) for ids in encoded])
+def tokenised(documents: Sequence[str], tokenizer: Any, end: int | None) -> Documents:
+    """Text that spells a special token stays text."""
+    options = {"add_special_tokens": False, "split_special_tokens": True}
+    encoded = tokenizer(list(documents), **options)["input_ids"] if documents else []
+    return Documents.of([ids if end is None else [*ids, end] for ids in encoded])

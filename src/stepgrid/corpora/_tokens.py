@@ -2,17 +2,17 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepgrid.errors import InputError, NotFoundError, RunError
+from stepgrid.errors import InputError, NotFoundError
 
 FLAT_TYPES = ("uint16", "uint32", "int32", "int64", "uint8")
-MOST_SHIPPED = 128 * 2**20  # bytes of tokens that travel to workers; above that, they read the file
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
@@ -38,13 +38,63 @@ class TokenFile:
     def tokens(self) -> np.ndarray:
         return np.memmap(self.path, self.dtype, mode="r")
 
-    def documents(self) -> list[np.ndarray]:
-        """Views, not copies. A flat file is one document."""
+    def documents(self) -> "Documents":
+        """A flat file is one document."""
         tokens = np.asarray(self.tokens)
         if self.index is None:
-            return [tokens]
+            return Documents(tokens, np.array([0, len(tokens)]))
         starts = np.append(self.index.offsets // self.dtype.itemsize, len(tokens))
-        return np.split(tokens, starts[self.index.documents[1:-1]])
+        return Documents(tokens, starts[self.index.documents])
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Token ids back to back. An index gives one document and a slice several, as views."""
+
+    tokens: np.ndarray
+    bounds: np.ndarray  # [document + 1], from 0 to len(tokens)
+
+    @classmethod
+    def of(cls, documents: Sequence[Sequence[int]]) -> "Documents":
+        bounds = np.cumsum([0, *map(len, documents)])
+        return cls(np.fromiter(chain.from_iterable(documents), np.int32), bounds)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, which: int | slice) -> Any:
+        if not isinstance(which, slice):
+            return self.tokens[self.bounds[which] : self.bounds[which + 1]]
+        first, stop, _ = which.indices(len(self))
+        bounds = self.bounds[first : stop + 1]
+        return Documents(self.tokens[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    @property
+    def key(self) -> Any:
+        return str(self.tokens.dtype), [
+            hashlib.sha256(a.data).hexdigest() for a in (self.tokens, self.bounds)
+        ]
+
+    def as_files(self, prefix: str) -> dict[str, Any]:
+        """The content of a Megatron pair, by name."""
+        kind = self.tokens.dtype
+        code = next((code for code, name in _TYPE_CODES.items() if kind == name), None)
+        if code is None:  # uint32, which only flat files have
+            return Documents(self.tokens.astype("<i8"), self.bounds).as_files(prefix)
+        parts = [
+            self.lengths.astype("<i4"),
+            (self.bounds[:-1] * kind.itemsize).astype("<i8"),
+            np.arange(len(self) + 1, dtype="<i8"),
+        ]
+        header = _HEADER.pack(_MAGIC, 1, code, len(self), len(self) + 1)
+        return {
+            f"{prefix}.bin": self.tokens.data,
+            f"{prefix}.idx": b"".join([header, *(p.tobytes() for p in parts)]),
+        }
 
 
 def is_token_file(path: Path) -> bool:
@@ -114,50 +164,3 @@ def read_index(path: Path, data_size: int) -> Index:
     if not boundaries or documents[0] or documents[-1] != sequences or (documents[1:] < documents[:-1]).any():
         raise fault("has document boundaries that do not run from its first sequence to its last")
     return Index(dtype, lengths, offsets, documents)
-
-
-def window_count(tokens: int, length: int) -> int:
-    """Window i is tokens i * length to (i + 1) * length inclusive: inputs, and labels shifted by one."""
-    return max(0, (tokens - 1) // length)
-
-
-def cut_windows(tokens: np.ndarray, length: int, numbers: np.ndarray) -> np.ndarray:
-    return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[numbers * length]
-
-
-class Windows:
-    """Some windows of a token file. A few are held, and so can travel; many stay in the file."""
-
-    def __init__(self, file: TokenFile, length: int, numbers: np.ndarray) -> None:
-        self.length, self.numbers = length, numbers
-        self._file, self._size = TokenFile(file.path, file.dtype), file.path.stat().st_size
-        small = len(numbers) * (length + 1) * file.dtype.itemsize <= MOST_SHIPPED
-        self._held = cut_windows(file.tokens, length, numbers) if small else None
-        self._digests: list[str] = []
-        self._digests = [_digest(rows) for _, rows in self.chunks()]
-
-    @property
-    def key(self) -> Any:
-        return str(self._file.dtype), self.length, self._digests
-
-    def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Numbers [window] and ids [window, length + 1], a bounded amount at a time."""
-        step, path = max(1, _CHUNK // 4 // self.length), self._file.path
-        for chunk, first in enumerate(range(0, len(self.numbers), step)):
-            numbers = self.numbers[first : first + step]
-            if self._held is not None:
-                yield numbers, self._held[first : first + step]
-                continue
-            if not path.is_file() or path.stat().st_size != self._size:
-                raise RunError(
-                    f"{path} is too large to send to workers, and this one has no such file. "
-                    "Put it on a disk that they share, or score a part of it with limit."
-                )
-            rows = cut_windows(self._file.tokens, self.length, numbers)  # mapped afresh, so pages go
-            if self._digests and _digest(rows) != self._digests[chunk]:
-                raise RunError(f"{path} has changed since the sweep began. Run again.")
-            yield numbers, rows
-
-
-def _digest(rows: np.ndarray) -> str:
-    return hashlib.sha256(rows.tobytes()).hexdigest()[:16]

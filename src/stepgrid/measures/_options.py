@@ -8,8 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stepgrid._arguments import whole_number
-from stepgrid._messages import nearest
+from stepgrid._arguments import one_of, whole_number
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.measures._harness._options import HarnessOptions
 
@@ -57,8 +56,8 @@ class Options:
             bool(items),
             limit,
             None if num_fewshot is None else whole_number("num_fewshot", num_fewshot),
-            _one_of("dtype", str(dtype).removeprefix("torch."), _DTYPES),
-            _one_of("masked_scoring", masked_scoring, _MASKED_FORMS),
+            one_of(*_DTYPES)("dtype", str(dtype).removeprefix("torch.")),
+            one_of(*_MASKED_FORMS)("masked_scoring", masked_scoring),
             None if data_dir is None else Path(data_dir).expanduser().absolute(),
             harness,
         )
@@ -77,9 +76,3 @@ class Options:
 
 def changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value != defaults[name]}
-
-
-def _one_of(name: str, value: str, choices: list[str]) -> str:
-    if value not in choices:
-        raise InputError(f"{name} cannot be {value!r}. {nearest(value, choices)}")
-    return value

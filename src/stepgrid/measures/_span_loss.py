@@ -9,11 +9,12 @@ import numpy as np
 from stepgrid._arguments import whole_number
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
-from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, token_stream
-from stepgrid.corpora._tokens import Windows, cut_windows, is_token_file, open_tokens
+from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised
+from stepgrid.corpora._tokens import is_token_file, open_tokens
+from stepgrid.corpora._windows import Windows, cut_windows, require_windows
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.measures._token_loss import loss_info, require_known_ids, require_windows, summed_losses
+from stepgrid.measures._token_loss import loss_info, require_known_ids, summed_losses
 from stepgrid.results._records import TaskInfo
 from stepgrid.scoring._plan import Request
 
@@ -97,7 +98,7 @@ class _SpanLossTask(Task):
             )
 
         def plan_text(documents: list[str]) -> tuple[np.ndarray, Any]:
-            stream = token_stream(documents, subject.tokenizer, markers.end_of_document)
+            stream = tokenised(documents, subject.tokenizer, markers.end_of_document).tokens
             numbers = _drawn(self.info.label, len(stream), lengths, self._seed, subject.options)
             return plan(numbers, cut_windows(stream, lengths.raw, numbers))
 

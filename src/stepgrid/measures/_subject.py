@@ -134,6 +134,12 @@ class Subject:
             plans[key] = build()
         return plans[key]
 
+    def per_tokenizer(self, key: Hashable, build: Callable[[], T]) -> T:
+        """As `once`, for what the tokenizer alone decides. No model is loaded."""
+        if key not in self._shelf.plans:
+            self._shelf.plans[key] = build()
+        return self._shelf.plans[key]
+
     def score(self, key: Hashable, encode: Callable[[Encoder], Encoded]) -> Scored:
         def plan() -> tuple[Plan, Ints, set[int]]:
             requests, owners, truncated = encode(self.encoder)

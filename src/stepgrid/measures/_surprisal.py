@@ -13,6 +13,7 @@ from stepgrid._hashing import digest
 from stepgrid._messages import counted, listing, warn
 from stepgrid.corpora._decoding import existing, read_text
 from stepgrid.corpora._documents import read_documents
+from stepgrid.corpora._splits import lines_of
 from stepgrid.corpora._tables import SUFFIXES, plain_name, read_table
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._options import Options
@@ -69,7 +70,7 @@ class Surprisal(Measure):
             texts = _column(self._path, [self._field] if self._field else ["text", "sentence"])
         else:
             documents = read_documents(self._path, self._field or "text")
-            texts = [line.strip() for text in documents for line in text.split("\n") if line.strip()]
+            texts = lines_of(documents)
         wanted = self._wanted()
         by_text = [own for number, text in enumerate(texts) if (own := _occurrences(text, number, wanted))]
         if not by_text:

@@ -28,6 +28,7 @@ class Task(ABC):
 
     info: TaskInfo
     generates = False
+    needs_weights = True
     own_model = False  # loads a model of its own, so it is best run after those that share one
     window: int | None = None  # the least context that a model must have
     modules: Sequence[str] = ()  # users' modules, which travel with it

@@ -12,7 +12,8 @@ from stepgrid._arguments import as_list, whole_number
 from stepgrid._hashing import digest
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
-from stepgrid.corpora._tokens import Windows, open_tokens, window_count
+from stepgrid.corpora._tokens import open_tokens
+from stepgrid.corpora._windows import Windows, require_windows
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
@@ -180,14 +181,6 @@ def summed_losses(
     with np.errstate(over="ignore", invalid="ignore"):
         metrics = {"loss": loss, "perplexity": np.exp(loss), "n_items": len(nats), "n_truncated": 0}
         return metrics, {"doc_id": doc_ids, "loss": nats / tokens, "n_tokens": tokens.astype(float)}
-
-
-def require_windows(source: object, tokens: int, length: int) -> int:
-    if not (count := window_count(tokens, length)):
-        raise InputError(
-            f"{source} has {tokens:,} tokens, too few for one window of {length + 1}. Lower sequence_length."
-        )
-    return count
 
 
 def require_known_ids(rows: np.ndarray, subject: "Subject") -> None:

@@ -6,5 +6,7 @@
 """
 
 from stepgrid.recipes._growing._recipe import GrowingTokens
+from stepgrid.recipes._prefix._recipe import Multitask, SpanCorruption
+from stepgrid.recipes._simplify._recipe import Simplify
 
-__all__ = ["GrowingTokens"]
+__all__ = ["GrowingTokens", "Multitask", "Simplify", "SpanCorruption"]

@@ -58,7 +58,7 @@ def _train(trainer: Trainer, folder: RunFolder, progress: bool) -> None:
                 tqdm.write(remark, file=sys.stderr)
             trainer.remarks.clear()
             due = step in checkpoints and not folder.has(step)
-            if due or time.monotonic() - saved_at > _MOST_LOST:
+            if due or (step > start and time.monotonic() - saved_at > _MOST_LOST):
                 log.flush()
                 _save(trainer, folder, step, tokens, checkpoint=due)
                 saved_at = time.monotonic()

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stepgrid._arguments import device_name, whole_number
+from stepgrid._arguments import device_name, flag, real, several, whole, whole_number
 from stepgrid._messages import quiet
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.errors import InputError
-from stepgrid.recipes._options import PathLike, flag, option, options_of, real, several, source, text, whole
+from stepgrid.recipes._options import PathLike, option, options_of, source
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +21,12 @@ def _schedule(name: str, value: Any) -> int | str:
     if re.fullmatch(r"log:[1-9]\d*", str(value)):
         return value
     return whole_number(f"{name}, unless it is 'log:N',", value, least=1)
+
+
+def _seed(name: str, value: Any) -> int:
+    if (seed := whole_number(name, value)) >= 2**32:
+        raise InputError(f"{name} must be under 2**32, not {value!r}.")
+    return seed
 
 
 def _split(name: str, value: Any) -> tuple[float, ...]:
@@ -41,9 +47,8 @@ class Recipe(ABC):
     weight_decay: float = option(0.01, real(), "of matrices; biases and norms have none")
     max_grad_norm: float = option(1.0, real(), "gradients are clipped to it; 0 for no clipping")
     autocast: bool = option(False, flag, "compute in bfloat16; weights stay float32")
-    seed: int = option(0, whole(0), "decides everything that is random")
+    seed: int = option(0, _seed, "decides everything that is random")
     split: tuple[float, float, float] = option((95, 5, 0), _split, "weights of training, validation and test")
-    field: str = option("text", text, "the key of the text in JSON Lines")
     save_steps: int | str = option("log:10", _schedule, "a checkpoint every N steps, or log:N in all")
     eval_steps: int = option(100, whole(1), "validate every N steps")
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -91,6 +92,17 @@ class Trainer(ABC):
         warm = self.recipe.warmup_steps
         through = max(0, done - warm) / max(1, steps - warm)
         return self.recipe.learning_rate * self.warmth(done) * (1 + math.cos(math.pi * through)) / 2
+
+
+def epoch_order(count: int, batch_size: int, done: int, seed: list[int]) -> np.ndarray:
+    """The batch after `done` others. Each epoch takes every item once, in an order of its own."""
+    epochs, places = np.divmod(np.arange(done * batch_size, (done + 1) * batch_size), count)
+    return np.concatenate(
+        [
+            np.random.default_rng([*seed, 1 + e]).permutation(count)[places[epochs == e]]
+            for e in np.unique(epochs)
+        ]
+    )
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:

@@ -18,7 +18,19 @@ from stepgrid.errors import InputError
 from stepgrid.results._records import CHECKPOINT, CHOICE_METRICS, COUNTS, DIMENSIONS, METRIC
 
 HIGH_TIE_RATE = 0.1
-_HEADLINES = ["acc", "exact_match", "loss", "bits_per_byte", "perplexity", "pct_stereotype"]
+_HEADLINES = [
+    "acc",
+    "exact_match",
+    "loss",
+    "bits_per_byte",
+    "perplexity",
+    "pct_stereotype",
+    "reward",
+    "overlap",
+    "acquired",
+    "count_match",
+    "boundary_precision",
+]
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 
 

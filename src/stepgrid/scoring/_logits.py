@@ -1,5 +1,6 @@
-"""A model's logits at some positions only, with gradients."""
+"""Calling a model directly, as training must: padded rows and masks in, some positions' logits out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,3 +25,10 @@ def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return allowed.new_zeros(allowed.shape, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)[
         :, None
     ]
+
+
+def padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Ids padded on the right, and where they are real."""
+    width = max(map(len, rows))
+    ids = torch.tensor([[*row, *[pad] * (width - len(row))] for row in rows], device=device)
+    return ids, torch.arange(width, device=device) < torch.tensor([[len(row)] for row in rows], device=device)

@@ -17,6 +17,10 @@ from stepgrid.scoring._logits import additive_mask
 from stepgrid.scoring._plan import Plan, Scores
 
 
+class NotFiniteError(RunError):
+    """A model gave NaN or infinite scores."""
+
+
 class Scorer(ABC):
     """Scores plans with one model, which must be in eval mode."""
 
@@ -104,4 +108,4 @@ def require_finite(finite: bool, model: Any) -> None:
         cause = "its weights have diverged or are corrupt"
         if model.dtype == torch.float16:
             cause = f"it overflows in float16 (use dtype='float32'), or {cause}"
-        raise RunError(f"The model gave NaN or infinite scores: {cause}.")
+        raise NotFiniteError(f"The model gave NaN or infinite scores: {cause}.")

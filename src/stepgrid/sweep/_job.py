@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._messages import quiet, reason
@@ -60,9 +61,15 @@ def fetch(job: Job, workload: Workload) -> "Fetched | None":
     if all(info.members for info in infos):
         return None
     choose_device(job.spec.device)  # a missing GPU should cost no download
-    return Fetcher(
-        job.spec, budget=workload.disk_budget, known_version=job.version, pulse=workload.pulse
-    ).fetch()
+    fetcher = partial(
+        Fetcher, job.spec, budget=workload.disk_budget, known_version=job.version, pulse=workload.pulse
+    )
+    if workload.need_weights.isdisjoint(workload.labels(job)):
+        fetched = fetcher(weights=False).fetch()
+        if fetched.version == job.version or not workload.need_weights:
+            return fetched
+        fetched.release()  # it has just moved, so the finished tasks are to do again
+    return fetcher().fetch()
 
 
 def failed(spec: Spec, infos: Sequence[TaskInfo], error: Exception, facts: dict[str, Any]) -> list[Record]:

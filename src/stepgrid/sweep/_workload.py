@@ -51,6 +51,7 @@ class Workload:
         self.infos = {task.info.label: task.info for task in tasks}
         self.options, self.disk_budget = options, disk_budget
         self.run_last = {task.info.label for task in tasks if isinstance(task, Task) and task.own_model}
+        self.need_weights = {t.info.label for t in tasks if isinstance(t, Task) and t.needs_weights}
         self._tasks: dict[str, Task | Summary | bytes] = {task.info.label: task for task in tasks}
         self._start()
 
@@ -80,8 +81,8 @@ class Workload:
 
     def __getstate__(self) -> dict[str, Any]:
         tasks = {label: t if isinstance(t, bytes) else _pickled(t) for label, t in self._tasks.items()}
-        shared = {name: vars(self)[name] for name in ("name", "infos", "options", "disk_budget", "run_last")}
-        return shared | {"_tasks": tasks}
+        shared = ("name", "infos", "options", "disk_budget", "run_last", "need_weights")
+        return {name: vars(self)[name] for name in shared} | {"_tasks": tasks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -3,9 +3,9 @@
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING
 
-from stepgrid._arguments import require_extra
+from stepgrid._arguments import flag, one_of, real, require_extra, text, whole
 from stepgrid.errors import InputError
-from stepgrid.recipes._options import PathLike, flag, one_of, option, real, source, whole
+from stepgrid.recipes._options import PathLike, option, source
 from stepgrid.recipes._recipe import Recipe
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class GrowingTokens(Recipe):
     _name = "growing-tokens"
 
     corpus: PathLike = option(MISSING, source, "a text file, JSON Lines, or a folder", positional=True)
+    field: str = option("text", text, "the key of the text in JSON Lines")
     vocabulary: str = option(
         "grown",
         one_of("grown", "characters", "bpe", *_STEPWISE),

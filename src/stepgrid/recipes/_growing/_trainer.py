@@ -17,13 +17,13 @@ from stepgrid.checkpoints._named import fetch_named
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import Split
-from stepgrid.corpora._tokens import cut_windows, window_count
+from stepgrid.corpora._windows import cut_windows, window_count
 from stepgrid.errors import InputError
 from stepgrid.recipes._growing import _merging
 from stepgrid.recipes._growing._recipe import GrowingTokens
 from stepgrid.recipes._growing._text import normalised_lines
 from stepgrid.recipes._growing._vocabulary import Vocabulary
-from stepgrid.recipes._trainer import Diverged, Logs, Trainer
+from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
 from stepgrid.scoring._kernels import fast_inference
 
 _ROUNDS = 10
@@ -142,15 +142,11 @@ class GrowingTrainer(Trainer):
         return np.fromiter(chain([self.model.config.bos_token_id], *encoded), np.int64)
 
     def _batch(self, round_: int, within: int) -> torch.Tensor:
-        """Each epoch takes every row once, in an order of its own."""
-        length = min(self.recipe.sequence_length, len(self._stream) - 1)  # merging shortens a small corpus
-        count, size = window_count(len(self._stream), length), self.recipe.batch_size
-        epochs, places = np.divmod(np.arange(within * size, (within + 1) * size), count)
-        numbers = [
-            np.random.default_rng([self.recipe.seed, round_, 1 + e]).permutation(count)[places[epochs == e]]
-            for e in np.unique(epochs)
-        ]
-        return torch.tensor(cut_windows(self._stream, length, np.concatenate(numbers)), device=self.device)
+        recipe = self.recipe
+        length = min(recipe.sequence_length, len(self._stream) - 1)  # merging shortens a small corpus
+        count = window_count(len(self._stream), length)
+        numbers = epoch_order(count, recipe.batch_size, within, [recipe.seed, round_])
+        return torch.tensor(cut_windows(self._stream, length, numbers), device=self.device)
 
     def _predictions(self, stream: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each token but the last, the one after it, and the log-probability given to that one."""

@@ -1,0 +1,1 @@
+"""Measures of a checkpoint's tokenizer, which load no weights."""

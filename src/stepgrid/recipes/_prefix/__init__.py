@@ -1,0 +1,1 @@
+"""Turning a causal model into a prefix language model, and fine-tuning it."""

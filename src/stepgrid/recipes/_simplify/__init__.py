@@ -1,0 +1,1 @@
+"""Learning to simplify paragraphs with no examples of it, by k-SCST."""

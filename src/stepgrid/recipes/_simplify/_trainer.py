@@ -1,0 +1,182 @@
+"""Steps that teach the model to copy, and then steps of k-SCST."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from stepgrid._hashing import digest
+from stepgrid.checkpoints import _loading
+from stepgrid.checkpoints._named import fetch_named
+from stepgrid.corpora._decoding import existing
+from stepgrid.corpora._documents import read_documents
+from stepgrid.corpora._splits import Split, lines_of
+from stepgrid.errors import InputError
+from stepgrid.measures._reward._reward import Reward, model_versions
+from stepgrid.measures._reward._rewriter import Rewriter
+from stepgrid.recipes._simplify._adversary import Adversary
+from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
+from stepgrid.recipes._simplify._printing import describe
+from stepgrid.recipes._simplify._recipe import Simplify
+from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
+from stepgrid.scoring._scorer import NotFiniteError
+
+_EPOCHS = 30
+_SPACES = 35  # in the line that stands for an article
+_VALIDATION_PARAGRAPHS = 16
+
+
+class SimplifyTrainer(Trainer):
+    recipe: Simplify
+
+    def __init__(self, recipe: Simplify, device: torch.device) -> None:
+        super().__init__(recipe, device)
+        self._read()
+        epochs = math.ceil(_EPOCHS * len(self._paragraphs) / recipe.batch_size)
+        self.steps, self.milestones = recipe.copy_steps + (recipe.steps or epochs), [recipe.copy_steps]
+        settings = recipe._reward_settings()
+        self.contents |= (versions := model_versions(settings))
+        with fetch_named(recipe.model) as fetched:
+            self.model, self.tokenizer = (
+                _loading.load_model(fetched, device),
+                _loading.load_tokenizer(fetched),
+            )
+            self.contents["model"] = fetched.version
+        self.model.requires_grad_().config.simplify_instruction = recipe.instruction
+        self._rewriter = Rewriter(self.model, self.tokenizer, recipe.instruction, recipe.max_tokens)
+        with fetch_named(recipe.discriminator_model) as fetched:
+            if _loading.kind_of(_loading.load_config(fetched)) != "masked":
+                raise InputError(
+                    f"discriminator_model must be an encoder such as BERT, not {fetched.spec.source}."
+                )
+            encoder, tokenizer = _loading.load_classifier(fetched, device), _loading.load_tokenizer(fetched)
+            self.contents["discriminator_model"] = fetched.version
+        self._adversary = Adversary(encoder, tokenizer, recipe.discriminator_texts)
+        self._reward = Reward(settings, versions, device)
+        self._rollback, self._temperature = Rollback(recipe.rollback_window, recipe.rollback_steps), 1.0
+        self._seconds: dict[str, float] = {}
+        self.optimizer = self.adamw()
+
+    def _read(self) -> None:
+        documents = read_documents(existing(self.recipe.corpus), self.recipe.field)
+        articles = [[" ".join(line.split()) for line in lines_of([document])] for document in documents]
+        if len(articles) == 1:
+            articles = [[line] for line in articles[0]]
+        split = Split.of(len(articles), self.recipe.split, "article")
+        paragraphs = [min(lines, key=lambda line: abs(line.count(" ") - _SPACES)) for lines in articles]
+        self._paragraphs, self._validation = paragraphs[split.train], paragraphs[split.validation]
+        self._to_copy = [line for lines in articles[split.train] for line in lines]
+        self.contents = {"corpus": digest(articles)}
+        self.held_out = {
+            f"{name}.txt": "\n".join(paragraphs[part]).encode() for name, part in split.held_out.items()
+        }
+
+    def step(self, done: int) -> Logs:
+        if done < self.recipe.copy_steps:
+            return self._copy_step(done)
+        if done == self.recipe.copy_steps:
+            self.optimizer = self._scst_optimizer()
+        return self._scst_step(done - self.recipe.copy_steps)
+
+    def _copy_step(self, done: int) -> Logs:
+        recipe, rewriter = self.recipe, self._rewriter
+        numbers = epoch_order(len(self._to_copy), recipe.copy_batch_size, done, [recipe.seed, 0])
+        sources = [rewriter.source(self._to_copy[number]) for number in numbers]
+        copies = list(map(rewriter.copy, sources))
+        with self.precision():
+            loss = -rewriter.log_probabilities(sources, copies).sum() / sum(map(len, copies))
+        rate = recipe.copy_learning_rate * self.warmth(done)
+        return self.update(loss, rate) | {"tokens": sum(map(len, sources + copies))}
+
+    def _scst_step(self, done: int) -> Logs:
+        recipe, rewriter, temperature = self.recipe, self._rewriter, self._temperature
+        numbers = epoch_order(len(self._paragraphs), recipe.batch_size, done, [recipe.seed, 1])
+        texts = [self._paragraphs[number] for number in numbers for _ in range(recipe.k)]
+        sources = list(map(rewriter.source, texts))
+        with self._timed("sampling"):
+            outputs = self._write(sources, temperature)
+        rewrites = list(map(rewriter.text, outputs))
+        scores = self._scores(texts, rewrites)
+        with self._timed("update"):
+            rewards = torch.tensor([own["reward"] for own in scores], device=self.device).view(-1, recipe.k)
+            with self.precision():
+                log_probabilities = rewriter.log_probabilities(sources, outputs, temperature).view(
+                    -1, recipe.k
+                )
+            logs = self.update(
+                k_scst_loss(rewards, log_probabilities), recipe.learning_rate * self.warmth(done)
+            )
+        with self._timed("discriminator_training"), self.precision():
+            if (loss := self._adversary.add(texts, rewrites)) is not None:
+                logs["discriminator_loss"] = loss
+        distinct = fmean(
+            len(set(rewrites[i : i + recipe.k])) / recipe.k for i in range(0, len(texts), recipe.k)
+        )
+        self._temperature = next_temperature(temperature, distinct, recipe.max_temperature)
+        logs |= _means(scores) | {"temperature": temperature, "distinct": distinct}
+        seconds, step = self._seconds | self._reward.seconds, recipe.copy_steps + done + 1
+        if recipe.print_steps and done % recipe.print_steps == 0:
+            best = int(rewards.argmax())
+            self.remarks.append(describe(step, texts[best], rewrites[best], scores[best], seconds))
+        if earlier := self._rollback.observe(done + 1, logs["reward"], super().state):
+            super().restore(earlier, step)
+            self.remarks.append(f"Step {step}: the reward has collapsed, so the best state is restored.")
+        logs |= {"rolled_back": float(bool(earlier)), "tokens": sum(map(len, sources + outputs))}
+        return logs | {f"seconds/{name}": value for name, value in seconds.items()}
+
+    def validate(self) -> Logs:
+        if not (texts := self._validation[:_VALIDATION_PARAGRAPHS]):
+            return {}
+        outputs = self._write(list(map(self._rewriter.source, texts)))
+        return _means(self._scores(texts, list(map(self._rewriter.text, outputs))))
+
+    def _write(self, sources: Sequence[Sequence[int]], temperature: float | None = None) -> list[list[int]]:
+        try:
+            return self._rewriter.write(sources, temperature)
+        except NotFiniteError:
+            raise Diverged from None
+
+    def _scores(self, texts: Sequence[str], rewrites: Sequence[str]) -> list[Logs]:
+        self._reward.discriminator = self._adversary.trained
+        return self._reward(list(zip(texts, rewrites, strict=True)))
+
+    def _scst_optimizer(self) -> torch.optim.Optimizer:
+        if self.recipe.optimizer == "adam":
+            return self.adamw()
+        from pytorch_optimizer import Lamb
+
+        # Despite its name, adam_debias turns the bias correction off.
+        options: dict[str, Any] = {"eps": 1e-6, "weight_decouple": False, "adam_debias": True}
+        return Lamb(self.parameter_groups(), betas=self.recipe.betas, **options)
+
+    def state(self) -> dict[str, Any]:
+        own = {"temperature": self._temperature, "rollback": vars(self._rollback)}
+        return super().state() | own | {"adversary": self._adversary.state()}
+
+    def restore(self, state: dict[str, Any], done: int) -> None:
+        if done > self.recipe.copy_steps:
+            self.optimizer = self._scst_optimizer()
+        super().restore(state, done)
+        self._temperature, self._rollback = state["temperature"], Rollback(**state["rollback"])
+        self._adversary.restore(state["adversary"])
+
+    def save(self, folder: Path, done: int) -> None:
+        super().save(folder, done)
+        if done == self.steps and (trained := self._adversary.trained):
+            for part in trained.model, trained.tokenizer:
+                part.save_pretrained(folder / "discriminator")
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds[name] = time.perf_counter() - began
+
+
+def _means(scores: Sequence[Logs]) -> Logs:
+    return {name: fmean(own[name] for own in scores) for name in scores[0]}
