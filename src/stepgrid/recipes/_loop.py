@@ -13,6 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from stepgrid._hashing import digest
+from stepgrid._heap import keep_freed_memory
 from stepgrid._messages import bar_interval
 from stepgrid.errors import RunError
 from stepgrid.recipes import _state
@@ -25,7 +26,8 @@ _MOST_LOST = 600  # seconds of work that a kill can cost, however far apart the 
 def train(trainer: Trainer, folder: RunFolder, *, progress: bool) -> None:
     if not folder.has(trainer.steps):
         try:
-            _train(trainer, folder, progress)
+            with keep_freed_memory():
+                _train(trainer, folder, progress)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"Stopped. Run the same again to resume {folder.path}.")
             raise

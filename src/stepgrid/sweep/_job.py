@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from stepgrid._heap import tidy_heap
 from stepgrid._messages import quiet, reason
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._task import Outcome, Summary, Task
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, software
-from stepgrid.sweep._heap import tidy_heap
 from stepgrid.sweep._turns import admission, this_worker, turn_on_device
 from stepgrid.sweep._workload import Job, Workload
 
