@@ -8,12 +8,14 @@ import torch
 import xarray as xr
 from distributed import Client
 
-from stepgrid import LocalCheckpoints, evaluate, local_cluster, to_bag
+from stepgrid import LocalCheckpoints, evaluate, local_cluster, recipes, to_bag
 from stepgrid.scoring._causal import CausalScorer
 
 from support import tiny
+from support.recipes import files_of
 from test_lm_eval_tasks import GENERATION, STORIES
 from test_scoring import questions
+from test_training import interrupt_each_save
 
 pytestmark = pytest.mark.gpu
 
@@ -62,3 +64,14 @@ def test_recovery_from_running_out_of_memory():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert scorer.budget.tokens < tokens
+
+
+@pytest.mark.parametrize("name", recipes.__all__)
+def test_a_recipe_resumes_exactly_on_the_gpu(kitchen, tmp_path, monkeypatch, name):
+    recipe = kitchen.recipe(name)
+    steps = len(recipe.train(tmp_path / "whole", device="cuda"))
+    interrupt_each_save(monkeypatch)
+    for _ in range(steps):
+        with pytest.raises(KeyboardInterrupt):
+            recipe.train(tmp_path / "broken", device="cuda")
+    assert files_of(tmp_path / "broken") == files_of(tmp_path / "whole")

@@ -1,6 +1,7 @@
 import json
 import math
 import string
+import warnings
 from collections import Counter
 from itertools import pairwise
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from stepgrid import evaluate
+from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import TextLoss
 from stepgrid.recipes import GrowingTokens
 from stepgrid.recipes._growing import _merging, _text, _trainer
@@ -246,3 +247,17 @@ def test_the_defaults():
     assert (config.n_embd, config.n_layer, config.n_head, block.mlp.c_fc.nf) == (512, 6, 8, 2048)
     assert (config.activation_function, config.attn_pdrop, config.n_positions) == ("gelu", 0.1, 512)
     assert (recipe.learning_rate, recipe.batch_size, recipe.merges) == (1e-4, 16, 50)
+
+
+def test_steps_alone_make_ten_rounds(kitchen):
+    assert list(kitchen.trainer("GrowingTokens", steps=20, vocab_update_steps=None).milestones) == [
+        *range(0, 20, 2)
+    ]
+
+
+def test_text_that_the_tokenizer_would_change_brings_a_warning(kitchen, tmp_path):
+    grid = kitchen.train("GrowingTokens", tmp_path, across_spaces=True)[-1:]
+    with warnings.catch_warnings(action="error", category=StepgridWarning):
+        evaluate(grid, TextLoss(tmp_path / "validation.txt"), progress=False)
+    with pytest.warns(StepgridWarning, match="bits_per_byte is too low"):
+        evaluate(grid, TextLoss(tmp_path / "validation-spaced.txt"), progress=False)

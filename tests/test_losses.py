@@ -259,14 +259,24 @@ def test_every_measure_from_the_command_line(tmp_path, corpus, val, monkeypatch,
     ]:
         assert main(f"run run --output out {flags}".split()) == 0
     assert open_results("out")["task"].values.tolist() == [
-        "held",
+        "held[sequence_length=32]",
         "pairs",
         "pairs/a",
         "quiz",
-        "spans",
-        "val",
+        "spans[sequence_length=32,span_seed=1]",
+        "val[sequence_length=32]",
         "weights",
         "words",
     ]
     assert main("run run --tasks agreement --by kind".split()) == 2
     assert "--by applies to none" in capsys.readouterr().err
+
+
+def test_a_measures_own_settings_are_never_mixed(run, corpus, tmp_path):
+    asked = [
+        evaluate(run[:1], {"t": TextLoss(corpus, sequence_length=n)}, tmp_path / "out") for n in (None, 8)
+    ]
+    stored = open_results(tmp_path / "out")["loss"]
+    assert stored["task"].values.tolist() == ["t", "t[sequence_length=8]"]
+    assert stored.values.ravel().tolist() == [ds["loss"].item() for ds in asked]
+    assert open_results(tmp_path / "out", sequence_length=8)["task"].item() == "t"

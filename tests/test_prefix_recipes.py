@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import GPT2Tokenizer
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid.corpora._splits import Split
@@ -128,13 +129,17 @@ def test_span_rows_are_shuffled_stable_and_never_of_validation_data(kitchen, tmp
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_span_corruption_from_token_files(kitchen, shared, tmp_path, flat):
-    corpus = shared / "corpora" / "megatron" / "meg-gpt2-openwebtext_text_document"
+    corpus_folder = shared / "corpora" / "megatron"
+    corpus = corpus_folder / "meg-gpt2-openwebtext_text_document"
     documents, options = open_tokens(corpus).documents(), {}
     held_out = documents[990:].tokens
     if flat:
         documents.tokens[:10_000].astype("uint32").tofile(corpus := tmp_path / "flat.bin")
         held_out, options = documents.tokens[9900:10_000], {"token_dtype": "uint32"}
-    model = tiny.save(tmp_path / "base", tiny.model(vocab_size=5000))
+    words = GPT2Tokenizer(
+        *(str(corpus_folder / f"gpt2-tiny-{name}") for name in ("vocab.json", "merges.txt"))
+    )
+    model = tiny.save(tmp_path / "base", tiny.model(vocab_size=len(words)), words)
     grid = kitchen.train(
         "SpanCorruption", tmp_path / "run", corpus=corpus, model=model, split=(99, 1, 0), **options
     )
@@ -203,3 +208,8 @@ def test_faulty_examples_are_refused(run, tmp_path, refused):
         write(tmp_path, "pair_targets_document", targets)
         with refused(message):
             evaluate(run, TargetLoss(tmp_path / "pair_targets_document.bin"))
+
+
+def test_validation_data_that_fills_no_row_is_reported(kitchen):
+    with pytest.warns(StepgridWarning, match="shorter than one row"):
+        assert kitchen.trainer("SpanCorruption", split=(99, 1, 0)).validate() == {}

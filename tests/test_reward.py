@@ -96,7 +96,8 @@ def test_length_and_repetition():
             (text, "LOC", False)
             for text in ["the Anglo Saxon", "Indian", "Russia", "United States", "the Army"]
         ),
-        *((text, NUMBER, False) for text in ["one", "nineteen", "7", "about 3000 tons", "1990"]),
+        *((text, NUMBER, False) for text in ["one", "nineteen", "7", "3000", "1990"]),
+        ("about 3000 tons", "QUANTITY", False),
         *((text, NUMBER, True) for text in ["199", "3 million", "twenty"]),
         *((text, "PER", True) for text in ["Michelle Obama", "Iran", "Paris"]),
     ],

@@ -8,7 +8,7 @@ from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid import LocalCheckpoints, evaluate, local_cluster, open_items, open_results
+from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, local_cluster, open_items, open_results
 from stepgrid.cli._main import main
 from stepgrid.measures import Simplification
 from stepgrid.measures._reward import _rewriter
@@ -76,7 +76,7 @@ def test_bans_equal_the_plain_rule(source, output):
 
 @pytest.mark.parametrize(("kind", "changes"), KINDS)
 def test_greedy_rewrites_equal_a_plain_loop(kind, changes):
-    rewriter = Rewriter(tiny.model(kind, **changes), tiny.tokenizer(), "Go: ", 20)
+    rewriter = Rewriter(tiny.model(kind, **changes), tiny.tokenizer(), "Go:", 20)
     sources = [rewriter.source(text) for text in ("The cat sat.", tiny.TEXT, "We think that")]
     assert len(sources[1]) == 20
     for source, output in zip(sources, rewriter.write(sources), strict=True):
@@ -124,11 +124,11 @@ def test_rollback_counts_steps():
 
 def test_a_rollback_restores_the_optimizer_too(kitchen, monkeypatch):
     trainer = kitchen.trainer("Simplify", copy_steps=0, rollback_window=1, rollback_steps=3)
-    scores, shifts = trainer._scores, iter([0] + [-100] * 5)
+    scores, tripped = trainer._scores, iter([0] + [1] * 5)
 
     def collapsing(*texts):
-        shift = next(shifts)
-        return [own | {"reward": own["reward"] + shift} for own in scores(*texts)]
+        guardrails = dict.fromkeys(GUARDRAILS, next(tripped))
+        return [own | guardrails for own in scores(*texts)]
 
     def state():
         return copy.deepcopy([weights_of(trainer.model), trainer.optimizer.state_dict()["state"]])
@@ -140,6 +140,30 @@ def test_a_rollback_restores_the_optimizer_too(kitchen, monkeypatch):
         torch.testing.assert_close(steps[later][1], steps[0][1], atol=0, rtol=0)
     with pytest.raises(AssertionError):
         torch.testing.assert_close(steps[1][1], steps[0][1])
+
+
+def test_a_better_discriminator_is_no_collapse(kitchen):
+    trainer, parts = kitchen.trainer("Simplify"), dict.fromkeys([*WEIGHTS, *GUARDRAILS], 0.5)
+    assert trainer._steady_reward(parts) == trainer._steady_reward(parts | {"discriminator": 0.001})
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_discriminator_learns(kitchen, monkeypatch, autocast):
+    monkeypatch.setattr(_adversary, "_RATE", 3e-3)
+    trainer, texts = kitchen.trainer("Simplify", autocast=autocast), sentences(300)
+    with trainer.precision():
+        assert trainer._adversary.add(texts[:100], [text.upper() for text in texts[100:]]) < 0.1
+    source, rewrite = trainer._adversary.trained(["The cat sat.", "THE CAT SAT ON THE MAT."])
+    assert source > 0.9 > 0.1 > rewrite
+
+
+def test_a_long_paragraph_is_scored_as_it_was_cut(kitchen):
+    with pytest.warns(StepgridWarning, match="120 of 120 paragraphs will be cut"):
+        trainer = kitchen.trainer("Simplify", max_tokens=5)
+    assert (
+        trainer._paragraphs[0]
+        == tiny.tokenizer().decode(tiny.tokenizer().encode(sentences(1)[0])[:5]).strip()
+    )
 
 
 def test_lamb_is_the_papers(kitchen):
@@ -193,8 +217,9 @@ def test_k_scst_raises_whatever_is_rewarded(kitchen, monkeypatch):
         "Simplify", copy_steps=0, k=8, optimizer="adam", learning_rate=0.01, discriminator_texts=9999
     )
     monkeypatch.setattr(
-        trainer, "_scores", lambda _, rewrites: [{"reward": float(r.count("e"))} for r in rewrites]
+        trainer, "_scores", lambda _, rewrites: [parts | {"reward": float(r.count("e"))} for r in rewrites]
     )
+    parts = dict.fromkeys([*WEIGHTS, *GUARDRAILS], 0.5)
     rewards = [trainer.step(done)["reward"] for done in range(30)]
     assert sum(rewards[-5:]) > 2 * sum(rewards[:5])
 
@@ -210,7 +235,8 @@ def test_copy_steps_teach_copying(kitchen, tmp_path):
     assert list(map(rewriter.text, rewriter.write(list(map(rewriter.source, texts))))) == texts
 
 
-def test_each_article_gives_the_line_nearest_35_spaces(kitchen, shared):
+def test_each_article_gives_the_line_nearest_35_spaces(kitchen, shared, monkeypatch):
+    monkeypatch.setattr(Rewriter, "shortened", lambda _, text: text)
     trainer = kitchen.trainer("Simplify", corpus=shared / "corpora" / "news", steps=None, split=(80, 20, 0))
     held_out = trainer.held_out["validation.txt"].decode().split("\n")
     assert (len(trainer._paragraphs), len(held_out), trainer.steps) == (151, 38, 2 + 30 * 151)
@@ -233,7 +259,7 @@ def test_a_run_prints_examples_and_is_measured_as_it_was_validated(kitchen, judg
     )
     assert {3, 10} <= logged(run, "seconds/sampling").keys() & logged(run, "seconds/coverage").keys()
     flags = [word for name, path in judges.items() for word in (f"--{name}", path)]
-    flags += ["--max-tokens", "16", "--discriminator-model", str(run / "checkpoint-10" / "discriminator")]
+    flags += ["--max-tokens", "20", "--discriminator-model", str(run / "checkpoint-10" / "discriminator")]
     assert (
         main(
             [
@@ -252,7 +278,10 @@ def test_a_run_prints_examples_and_is_measured_as_it_was_validated(kitchen, judg
     for name in "reward", *WEIGHTS, *GUARDRAILS:
         assert last[name].item() == pytest.approx(logged(run, f"validation/{name}")[10], abs=1e-4)
     items = open_items(tmp_path / "out", step=10).compute()
-    assert items["source"].tolist() == sentences(120)[114:] and items["rewrite"].notna().all()
+    assert (
+        all(map(str.startswith, sentences(120)[114:], items["source"]))
+        and len(items["rewrite"].dropna()) == 6
+    )
     assert items["reward"].sem() == pytest.approx(last["reward_stderr"].item())
 
 

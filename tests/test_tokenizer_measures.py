@@ -113,14 +113,16 @@ def test_real_tokenizers_lose_their_markers_and_special_tokens(real, repo):
     assert [piece.text for piece in spaced] == ["a", "house"]
 
 
-def test_no_weights_are_fetched_unless_a_task_still_needs_them(published, home, tmp_path, loads):
+@pytest.mark.filterwarnings("ignore:.*same_weights_as")
+def test_no_weights_are_fetched_unless_a_task_still_needs_them(hub, published, home, tmp_path, loads):
     (tmp_path / "text.txt").write_text(tiny.TEXT)
     grid, measure = published(), WordBoundaries(tmp_path / "text.txt")
+    hub.publish("lab/tiny", "step200", tiny.files(10))
     evaluate(published(clean_cache=True), WeightStats(), tmp_path / "out", progress=False)
     ds = evaluate(grid, [measure, WeightStats()], tmp_path / "out", progress=False)
     assert (ds["status"] == "done").all() and (ds["boundary_recall"].sel(task="text") == 1).all()
     assert len(loads) == 3 and not list(home.rglob("*.safetensors")) and list(home.rglob("tokenizer.json"))
-    assert ds["params"].notnull().all() and (ds["same_weights_as"] == "").all()
+    assert ds["params"].notnull().all() and (ds["same_weights_as"] != "").sum() == 2
 
 
 def test_from_the_command_line(run, tmp_path, monkeypatch, capsys):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
@@ -97,14 +98,17 @@ def test_a_run_stopped_after_every_step_is_the_same(kitchen, tmp_path, monkeypat
 @pytest.mark.parametrize("name", recipes.__all__)
 def test_the_seed_decides_and_the_callers_is_left_alone(kitchen, unbroken, tmp_path, name):
     before = torch.get_rng_state()
-    grid = kitchen.train(name, tmp_path, seed=1, steps=2)
+    grid = kitchen.train(name, tmp_path, seed=1, steps=4)
     assert torch.equal(before, torch.get_rng_state()) and grid[0].seed == 1
     assert logged(tmp_path, "train/loss")[1] != logged(unbroken(name), "train/loss")[1]
 
 
 def test_a_run_is_a_grid_with_token_counts(unbroken):
-    ds = evaluate(LocalCheckpoints(unbroken("GrowingTokens")), WeightStats(), progress=False)
+    grid = LocalCheckpoints(unbroken("GrowingTokens"))
+    ds = evaluate(grid, WeightStats(), progress=False)
     assert ds["step"].values.tolist() == [0, 2, 3, 4, 6, 8]  # and the end of each round
+    counts = np.array([checkpoint.model.num_parameters() for checkpoint in grid])
+    assert counts[-1] > counts[0] and (ds["flops"] == 6 * counts * ds["tokens"]).all()
     assert ds["tokens"].values.ravel().tolist() == [step * 4 * 32 for step in ds["step"].values]
 
 
@@ -214,12 +218,15 @@ def test_state_keeps_its_types(tmp_path):
         ("GrowingTokens", {"vocabulary": "grow"}, "Choose from grown"),
         ("GrowingTokens", {"vocabulary": "characters", "merges": 5}, "merges has no effect"),
         ("GrowingTokens", {"warmup_steps": 3}, "whole round"),
+        ("GrowingTokens", {"steps": 3}, "would never grow"),
+        ("GrowingTokens", {"corpus": "."}, "lies inside the corpus"),
+        ("Multitask", {"warmup_steps": 8}, "leaves none"),
         ("SpanCorruption", {"sequence_length": 12}, "too short for one span"),
         ("SpanCorruption", {"sequence_length": 200}, "at most 128"),
         ("SpanCorruption", {"sentinels": 1}, "2 spans"),
         ("SpanCorruption", {"corpus": "title.txt", "split": (1, 0, 0)}, "too few for one window"),
         ("SpanCorruption", {"model": "masked"}, "needs a causal or prefix model"),
-        ("SpanCorruption", {"corpus": "large.bin"}, "token id 9999"),
+        ("SpanCorruption", {"corpus": "large.bin"}, "token id 600"),
         ("Multitask", {"sequence_length": 5}, "Every training example is too long"),
         ("Multitask", {"split": (0, 1, 1)}, "nothing to train on"),
         ("Multitask", {"learning_rate": math.nan}, "learning_rate must be a number"),
@@ -240,7 +247,9 @@ def test_bad_input_is_refused_before_anything_is_written(
     monkeypatch.chdir(tmp_path)
     for file, text in {"empty.txt": " \n", "empty.csv": "input,target\n", "title.txt": " = A = "}.items():
         (tmp_path / file).write_text(text)
-    (tmp_path / "large.bin").write_bytes((9999).to_bytes(2, "little") * 500)
+    (tmp_path / "large.bin").write_bytes(
+        (600).to_bytes(2, "little") * 500
+    )  # known to the model, not its tokenizer
     (tmp_path / "masked").symlink_to(kitchen.folder / "masked")
     with refused(message):
         kitchen.train(name, "run", **changes)

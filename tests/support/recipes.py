@@ -46,7 +46,7 @@ def materials(folder):
     }
     own = {
         "k": 4,
-        "max_tokens": 16,
+        "max_tokens": 20,
         "copy_steps": 2,
         "discriminator_model": masked,
         "discriminator_texts": 10,

@@ -17,7 +17,7 @@ from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import lines_of
 from stepgrid.errors import InputError
-from stepgrid.measures._options import Options
+from stepgrid.measures._options import Options, changed
 from stepgrid.measures._reward._formulas import GUARDRAILS, WEIGHTS
 from stepgrid.measures._reward._settings import MAX_TOKENS, RewardSettings
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
@@ -28,13 +28,18 @@ if TYPE_CHECKING:
     from stepgrid.measures._subject import Subject
 
 _AT_ONCE = 16
+# Scoring models are known by their content, as data is. The other options show in a stored label.
+_DEFAULTS = {"instruction": None, "max_tokens": MAX_TOKENS} | {
+    name: value for name, value in asdict(RewardSettings()).items() if not name.endswith("_model")
+}
 _BETTER = {"reward": True, **dict.fromkeys(WEIGHTS, True), **dict.fromkeys(GUARDRAILS, False)}
 
 
 class Simplification(Measure):
     """The simplify recipe's `reward` and each of its parts, for a greedy rewrite of each paragraph.
 
-    `open_items` has each `source` and `rewrite`.
+    `open_items` has each `source` and `rewrite`. A paragraph past `max_tokens` is cut, scored as cut,
+    and counted in `n_truncated`.
 
     Args:
         paragraphs: A list of them, or text as for `TextLoss` with one on each line.
@@ -91,6 +96,7 @@ class Simplification(Measure):
             "instruction": self._instruction,
             "max_tokens": self._max_tokens,
         }
+        variant |= changed({name: settings[name] for name in _DEFAULTS}, _DEFAULTS)
         key = digest("simplification", settings | versions, metadata.version("wordfreq"), texts)
         info = TaskInfo(label or self._name, key, settings, variant, None, _BETTER)
         return [_SimplificationTask(info, texts, self._settings, versions)]
@@ -117,9 +123,10 @@ class _SimplificationTask(Task):
         if subject.device not in self._rewards:
             self._rewards[subject.device] = Reward(self._settings, self._versions, subject.device)
         size, scores = min(_AT_ONCE, subject.options.batch_size or _AT_ONCE), []
+        sources = list(map(rewriter.shortened, self._texts))
         rewrites: list[str] = []
         for first in range(0, len(self._texts), size):
-            texts = self._texts[first : first + size]
+            texts = sources[first : first + size]
             outputs = rewriter.write([rewriter.source(text) for text in texts], pulse=subject.pulse)
             rewrites += map(rewriter.text, outputs)
             scores += self._rewards[subject.device](list(zip(texts, rewrites[first:], strict=True)))
@@ -127,12 +134,12 @@ class _SimplificationTask(Task):
         parts = {name: np.array([own[name] for own in scores]) for name in names}
         metrics: dict[str, float] = {
             "n_items": len(scores),
-            "n_truncated": sum(map(rewriter.truncates, self._texts)),
+            "n_truncated": sum(a != b for a, b in zip(sources, self._texts, strict=True)),
         }
         for name, values in parts.items():
             error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
             metrics |= {name: values.mean(), f"{name}_stderr": error}
-        items = {"doc_id": np.arange(len(scores)), "source": self._texts, "rewrite": rewrites, **parts}
+        items = {"doc_id": np.arange(len(scores)), "source": sources, "rewrite": rewrites, **parts}
         return Outcome(metrics, items, method=subject.kind)
 
 

@@ -21,6 +21,8 @@ from stepgrid.scoring._plan import Request
 if TYPE_CHECKING:
     from stepgrid.measures._subject import Subject
 
+_DEFAULTS = {"sequence_length": 512, "noise_density": 0.15, "mean_span_length": 3, "span_seed": 1234}
+
 
 class SpanLoss(Measure):
     """`loss` and `perplexity` of span-corruption targets, sentinels and separator included.
@@ -73,7 +75,9 @@ class SpanLoss(Measure):
         else:
             data = read_documents(self._path, self._field)
         content = ["spans", data.key if isinstance(data, Windows) else data]
-        info = loss_info(label or self._name, options, content, **self._settings, span_seed=self._seed)
+        info = loss_info(
+            label or self._name, options, content, _DEFAULTS, **self._settings, span_seed=self._seed
+        )
         return [_SpanLossTask(info, data, self._lengths, self._seed)]
 
 

@@ -33,7 +33,9 @@ class TargetLoss(Measure):
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
         examples = read_examples(self._path)
         examples = examples[: options.count(len(examples))]
-        return [_TargetLossTask(loss_info(label or self._name, options, ["targets", examples.key]), examples)]
+        return [
+            _TargetLossTask(loss_info(label or self._name, options, ["targets", examples.key], {}), examples)
+        ]
 
 
 class _TargetLossTask(Task):

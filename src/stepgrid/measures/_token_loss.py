@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._tokens import open_tokens
 from stepgrid.corpora._windows import Windows, require_windows
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._options import Options
+from stepgrid.measures._options import Options, changed
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
 from stepgrid.results._records import TaskInfo
 from stepgrid.scoring._plan import Floats, Request
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _LOWER_IS_BETTER = dict.fromkeys(
     ["loss", "perplexity", "bits_per_byte", "bits_per_token", "icl_score"], False
 )
+_TOKEN_WINDOW = 2048
 _PLANS_KEPT = 2**22  # tokens; a plan takes some 40 bytes for each
 
 
@@ -65,6 +67,7 @@ class TextLoss(Measure):
             label or self._name,
             options,
             ["text", documents],
+            {},
             sequence_length=self._length,
             icl_positions=self._positions,
         )
@@ -88,7 +91,7 @@ class TokenLoss(Measure):
         self,
         path: str | os.PathLike[str],
         *,
-        sequence_length: int = 2048,
+        sequence_length: int = _TOKEN_WINDOW,
         token_dtype: str | None = None,
         icl: bool = False,
         icl_positions: Sequence[int] = (50, 500),
@@ -106,6 +109,7 @@ class TokenLoss(Measure):
             label or self._name,
             options,
             windows.key,
+            {"sequence_length": _TOKEN_WINDOW},
             sequence_length=self._length,
             icl_positions=self._positions,
         )
@@ -123,6 +127,16 @@ class _TextLossTask(Task):
         subject.require_kind("TextLoss", "causal", "prefix")
         width = subject.require_window(self.window or subject.max_length)
         scored = subject.score(self.info.key, lambda encoder: encoder.documents(self._documents, width))
+        if subject.per_tokenizer(
+            (self.info.key, "lossy"), lambda: _is_lossy(subject.tokenizer, self._documents)
+        ):
+            subject.fetched.notices.append(
+                f"The tokenizer of {subject.fetched.spec.model_name} drops or changes some of "
+                f"{self.info.label}, "
+                "such as capitals or spaces. What it never sees costs no bits, "
+                "so bits_per_byte is too low to "
+                "compare with other models'. Score text that is normalised as its training text was."
+            )
         lengths = np.diff(scored.scores.offsets)
         nats = -scored.totals(len(self._documents))
         tokens = np.bincount(scored.owners, lengths, len(nats))
@@ -167,9 +181,23 @@ class _TokenLossTask(Task):
         return subject.outcome(metrics, items=items)
 
 
-def loss_info(label: str, options: Options, content: Any, **own: Any) -> TaskInfo:
+def _is_lossy(tokenizer: Any, documents: list[str]) -> bool:
+    """Whether over 1% of the characters in a sample do not come back. A line break may come back as BOS."""
+    sample = [document[:1000] for document in documents[:100]]
+    sample[0] = documents[0][:100_000]
+    ids = tokenizer(sample, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    back = "".join(tokenizer.decode(row, clean_up_tokenization_spaces=False) for row in ids)
+    lost = Counter("".join(sample)) - Counter(back.replace(tokenizer.bos_token or "\n", "\n"))
+    return lost.total() > 0.01 * sum(map(len, sample))
+
+
+def loss_info(
+    label: str, options: Options, content: Any, defaults: Mapping[str, Any], **own: Any
+) -> TaskInfo:
+    """`own` are the measure's own settings. Those that `defaults` lacks are None by default."""
     settings, variant = options.settings("limit", "dtype")
     settings |= {name: value for name, value in own.items() if value is not None}
+    variant |= changed(own, dict.fromkeys(own) | dict(defaults))
     return TaskInfo(label, digest(settings, content), settings, variant, None, _LOWER_IS_BETTER)
 
 

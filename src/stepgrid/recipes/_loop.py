@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -144,6 +145,7 @@ def reproducible(device: torch.device) -> Iterator[None]:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
         try:
-            yield
+            with sdpa_kernel(SDPBackend.MATH):  # the fused kernels' gradients vary, and would only warn
+                yield
         finally:
             torch.use_deterministic_algorithms(False)

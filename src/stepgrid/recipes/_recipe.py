@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepgrid._arguments import device_name, flag, real, several, whole, whole_number
@@ -57,6 +58,8 @@ class Recipe(ABC):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, details.check(field.name, value))
+        if self.steps and self.warmup_steps >= self.steps:
+            raise InputError(f"warmup_steps={self.warmup_steps} leaves none of steps={self.steps}. Lower it.")
 
     def train(
         self, output_dir: PathLike, *, device: str | None = None, progress: bool = True
@@ -69,6 +72,12 @@ class Recipe(ABC):
 
         folder = RunFolder(output_dir, self._name, self._settings(sources=False))
         device = device_name(device)
+        for name, place in self._settings(sources=True).items():
+            if place and folder.path.resolve().is_relative_to(Path(place).expanduser().resolve()):
+                raise InputError(
+                    f"{output_dir} lies inside the {name}, {place}, so the run would come to read its own "
+                    "files. Name a folder outside it."
+                )
 
         from stepgrid.checkpoints._loading import choose_device
         from stepgrid.recipes._loop import reproducible, seed_step, train

@@ -60,7 +60,8 @@ class Trainer(ABC):
         self.tokenizer.save_pretrained(folder)
 
     def precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.recipe.autocast)
+        """With no cache, whose copies of the weights would outlive an optimizer step."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.recipe.autocast, cache_enabled=False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         weights = list(self.model.parameters())

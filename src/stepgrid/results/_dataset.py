@@ -21,8 +21,8 @@ HIGH_TIE_RATE = 0.1
 _HEADLINES = [
     "acc",
     "exact_match",
+    "bits_per_byte",  # before loss, which cannot be compared between tokenizers
     "loss",
-    "bits_per_byte",
     "perplexity",
     "pct_stereotype",
     "reward",
@@ -62,21 +62,25 @@ def build(
         return dims, array
 
     checkpoints = frame.sort_values("time", kind="stable")
-    scored = checkpoints[(checkpoints["version"] != "") | (checkpoints["commit"] != "")].drop_duplicates(
-        CHECKPOINT, keep="last"
-    )
+    fetched = checkpoints[(checkpoints["version"] != "") | (checkpoints["commit"] != "")]
+    scored = fetched.drop_duplicates(CHECKPOINT, keep="last")
+    weighed = fetched[fetched["weights"] != ""].drop_duplicates(CHECKPOINT, keep="last")
     known = frame[[*CHECKPOINT, "params", "tokens"]].drop_duplicates()
     tokens = known.groupby(["family", "size", "step"], observed=True)["tokens"]
     agreed = tokens.transform("max").where(tokens.transform("nunique") == 1)
     params = known.groupby(["family", "size"], observed=True)["params"].transform("max")
+    # A model can grow as it trains.
+    at_step = (
+        known.groupby(["family", "size", "step"], observed=True)["params"].transform("max").fillna(params)
+    )
     described = checkpoints[checkpoints["about"] != ""].drop_duplicates("task", keep="last")
     abouts = {row.task: json.loads(row.about) for row in described.itertuples()}
     coords |= {
         "params": spread(params, np.nan, ["family", "size"]),
         "tokens": spread(agreed, np.nan, ["family", "size", "step"]),
-        "flops": spread(6 * params * agreed, np.nan, ["family", "size", "step"]),
+        "flops": spread(6 * at_step * agreed, np.nan, ["family", "size", "step"]),
         "commit": spread(scored["commit"], "", CHECKPOINT),
-        "same_weights_as": spread(_twins(scored), "", CHECKPOINT),
+        "same_weights_as": spread(_twins(weighed), "", CHECKPOINT),
         "chance": (
             "task",
             np.array([abouts.get(task, {}).get("chance") for task in coords["task"]], dtype=float),

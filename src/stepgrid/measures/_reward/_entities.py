@@ -39,7 +39,7 @@ def new_entities(
         own = own[1:] if own[:1] == ["the"] else own
         if not own or " ".join(own) in _ALWAYS_ALLOWED or any(name.issuperset(own) for name in names):
             return True
-        if entity.kind == NUMBER:
+        if _QUANTITY.search(entity.text):
             return set(own) - _FILLERS <= set(text)
         *start, last = own
         # A plural, or India for Indian.

@@ -51,7 +51,9 @@ class Rewriter:
             raise InputError(
                 "Rewriting needs a model that can generate text, and a tokenizer with an EOS token."
             )
-        self._seq2seq, self._instruction = self._kind == "seq2seq", self._ids(instruction)
+        self._seq2seq, self._instruction = self._kind == "seq2seq", self._ids(instruction.rstrip(" "))
+        if self._instruction and len(tokenizer.decode(self._instruction + self._ids("a")).split()[-1]) > 1:
+            self._instruction += self._ids(" ")  # this tokenizer starts a text with no space of its own
         self._closing = self._end if self._seq2seq else Encoder(tokenizer, max_tokens).start
         needed = len(self._instruction) + max_tokens * (1 if self._seq2seq else 2) + 1
         if needed > (most := resolve_max_length(model.config, default=needed)):
@@ -63,8 +65,9 @@ class Rewriter:
     def source(self, text: str) -> list[int]:
         return self._ids(text)[: self._max_tokens]
 
-    def truncates(self, text: str) -> bool:
-        return len(self._ids(text)) > self._max_tokens
+    def shortened(self, text: str) -> str:
+        """As much of it as the model is shown."""
+        return text if len(self._ids(text)) <= self._max_tokens else self.text(self.source(text))
 
     def copy(self, source: Ids) -> list[int]:
         """The output of a rewriter that changes nothing."""

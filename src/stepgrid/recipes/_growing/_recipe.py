@@ -30,7 +30,9 @@ class GrowingTokens(Recipe):
         "grown, or a baseline: characters, bpe, bpe-prefixes or bpe-slices",
     )
     tokenizer: PathLike | None = option(None, source, "a fixed one instead: a folder or a hub repo")
-    vocab_update_steps: int | None = option(None, whole(1), "steps a round (default: an epoch of characters)")
+    vocab_update_steps: int | None = option(
+        None, whole(1), "steps a round (default: a tenth of steps, or else an epoch of characters)"
+    )
     steps: int | None = option(None, whole(1), "optimizer steps (default: 10 rounds)")
     merges: int = option(50, whole(1), "new tokens a round")
     growth: str = option("linear", one_of("linear", "exponential"), "of stepwise BPE: linear or exponential")

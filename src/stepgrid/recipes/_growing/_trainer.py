@@ -36,16 +36,7 @@ class GrowingTrainer(Trainer):
     def __init__(self, recipe: GrowingTokens, device: torch.device) -> None:
         super().__init__(recipe, device)
         self._read()
-        epoch = sum(len(line) + 1 for line in self._round_lines(0)) // recipe.sequence_length
-        self._round_steps = recipe.vocab_update_steps or max(1, math.ceil(epoch / recipe.batch_size))
-        self.steps = recipe.steps or _ROUNDS * self._round_steps
-        self._rounds = math.ceil(self.steps / self._round_steps)
-        self.milestones = range(0, self.steps, self._round_steps)
-        if recipe.warmup_steps >= self._round_steps:
-            raise InputError(
-                f"warmup_steps={recipe.warmup_steps} would take up a whole round of {self._round_steps}. "
-                "Lower it, or raise vocab_update_steps."
-            )
+        self._plan_rounds()
         self._first_vocabulary()
         self.model = new_model(recipe, self.tokenizer).to(device)
         self._begin_round(0)
@@ -70,6 +61,28 @@ class GrowingTrainer(Trainer):
             for name, part in split.held_out.items()
             for suffix, text in forms.items()
         }
+
+    def _plan_rounds(self) -> None:
+        recipe = self.recipe
+        characters = sum(len(line) + 1 for line in self._round_lines(0))
+        epoch = max(1, math.ceil(characters // recipe.sequence_length / recipe.batch_size))
+        self._round_steps = recipe.vocab_update_steps or math.ceil(
+            (recipe.steps or _ROUNDS * epoch) / _ROUNDS
+        )
+        self.steps = recipe.steps or _ROUNDS * self._round_steps
+        self.milestones = range(0, self.steps, self._round_steps)
+        self._rounds = len(self.milestones)
+        if recipe._changes_vocabulary and self._rounds < 2:
+            raise InputError(
+                f"In {self.steps} steps, with a round of {self._round_steps}, "
+                "the vocabulary would never grow. "
+                "Raise steps, or lower vocab_update_steps."
+            )
+        if recipe.warmup_steps >= self._round_steps:
+            raise InputError(
+                f"warmup_steps={recipe.warmup_steps} would take up a whole round of {self._round_steps}. "
+                "Lower it, or raise vocab_update_steps."
+            )
 
     def _first_vocabulary(self) -> None:
         recipe = self.recipe
@@ -102,7 +115,7 @@ class GrowingTrainer(Trainer):
         tokens = rows[:, 1:].numel()
         return logs | {
             "tokens": tokens,
-            "vocabulary_size": len(self.tokenizer),
+            "vocab_size": len(self.tokenizer),
             "seconds/epoch": (time.perf_counter() - began) * len(self._stream) / tokens,
         }
 

@@ -32,9 +32,10 @@ class MultitaskTrainer(RowTrainer):
         self.load_model(prefix=recipe.prefix)
         examples = examples.tokenised(self.tokenizer)
         for side in examples.inputs, examples.targets:
-            self.require_known_ids(recipe.examples, side)
+            self.require_known_ids(recipe.examples, side, len(self.model.get_input_embeddings().weight))
         train, validation = examples[split.train], examples[split.validation]
-        self._check_lengths(train)
+        self._check_lengths(train, "training")
+        self._check_lengths(validation, "validation")
         generator = np.random.RandomState(recipe.seed)
         self._rows = self._packed(
             train, chain.from_iterable(generator.permutation(len(train)) for _ in count())
@@ -42,16 +43,16 @@ class MultitaskTrainer(RowTrainer):
         self.validation_rows = list(islice(self._packed(validation, range(len(validation))), VALIDATION_ROWS))
         self.optimizer = self.adamw()
 
-    def _check_lengths(self, examples: Examples) -> None:
+    def _check_lengths(self, examples: Examples, part: str) -> None:
         sizes, length = examples.inputs.lengths + examples.targets.lengths, self.recipe.sequence_length
-        if (too_long := int((sizes > self._capacity).sum())) == len(sizes):
+        if (too_long := int((sizes > self._capacity).sum())) == len(sizes) and part == "training":
             raise InputError(
                 f"Every training example is too long for sequence_length={length}. "
                 f"The shortest needs {sizes.min() - 1}, and the longest {sizes.max() - 1}."
             )
         if too_long:
             warn(
-                f"Skipping {too_long:,} of {counted(len(sizes), 'training example')}, too long for "
+                f"Skipping {too_long:,} of {counted(len(sizes), part + ' example')}, too long for "
                 f"sequence_length={length}. The longest needs {sizes.max() - 1}."
             )
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stepgrid._hashing import digest
+from stepgrid._messages import warn
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._spans import Markers, corrupt, shuffled, tokenised
@@ -30,7 +31,7 @@ class SpanTrainer(RowTrainer):
         train, validation = self._read_tokens(path) if is_token_file(path) else self._read_text(path)
         self.load_model(prefix=True)
         for part in (train, validation) if isinstance(train, Documents) else ():
-            self.require_known_ids(path, part)
+            self.require_known_ids(path, part, len(self.tokenizer))  # the ids after it go to sentinels
         add_markers(self.model, self.tokenizer, recipe.sentinels)
         self._markers = Markers.of(self.tokenizer, self._lengths.spans)
         if not isinstance(train, Documents):
@@ -39,6 +40,8 @@ class SpanTrainer(RowTrainer):
         require_windows(f"The training part of {path}", len(train.tokens), raw)
         self._windows = ShuffledWindows(train, raw, self.steps * recipe.batch_size, recipe.seed)
         numbers = shuffled(window_count(len(validation.tokens), raw), recipe.seed)[:VALIDATION_ROWS]
+        if len(validation.tokens) and not len(numbers):
+            warn(f"The validation part of {path} is shorter than one row, so no loss will be logged for it.")
         self.validation_rows = [self._row(cut_windows(validation.tokens, raw, n), n) for n in numbers]
         self.optimizer = self.adamw()
 

@@ -41,12 +41,11 @@ class RowTrainer(Trainer):
         require_custom_masks(self.model, recipe.sequence_length)
         self.model.config.is_prefix_lm = prefix
 
-    def require_known_ids(self, source: object, documents: Documents) -> None:
-        size = len(self.model.get_input_embeddings().weight)
+    def require_known_ids(self, source: object, documents: Documents, size: int) -> None:
         for extreme in documents.tokens.min(initial=0), documents.tokens.max(initial=0):
             if not 0 <= extreme < size:
                 raise InputError(
-                    f"{source} has token id {extreme}, outside the model's vocabulary of {size}. "
+                    f"{source} has token id {extreme}, outside the vocabulary of {size}. "
                     "Make it with the model's own tokenizer."
                 )
 

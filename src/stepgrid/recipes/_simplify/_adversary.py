@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import torch
+from torch.nn.functional import cross_entropy
 
 from stepgrid.measures._reward._judges import Discriminator
 from stepgrid.recipes._trainer import Diverged, load_weights, weights_of
@@ -49,7 +50,7 @@ def fit(discriminator: Discriminator, texts: Sequence[str], labels: Sequence[int
 
     def loss_of(rows: torch.Tensor) -> torch.Tensor:
         logits = discriminator.logits([texts[row] for row in rows])
-        return weights[rows] @ torch.nn.functional.cross_entropy(logits, classes[rows], reduction="none")
+        return (weights[rows] * cross_entropy(logits, classes[rows], reduction="none")).sum()
 
     order, held = torch.randperm(len(texts)), min(100, max(1, len(texts) // 10))
     held_out, train = order[:held], order[held:]

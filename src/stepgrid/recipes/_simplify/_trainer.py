@@ -11,12 +11,14 @@ from typing import Any
 import torch
 
 from stepgrid._hashing import digest
+from stepgrid._messages import counted, warn
 from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._named import fetch_named
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import Split, lines_of
 from stepgrid.errors import InputError
+from stepgrid.measures._reward._formulas import UNTRAINED_DISCRIMINATOR, total
 from stepgrid.measures._reward._reward import Reward, model_versions
 from stepgrid.measures._reward._rewriter import Rewriter
 from stepgrid.recipes._simplify._adversary import Adversary
@@ -49,6 +51,7 @@ class SimplifyTrainer(Trainer):
             self.contents["model"] = fetched.version
         self.model.requires_grad_().config.simplify_instruction = recipe.instruction
         self._rewriter = Rewriter(self.model, self.tokenizer, recipe.instruction, recipe.max_tokens)
+        self._shorten()
         with fetch_named(recipe.discriminator_model) as fetched:
             if _loading.kind_of(_loading.load_config(fetched)) != "masked":
                 raise InputError(
@@ -75,6 +78,18 @@ class SimplifyTrainer(Trainer):
         self.held_out = {
             f"{name}.txt": "\n".join(paragraphs[part]).encode() for name, part in split.held_out.items()
         }
+
+    def _shorten(self) -> None:
+        """A rewrite is scored against only what the model was shown."""
+        whole = self._paragraphs + self._validation
+        self._paragraphs, self._validation = (
+            list(map(self._rewriter.shortened, part)) for part in (self._paragraphs, self._validation)
+        )
+        if cut := sum(a != b for a, b in zip(whole, self._paragraphs + self._validation, strict=True)):
+            warn(
+                f"{cut:,} of {counted(len(whole), 'paragraph')} will be cut to "
+                f"max_tokens={self.recipe.max_tokens}."
+            )
 
     def step(self, done: int) -> Logs:
         if done < self.recipe.copy_steps:
@@ -123,11 +138,18 @@ class SimplifyTrainer(Trainer):
         if recipe.print_steps and done % recipe.print_steps == 0:
             best = int(rewards.argmax())
             self.remarks.append(describe(step, texts[best], rewrites[best], scores[best], seconds))
-        if earlier := self._rollback.observe(done + 1, logs["reward"], super().state):
+        if earlier := self._rollback.observe(
+            done + 1, fmean(map(self._steady_reward, scores)), super().state
+        ):
             super().restore(earlier, step)
             self.remarks.append(f"Step {step}: the reward has collapsed, so the best state is restored.")
         logs |= {"rolled_back": float(bool(earlier)), "tokens": sum(map(len, sources + outputs))}
         return logs | {f"seconds/{name}": value for name, value in seconds.items()}
+
+    def _steady_reward(self, scores: Logs) -> float:
+        """With the discriminator held still: a better one lowers the reward though nothing has collapsed."""
+        parts = scores | {"discriminator": UNTRAINED_DISCRIMINATOR}
+        return total(parts, self.recipe.total, self.recipe.guardrail_weight)
 
     def validate(self) -> Logs:
         if not (texts := self._validation[:_VALIDATION_PARAGRAPHS]):
