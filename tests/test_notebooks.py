@@ -10,6 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 from stepgrid import HubCheckpoints, PythiaCheckpoints
+from stepgrid.measures._reward._settings import RewardSettings
 
 ROOT = Path(__file__).parents[1]
 
@@ -29,10 +30,12 @@ def test_a_notebook(folder, path):
     assert not [output for output in outputs if "cells failed" in output.get("text", "")]
 
 
-def test_the_examples_of_measures(folder, real):
-    real(HubCheckpoints("google-t5/t5-small", revision="main"))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/measures.md").read_text(), re.DOTALL)
-    assert len(blocks) >= 8
+@pytest.mark.parametrize("page", ["measures", "training"])
+def test_the_examples_of_a_page(folder, real, page):
+    for repo in "google-t5/t5-small", *RewardSettings().models.values():
+        real(HubCheckpoints(repo, revision="main"))
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert blocks
     ran = subprocess.run(
         [sys.executable, "-c", "\n".join(blocks)], cwd=folder, capture_output=True, text=True
     )

@@ -1,6 +1,6 @@
 """Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
 
-The public API is the names below and those of `stepgrid.measures` and `stepgrid.analysis`.
+The public API is the names below and those of `stepgrid.measures`, `.analysis` and `.recipes`.
 Importing it loads neither torch, transformers nor lm-eval.
 """
 

@@ -13,7 +13,10 @@ from stepgrid.recipes._options import options_of
 def add_flags(parser: argparse.ArgumentParser) -> None:
     names = parser.add_subparsers(title="recipes", metavar="NAME", required=True)
     for recipe in (getattr(recipes, name) for name in recipes.__all__):
-        command = names.add_parser(recipe._name, help=recipe.__doc__, description=recipe.__doc__)
+        needed = [field for field, _ in options_of(recipe) if field.default is dataclasses.MISSING]
+        words = [f"--{field.name} {field.name.upper()}" if field.kw_only else field.name for field in needed]
+        usage = f"%(prog)s {' '.join(words)} --output OUTPUT [options]"
+        command = names.add_parser(recipe._name, help=recipe.__doc__, description=recipe.__doc__, usage=usage)
         command.set_defaults(recipe=recipe)
         command.add_argument("--output", required=True, help="the run's folder; give it again to resume")
         for field, details in options_of(recipe):
