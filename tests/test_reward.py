@@ -77,7 +77,7 @@ def test_grades():
         "lately": 2,
     }
     assert {word: _english.syllables(word) for word in counts} == counts
-    assert _english.grade("The cat sat. Nobody saw.") == close(0.39 * 5 / 2 + 11.8 * 7 / 5 - 15.59)
+    assert _english.grade("The cat sat. Nobody saw it. Re") == close(0.39 * 7 / 2 + 11.8 * 9 / 7 - 15.59)
 
 
 def test_length_and_repetition():

@@ -53,7 +53,11 @@ def syllables(word: str) -> int:
 
 
 def grade(text: str) -> float:
-    """Flesch-Kincaid. Text with no words has the formula's constant."""
+    """Flesch-Kincaid. Text with no words has the formula's constant.
+
+    One or two words make no sentence, or a model would learn to halve a grade by adding a stray word.
+    """
     if not (found := words(text)):
         return -15.59
-    return 0.39 * len(found) / len(sentences(text)) + 11.8 * sum(map(syllables, found)) / len(found) - 15.59
+    count = max(1, sum(len(words(text[start:stop])) > 2 for start, stop in sentences(text)))
+    return 0.39 * len(found) / count + 11.8 * sum(map(syllables, found)) / len(found) - 15.59
