@@ -85,9 +85,8 @@ class Simplification(Measure):
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
         from stepgrid.measures._reward._reward import model_versions
 
-        texts = (
-            lines_of(read_documents(self._data, self._field)) if isinstance(self._data, Path) else self._data
-        )
+        data = self._data
+        texts = lines_of(read_documents(data, self._field)) if isinstance(data, Path) else data
         texts = [" ".join(text.split()) for text in texts[: options.count(len(texts))]]
         with quiet():
             versions = model_versions(self._settings)

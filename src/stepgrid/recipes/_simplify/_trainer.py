@@ -44,22 +44,13 @@ class SimplifyTrainer(Trainer):
         settings = recipe._reward_settings()
         self.contents |= (versions := model_versions(settings))
         with fetch_named(recipe.model) as fetched:
-            self.model, self.tokenizer = (
-                _loading.load_model(fetched, device),
-                _loading.load_tokenizer(fetched),
-            )
+            self.model = _loading.load_model(fetched, device)
+            self.tokenizer = _loading.load_tokenizer(fetched)
             self.contents["model"] = fetched.version
         self.model.requires_grad_().config.simplify_instruction = recipe.instruction
         self._rewriter = Rewriter(self.model, self.tokenizer, recipe.instruction, recipe.max_tokens)
         self._shorten()
-        with fetch_named(recipe.discriminator_model) as fetched:
-            if _loading.kind_of(_loading.load_config(fetched)) != "masked":
-                raise InputError(
-                    f"discriminator_model must be an encoder such as BERT, not {fetched.spec.source}."
-                )
-            encoder, tokenizer = _loading.load_classifier(fetched, device), _loading.load_tokenizer(fetched)
-            self.contents["discriminator_model"] = fetched.version
-        self._adversary = Adversary(encoder, tokenizer, recipe.discriminator_texts)
+        self._adversary = self._new_adversary()
         self._reward = Reward(settings, versions, device)
         self._rollback, self._temperature = Rollback(recipe.rollback_window, recipe.rollback_steps), 1.0
         self._seconds: dict[str, float] = {}
@@ -78,6 +69,14 @@ class SimplifyTrainer(Trainer):
         self.held_out = {
             f"{name}.txt": "\n".join(paragraphs[part]).encode() for name, part in split.held_out.items()
         }
+
+    def _new_adversary(self) -> Adversary:
+        with fetch_named(name := self.recipe.discriminator_model) as fetched:
+            if _loading.kind_of(_loading.load_config(fetched)) != "masked":
+                raise InputError(f"discriminator_model must be an encoder such as BERT, and {name} is not.")
+            self.contents["discriminator_model"] = fetched.version
+            encoder = _loading.load_classifier(fetched, self.device)
+            return Adversary(encoder, _loading.load_tokenizer(fetched), self.recipe.discriminator_texts)
 
     def _shorten(self) -> None:
         """A rewrite is scored against only what the model was shown."""
@@ -117,34 +116,33 @@ class SimplifyTrainer(Trainer):
             outputs = self._write(sources, temperature)
         rewrites = list(map(rewriter.text, outputs))
         scores = self._scores(texts, rewrites)
+        rewards = torch.tensor([own["reward"] for own in scores], device=self.device)
         with self._timed("update"):
-            rewards = torch.tensor([own["reward"] for own in scores], device=self.device).view(-1, recipe.k)
             with self.precision():
-                log_probabilities = rewriter.log_probabilities(sources, outputs, temperature).view(
-                    -1, recipe.k
-                )
-            logs = self.update(
-                k_scst_loss(rewards, log_probabilities), recipe.learning_rate * self.warmth(done)
-            )
+                log_probabilities = rewriter.log_probabilities(sources, outputs, temperature)
+            loss = k_scst_loss(rewards.view(-1, recipe.k), log_probabilities.view(-1, recipe.k))
+            logs = self.update(loss, recipe.learning_rate * self.warmth(done))
         with self._timed("discriminator_training"), self.precision():
-            if (loss := self._adversary.add(texts, rewrites)) is not None:
-                logs["discriminator_loss"] = loss
-        distinct = fmean(
-            len(set(rewrites[i : i + recipe.k])) / recipe.k for i in range(0, len(texts), recipe.k)
-        )
-        self._temperature = next_temperature(temperature, distinct, recipe.max_temperature)
-        logs |= _means(scores) | {"temperature": temperature, "distinct": distinct}
-        seconds, step = self._seconds | self._reward.seconds, recipe.copy_steps + done + 1
+            if (held_out_loss := self._adversary.add(texts, rewrites)) is not None:
+                logs["discriminator_loss"] = held_out_loss
+        seconds = self._seconds | self._reward.seconds
         if recipe.print_steps and done % recipe.print_steps == 0:
-            best = int(rewards.argmax())
+            step, best = recipe.copy_steps + done + 1, int(rewards.argmax())
             self.remarks.append(describe(step, texts[best], rewrites[best], scores[best], seconds))
-        if earlier := self._rollback.observe(
-            done + 1, fmean(map(self._steady_reward, scores)), super().state
-        ):
-            super().restore(earlier, step)
+        logs |= _means(scores) | {"temperature": temperature, "tokens": sum(map(len, sources + outputs))}
+        logs |= {f"seconds/{name}": value for name, value in seconds.items()}
+        return logs | self._steer(done, rewrites, scores)
+
+    def _steer(self, done: int, rewrites: Sequence[str], scores: Sequence[Logs]) -> Logs:
+        """Set the next temperature, and go back to the best state after a collapse."""
+        k, step = self.recipe.k, self.recipe.copy_steps + done + 1
+        distinct = fmean(len(set(rewrites[first : first + k])) / k for first in range(0, len(rewrites), k))
+        self._temperature = next_temperature(self._temperature, distinct, self.recipe.max_temperature)
+        reward = fmean(map(self._steady_reward, scores))
+        if best := self._rollback.observe(done + 1, reward, super().state):
+            super().restore(best, step)
             self.remarks.append(f"Step {step}: the reward has collapsed, so the best state is restored.")
-        logs |= {"rolled_back": float(bool(earlier)), "tokens": sum(map(len, sources + outputs))}
-        return logs | {f"seconds/{name}": value for name, value in seconds.items()}
+        return {"distinct": distinct, "rolled_back": float(bool(best))}
 
     def _steady_reward(self, scores: Logs) -> float:
         """With the discriminator held still: a better one lowers the reward though nothing has collapsed."""
