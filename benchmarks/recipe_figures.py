@@ -72,11 +72,10 @@ def simplify():
     items, (first, copied, *_, last) = open_items("results/simplify"), run["step"].values.tolist()
     rows = []
     for part in PARTS:
-        change = analysis.paired_comparison(items, part, a={"step": last}, b={"step": copied})
-        rows.append(
-            {"part": part} | {s: f"{run[part].sel(step=s).item():.2f}" for s in (first, copied, last)}
-        )
-        print(part, change.select_dtypes("number").round(3).to_dict("records"))
+        change = analysis.paired_comparison(items, part, a={"step": last}, b={"step": copied}).iloc[0]
+        means = {step: f"{run[part].sel(step=step).item():.2f}" for step in (first, copied, last)}
+        interval = "{difference:+.2f} ({ci_low:.2f} to {ci_high:.2f})".format_map(change)
+        rows.append({"part": f"`{part}`", **means, "change": interval})
     table(rows)
     return figure
 
