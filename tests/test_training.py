@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import math
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -65,8 +67,13 @@ def interrupt_each_save(monkeypatch):
 @pytest.mark.parametrize("name", recipes.__all__)
 def test_a_killed_run_resumes_to_the_same_files(kitchen, unbroken, tmp_path, name):
     command = kitchen.command(name, tmp_path)
-    killed = subprocess.run([sys.executable, "-c", KILLED, *command], capture_output=True, text=True)
+    # Sums depend on the number of threads, and Dask's nannies leave a setting for it in the environment.
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(torch.get_num_threads()))
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED, *command], capture_output=True, text=True, env=os.environ | threads
+    )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
+    time.sleep(1)  # as a new process would take: TensorBoard orders its files by the second
     with warnings.catch_warnings(action="error"):
         assert LocalCheckpoints(tmp_path)[-1].step == 4
     assert main(command) == 0
