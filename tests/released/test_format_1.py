@@ -1,0 +1,103 @@
+"""A store that commit 192190f wrote opens whole, resumes, and holds the numbers that are computed today."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xarray as xr
+
+from stepgrid import HubCheckpoints, evaluate, open_items, open_results
+
+from support import frozen
+
+FROZEN = Path(__file__).with_name("format-1")
+pytestmark = pytest.mark.filterwarnings("ignore:1 cell with no stored item scores")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return shutil.copytree(FROZEN, tmp_path / "results")
+
+
+@pytest.fixture
+def study(tmp_path, hub):
+    return frozen.Study(tmp_path / "study", hub)
+
+
+def stored_files(store):
+    return {path: path.read_bytes() for path in (store / "_store").rglob("*") if path.is_file()}
+
+
+def frozen_dataset():
+    dataset = xr.load_dataset(FROZEN / "dataset.nc", engine="h5netcdf")
+    texts = [name for name, values in dataset.variables.items() if values.dtype.kind == "U"]
+    return dataset.assign({name: dataset.variables[name].astype(object) for name in texts})
+
+
+def test_it_has_every_kind_of_cell():
+    dataset = frozen_dataset()
+    assert set(dataset["status"].values.ravel()) == {"done", "failed", "pending", "absent"}
+    assert "imported" in dataset["method"]
+    assert json.loads(dataset.attrs["groups"])["both"] == ["quiz", "riddle"]
+    assert list(FROZEN.glob("_store/samples/*/*"))
+
+
+def test_it_opens_as_the_same_dataset():
+    xr.testing.assert_identical(open_results(FROZEN), frozen_dataset())
+
+
+def test_it_opens_as_the_same_items():
+    items = pa.Table.from_pandas(open_items(FROZEN).compute(), preserve_index=False)
+    expected = pq.read_table(FROZEN / "items.parquet")
+    assert items.column_names == expected.column_names
+    assert items.to_pylist() == expected.to_pylist()
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a function's key follows its bytecode")
+def test_it_resumes_with_nothing_computed(store, study, hub):
+    before = stored_files(store)
+    for grid, tasks, options in study.finished_sweeps():
+        evaluate(grid, tasks, store, progress=False, **options)
+    assert stored_files(store) == before
+    assert hub.downloads() == []
+
+
+def test_its_samples_are_exported_again(store, study):
+    grid, tasks, options = study.finished_sweeps()[1]
+    evaluate(grid, tasks, store, progress=False, **options)
+    lines = (store / "lab/tiny/step_10/samples_quiz.jsonl").read_text().splitlines()
+    assert [json.loads(line)["doc_id"] for line in lines] == [0, 1, 2, 3]
+
+
+def test_it_takes_new_results_and_keeps_the_old(store, study):
+    grid = HubCheckpoints("lab/tiny", step=frozen.STEPS)
+    evaluate(grid, {"interrupted": lambda checkpoint: checkpoint.step}, store, progress=False)
+    now, before = open_results(store), frozen_dataset()
+    assert "pending" not in now["status"]
+    xr.testing.assert_equal(*(dataset.drop_sel(task="interrupted") for dataset in (now, before)))
+
+
+def test_its_numbers_are_computed_again_today(study, tmp_path):
+    """If this fails because a formula was changed on purpose, raise that measure's `version`."""
+    for grid, tasks, options in study.finished_sweeps():
+        evaluate(grid, tasks, tmp_path / "again", progress=False, **options)
+    again = open_results(tmp_path / "again")
+    before = frozen_dataset().sel(again.indexes)
+    for name, values in again.items():
+        if values.dtype.kind == "f":
+            xr.testing.assert_allclose(values.variable, before[name].variable, rtol=1e-4, atol=1e-4)
+        else:
+            xr.testing.assert_equal(values.variable, before[name].variable)
+    for attribute in "settings", "groups":
+        assert json.loads(again.attrs[attribute]).items() <= json.loads(before.attrs[attribute]).items()
+    items, old_items = open_items(tmp_path / "again").compute(), open_items(FROZEN).compute()
+    order = ["family", "step", "task", "doc_id"]
+    items, old_items = (
+        f.sort_values(order, ignore_index=True).drop(columns="loglikelihoods") for f in (items, old_items)
+    )
+    pd.testing.assert_frame_equal(items, old_items, check_like=True, rtol=1e-4, atol=1e-4)
