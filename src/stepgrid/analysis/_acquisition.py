@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._arguments import whole_number
+from stepgrid._support import whole_number
 from stepgrid.analysis._matrices import as_dask
 from stepgrid.errors import InputError
 from stepgrid.results._records import RUN

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._arguments import whole_number
-from stepgrid._messages import nearest
+from stepgrid._support import nearest, whole_number
 from stepgrid.analysis._inputs import along, chance_level, reduced, selected, share, sign, standard_error
 from stepgrid.errors import InputError
 from stepgrid.results._records import RUN

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._arguments import match_labels
-from stepgrid._messages import listing, nearest, warn
+from stepgrid._support import listing, match_labels, nearest, warn
 from stepgrid.errors import InputError
 from stepgrid.results._dataset import metric_names
 from stepgrid.results._records import DIMENSIONS

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._arguments import whole_number
-from stepgrid._messages import listing
+from stepgrid._support import listing, whole_number
 from stepgrid.analysis._inputs import share
 from stepgrid.analysis._matrices import Matrix, as_dask, matrices
 from stepgrid.errors import InputError

@@ -13,7 +13,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from stepgrid._messages import listing, nearest
+from stepgrid._support import listing, nearest
 from stepgrid.errors import InputError
 
 ROWS_AT_ONCE = 4_000_000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._messages import listing
+from stepgrid._support import listing
 from stepgrid.analysis._curves import emergence
 from stepgrid.analysis._inputs import chance_level, selected, with_all_dimensions
 from stepgrid.analysis._series import Curve, colour, curves, model_name, wants_log_scale

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from bokeh.resources import Resources
 
-from stepgrid._messages import counted, listing
+from stepgrid._support import counted, listing
 from stepgrid.analysis._curves import decline, emergence
 from stepgrid.analysis._inputs import chance_level, with_all_dimensions
 from stepgrid.analysis._runs import outlier_runs, twins

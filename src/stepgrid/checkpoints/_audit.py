@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from stepgrid._messages import listing, quiet, reason
+from stepgrid._support import listing, quiet, reason
 from stepgrid.checkpoints import _names
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from stepgrid._messages import warn
+from stepgrid._support import warn
 from stepgrid.checkpoints._spec import Branch, Spec
 from stepgrid.errors import StepgridError
 

@@ -1,13 +1,20 @@
 """Bring a checkpoint's files onto this host, and let go of them again."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from stepgrid._hashing import digest, hash_file, hash_files, stamp
-from stepgrid._messages import in_bytes, listing
+from stepgrid._support import (
+    NEVER_CANCELLED,
+    Cancellation,
+    digest,
+    hash_file,
+    hash_files,
+    in_bytes,
+    listing,
+    stamp,
+)
 from stepgrid.checkpoints import _hub, _names, _scratch
 from stepgrid.checkpoints._spec import Branch, Spec
 from stepgrid.errors import NotFoundError, RunError, StorageError
@@ -73,7 +80,7 @@ class Fetcher:
     keep: bool = False  # into the hub cache, however full its disk
     known_version: str | None = None  # to look for in the cache if the hub does not answer
     pinned: dict[str, _hub.Listing] = field(default_factory=dict)  # parts resolved before
-    pulse: Callable[[], None] = lambda: None
+    cancellation: Cancellation = NEVER_CANCELLED
 
     def __post_init__(self) -> None:
         self.fetched = Fetched(self.spec)
@@ -125,7 +132,7 @@ class Fetcher:
         else:
             saved = None
         try:
-            return _hub.resolve(branch.repo, branch.revision, self.pulse, patient=not saved)
+            return _hub.resolve(branch.repo, branch.revision, self.cancellation, patient=not saved)
         except _hub.UnreachableError:
             if not saved:
                 raise
@@ -140,10 +147,10 @@ class Fetcher:
             role: [name for name in names if not (fetched.listings[role].snapshot / name).is_file()]
             for role, names in wanted.items()
         }
-        size = sum(fetched.listings[r].size(n, self.pulse) for r in missing for n in missing[r])
+        size = sum(fetched.listings[r].size(n, self.cancellation) for r in missing for n in missing[r])
         scratch = any(missing.values()) and self._use_scratch(size)
         if any(missing.values()):
-            fetched.lease = _scratch.reserve(size if scratch else 0, self.budget, self.pulse)
+            fetched.lease = _scratch.reserve(size if scratch else 0, self.budget, self.cancellation)
         for role, names in wanted.items():
             found = fetched.listings[role]
             if scratch and fetched.lease:
@@ -155,7 +162,7 @@ class Fetcher:
                 if fetched.lease:
                     fetched.lease.watch(_hub.repo_cache(found.repo))
                 for name in missing[role]:
-                    found.download(name, None, self.pulse)
+                    found.download(name, None, self.cancellation)
                 hashes = hash_files(folder, names)
             _verify(folder, hashes, found, downloaded=missing[role])
             source = self.spec.parts[role]
@@ -185,7 +192,7 @@ class Fetcher:
         folder.mkdir()
         for name in names:
             if name in missing:
-                found.download(name, folder, self.pulse)
+                found.download(name, folder, self.cancellation)
             else:
                 (folder / name).symlink_to((found.snapshot / name).resolve())
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepgrid._messages import listing, reason
+from stepgrid._support import listing, reason
 from stepgrid.errors import InputError, RunError
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"

@@ -6,8 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Self, overload
 
-from stepgrid._arguments import device_name, whole_number
-from stepgrid._messages import counted, listing
+from stepgrid._support import counted, device_name, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Labels, Spec

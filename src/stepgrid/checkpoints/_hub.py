@@ -15,13 +15,19 @@ import httpx2
 from huggingface_hub import HfApi, constants, errors, file_download
 from tqdm import tqdm
 
-from stepgrid._files import recall, remember, write_atomically
-from stepgrid._hashing import digest
-from stepgrid._messages import reason, warn
+from stepgrid._support import (
+    NEVER_CANCELLED,
+    Cancellation,
+    digest,
+    read_cache,
+    reason,
+    warn,
+    write_atomically,
+    write_cache,
+)
 from stepgrid.errors import NotFoundError, StepgridError, StorageError
 
 T = TypeVar("T")
-Pulse = Callable[[], None]
 
 RETRY_DELAYS = (0.5, 1, 2, 4, 8, 16)  # seconds
 _LONGEST_DELAY = 300
@@ -46,17 +52,17 @@ class Listing:
     def snapshot(self) -> Path:
         return repo_cache(self.repo) / "snapshots" / self.commit
 
-    def size(self, name: str, pulse: Pulse) -> int:
+    def size(self, name: str, cancellation: Cancellation = NEVER_CANCELLED) -> int:
         if (size := self.sizes[name]) is not None:
             return size
         url = file_download.hf_hub_url(self.repo, name, revision=self.commit)
         return _ask(
             f"{name} of {self.repo}",
             lambda: file_download.get_hf_file_metadata(url, timeout=_TIMEOUT).size or 0,
-            pulse,
+            cancellation,
         )
 
-    def download(self, name: str, folder: Path | None, pulse: Pulse) -> None:
+    def download(self, name: str, folder: Path | None, cancellation: Cancellation = NEVER_CANCELLED) -> None:
         """Into `folder`, or the hub cache. The client gives a file its name only once it is whole."""
 
         class Silent(tqdm):
@@ -64,14 +70,14 @@ class Listing:
                 super().__init__(disable=True)
 
             def update(self, n: float | None = 1) -> None:
-                pulse()
+                cancellation.check()
 
         def get() -> Any:
             return file_download.hf_hub_download(
                 self.repo, name, revision=self.commit, local_dir=folder, tqdm_class=Silent
             )
 
-        _ask(f"{name} of {self.repo}", get, pulse)
+        _ask(f"{name} of {self.repo}", get, cancellation)
 
 
 def repo_cache(repo: str) -> Path:
@@ -79,13 +85,15 @@ def repo_cache(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE, name)
 
 
-def resolve(repo: str, revision: str, pulse: Pulse = lambda: None, *, patient: bool = True) -> Listing:
+def resolve(
+    repo: str, revision: str, cancellation: Cancellation = NEVER_CANCELLED, *, patient: bool = True
+) -> Listing:
     """What a branch names now. Unless `patient`, a hub that cannot be connected to is not retried."""
     api = HfApi()
     info = _ask(
         f"{repo} at {revision}",
         lambda: api.model_info(repo, revision=revision, files_metadata=True, timeout=_TIMEOUT),
-        pulse,
+        cancellation,
         patient=patient,
     )
     files = info.siblings or []
@@ -128,8 +136,8 @@ def branch_commits(repo: str, *, patient: bool = True) -> dict[str, str]:
 
 def ref_names(repo: str, *, max_age: float = 0) -> list[str]:
     """A repo's branches and tags. A saved list serves if young enough, or if the hub will not."""
-    note = f"refs/{digest(constants.ENDPOINT, repo)}"
-    saved = recall(note)
+    cache_name = f"refs/{digest(constants.ENDPOINT, repo)}"
+    saved = read_cache(cache_name)
     if saved and time.time() - saved["time"] < max_age:
         return saved["names"]
     try:
@@ -139,15 +147,17 @@ def ref_names(repo: str, *, max_age: float = 0) -> list[str]:
             raise
         warn(f"Using the saved list of the branches of {repo}. {error}")
         return saved["names"]
-    remember(note, {"time": time.time(), "names": names})
+    write_cache(cache_name, {"time": time.time(), "names": names})
     return names
 
 
-def _ask(what: str, call: Callable[[], T], pulse: Pulse = lambda: None, *, patient: bool = True) -> T:
+def _ask(
+    what: str, call: Callable[[], T], cancellation: Cancellation = NEVER_CANCELLED, *, patient: bool = True
+) -> T:
     """Call the hub, backing off while the fault may pass, and put its errors in plain words."""
     delays = iter(RETRY_DELAYS)
     while True:
-        pulse()
+        cancellation.check()
         try:
             return call()
         except (OSError, httpx2.HTTPError) as error:
@@ -162,7 +172,7 @@ def _ask(what: str, call: Callable[[], T], pulse: Pulse = lambda: None, *, patie
                 raise UnreachableError(message) from None
             wake = time.monotonic() + max(delay * random.SystemRandom().uniform(1, 1.5), _asked(fault))
         while time.monotonic() < wake:
-            pulse()
+            cancellation.check()
             time.sleep(0.05)
 
 

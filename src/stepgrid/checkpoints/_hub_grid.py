@@ -6,9 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from stepgrid._arguments import as_list
-from stepgrid._messages import listing
-from stepgrid._template import Template
+from stepgrid._support import Template, as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._naming import is_repo_id, label, source_named
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select, step_rules

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepgrid._hashing import hash_files
+from stepgrid._support import hash_files
 from stepgrid.checkpoints import _hub, _names
 from stepgrid.checkpoints._spec import Source
 from stepgrid.errors import NotFoundError, StepgridError
@@ -63,6 +63,6 @@ class Inventory:
         with suppress(StepgridError, OSError, ValueError), tempfile.TemporaryDirectory() as scratch:
             folder = self.folder
             if self.listing and not (folder / name).is_file():
-                self.listing.download(name, folder := Path(scratch), lambda: None)
+                self.listing.download(name, folder := Path(scratch))
             return json.loads((folder / name).read_bytes())
         return None

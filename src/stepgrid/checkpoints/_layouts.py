@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stepgrid._messages import listing, warn
+from stepgrid._support import listing, warn
 from stepgrid.checkpoints import _names
 from stepgrid.checkpoints._naming import source_named
 from stepgrid.checkpoints._spec import Source, Spec

@@ -12,8 +12,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from stepgrid._hashing import digest
-from stepgrid._messages import listing, quiet, reason
+from stepgrid._support import digest, listing, quiet, reason
 from stepgrid.checkpoints import _gpt_files, _hub, _names
 from stepgrid.checkpoints._fetch import Fetched, Part
 from stepgrid.checkpoints._spec import Branch, Spec
@@ -72,7 +71,7 @@ def peek_config(spec: Spec) -> Any:
     with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
         if isinstance(source, Branch):
             found = _hub.resolve(source.repo, source.revision, patient=False)
-            found.download("config.json", source := Path(folder), lambda: None)
+            found.download("config.json", source := Path(folder))
         if source.is_file():
             return _gpt_files.config_of(source)
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)

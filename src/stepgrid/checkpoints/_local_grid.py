@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepgrid._messages import warn
-from stepgrid._template import Template
+from stepgrid._support import Template, warn
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._naming import label, source_named

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stepgrid._messages import warn
+from stepgrid._support import warn
 from stepgrid.checkpoints import _layouts, _names
 from stepgrid.checkpoints._fetch import Fetched, Fetcher
 from stepgrid.checkpoints._naming import source_named

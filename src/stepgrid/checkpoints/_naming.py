@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from stepgrid._arguments import as_list, whole_number
+from stepgrid._support import as_list, whole_number
 from stepgrid.checkpoints._spec import Branch, Source
 from stepgrid.errors import InputError, NotFoundError
 

@@ -9,16 +9,14 @@ import os
 import shutil
 import socket
 import tempfile
-import time
 import uuid
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stepgrid._messages import in_bytes
+from stepgrid._support import Cancellation, in_bytes
 from stepgrid.errors import InputError, StorageError
 
 _BOOKKEEPING = 16_384  # bytes allowed for the hub client's own small files
@@ -41,7 +39,7 @@ class Lease:
             print(repo_cache, file=file)
 
 
-def reserve(size: int, budget: int | None, pulse: Callable[[], None]) -> Lease:
+def reserve(size: int, budget: int | None, cancellation: Cancellation) -> Lease:
     """Wait until `size` more bytes fit the budget and the disk."""
     if budget is not None and size > budget:
         raise InputError(
@@ -62,8 +60,7 @@ def reserve(size: int, budget: int | None, pulse: Callable[[], None]) -> Lease:
             room = min(free, budget or free) - held
             if not held or not size or size + _BOOKKEEPING <= room:
                 return Lease(root, size + _BOOKKEEPING if size else 0)
-        pulse()
-        time.sleep(0.05)
+        cancellation.sleep(0.05)
 
 
 def clear_dead_leases() -> None:

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stepgrid._arguments import as_list, match_labels, whole_number
-from stepgrid._messages import nearest
+from stepgrid._support import as_list, match_labels, nearest, whole_number
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self
 
-from stepgrid._arguments import match_labels
-from stepgrid._messages import nearest
+from stepgrid._support import match_labels, nearest
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Branch, Spec

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from stepgrid._hashing import digest, hash_files
-from stepgrid._messages import counted, listing, warn
+from stepgrid._support import counted, digest, hash_files, listing, warn
 from stepgrid.checkpoints import _hub
 from stepgrid.checkpoints._fetch import local_files
 from stepgrid.checkpoints._spec import Branch, Spec

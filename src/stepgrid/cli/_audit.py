@@ -3,7 +3,7 @@
 import argparse
 
 from stepgrid import audit
-from stepgrid._messages import counted, printable
+from stepgrid._support import counted, printable
 from stepgrid.cli import _flags, _tables
 
 

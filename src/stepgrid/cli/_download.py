@@ -5,7 +5,7 @@ import sys
 
 from tqdm import tqdm
 
-from stepgrid._messages import counted
+from stepgrid._support import counted
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.cli import _flags
 from stepgrid.cli._tasks import names_in

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
-from stepgrid._messages import nearest
+from stepgrid._support import nearest
 from stepgrid.checkpoints._naming import is_repo_id
 from stepgrid.errors import InputError
 from stepgrid.suites._table import SUITES

@@ -2,7 +2,7 @@
 
 import argparse
 
-from stepgrid._messages import counted
+from stepgrid._support import counted
 from stepgrid.results._harness_files import import_into
 from stepgrid.results._store import Store
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from stepgrid._messages import counted
+from stepgrid._support import counted
 from stepgrid.cli import _flags, _tables
 from stepgrid.measures._harness._options import HarnessOptions
 from stepgrid.suites._table import SUITES

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import stepgrid
-from stepgrid._messages import reason
+from stepgrid._support import reason
 from stepgrid.cli import _audit, _download, _export, _import, _list, _plot, _report, _run, _show, _train
 from stepgrid.cli._flags import Parser
 from stepgrid.errors import RunError, StepgridError, StepgridWarning, StorageError

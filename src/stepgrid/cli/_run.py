@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stepgrid import local_cluster
-from stepgrid._messages import counted, in_bytes, listing, reason
+from stepgrid._support import counted, in_bytes, listing, reason
 from stepgrid.cli import _flags, _tables, _tasks
 from stepgrid.errors import InputError
 from stepgrid.sweep._sweep import Sweep

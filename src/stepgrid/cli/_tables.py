@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from stepgrid._messages import counted, nearest, printable
+from stepgrid._support import counted, nearest, printable
 from stepgrid.errors import InputError
 from stepgrid.results._dataset import group_members, main_metric, metric_names
 

@@ -6,7 +6,7 @@ import shlex
 from typing import Any
 
 from stepgrid import recipes
-from stepgrid._messages import counted
+from stepgrid._support import counted
 from stepgrid.recipes._options import options_of
 
 

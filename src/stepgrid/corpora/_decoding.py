@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from stepgrid._messages import in_bytes
+from stepgrid._support import in_bytes
 from stepgrid.errors import InputError, NotFoundError
 
 MOST_BYTES = 10**9

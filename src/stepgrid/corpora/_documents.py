@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stepgrid._messages import listing
+from stepgrid._support import listing
 from stepgrid.corpora._decoding import check_size, json_lines, read_text
 from stepgrid.errors import InputError
 

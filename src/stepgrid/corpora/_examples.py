@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._messages import listing
+from stepgrid._support import listing
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._tables import read_table
 from stepgrid.corpora._tokens import Documents, open_tokens

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from stepgrid._messages import listing
+from stepgrid._support import listing
 from stepgrid.corpora._decoding import MOST_BYTES, check_size, read_text
 from stepgrid.errors import InputError
 

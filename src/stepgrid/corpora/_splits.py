@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from stepgrid._messages import counted, warn
+from stepgrid._support import counted, warn
 from stepgrid.errors import InputError
 
 

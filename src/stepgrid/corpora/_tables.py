@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._messages import listing, reason
+from stepgrid._support import listing, reason
 from stepgrid.corpora import _sheets
 from stepgrid.corpora._decoding import check_size, json_lines, parse_json, read_text
 from stepgrid.corpora._documents import whole_characters

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._messages import listing, nearest, warn
+from stepgrid._support import listing, nearest, warn
 from stepgrid.corpora._decoding import parse_json
 from stepgrid.corpora._tables import Table
 from stepgrid.errors import InputError

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 from stepgrid.errors import RunError
 from stepgrid.measures._choices import TIE, ChoiceKey, choice_means, lists, pooled
 from stepgrid.measures._options import Options

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, slice, type(...))
 _CACHED: Any = type(cache(len))

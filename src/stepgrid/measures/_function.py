@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from stepgrid._hashing import digest
-from stepgrid._messages import listing, reason, warn
+from stepgrid._support import digest, listing, reason, warn
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.errors import RunError
 from stepgrid.measures._fingerprint import Fingerprint

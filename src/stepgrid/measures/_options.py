@@ -8,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stepgrid._arguments import one_of, whole_number
+from stepgrid._support import one_of, whole_number
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.measures._harness._options import HarnessOptions
 

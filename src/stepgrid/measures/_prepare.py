@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepgrid._messages import listing
+from stepgrid._support import listing
 from stepgrid.corpora._tables import SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures._function import Function

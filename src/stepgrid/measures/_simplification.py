@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stepgrid._arguments import require_extra, whole_number
-from stepgrid._hashing import digest
-from stepgrid._messages import quiet
+from stepgrid._support import digest, quiet, require_extra, whole_number
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import lines_of
@@ -126,7 +124,9 @@ class _SimplificationTask(Task):
         rewrites: list[str] = []
         for first in range(0, len(self._texts), size):
             texts = sources[first : first + size]
-            outputs = rewriter.write([rewriter.source(text) for text in texts], pulse=subject.pulse)
+            outputs = rewriter.write(
+                [rewriter.source(text) for text in texts], cancellation=subject.cancellation
+            )
             rewrites += map(rewriter.text, outputs)
             scores += self._rewards[subject.device](list(zip(texts, rewrites[first:], strict=True)))
         names = [name for name in scores[0] if name != "discriminator" or self._settings.discriminator_model]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stepgrid._arguments import whole_number
+from stepgrid._support import whole_number
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from stepgrid._messages import counted, listing, warn
+from stepgrid._support import counted, listing, warn
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._tables import Table, plain_name, read_table
 from stepgrid.errors import InputError

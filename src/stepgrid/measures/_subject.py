@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from lm_eval.models.utils import resolve_max_length
 
-from stepgrid._messages import reason
+from stepgrid._support import Cancellation, reason
 from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._fetch import Fetched
@@ -66,9 +66,9 @@ class Subject:
         device: torch.device,
         options: Options,
         memory: Memory,
-        pulse: Callable[[], None],
+        cancellation: Cancellation,
     ) -> None:
-        self.fetched, self.device, self.options, self.pulse = fetched, device, options, pulse
+        self.fetched, self.device, self.options, self.cancellation = fetched, device, options, cancellation
         self.params: int | None = None
         self._memory = memory
         self._load_failure = ""
@@ -117,7 +117,7 @@ class Subject:
 
     @cached_property
     def scorer(self) -> Scorer:
-        options: dict[str, Any] = {"batch_size": self.options.batch_size, "pulse": self.pulse}
+        options: dict[str, Any] = {"batch_size": self.options.batch_size, "cancellation": self.cancellation}
         if self.kind == "masked":
             mask_id = self.tokenizer.mask_token_id
             return MaskedScorer(self.model, mask_id, self.options.masked_scoring, **options)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stepgrid._hashing import digest
-from stepgrid._messages import counted, listing, warn
+from stepgrid._support import counted, digest, listing, warn
 from stepgrid.corpora._decoding import existing, read_text
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import lines_of

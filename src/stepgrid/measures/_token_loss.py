@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stepgrid._arguments import as_list, whole_number
-from stepgrid._hashing import digest
+from stepgrid._support import as_list, digest, whole_number
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._tokens import open_tokens

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 from stepgrid.errors import RunError
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Measure, Outcome, Summary, Task
@@ -41,7 +41,7 @@ class _WeightStatsTask(Task):
 
         squares, rows = 0.0, []
         for name, parameter in subject.model.named_parameters():  # a tied weight comes once
-            subject.pulse()
+            subject.cancellation.check()
             weight = parameter.detach()
             norm = float(torch.linalg.vector_norm(weight, dtype=torch.float64))
             if not math.isfinite(norm):

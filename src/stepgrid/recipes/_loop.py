@@ -13,9 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from stepgrid._hashing import digest
-from stepgrid._heap import keep_freed_memory
-from stepgrid._messages import bar_interval
+from stepgrid._support import bar_interval, digest, keep_freed_memory
 from stepgrid.errors import RunError
 from stepgrid.recipes import _state
 from stepgrid.recipes._run_folder import RunFolder

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepgrid._arguments import Check
+from stepgrid._support import Check
 from stepgrid.errors import InputError
 
 PathLike = str | os.PathLike[str]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stepgrid._arguments import device_name, flag, real, several, whole, whole_number
-from stepgrid._messages import quiet
+from stepgrid._support import device_name, flag, quiet, real, several, whole, whole_number
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, option, options_of, source

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from stepgrid._messages import reason
+from stepgrid._support import reason
 from stepgrid.errors import RunError
 
 

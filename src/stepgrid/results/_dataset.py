@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._messages import counted, listing, warn
+from stepgrid._support import counted, listing, warn
 from stepgrid.errors import InputError
 from stepgrid.results._records import CHECKPOINT, CHOICE_METRICS, COUNTS, DIMENSIONS, METRIC
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from stepgrid._messages import listing, reason
+from stepgrid._support import listing, reason
 from stepgrid.errors import ExistsError, InputError, StorageError
 from stepgrid.results._dataset import metric_names
 from stepgrid.results._records import DIMENSIONS, RUN

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import fsspec
 
-from stepgrid._files import write_atomically
-from stepgrid._messages import reason, redact
+from stepgrid._support import reason, redact, write_atomically
 from stepgrid.errors import InputError, StorageError
 
 _ATOMIC_PUT = {"s3", "s3a", "gs", "gcs", "abfs", "az", "memory"}

@@ -11,9 +11,7 @@ from typing import Any
 
 import xarray as xr
 
-from stepgrid._arguments import as_list
-from stepgrid._messages import counted, listing, warn
-from stepgrid._template import Template
+from stepgrid._support import Template, as_list, counted, listing, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._dataset import build
 from stepgrid.results._harness_names import identify

@@ -6,8 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stepgrid._messages import warn
-from stepgrid._template import Template
+from stepgrid._support import Template, warn
 from stepgrid.results._records import CHECKPOINT
 from stepgrid.suites._table import SUITES, Series
 

@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from stepgrid._arguments import whole_number
-from stepgrid._messages import listing, warn
+from stepgrid._support import listing, warn, whole_number
 from stepgrid.errors import InputError
 from stepgrid.results._dataset import build, warn_of_doubts
 from stepgrid.results._records import (

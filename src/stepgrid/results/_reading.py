@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
 
-from stepgrid._arguments import as_list, match_labels
-from stepgrid._messages import counted, listing, nearest, warn
+from stepgrid._support import as_list, counted, listing, match_labels, nearest, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
 from stepgrid.results._records import CHECKPOINT, DIMENSIONS, IMPORTED, RUN, current, join, with_settings

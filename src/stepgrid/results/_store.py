@@ -14,8 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stepgrid._hashing import digest
-from stepgrid._messages import listing, warn
+from stepgrid._support import digest, listing, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._folder import Folder
 from stepgrid.results._records import CHECKPOINT, SCHEMA, Record, TaskInfo, from_table, to_frame, to_table

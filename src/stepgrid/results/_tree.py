@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 from stepgrid.results._folder import Folder
 from stepgrid.results._records import Record
 from stepgrid.results._store import ROOT

@@ -74,7 +74,7 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
     lengths: dict[int, int] = {}
 
     def stop(sequences: Tensor, *_: Any, **__: Any) -> Tensor:
-        scorer.pulse()
+        scorer.cancellation.check()
         new = sequences[:, start:].tolist()
         if len(new) != len(prompts):  # beams, whose rows change places
             return torch.tensor([decoding.finished(row) for row in new], device=sequences.device)

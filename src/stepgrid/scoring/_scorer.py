@@ -1,7 +1,7 @@
 """The loop that every kind of model shares: rows to hidden states to log-probabilities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepgrid._support import NEVER_CANCELLED, Cancellation
 from stepgrid.errors import InputError, RunError
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._head import Head
@@ -29,10 +30,10 @@ class Scorer(ABC):
     geometry: Hashable = None  # scorers of one method and geometry can share plans
 
     def __init__(
-        self, model: Any, *, batch_size: int | None = None, pulse: Callable[[], None] = lambda: None
+        self, model: Any, *, batch_size: int | None = None, cancellation: Cancellation = NEVER_CANCELLED
     ) -> None:
-        """`pulse` is called between batches, and may raise to stop the work."""
-        self.model, self.pulse = model, pulse
+        """`cancellation` is checked between batches."""
+        self.model, self.cancellation = model, cancellation
         self.budget = Budget.suited_to(model.device, batch_size)
         names = ["input_ids", *(["decoder_input_ids"] if model.config.is_encoder_decoder else [])]
         one_token = {name: np.ones((1, 1), dtype=int) for name in names}
@@ -77,7 +78,7 @@ class Scorer(ABC):
         row = 0
         for end in plan.sections:
             while row < end:
-                self.pulse()
+                self.cancellation.check()
                 hidden, row = self.budget.attempt(partial(self._forward, plan, row, end))
                 held.append(hidden)
                 if sum(map(len, held)) >= 2 * self.budget.block_rows:

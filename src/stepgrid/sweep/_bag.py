@@ -8,7 +8,7 @@ import dask
 import dask.bag
 from dask.delayed import Delayed
 
-from stepgrid._arguments import byte_count
+from stepgrid._support import byte_count
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.checkpoints._spec import Spec

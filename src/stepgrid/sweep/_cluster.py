@@ -5,8 +5,7 @@ from typing import Any
 
 import dask
 
-from stepgrid._arguments import whole_number
-from stepgrid._messages import reason
+from stepgrid._support import reason, whole_number
 from stepgrid.errors import InputError
 
 _LOOPBACK = "127.0.0.1"

@@ -1,31 +1,25 @@
 """Fetching ahead of a sweep, and saying what a sweep would fetch."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from stepgrid._messages import quiet, reason
+from stepgrid._support import Cancellation, quiet, reason
 from stepgrid.checkpoints import _hub, _names
 from stepgrid.checkpoints._fetch import Fetcher
 from stepgrid.checkpoints._spec import Branch, Spec
 from stepgrid.errors import StepgridError
-from stepgrid.sweep._workload import Stopped
 
 _AT_ONCE = 4
 
 
 def download(specs: Sequence[Spec]) -> Iterator[tuple[Spec, str]]:
     """Fill the hub cache, and note each branch's commit there. Gives each failure's reason, or ''."""
-    stop = threading.Event()
-
-    def pulse() -> None:
-        if stop.is_set():
-            raise Stopped
+    cancellation = Cancellation()
 
     def one(spec: Spec) -> tuple[Spec, str]:
         try:
-            Fetcher(spec, keep=True, pulse=pulse).fetch().release()
+            Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
         except (StepgridError, OSError) as error:
             return spec, reason(error)
         return spec, ""
@@ -34,7 +28,7 @@ def download(specs: Sequence[Spec]) -> Iterator[tuple[Spec, str]]:
         try:
             yield from pool.map(one, specs)
         finally:
-            stop.set()
+            cancellation.cancel()
 
 
 def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
@@ -52,6 +46,6 @@ def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
             with suppress(StepgridError), quiet():
                 found = _hub.resolve(source.repo, source.revision, patient=False)
                 names = _names.needed(found.sizes, weights=True, code=spec.trust_remote_code)
-                typical[model] = sum(found.size(name, lambda: None) for name in names)
+                typical[model] = sum(found.size(name) for name in names)
         sizes[spec] = typical[model]
     return sizes

@@ -33,7 +33,7 @@ def run_in_process(
                 del workload.prefetched[job.spec]
                 yield job, records
     finally:
-        workload.stop.set()
+        workload.cancellation.cancel()
         for future in workload.prefetched.values():
             future.add_done_callback(_discard)
         if thread:

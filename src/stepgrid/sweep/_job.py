@@ -8,8 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stepgrid._heap import tidy_heap
-from stepgrid._messages import quiet, reason
+from stepgrid._support import quiet, reason, tidy_heap
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._task import Outcome, Summary, Task
@@ -33,7 +32,7 @@ def run_job(job: Job, workload: Workload | str) -> list[Record]:
     records = {record["task"]: record for record in job.finished}
     facts: dict[str, Any] = {}
     try:
-        with admission(workload.pulse), quiet(), ExitStack() as held:
+        with admission(workload.cancellation), quiet(), ExitStack() as held:
             early = workload.prefetched.get(job.spec)
             fetched = early.result() if early else fetch(job, workload)
             if fetched:
@@ -41,7 +40,7 @@ def run_job(job: Job, workload: Workload | str) -> list[Record]:
                 if fetched.version != job.version:  # it moved just now, so nothing stored applies
                     labels, records = list(workload.infos), {}
                 facts = _facts(fetched)
-                with turn_on_device(workload.pulse):
+                with turn_on_device(workload.cancellation):
                     records |= _score(fetched, labels, workload, facts)
                 fetched.check_unchanged()
     except Exception as error:
@@ -62,7 +61,11 @@ def fetch(job: Job, workload: Workload) -> "Fetched | None":
         return None
     choose_device(job.spec.device)  # a missing GPU should cost no download
     fetcher = partial(
-        Fetcher, job.spec, budget=workload.disk_budget, known_version=job.version, pulse=workload.pulse
+        Fetcher,
+        job.spec,
+        budget=workload.disk_budget,
+        known_version=job.version,
+        cancellation=workload.cancellation,
     )
     if workload.need_weights.isdisjoint(workload.labels(job)):
         fetched = fetcher(weights=False).fetch()
@@ -113,7 +116,7 @@ def _score(
 
     device = choose_device(fetched.spec.device)
     facts["device"] = describe_device(device)
-    subject = Subject(fetched, device, workload.options, workload.memory, workload.pulse)
+    subject = Subject(fetched, device, workload.options, workload.memory, workload.cancellation)
     try:
         order = sorted(labels, key=lambda label: label in workload.run_last)
         records = [_run(label, subject, workload) for label in order if not workload.infos[label].members]
@@ -124,7 +127,7 @@ def _score(
 
 
 def _run(label: str, subject: "Subject", workload: Workload) -> Record:
-    workload.pulse()
+    workload.cancellation.check()
     tidy_heap()
     spec, info, start = subject.fetched.spec, workload.infos[label], time.perf_counter()
     try:

@@ -13,7 +13,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin
 
-from stepgrid._messages import reason, warn
+from stepgrid._support import reason, warn
 from stepgrid.errors import RunError
 from stepgrid.results._records import Record
 from stepgrid.sweep._bag import partition
@@ -43,7 +43,7 @@ class _Courier(WorkerPlugin):
 
     async def teardown(self, worker: Any) -> None:
         if "workload" in vars(self):
-            self.workload.stop.set()
+            self.workload.cancellation.cancel()
             await asyncio.to_thread(wait_for_device, 2)  # a worker that exits inside torch aborts
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from stepgrid._messages import bar_interval
+from stepgrid._support import bar_interval
 from stepgrid.results._records import Record
 
 

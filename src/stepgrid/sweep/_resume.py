@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from stepgrid._messages import listing, warn
+from stepgrid._support import listing, warn
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.measures._options import Options
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, current, to_frame

@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from stepgrid._hashing import digest
-from stepgrid._messages import counted, quiet, warn
+from stepgrid._support import counted, digest, quiet, warn
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.checkpoints._spec import Branch, Spec

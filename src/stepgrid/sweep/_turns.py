@@ -3,27 +3,29 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from stepgrid._support import Cancellation
 
 _device = threading.Semaphore(1)
 _admitted = threading.Semaphore(3)  # checkpoints held at once, however many threads a worker has
 
 
 @contextmanager
-def admission(pulse: Callable[[], None]) -> Iterator[None]:
-    with _holding(_admitted, pulse):
+def admission(cancellation: Cancellation) -> Iterator[None]:
+    with _holding(_admitted, cancellation):
         yield
 
 
 @contextmanager
-def turn_on_device(pulse: Callable[[], None]) -> Iterator[None]:
+def turn_on_device(cancellation: Cancellation) -> Iterator[None]:
     """Wait for the device, and only then give Dask this thread's slot for the next download.
 
     In the other order, a worker would take on every waiting task and leave none for others.
     """
-    with _holding(_device, pulse):
+    with _holding(_device, cancellation):
         if worker := this_worker():
             import distributed
             import torch
@@ -51,11 +53,11 @@ def this_worker() -> Any:
 
 
 @contextmanager
-def _holding(semaphore: threading.Semaphore, pulse: Callable[[], None]) -> Iterator[None]:
+def _holding(semaphore: threading.Semaphore, cancellation: Cancellation) -> Iterator[None]:
     while not semaphore.acquire(timeout=0.1):
-        pulse()
+        cancellation.check()
     try:
-        pulse()
+        cancellation.check()
         yield
     finally:
         semaphore.release()

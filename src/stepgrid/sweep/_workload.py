@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-import threading
 import uuid
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from stepgrid._messages import reason
+from stepgrid._support import Cancellation, reason
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures._options import Options
@@ -21,10 +20,6 @@ from stepgrid.results._records import Record
 if TYPE_CHECKING:
     from stepgrid.checkpoints._fetch import Fetched
     from stepgrid.measures._subject import Memory
-
-
-class Stopped(BaseException):
-    """The sweep has ended. Not an Exception, so that it is never taken for a cell's failure."""
 
 
 class Job:
@@ -56,7 +51,7 @@ class Workload:
         self._start()
 
     def _start(self) -> None:
-        self.stop = threading.Event()
+        self.cancellation = Cancellation()
         self.prefetched: dict[Spec, Future[Fetched | None]] = {}
 
     @cached_property
@@ -74,10 +69,6 @@ class Workload:
 
     def labels(self, job: Job) -> Sequence[str]:
         return list(self.infos) if job.labels is None else job.labels
-
-    def pulse(self) -> None:
-        if self.stop.is_set():
-            raise Stopped
 
     def __getstate__(self) -> dict[str, Any]:
         tasks = {label: t if isinstance(t, bytes) else _pickled(t) for label, t in self._tasks.items()}

@@ -13,9 +13,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._index import Entry, Kind
 from lm_eval.tasks._yaml_loader import load_yaml
 
-from stepgrid._files import recall, remember
-from stepgrid._hashing import digest
-from stepgrid._messages import nearest, quiet, reason
+from stepgrid._support import digest, nearest, quiet, read_cache, reason, write_cache
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.measures._harness._options import HarnessOptions
 
@@ -103,16 +101,16 @@ def read_config(path: Path) -> dict[str, Any]:
 @cache
 def _built_in() -> dict[str, Entry]:
     root = Path(lm_eval.tasks.__file__).parent
-    note = f"tasks/{digest(str(root), lm_eval.__version__, sorted(_stamps(str(root))))}"
-    with suppress(TypeError, KeyError, ValueError):  # no note, or a damaged one
+    cache_name = f"tasks/{digest(str(root), lm_eval.__version__, sorted(_stamps(str(root))))}"
+    with suppress(TypeError, KeyError, ValueError):  # Nothing is cached, or it is damaged.
         return {
             name: Entry(name, Kind[kind], path and Path(path), tags=set(tags))
-            for name, kind, path, tags in recall(note)
+            for name, kind, path, tags in read_cache(cache_name)
         }
     with quiet():
         index = TaskManager().task_index
     rows = [(n, e.kind.name, e.yaml_path and str(e.yaml_path), sorted(e.tags)) for n, e in index.items()]
-    remember(note, rows)
+    write_cache(cache_name, rows)
     return {name: replace(entry, cfg=None) for name, entry in index.items()}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from lm_eval.api.group import Group
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 from stepgrid.measures._choices import pooled
 from stepgrid.measures._harness._task import HarnessTask, renamed
 from stepgrid.measures._task import Outcome, Summary

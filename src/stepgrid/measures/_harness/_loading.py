@@ -16,8 +16,7 @@ import datasets
 import numpy as np
 from lm_eval.evaluator_utils import get_sample_size
 
-from stepgrid._hashing import digest, hash_file
-from stepgrid._messages import quiet, reason
+from stepgrid._support import digest, hash_file, quiet, reason
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.measures._fingerprint import Fingerprint, is_library
 from stepgrid.measures._harness._catalogue import Catalogue, read_config

@@ -6,8 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from stepgrid._arguments import as_list, whole_number
-from stepgrid._messages import nearest
+from stepgrid._support import as_list, nearest, whole_number
 from stepgrid.errors import InputError, NotFoundError
 
 _RESUMES = "stepgrid plans once and resumes from output_dir by itself"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from stepgrid._messages import nearest
+from stepgrid._support import nearest
 from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._named import fetch_named
 from stepgrid.errors import InputError, RunError

@@ -1,13 +1,14 @@
 """A model that rewrites paragraphs, and the probability of what it wrote."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from lm_eval.models.utils import resolve_max_length
 from torch import Tensor
 
+from stepgrid._support import NEVER_CANCELLED, Cancellation
 from stepgrid.checkpoints._loading import kind_of
 from stepgrid.errors import InputError
 from stepgrid.measures._encoding import Encoder
@@ -82,7 +83,7 @@ class Rewriter:
         self,
         sources: Sequence[Ids],
         temperature: float | None = None,
-        pulse: Callable[[], None] = lambda: None,
+        cancellation: Cancellation = NEVER_CANCELLED,
     ) -> list[list[int]]:
         """Greedily, or sampled at a temperature. An output includes its EOS, unless it ran out of room."""
         outputs: list[list[int]] = [[] for _ in sources]
@@ -90,7 +91,7 @@ class Rewriter:
         with fast_inference(self.model, hot=self.model.get_output_embeddings()):
             inputs, real = self._first_inputs(sources)
             for _ in range(self._max_tokens):
-                pulse()
+                cancellation.check()
                 result = self.model(**inputs, use_cache=True)
                 logits = result.logits[:, -1].float()
                 require_finite(bool(logits.amax(1).isfinite().all()), self.model)

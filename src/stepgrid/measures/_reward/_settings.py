@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepgrid._arguments import as_list, flag, one_of, real
+from stepgrid._support import as_list, flag, one_of, real
 from stepgrid.errors import InputError
 
 TOTALS = ("logsum", "product")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._arguments import require_extra
+from stepgrid._support import require_extra
 from stepgrid.corpora._decoding import existing, read_text
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import lines_of

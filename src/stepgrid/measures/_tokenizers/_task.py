@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from stepgrid._hashing import digest
+from stepgrid._support import digest
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Outcome, Task
 from stepgrid.measures._tokenizers._pieces import Pieces

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepgrid._messages import quiet
+from stepgrid._support import quiet
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._tables import Table, plain_name, read_table
 from stepgrid.errors import InputError

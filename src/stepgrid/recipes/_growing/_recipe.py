@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING
 
-from stepgrid._arguments import flag, one_of, real, require_extra, text, whole
+from stepgrid._support import flag, one_of, real, require_extra, text, whole
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, option, source
 from stepgrid.recipes._recipe import Recipe

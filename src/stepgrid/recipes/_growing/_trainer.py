@@ -10,8 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from stepgrid._hashing import digest
-from stepgrid._messages import listing
+from stepgrid._support import digest, listing
 from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._named import fetch_named
 from stepgrid.corpora._decoding import existing

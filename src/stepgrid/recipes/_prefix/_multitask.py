@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepgrid._hashing import digest
-from stepgrid._messages import counted, warn
+from stepgrid._support import counted, digest, warn
 from stepgrid.corpora._examples import Examples, locate_examples, read_examples
 from stepgrid.corpora._multitask import fill_rows
 from stepgrid.corpora._splits import Split

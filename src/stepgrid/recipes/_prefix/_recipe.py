@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING
 
-from stepgrid._arguments import flag, one_of, real, text, whole
+from stepgrid._support import flag, one_of, real, text, whole
 from stepgrid.corpora._spans import Lengths
 from stepgrid.corpora._tokens import FLAT_TYPES
 from stepgrid.errors import InputError

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepgrid._hashing import digest
-from stepgrid._messages import warn
+from stepgrid._support import digest, warn
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._spans import Markers, corrupt, shuffled, tokenised

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 
-from stepgrid._messages import printable
+from stepgrid._support import printable
 
 
 def edits(source: str, rewrite: str) -> str:

@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from stepgrid._hashing import digest
-from stepgrid._messages import counted, warn
+from stepgrid._support import counted, digest, warn
 from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._named import fetch_named
 from stepgrid.corpora._decoding import existing

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from stepgrid._messages import listing
+from stepgrid._support._messages import listing
 from stepgrid.errors import InputError
 
 _NUMBERS = ("seed", "step", "num_fewshot")

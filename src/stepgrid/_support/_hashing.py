@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from stepgrid._files import recall, remember
+from stepgrid._support._cache import read_cache, write_cache
 
-_SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of a coarse clock
+# A younger file could change again within one tick of a coarse clock, so its hash is not cached.
+_SETTLED_NS = 2 * 10**9
 
 
 def digest(*values: Any) -> str:
-    """Of anything that JSON can hold."""
+    """A short hash of any values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -30,8 +31,8 @@ def stamp(path: Path) -> list[int]:
 
 def hash_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """SHA-256 by name. A file is read again only when its size or time has changed."""
-    note = f"hashes/{digest(str(folder.resolve()))}"
-    known = recall(note) or {}
+    cache_name = f"hashes/{digest(str(folder.resolve()))}"
+    known = read_cache(cache_name) or {}
     learned, hashes = {}, {}
     for name in names:
         now = stamp(folder / name)
@@ -43,5 +44,5 @@ def hash_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
         if settled:
             learned[name] = [now, hashes[name]]
     if learned:
-        remember(note, known | learned)
+        write_cache(cache_name, known | learned)
     return hashes

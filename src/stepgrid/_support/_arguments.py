@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from stepgrid._messages import nearest
+from stepgrid._support._messages import nearest
 from stepgrid.errors import InputError, RunError
 
 Check = Callable[[str, Any], Any]  # given a name and a value, which may be text, gives the value to use
