@@ -8,7 +8,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridError, read_harness
-from stepgrid.checkpoints import _hub, _loading
+from stepgrid.weights import _hub, _loading
 
 from support import tiny
 from support.hub import Hub
@@ -104,7 +104,7 @@ def loads(monkeypatch):
     steps, load_model = [], _loading.load_model
 
     def counting(fetched, *arguments):
-        steps.append(fetched.spec.step)
+        steps.append(fetched.location.step)
         return load_model(fetched, *arguments)
 
     monkeypatch.setattr(_loading, "load_model", counting)

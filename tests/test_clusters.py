@@ -151,8 +151,8 @@ def test_workers_with_no_shared_disk_that_join_late(hub, published, datasets, tm
 
 
 def test_a_one_thread_worker_fetches_while_it_scores_and_is_sent_the_plan_once(hub, published, monkeypatch):
-    from stepgrid.checkpoints import _loading
     from stepgrid.sweep._workload import Workload
+    from stepgrid.weights import _loading
 
     load_model, restore, ahead, received = _loading.load_model, Workload.__setstate__, [], []
 

@@ -10,8 +10,8 @@ import xarray as xr
 from huggingface_hub import constants, scan_cache_dir
 
 from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_results
-from stepgrid.checkpoints import _loading
 from stepgrid.cli._main import main
+from stepgrid.weights import _loading
 
 from support import tiny
 from support.hub import bytes_under
@@ -169,7 +169,7 @@ def test_what_a_killed_process_left_is_removed_by_the_next_run(hub, published, r
     published([2])
     hub.seconds_per_download = 60
     fetch = (
-        "from stepgrid import HubCheckpoints; from stepgrid.checkpoints._fetch import Fetcher;"
+        "from stepgrid import HubCheckpoints; from stepgrid.weights._fetch import Fetcher;"
         f"Fetcher(HubCheckpoints('lab/tiny', step=2, clean_cache={clean_cache})._specs[0]).fetch()"
     )
     with subprocess.Popen([sys.executable, "-c", fetch]) as process:

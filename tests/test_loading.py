@@ -137,7 +137,7 @@ def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
 def test_a_model_is_freed_before_the_next_is_loaded(run, monkeypatch):
     import weakref
 
-    from stepgrid.checkpoints import _loading
+    from stepgrid.weights import _loading
 
     models, load_model = [], _loading.load_model
 

@@ -187,7 +187,7 @@ def test_bad_dictionaries(tmp_path, refused):
 
 
 def test_gigagpts_defaults_and_exact_gelu(tmp_path):
-    from stepgrid.checkpoints._gpt_files import config_of
+    from stepgrid.weights._gpt_files import config_of
 
     torch.save({"model": {}, "model_config": {"depth": 10}}, tmp_path / "a.mdl")
     with torch.device("meta"):

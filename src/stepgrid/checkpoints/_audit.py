@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from stepgrid._support import listing, quiet, reason
-from stepgrid.checkpoints import _names
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import Branch, Source, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.suites._table import SUITES
+from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
 
 if TYPE_CHECKING:
-    from stepgrid.checkpoints._inventory import Inventory
+    from stepgrid.weights import Inventory
 
 Finding = tuple[Spec, str, str]
 Run = Mapping[Spec, "Inventory"]  # in order of step
@@ -57,7 +57,7 @@ def audit(checkpoints: Iterable[Checkpoint]) -> pd.DataFrame:
 
 
 def _inventory(source: Source) -> "Inventory | Exception":
-    from stepgrid.checkpoints._inventory import Inventory
+    from stepgrid.weights import Inventory
 
     try:
         return Inventory.of(source)
@@ -78,7 +78,7 @@ def _alone(spec: Spec, files: "Inventory") -> Iterator[Finding]:
         yield spec, "missing_shards", f"It has {len(weights)} of {int(total[1])} shards."
     if len(weights) == 1 and (shards := [names for names in files.weight_sets if len(names) > 1]):
         yield spec, "shadowed_shards", f"{weights[0]} is loaded, and hides {listing(shards[0], 2)}."
-    if files.listing and not spec.tokenizer and not _names.has_tokenizer(files.sizes):
+    if files.listing and not spec.tokenizer and not has_tokenizer(files.sizes):
         yield spec, "no_tokenizer", "It has no tokenizer files. Name some with tokenizer=."
 
 
@@ -132,8 +132,8 @@ def _changes(run: Run) -> Iterator[Finding]:
         since = f"since step {earlier.step}"
         if keys := _differences("config.json", old, new):
             yield spec, "changed_config", f"Changed {since}: {listing(keys)}."
-        if _names.has_tokenizer(old.sizes) and _names.has_tokenizer(new.sizes) and not spec.tokenizer:
-            names = _names.tokenizer_files({*old.sizes, *new.sizes})
+        if has_tokenizer(old.sizes) and has_tokenizer(new.sizes) and not spec.tokenizer:
+            names = tokenizer_files({*old.sizes, *new.sizes})
             if changed := [name for name in names if _differences(name, old, new)]:
                 yield spec, "changed_tokenizer", f"Changed {since}: {listing(changed)}."
 
@@ -173,7 +173,7 @@ def _against_the_repo(run: Run, found: Mapping[Source, "Inventory | Exception"])
 
 def _published_steps(spec: Spec, branch: Branch) -> list[int]:
     """All steps of this run, in the grid or not, as far as can be told."""
-    from stepgrid.checkpoints._hub import ref_names
+    from stepgrid.weights import ref_names
 
     for row in SUITES.get(spec.family, ()):
         if row.steps and row.size == spec.size and spec.step in row.steps:

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import warn
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
+from stepgrid.weights import Branch
 
 if TYPE_CHECKING:
-    from stepgrid.checkpoints._fetch import Fetched
+    from stepgrid.weights import Fetched
 
 
 class Checkpoint:
@@ -44,35 +45,35 @@ class Checkpoint:
         config = {"model_name": spec.model_name, "seed": spec.seed, "step": spec.short_step}
         if not isinstance(spec.source, Branch):
             return config | {"commit_hash": None}
-        from stepgrid.checkpoints import _hub
+        from stepgrid.weights import cached_listing, resolve_branch
 
         repo, revision = spec.source.repo, spec.source.revision
         with suppress(StepgridError):  # loading will give the reason
             if "model" not in self._listings:
-                self._listings["model"] = _hub.resolve(repo, revision, patient=False)
-        found = self._listings.get("model") or _hub.cached(repo, revision)
+                self._listings["model"] = resolve_branch(repo, revision, patient=False)
+        found = self._listings.get("model") or cached_listing(repo, revision)
         return config | {"commit_hash": found and found.commit, "revision": revision}
 
     @cached_property
     def model(self) -> Any:
         """The transformers model: float32, in eval mode, on the grid's device or else the CPU."""
-        from stepgrid.checkpoints import _loading
+        from stepgrid.weights import choose_device, load_model
 
-        device = _loading.choose_device(self._spec.device or "cpu")
+        device = choose_device(self._spec.device or "cpu")
         with self._files(weights=True) as fetched:
-            return _loading.load_model(fetched, device, self._dtype)
+            return load_model(fetched, device, self._dtype)
 
     @cached_property
     def tokenizer(self) -> Any:
         """The transformers tokenizer. Loading it fetches no weights."""
-        from stepgrid.checkpoints import _loading
+        from stepgrid.weights import load_tokenizer
 
         with self._files(weights=False) as fetched:
-            return _loading.load_tokenizer(fetched)
+            return load_tokenizer(fetched)
 
     @contextmanager
     def _files(self, *, weights: bool) -> Iterator["Fetched"]:
-        from stepgrid.checkpoints._fetch import Fetcher
+        from stepgrid.weights import Fetcher
 
         if self._fetched:
             yield self._fetched

@@ -8,10 +8,11 @@ from typing import Any
 
 from stepgrid._support import Template, as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._naming import is_repo_id, label, source_named
+from stepgrid.checkpoints._labels import label
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select, step_rules
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError, StepgridError
+from stepgrid.weights import Branch, is_repo_id, source_named
 
 
 class HubCheckpoints(Checkpoints):
@@ -95,7 +96,7 @@ def _spelled_out(name: str, selector: Any, take_ranges: bool) -> list[Any] | Non
 
 
 def _discover(repo: str, revisions: Template, labels: dict[str, Any]) -> list[tuple[dict[str, Any], Branch]]:
-    from stepgrid.checkpoints._hub import ref_names
+    from stepgrid.weights import ref_names
 
     remedy = "Give step=[...], or revision='main' for a single model."
     try:

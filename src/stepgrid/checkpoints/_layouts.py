@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing, warn
-from stepgrid.checkpoints import _names
-from stepgrid.checkpoints._naming import source_named
-from stepgrid.checkpoints._spec import Source, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError, RunError
+from stepgrid.weights import Source, has_tokenizer, source_named, weight_files
 
 FILE_SUFFIXES = (".pt", ".pth", ".mdl")
 
@@ -92,7 +91,7 @@ def tokens_seen(checkpoint: Path) -> int | None:
 
 def tokenizer_beside(checkpoint: Path) -> Path | None:
     """The run's folder, if the tokenizer is there and not with the weights."""
-    if not _names.has_tokenizer(_listed(checkpoint)) and _names.has_tokenizer(_listed(checkpoint.parent)):
+    if not has_tokenizer(_listed(checkpoint)) and has_tokenizer(_listed(checkpoint.parent)):
         return checkpoint.parent
     return None
 
@@ -136,7 +135,7 @@ def _is_partial(path: Path, expects_state: bool) -> bool:
     if path.is_file():
         return _is_cut_short(path)
     names = _listed(path)
-    weights = _names.weight_files(names)
+    weights = weight_files(names)
     shards = {n for index in path.glob("*.index.json") for n in _json(index).get("weight_map", {}).values()}
     return (
         not weights
@@ -166,11 +165,11 @@ def _is_cut_short(path: Path) -> bool:
 
 
 def _step_in_file(path: Path) -> int | None:
-    from stepgrid.checkpoints import _gpt_files
+    from stepgrid.weights import step_in_gpt_file
 
     named = step_in_name(path)
     try:
-        step = _gpt_files.step_of(path)
+        step = step_in_gpt_file(path)
     except RunError:
         if named is None:
             raise
@@ -179,7 +178,7 @@ def _step_in_file(path: Path) -> int | None:
 
 
 def _has_weights(folder: Path) -> bool:
-    return bool(_names.weight_files(_listed(folder)))
+    return bool(weight_files(_listed(folder)))
 
 
 def _listed(folder: Path) -> list[str]:

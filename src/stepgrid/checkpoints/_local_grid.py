@@ -9,10 +9,11 @@ from typing import Any
 from stepgrid._support import Template, warn
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._naming import label, source_named
+from stepgrid.checkpoints._labels import label
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import NotFoundError
+from stepgrid.weights import source_named
 
 
 class LocalCheckpoints(Checkpoints):

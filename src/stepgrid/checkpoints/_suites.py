@@ -7,9 +7,10 @@ from typing import Any, Self
 from stepgrid._support import match_labels, nearest
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.suites._table import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
+from stepgrid.weights import Branch
 
 _DAY = 86_400  # seconds for which a finished suite's list of branches is taken as current
 
@@ -115,8 +116,8 @@ def _members(name: str, size: Names, seed: Numbers, step: Steps) -> list[Spec]:
             row.size,
             run,
             number,
-            branch,
-            branch.repo,
+            source=branch,
+            model_name=branch.repo,
             params=row.params,
             tokens=row.tokens_per_step and row.tokens_per_step * number,
             step_unit=row.step_unit,
@@ -138,7 +139,7 @@ def _branches(row: Series) -> Iterator[tuple[int, int, Branch]]:
                 names = {"seed": seed, "step": step // row.step_unit}
                 yield seed, step, Branch(row.repo.format(**names), row.revision.format(**names))
         return
-    from stepgrid.checkpoints._hub import ref_names
+    from stepgrid.weights import ref_names
 
     matches = [re.fullmatch(row.revision, ref) for ref in ref_names(row.repo, max_age=_DAY)]
     found = [(int(m.groupdict().get("seed") or 0), int(m["step"]), m[0]) for m in matches if m]

@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepgrid._support import counted, digest, hash_files, listing, warn
-from stepgrid.checkpoints import _hub
-from stepgrid.checkpoints._fetch import local_files
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
+from stepgrid.weights import Branch, UnreachableError, branch_commits, local_files, resolve_branch
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
 
@@ -61,11 +60,11 @@ def _commits(branches: set[Branch]) -> dict[Branch, str]:
                 if unreachable:
                     return
                 if len(group) > 1:
-                    refs = _hub.branch_commits(repo, patient=False)
+                    refs = branch_commits(repo, patient=False)
                     commits.update({b: refs[b.revision] for b in group if refs.get(b.revision)})
                 else:
-                    commits[group[0]] = _hub.resolve(repo, group[0].revision, patient=False).commit
-            except _hub.UnreachableError:
+                    commits[group[0]] = resolve_branch(repo, group[0].revision, patient=False).commit
+            except UnreachableError:
                 unreachable = True
 
     with ThreadPoolExecutor(8) as pool:

@@ -9,9 +9,9 @@ from typing import Any
 
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
 from stepgrid._support import nearest
-from stepgrid.checkpoints._naming import is_repo_id
 from stepgrid.errors import InputError
 from stepgrid.suites._table import SUITES
+from stepgrid.weights import is_repo_id
 
 
 class Parser(argparse.ArgumentParser):

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from lm_eval.models.utils import resolve_max_length
 
+from stepgrid import weights
 from stepgrid._support import Cancellation, reason
-from stepgrid.checkpoints import _loading
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._fetch import Fetched
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import RunError
 from stepgrid.measures._encoding import Encoded, Encoder, MaskedEncoder
 from stepgrid.measures._options import Options
@@ -24,6 +24,14 @@ from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer
 from stepgrid.scoring._masked import MaskedScorer
 from stepgrid.scoring._plan import Floats, Ints, Plan, Scores
 from stepgrid.scoring._scorer import Scorer
+from stepgrid.weights import (
+    Fetched,
+    can_tokenize,
+    kind_of,
+    load_config,
+    load_tokenizer,
+    tokenizer_id,
+)
 
 T = TypeVar("T")
 
@@ -62,6 +70,7 @@ class Scored(NamedTuple):
 class Subject:
     def __init__(
         self,
+        spec: Spec,
         fetched: Fetched,
         device: torch.device,
         options: Options,
@@ -69,24 +78,25 @@ class Subject:
         cancellation: Cancellation,
     ) -> None:
         self.fetched, self.device, self.options, self.cancellation = fetched, device, options, cancellation
+        self.spec = spec
         self.params: int | None = None
         self._memory = memory
         self._load_failure = ""
 
     @cached_property
     def config(self) -> Any:
-        return _loading.load_config(self.fetched)
+        return load_config(self.fetched)
 
     @cached_property
     def kind(self) -> str:
-        return _loading.kind_of(self.config)
+        return kind_of(self.config)
 
     @cached_property
     def model(self) -> Any:
         """Shared by all tasks, so none may change it."""
         if not self._load_failure:  # one attempt serves every task
             try:
-                model = _loading.load_model(self.fetched, self.device, self.options.dtype)
+                model = weights.load_model(self.fetched, self.device, self.options.dtype)
                 self.params = model.num_parameters()
                 return model
             except Exception as error:
@@ -95,8 +105,8 @@ class Subject:
 
     @cached_property
     def _shelf(self) -> _Shelf:
-        key = _loading.tokenizer_id(self.fetched), self.config.model_type
-        return self._memory.shelf(key, lambda: _loading.load_tokenizer(self.fetched))
+        key = tokenizer_id(self.fetched), self.config.model_type
+        return self._memory.shelf(key, lambda: load_tokenizer(self.fetched))
 
     @property
     def tokenizer(self) -> Any:
@@ -105,7 +115,7 @@ class Subject:
     @cached_property
     def max_length(self) -> int:
         stated = resolve_max_length(self.config, default=0)
-        if not stated and _loading.has_tokenizer(self.fetched):
+        if not stated and can_tokenize(self.fetched):
             stated = resolve_max_length(self.config, self.tokenizer, default=0)
         return stated or 2048  # lm-eval's default
 
@@ -160,13 +170,13 @@ class Subject:
 
     def require_window(self, length: int) -> int:
         if length > self.max_length:
-            raise window_too_long(length, self.max_length, self.fetched.spec.model_name)
+            raise window_too_long(length, self.max_length, self.spec.model_name)
         return length
 
     def own_copy(self) -> Checkpoint:
         """A checkpoint that users' code may do anything to. It replaces ours on the device."""
         self.unload()
-        spec = replace(self.fetched.spec, device=str(self.device))
+        spec = replace(self.spec, device=str(self.device))
         return Checkpoint(spec, self.fetched, self.options.dtype)
 
     def unload(self) -> None:

@@ -130,7 +130,7 @@ class _TextLossTask(Task):
             (self.info.key, "lossy"), lambda: _is_lossy(subject.tokenizer, self._documents)
         ):
             subject.fetched.notices.append(
-                f"The tokenizer of {subject.fetched.spec.model_name} drops or changes some of "
+                f"The tokenizer of {subject.spec.model_name} drops or changes some of "
                 f"{self.info.label}, "
                 "such as capitals or spaces. What it never sees costs no bits, "
                 "so bits_per_byte is too low to "

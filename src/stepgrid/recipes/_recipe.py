@@ -78,8 +78,8 @@ class Recipe(ABC):
                     "files. Name a folder outside it."
                 )
 
-        from stepgrid.checkpoints._loading import choose_device
         from stepgrid.recipes._loop import reproducible, seed_step, train
+        from stepgrid.weights import choose_device
 
         chosen = choose_device(device)
         with quiet(), reproducible(chosen):

@@ -70,7 +70,7 @@ def refuse_misfits(specs: Sequence[Spec], tasks: Sequence[Task | Summary]) -> No
         return
     from lm_eval.models.utils import resolve_max_length
 
-    from stepgrid.checkpoints._loading import kind_of, peek_config
+    from stepgrid.weights import kind_of, peek_config
 
     for spec in {(spec.family, spec.size): spec for spec in specs}.values():
         config = peek_config(spec) if window or spec.masked is None else None

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from stepgrid._support import Cancellation, quiet, reason
-from stepgrid.checkpoints import _hub, _names
-from stepgrid.checkpoints._fetch import Fetcher
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
+from stepgrid.weights import Branch, Fetcher, cached_listing, needed_files, resolve_branch, weight_files
 
 _AT_ONCE = 4
 
@@ -37,15 +36,15 @@ def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
     sizes: dict[Spec, int | None] = {}
     for spec in specs:
         source = spec.source
-        saved = _hub.cached(source.repo, source.revision) if isinstance(source, Branch) else None
-        if not isinstance(source, Branch) or (saved and _names.weight_files(saved.sizes)):
+        saved = cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
+        if not isinstance(source, Branch) or (saved and weight_files(saved.sizes)):
             sizes[spec] = 0
             continue
         if (model := (spec.family, spec.size)) not in typical:
             typical[model] = None
             with suppress(StepgridError), quiet():
-                found = _hub.resolve(source.repo, source.revision, patient=False)
-                names = _names.needed(found.sizes, weights=True, code=spec.trust_remote_code)
+                found = resolve_branch(source.repo, source.revision, patient=False)
+                names = needed_files(found.sizes, weights=True, code=spec.trust_remote_code)
                 typical[model] = sum(found.size(name) for name in names)
         sizes[spec] = typical[model]
     return sizes

@@ -17,8 +17,8 @@ from stepgrid.sweep._turns import admission, this_worker, turn_on_device
 from stepgrid.sweep._workload import Job, Workload
 
 if TYPE_CHECKING:
-    from stepgrid.checkpoints._fetch import Fetched
     from stepgrid.measures._subject import Subject
+    from stepgrid.weights import Fetched
 
 _OF_THE_CHECKPOINT = ("device", "_version", "_commit", "_weights", "_params", "_software")
 
@@ -41,7 +41,7 @@ def run_job(job: Job, workload: Workload | str) -> list[Record]:
                     labels, records = list(workload.infos), {}
                 facts = _facts(fetched)
                 with turn_on_device(workload.cancellation):
-                    records |= _score(fetched, labels, workload, facts)
+                    records |= _score(job.spec, fetched, labels, workload, facts)
                 fetched.check_unchanged()
     except Exception as error:
         return failed(job.spec, [workload.infos[label] for label in labels], error, facts)
@@ -53,8 +53,7 @@ def run_job(job: Job, workload: Workload | str) -> list[Record]:
 
 def fetch(job: Job, workload: Workload) -> "Fetched | None":
     """None if only summaries are left to do."""
-    from stepgrid.checkpoints._fetch import Fetcher
-    from stepgrid.checkpoints._loading import choose_device
+    from stepgrid.weights import Fetcher, choose_device
 
     infos = [workload.infos[label] for label in workload.labels(job)]
     if all(info.members for info in infos):
@@ -109,27 +108,27 @@ def _facts(fetched: "Fetched") -> dict[str, Any]:
 
 
 def _score(
-    fetched: "Fetched", labels: Sequence[str], workload: Workload, facts: dict[str, Any]
+    spec: Spec, fetched: "Fetched", labels: Sequence[str], workload: Workload, facts: dict[str, Any]
 ) -> dict[str, Record]:
-    from stepgrid.checkpoints._loading import choose_device, describe_device
     from stepgrid.measures._subject import Subject
+    from stepgrid.weights import choose_device, describe_device
 
-    device = choose_device(fetched.spec.device)
+    device = choose_device(spec.device)
     facts["device"] = describe_device(device)
-    subject = Subject(fetched, device, workload.options, workload.memory, workload.cancellation)
+    subject = Subject(spec, fetched, device, workload.options, workload.memory, workload.cancellation)
     try:
         order = sorted(labels, key=lambda label: label in workload.run_last)
         records = [_run(label, subject, workload) for label in order if not workload.infos[label].members]
     finally:
         subject.unload()
-    facts["_params"] = fetched.spec.params or subject.params
+    facts["_params"] = spec.params or subject.params
     return {record["task"]: record | facts for record in records}
 
 
 def _run(label: str, subject: "Subject", workload: Workload) -> Record:
     workload.cancellation.check()
     tidy_heap()
-    spec, info, start = subject.fetched.spec, workload.infos[label], time.perf_counter()
+    spec, info, start = subject.spec, workload.infos[label], time.perf_counter()
     try:
         task = workload.task(label)
         assert isinstance(task, Task)

@@ -14,7 +14,7 @@ import xarray as xr
 from stepgrid._support import counted, digest, quiet, warn
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import Branch, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import ExistsError, InputError, RunError
 from stepgrid.measures._options import Options
 from stepgrid.measures._prepare import Prepared, prepare
@@ -27,6 +27,7 @@ from stepgrid.sweep._order import coarse_to_fine
 from stepgrid.sweep._progress import Progress
 from stepgrid.sweep._resume import Resumption
 from stepgrid.sweep._workload import Workload
+from stepgrid.weights import Branch
 
 
 class Sweep:
@@ -71,7 +72,7 @@ class Sweep:
         self._bad_input = False
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
-        from stepgrid.checkpoints._scratch import clear_dead_leases
+        from stepgrid.weights import clear_dead_leases
 
         clear_dead_leases()
         todo = self.resumption.todo

@@ -18,8 +18,8 @@ from stepgrid.measures._task import Summary, Task
 from stepgrid.results._records import Record
 
 if TYPE_CHECKING:
-    from stepgrid.checkpoints._fetch import Fetched
     from stepgrid.measures._subject import Memory
+    from stepgrid.weights import Fetched
 
 
 class Job:

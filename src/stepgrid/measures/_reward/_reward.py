@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from stepgrid._support import nearest
-from stepgrid.checkpoints import _loading
-from stepgrid.checkpoints._named import fetch_named
+from stepgrid.checkpoints._single_model import fetch_named
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._reward import _formulas
 from stepgrid.measures._reward._entities import NUMBER, new_entities
 from stepgrid.measures._reward._judges import Coverage, Discriminator, Entities, Fluency
 from stepgrid.measures._reward._settings import RewardSettings
+from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer
 
 Pairs = Sequence[tuple[str, str]]  # each a source and its rewrite
 
@@ -33,10 +33,10 @@ def model_versions(settings: RewardSettings) -> dict[str, str]:
     versions = {}
     for role, name in settings.models.items():
         with fetch_named(name, weights=False) as fetched:
-            config, versions[role] = _loading.load_config(fetched), fetched.version
+            config, versions[role] = load_config(fetched), fetched.version
         wanted, ending, _ = _ROLES[role]
         if ending.endswith("LM"):
-            suits = _loading.kind_of(config) == ending.removesuffix("LM").lower()
+            suits = kind_of(config) == ending.removesuffix("LM").lower()
         else:
             suits = any(architecture.endswith(ending) for architecture in config.architectures or [])
         if not suits:
@@ -57,10 +57,8 @@ class Reward:
                 if fetched.version != versions[role]:
                     raise RunError(f"{name} has changed since the work began. Run again.")
                 _, ending, judge = _ROLES[role]
-                model = _loading.load_model(
-                    fetched, device, automatic=getattr(transformers, f"AutoModelFor{ending}")
-                )
-                judges[role] = judge(model, _loading.load_tokenizer(fetched))
+                model = load_model(fetched, device, automatic=getattr(transformers, f"AutoModelFor{ending}"))
+                judges[role] = judge(model, load_tokenizer(fetched))
         self._judges = judges
         self.discriminator: Discriminator | None = judges.get("discriminator_model")
         self.seconds: dict[str, float] = {}  # that each part took in the last call

@@ -9,12 +9,12 @@ from lm_eval.models.utils import resolve_max_length
 from torch import Tensor
 
 from stepgrid._support import NEVER_CANCELLED, Cancellation
-from stepgrid.checkpoints._loading import kind_of
 from stepgrid.errors import InputError
 from stepgrid.measures._encoding import Encoder
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import additive_mask, logits_at, padded
 from stepgrid.scoring._scorer import require_finite
+from stepgrid.weights import kind_of
 
 Ids = Sequence[int]
 

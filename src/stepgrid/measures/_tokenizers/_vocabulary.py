@@ -36,8 +36,8 @@ class VocabularyOverlap(Measure):
         self._tokenizers = tokenizers
 
     def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        from stepgrid.checkpoints._loading import load_tokenizer
-        from stepgrid.checkpoints._named import fetch_named
+        from stepgrid.checkpoints._single_model import fetch_named
+        from stepgrid.weights import load_tokenizer
 
         others = []
         for name in self._tokenizers:

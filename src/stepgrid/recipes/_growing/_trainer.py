@@ -11,8 +11,7 @@ import torch
 import transformers
 
 from stepgrid._support import digest, listing
-from stepgrid.checkpoints import _loading
-from stepgrid.checkpoints._named import fetch_named
+from stepgrid.checkpoints._single_model import fetch_named
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import Split
@@ -24,6 +23,7 @@ from stepgrid.recipes._growing._text import normalised_lines
 from stepgrid.recipes._growing._vocabulary import Vocabulary
 from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
 from stepgrid.scoring._kernels import fast_inference
+from stepgrid.weights import load_tokenizer, tokenizer_id
 
 _ROUNDS = 10
 _VALIDATION_LINES = 2000
@@ -89,8 +89,8 @@ class GrowingTrainer(Trainer):
         self._alphabet_size = len(self._vocabulary)
         if recipe.tokenizer:
             with fetch_named(recipe.tokenizer, weights=False) as fetched:
-                self.tokenizer = _loading.load_tokenizer(fetched)
-                self.contents["tokenizer"] = _loading.tokenizer_id(fetched)
+                self.tokenizer = load_tokenizer(fetched)
+                self.contents["tokenizer"] = tokenizer_id(fetched)
             return
         if recipe.vocabulary == "bpe":
             _merging.continue_bpe(self._vocabulary, self._lines, recipe.max_vocab_size, recipe.min_frequency)

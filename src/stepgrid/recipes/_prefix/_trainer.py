@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from lm_eval.models.utils import resolve_max_length
 
-from stepgrid.checkpoints import _loading
-from stepgrid.checkpoints._named import fetch_named
+from stepgrid.checkpoints._single_model import fetch_named
 from stepgrid.corpora._multitask import Example, PackedRow
 from stepgrid.corpora._tokens import Documents
 from stepgrid.errors import InputError
@@ -17,6 +16,7 @@ from stepgrid.recipes._trainer import Logs, Trainer
 from stepgrid.scoring._conditional import require_custom_masks
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import additive_mask, logits_at
+from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer
 
 Row = Sequence[Example]
 
@@ -28,15 +28,15 @@ class RowTrainer(Trainer):
     def load_model(self, *, prefix: bool) -> None:
         recipe = self.recipe
         with fetch_named(recipe.model) as fetched:
-            config = _loading.load_config(fetched)
-            if (kind := _loading.kind_of(config)) not in ("causal", "prefix"):
+            config = load_config(fetched)
+            if (kind := kind_of(config)) not in ("causal", "prefix"):
                 raise InputError(
                     f"{recipe._name} needs a causal or prefix model, but {recipe.model} is {kind}."
                 )
             if recipe.sequence_length > (most := resolve_max_length(config, default=recipe.sequence_length)):
                 raise InputError(f"{recipe.model} takes at most {most} tokens. Lower sequence_length.")
-            self.tokenizer = _loading.load_tokenizer(fetched)
-            self.model = _loading.load_model(fetched, self.device).requires_grad_()
+            self.tokenizer = load_tokenizer(fetched)
+            self.model = load_model(fetched, self.device).requires_grad_()
             self.contents["model"] = fetched.version
         require_custom_masks(self.model, recipe.sequence_length)
         self.model.config.is_prefix_lm = prefix

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 
 from stepgrid._support import counted, digest, warn
-from stepgrid.checkpoints import _loading
-from stepgrid.checkpoints._named import fetch_named
+from stepgrid.checkpoints._single_model import fetch_named
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._documents import read_documents
 from stepgrid.corpora._splits import Split, lines_of
@@ -26,6 +25,7 @@ from stepgrid.recipes._simplify._printing import describe
 from stepgrid.recipes._simplify._recipe import Simplify
 from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
 from stepgrid.scoring._scorer import NotFiniteError
+from stepgrid.weights import kind_of, load_classifier, load_config, load_model, load_tokenizer
 
 _EPOCHS = 30
 _SPACES = 35  # in the line that stands for an article
@@ -43,8 +43,8 @@ class SimplifyTrainer(Trainer):
         settings = recipe._reward_settings()
         self.contents |= (versions := model_versions(settings))
         with fetch_named(recipe.model) as fetched:
-            self.model = _loading.load_model(fetched, device)
-            self.tokenizer = _loading.load_tokenizer(fetched)
+            self.model = load_model(fetched, device)
+            self.tokenizer = load_tokenizer(fetched)
             self.contents["model"] = fetched.version
         self.model.requires_grad_().config.simplify_instruction = recipe.instruction
         self._rewriter = Rewriter(self.model, self.tokenizer, recipe.instruction, recipe.max_tokens)
@@ -71,11 +71,11 @@ class SimplifyTrainer(Trainer):
 
     def _new_adversary(self) -> Adversary:
         with fetch_named(name := self.recipe.discriminator_model) as fetched:
-            if _loading.kind_of(_loading.load_config(fetched)) != "masked":
+            if kind_of(load_config(fetched)) != "masked":
                 raise InputError(f"discriminator_model must be an encoder such as BERT, and {name} is not.")
             self.contents["discriminator_model"] = fetched.version
-            encoder = _loading.load_classifier(fetched, self.device)
-            return Adversary(encoder, _loading.load_tokenizer(fetched), self.recipe.discriminator_texts)
+            encoder = load_classifier(fetched, self.device)
+            return Adversary(encoder, load_tokenizer(fetched), self.recipe.discriminator_texts)
 
     def _shorten(self) -> None:
         """A rewrite is scored against only what the model was shown."""

@@ -15,9 +15,9 @@ from stepgrid._support import (
     listing,
     stamp,
 )
-from stepgrid.checkpoints import _hub, _names, _scratch
-from stepgrid.checkpoints._spec import Branch, Spec
 from stepgrid.errors import NotFoundError, RunError, StorageError
+from stepgrid.weights import _disk_budget, _file_names, _hub
+from stepgrid.weights._location import Branch, Location
 
 _KEPT_FREE = 5 * 10**9  # bytes of the hub cache's disk that a sweep leaves alone
 
@@ -36,16 +36,16 @@ class Part:
 class Fetched:
     """A checkpoint's files, which last until `release`."""
 
-    spec: Spec
+    location: Location
     parts: dict[str, Part] = field(default_factory=dict)
     listings: dict[str, _hub.Listing] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     stamps: dict[Path, list[int]] = field(default_factory=dict)
-    lease: _scratch.Lease | None = None
+    lease: _disk_budget.Lease | None = None
 
     @property
     def version(self) -> str:
-        return self.spec.join_versions([self.parts[role].version for role in self.spec.parts])
+        return self.location.join_versions([self.parts[role].version for role in self.location.parts])
 
     @property
     def weight_hashes(self) -> list[str]:
@@ -74,7 +74,7 @@ class Fetched:
 class Fetcher:
     """One attempt to fetch one checkpoint."""
 
-    spec: Spec
+    location: Location
     weights: bool = True
     budget: int | None = None
     keep: bool = False  # into the hub cache, however full its disk
@@ -83,13 +83,13 @@ class Fetcher:
     cancellation: Cancellation = NEVER_CANCELLED
 
     def __post_init__(self) -> None:
-        self.fetched = Fetched(self.spec)
+        self.fetched = Fetched(self.location)
 
     def fetch(self) -> Fetched:
         fetched = self.fetched
         try:
             wanted = {}
-            for role, source in self.spec.parts.items():
+            for role, source in self.location.parts.items():
                 if isinstance(source, Path):
                     self._read_local(role, source)
                 else:
@@ -107,32 +107,32 @@ class Fetcher:
 
     def _needed(self, role: str, source: object, names: list[str]) -> list[str]:
         weights = self._wants_weights(role)
-        if weights and not _names.weight_files(names):
+        if weights and not _file_names.weight_files(names):
             raise NotFoundError(
                 f"{source} has no weights: there is no model.safetensors or pytorch_model.bin "
                 f"among its files ({listing(names) or 'none'})."
             )
-        return _names.needed(names, weights=weights, code=self.spec.trust_remote_code)
+        return _file_names.needed_files(names, weights=weights, code=self.location.trust_remote_code)
 
     def _read_local(self, role: str, source: Path) -> None:
-        folder, names = local_files(source, role, code=self.spec.trust_remote_code)
+        folder, names = local_files(source, role, code=self.location.trust_remote_code)
         if source.is_dir():
             self._needed(role, source, [path.name for path in source.iterdir()])
         self.fetched.stamps |= {folder / name: stamp(folder / name) for name in names}
         hashes = hash_files(folder, names)
-        weights = _names.weight_files(names) if source.is_dir() else names
+        weights = _file_names.weight_files(names) if source.is_dir() else names
         self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights)
 
     def _list(self, role: str, branch: Branch) -> _hub.Listing:
-        commit = self.spec.split_version(self.known_version).get(role)
+        commit = self.location.split_version(self.known_version).get(role)
         for candidate in commit, None:
-            saved = _hub.cached(branch.repo, branch.revision, candidate)
-            if saved and (_names.weight_files(saved.sizes) or not self._wants_weights(role)):
+            saved = _hub.cached_listing(branch.repo, branch.revision, candidate)
+            if saved and (_file_names.weight_files(saved.sizes) or not self._wants_weights(role)):
                 break
         else:
             saved = None
         try:
-            return _hub.resolve(branch.repo, branch.revision, self.cancellation, patient=not saved)
+            return _hub.resolve_branch(branch.repo, branch.revision, self.cancellation, patient=not saved)
         except _hub.UnreachableError:
             if not saved:
                 raise
@@ -150,7 +150,7 @@ class Fetcher:
         size = sum(fetched.listings[r].size(n, self.cancellation) for r in missing for n in missing[r])
         scratch = any(missing.values()) and self._use_scratch(size)
         if any(missing.values()):
-            fetched.lease = _scratch.reserve(size if scratch else 0, self.budget, self.cancellation)
+            fetched.lease = _disk_budget.reserve(size if scratch else 0, self.budget, self.cancellation)
         for role, names in wanted.items():
             found = fetched.listings[role]
             if scratch and fetched.lease:
@@ -165,14 +165,14 @@ class Fetcher:
                     found.download(name, None, self.cancellation)
                 hashes = hash_files(folder, names)
             _verify(folder, hashes, found, downloaded=missing[role])
-            source = self.spec.parts[role]
+            source = self.location.parts[role]
             if isinstance(source, Branch) and not self._temporary:
                 _hub.save_ref(found, source.revision)
-            fetched.parts[role] = Part(folder, hashes, found.commit, _names.weight_files(names))
+            fetched.parts[role] = Part(folder, hashes, found.commit, _file_names.weight_files(names))
 
     @property
     def _temporary(self) -> bool:
-        return not self.keep and (self.spec.clean_cache or self.budget is not None)
+        return not self.keep and (self.location.clean_cache or self.budget is not None)
 
     def _use_scratch(self, size: int) -> bool:
         if self._temporary or self.keep:
@@ -205,8 +205,8 @@ def local_files(source: Path, role: str, *, code: bool) -> tuple[Path, list[str]
         raise NotFoundError(f"{source} does not exist here. Every worker must be able to read it.")
     names = [path.name for path in source.iterdir()]
     if role == "tokenizer":  # a run's folder gains the final model's config when training ends
-        return source, _names.tokenizer_files(names)
-    return source, _names.needed(names, weights=True, code=code)
+        return source, _file_names.tokenizer_files(names)
+    return source, _file_names.needed_files(names, weights=True, code=code)
 
 
 def _verify(folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]) -> None:

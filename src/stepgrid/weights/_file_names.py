@@ -50,7 +50,7 @@ def weight_files(names: Collection[str]) -> list[str]:
     return next(iter(weight_sets(names)), [])
 
 
-def needed(names: Collection[str], *, weights: bool, code: bool) -> list[str]:
+def needed_files(names: Collection[str], *, weights: bool, code: bool) -> list[str]:
     """Small files come first, so that wherever the weights are, the rest is too."""
     files = _matching(names, (*_CONFIGS, *_TOKENIZER, *(["*.py"] if code else [])))
     if weights:

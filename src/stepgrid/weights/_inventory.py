@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import hash_files
-from stepgrid.checkpoints import _hub, _names
-from stepgrid.checkpoints._spec import Source
 from stepgrid.errors import NotFoundError, StepgridError
+from stepgrid.weights import _file_names, _hub
+from stepgrid.weights._location import Source
 
 
 @dataclass
@@ -30,11 +30,11 @@ class Inventory:
             if not source.is_dir():
                 raise NotFoundError(f"{source} does not exist.")
             return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
-        saved = _hub.cached(source.repo, source.revision)
+        saved = _hub.cached_listing(source.repo, source.revision)
         try:
-            found = _hub.resolve(source.repo, source.revision, patient=not saved)
+            found = _hub.resolve_branch(source.repo, source.revision, patient=not saved)
         except _hub.UnreachableError:
-            if not saved or not _names.weight_files(saved.sizes):
+            if not saved or not _file_names.weight_files(saved.sizes):
                 raise
             found = saved
         # A large file's git id is that of its pointer, and says nothing of files hashed here.
@@ -44,9 +44,9 @@ class Inventory:
     def _complete(
         cls, sizes: dict[str, int | None], ids: dict[str, str], folder: Path, listing: _hub.Listing | None
     ) -> "Inventory":
-        sets = _names.weight_sets(sizes)
+        sets = _file_names.weight_sets(sizes)
         wanted = [
-            *_names.needed(sizes, weights=False, code=False),
+            *_file_names.needed_files(sizes, weights=False, code=False),
             *(name for files in sets for name in files),
         ]
         at_hand = [name for name in wanted if name not in ids and (folder / name).is_file()]

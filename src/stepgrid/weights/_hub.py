@@ -85,7 +85,7 @@ def repo_cache(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE, name)
 
 
-def resolve(
+def resolve_branch(
     repo: str, revision: str, cancellation: Cancellation = NEVER_CANCELLED, *, patient: bool = True
 ) -> Listing:
     """What a branch names now. Unless `patient`, a hub that cannot be connected to is not retried."""
@@ -106,7 +106,7 @@ def resolve(
     )
 
 
-def cached(repo: str, revision: str, commit: str | None = None) -> Listing | None:
+def cached_listing(repo: str, revision: str, commit: str | None = None) -> Listing | None:
     """What the cache holds of `commit`, or else of the commit that the branch last named."""
     commits = [commit, revision]
     with suppress(OSError):

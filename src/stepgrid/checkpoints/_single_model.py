@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stepgrid._support import warn
-from stepgrid.checkpoints import _layouts, _names
-from stepgrid.checkpoints._fetch import Fetched, Fetcher
-from stepgrid.checkpoints._naming import source_named
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import _layouts
 from stepgrid.errors import InputError
+from stepgrid.weights import Fetched, Fetcher, Location, has_tokenizer, source_named, weight_files
 
 Name = str | os.PathLike[str]  # a folder, `repo` or `repo@revision`
 
@@ -22,12 +20,12 @@ def fetch_named(name: Name, *, weights: bool = True) -> Iterator[Fetched]:
     if isinstance(source, Path):
         names = [path.name for path in source.iterdir()]
         inner = [path for path in source.iterdir() if _layouts.step_in_name(path) is not None]
-        if inner and not _names.weight_files(names) and (weights or not _names.has_tokenizer(names)):
+        if inner and not weight_files(names) and (weights or not has_tokenizer(names)):
             last = max(inner, key=lambda path: _layouts.step_in_name(path) or 0)
             raise InputError(f"{name} is a whole run. Name one of its checkpoints, such as {last}.")
         beside, base = _layouts.tokenizer_beside(source), _layouts.base_of(source)
-    spec = Spec(str(name), "unknown", 0, 0, source, str(name), tokenizer=beside, base=base)
-    with Fetcher(spec, weights).fetch() as fetched:
+    location = Location(source=source, tokenizer=beside, base=base)
+    with Fetcher(location, weights).fetch() as fetched:
         for notice in fetched.notices:
             warn(notice)
         yield fetched

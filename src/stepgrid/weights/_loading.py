@@ -1,6 +1,5 @@
 """Turn fetched files into a model and a tokenizer, refusing any that is not whole."""
 
-import os
 import pickle
 import re
 import tempfile
@@ -13,33 +12,13 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from stepgrid._support import digest, listing, quiet, reason
-from stepgrid.checkpoints import _gpt_files, _hub, _names
-from stepgrid.checkpoints._fetch import Fetched, Part
-from stepgrid.checkpoints._spec import Branch, Spec
-from stepgrid.errors import InputError, RunError, StepgridError
+from stepgrid.errors import RunError, StepgridError
+from stepgrid.weights import _file_names, _gpt_files, _hub
+from stepgrid.weights._fetch import Fetched, Part
+from stepgrid.weights._location import Branch, Location
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
 _SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
-
-
-def choose_device(name: str | None) -> torch.device:
-    """None is this process's GPU if it has one. dask-cuda makes a worker's own GPU number 0."""
-    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cpu":
-        return device
-    count = getattr(torch, device.type).device_count()
-    if (device.index or 0) >= count:
-        raise InputError(
-            f"device={name!r}, but PyTorch sees {count or 'no'} such GPU{'s' * (count > 1)} here. "
-            "Use device='cpu', or leave it out to use a GPU wherever there is one."
-        )
-    return torch.device(device.type, device.index or 0)
-
-
-def describe_device(device: torch.device) -> str:
-    """By the host's numbering, since every dask-cuda worker calls its own GPU cuda:0."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return f"cuda:{visible.split(',')[device.index]}" if visible and device.type == "cuda" else str(device)
 
 
 def kind_of(config: Any) -> str:
@@ -56,21 +35,21 @@ def kind_of(config: Any) -> str:
 
 
 def load_config(fetched: Fetched) -> Any:
-    spec = fetched.spec
-    if isinstance(spec.source, Path) and spec.source.is_file():
-        return _gpt_files.config_of(spec.source)
+    location = fetched.location
+    if isinstance(location.source, Path) and location.source.is_file():
+        return _gpt_files.config_of(location.source)
     part = _model_part(fetched)
     if "config.json" not in part.hashes:
-        raise RunError(f"{spec.base or spec.source} has no config.json, so it cannot be loaded.")
+        raise RunError(f"{location.base or location.source} has no config.json, so it cannot be loaded.")
     return _load(fetched, transformers.AutoConfig, part)
 
 
-def peek_config(spec: Spec) -> Any:
+def peek_config(location: Location) -> Any:
     """A checkpoint's config with nothing else fetched or kept, or None if it cannot be had here."""
-    source = spec.base or spec.source
+    source = location.base or location.source
     with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
         if isinstance(source, Branch):
-            found = _hub.resolve(source.repo, source.revision, patient=False)
+            found = _hub.resolve_branch(source.repo, source.revision, patient=False)
             found.download("config.json", source := Path(folder))
         if source.is_file():
             return _gpt_files.config_of(source)
@@ -80,9 +59,9 @@ def peek_config(spec: Spec) -> Any:
 
 def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
     """In eval mode, on `device`. It is a language model, unless another Auto class is given."""
-    spec, config = fetched.spec, load_config(fetched)
-    if isinstance(spec.source, Path) and spec.source.is_file():
-        return _gpt_files.load(spec.source).to(device, getattr(torch, dtype)).eval()
+    location, config = fetched.location, load_config(fetched)
+    if isinstance(location.source, Path) and location.source.is_file():
+        return _gpt_files.load(location.source).to(device, getattr(torch, dtype)).eval()
     automatic = automatic or {
         "masked": transformers.AutoModelForMaskedLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
@@ -98,8 +77,8 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
         ignore_mismatched_sizes=True,  # so that the report names them
         output_loading_info=True,
     )
-    _check_report(spec.base or spec.source, model, report)
-    if spec.base:
+    _check_report(location.base or location.source, model, report)
+    if location.base:
         model = _merge_adapter(model, fetched.parts["model"].folder)
     return model.eval()
 
@@ -111,11 +90,11 @@ def load_classifier(fetched: Fetched, device: torch.device) -> Any:
     model, report = _load(fetched, automatic, _model_part(fetched), **options)
     body = f"{model.base_model_prefix}."
     missing = [key for key in report["missing_keys"] if key.startswith(body) and not _SPARE.search(key)]
-    _check_report(fetched.spec.source, model, report | {"missing_keys": missing})
+    _check_report(fetched.location.source, model, report | {"missing_keys": missing})
     return model.to(device).eval()
 
 
-def has_tokenizer(fetched: Fetched) -> bool:
+def can_tokenize(fetched: Fetched) -> bool:
     return bool(_parts_with_tokenizer(fetched))
 
 
@@ -123,7 +102,7 @@ def tokenizer_id(fetched: Fetched) -> str:
     """Equal for checkpoints whose tokenizers load the same, given one type of model."""
     part = _tokenizer_part(fetched)
     code = [name for name in part.hashes if name.endswith(".py")]
-    return digest({name: part.hashes[name] for name in _names.tokenizer_files(part.hashes) + code})
+    return digest({name: part.hashes[name] for name in _file_names.tokenizer_files(part.hashes) + code})
 
 
 def load_tokenizer(fetched: Fetched) -> Any:
@@ -148,33 +127,35 @@ def _tokenizer_part(fetched: Fetched) -> Part:
 
 
 def _parts_with_tokenizer(fetched: Fetched) -> list[Part]:
-    roles = ["tokenizer"] if fetched.spec.tokenizer else fetched.spec.parts
-    return [fetched.parts[r] for r in roles if _names.has_tokenizer(fetched.parts[r].hashes)]
+    roles = ["tokenizer"] if fetched.location.tokenizer else fetched.location.parts
+    return [fetched.parts[r] for r in roles if _file_names.has_tokenizer(fetched.parts[r].hashes)]
 
 
 def _no_tokenizer(fetched: Fetched) -> RunError:
     return RunError(
-        f"{fetched.spec.tokenizer or fetched.spec.source} has no tokenizer. "
+        f"{fetched.location.tokenizer or fetched.location.source} has no tokenizer. "
         "Name one with tokenizer=, as a folder or a hub repo."
     )
 
 
 def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
-    spec = fetched.spec
+    location = fetched.location
     try:
         with quiet():
-            return automatic.from_pretrained(part.folder, trust_remote_code=spec.trust_remote_code, **options)
+            return automatic.from_pretrained(
+                part.folder, trust_remote_code=location.trust_remote_code, **options
+            )
     except (StepgridError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         if "trust_remote_code" in str(error):
             raise RunError(
-                f"{spec.source} needs its own code to load. Read that code, and if you trust it, "
+                f"{location.source} needs its own code to load. Read that code, and if you trust it, "
                 "pass trust_remote_code=True."
             ) from None
         if isinstance(error, pickle.UnpicklingError):
-            raise _gpt_files.unsafe_pickle(spec.source, error) from None
-        raise RunError(f"{spec.source} is corrupt or cannot be loaded. {reason(error)}") from error
+            raise _gpt_files.unsafe_pickle(location.source, error) from None
+        raise RunError(f"{location.source} is corrupt or cannot be loaded. {reason(error)}") from error
 
 
 def _check_report(source: object, model: Any, report: dict[str, Any]) -> None:

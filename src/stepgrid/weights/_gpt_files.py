@@ -61,7 +61,7 @@ def read(path: Path) -> dict[str, Any]:
     return saved
 
 
-def step_of(path: Path) -> int | None:
+def step_in_gpt_file(path: Path) -> int | None:
     saved = read(path)
     step = saved.get("iter_num", saved.get("global_step"))
     return None if step is None else int(step)

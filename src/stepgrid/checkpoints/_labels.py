@@ -1,0 +1,25 @@
+"""Checking the labels, parameter counts and token counts that a user gives a hub or local grid."""
+
+from typing import Any
+
+from stepgrid._support import as_list, whole_number
+from stepgrid.errors import InputError
+
+_DEFAULTS = {"size": "unknown", "seed": 0, "step": 0}
+
+
+def label(name: str, value: Any) -> Any:
+    """The value of an argument that has no placeholder to select on, and so only labels."""
+    if value is None:
+        return _DEFAULTS[name]
+    values = as_list(name, value)
+    if len(values) > 1:
+        raise InputError(
+            f"{name}={value!r} would give one checkpoint several labels. "
+            f"Give one value, or put {{{name}}} in the template."
+        )
+    if name in ("seed", "step"):
+        return whole_number(name, values[0])
+    if not str(values[0]).strip():
+        raise InputError(f"{name} is empty. Give a name, or leave it out.")
+    return str(values[0])

@@ -1,0 +1,70 @@
+"""From a branch or a path to a model: the hub, fetching, the disk budget, file formats and loading."""
+
+from typing import TYPE_CHECKING
+
+from stepgrid._support import lazy_exports
+from stepgrid.weights._file_names import has_tokenizer, needed_files, tokenizer_files, weight_files
+from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
+
+if TYPE_CHECKING:
+    from stepgrid.weights._devices import choose_device, describe_device
+    from stepgrid.weights._disk_budget import clear_dead_leases
+    from stepgrid.weights._fetch import Fetched, Fetcher, local_files
+    from stepgrid.weights._gpt_files import step_in_gpt_file
+    from stepgrid.weights._hub import (
+        Listing,
+        UnreachableError,
+        branch_commits,
+        cached_listing,
+        ref_names,
+        resolve_branch,
+    )
+    from stepgrid.weights._inventory import Inventory
+    from stepgrid.weights._loading import (
+        can_tokenize,
+        kind_of,
+        load_classifier,
+        load_config,
+        load_model,
+        load_tokenizer,
+        peek_config,
+        tokenizer_id,
+    )
+
+__getattr__ = lazy_exports(
+    __name__, "_hub", "_disk_budget", "_fetch", "_inventory", "_devices", "_gpt_files", "_loading"
+)
+
+__all__ = [
+    "Branch",
+    "Fetched",
+    "Fetcher",
+    "Inventory",
+    "Listing",
+    "Location",
+    "Source",
+    "UnreachableError",
+    "branch_commits",
+    "cached_listing",
+    "can_tokenize",
+    "choose_device",
+    "clear_dead_leases",
+    "describe_device",
+    "has_tokenizer",
+    "is_repo_id",
+    "kind_of",
+    "load_classifier",
+    "load_config",
+    "load_model",
+    "load_tokenizer",
+    "local_files",
+    "needed_files",
+    "peek_config",
+    "ref_names",
+    "resolve_branch",
+    "source_named",
+    "step_in_gpt_file",
+    "tokenizer_files",
+    "tokenizer_id",
+    "weight_files",
+]

@@ -1,0 +1,62 @@
+"""Where a model's files are: on a branch of the hub, or on disk."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepgrid.errors import NotFoundError
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    repo: str
+    revision: str = "main"
+
+    def __str__(self) -> str:
+        return f"{self.repo}@{self.revision}"
+
+
+Source = Branch | Path  # A path is a folder, or a nanoGPT or gigaGPT file.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Location:
+    """All that is needed to fetch and load one model."""
+
+    source: Source
+    tokenizer: Source | None = None  # Given only where the tokenizer is not with the weights.
+    base: Source | None = None  # The model under a PEFT adapter.
+    clean_cache: bool = False
+    trust_remote_code: bool = False
+
+    @property
+    def parts(self) -> dict[str, Source]:
+        """Each place that files come from, by its role."""
+        parts = {"model": self.source, "tokenizer": self.tokenizer, "base": self.base}
+        return {role: source for role, source in parts.items() if source is not None}
+
+    @property
+    def origin(self) -> str:
+        return " + ".join(map(str, self.parts.values()))
+
+    def join_versions(self, versions: list[str]) -> str:
+        """The version of the whole model, given the commit or digest of each of its parts."""
+        return "+".join([*versions, *(["code"] if self.trust_remote_code else [])])
+
+    def split_version(self, version: str | None) -> dict[str, str]:
+        """The commit or digest of each part, by its role."""
+        return dict(zip(self.parts, version.split("+"), strict=False)) if version else {}
+
+
+def source_named(name: str | Path, revision: str | None = None) -> Source:
+    """A folder if there is one, and otherwise a hub repo, as `repo` or `repo@revision`."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path.absolute()
+    repo, _, pinned = str(name).partition("@")
+    if isinstance(name, Path) or not is_repo_id(repo):
+        raise NotFoundError(f"{name} is neither a folder nor the name of a hub repo.")
+    return Branch(repo, pinned or revision or "main")
+
+
+def is_repo_id(name: str) -> bool:
+    return re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) is not None and ".." not in name
