@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepgrid import StepgridError
-from stepgrid.corpora._multitask import PackedRow, fill_rows
 from stepgrid.corpora._spans import Lengths, Markers, corrupt, interleave, shuffled
 from stepgrid.corpora._tokens import open_tokens
 from stepgrid.corpora._windows import window_count
+from stepgrid.recipes._prefix._packing import PackedRow, fill_rows
 
 CODES = {"u1": 1, "i1": 2, "<i2": 3, "<i4": 4, "<i8": 5, "<u2": 8}
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

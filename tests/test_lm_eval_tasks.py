@@ -14,8 +14,8 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items
+from stepgrid.harness._stderr import standard_error
 from stepgrid.measures._encoding import Encoder
-from stepgrid.measures._harness._stderr import standard_error
 from stepgrid.measures._task import ItemError
 from stepgrid.scoring._causal import CausalScorer
 

@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 from stepgrid import HubCheckpoints, PythiaCheckpoints
-from stepgrid.measures._reward._settings import RewardSettings
+from stepgrid.measures.simplification._settings import RewardSettings
 
 ROOT = Path(__file__).parents[1]
 

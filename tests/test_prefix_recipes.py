@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from transformers import GPT2Tokenizer
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
-from stepgrid.corpora._splits import Split
 from stepgrid.corpora._tokens import Documents, open_tokens
-from stepgrid.corpora._windows import ShuffledWindows
 from stepgrid.measures import SpanLoss, TargetLoss
+from stepgrid.recipes._prefix._shuffling import ShuffledWindows
+from stepgrid.recipes._splits import Split
 
 from support import tiny
 from support.recipes import logged, sentences

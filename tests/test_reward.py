@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from stepgrid import HubCheckpoints
-from stepgrid.measures._reward import _english, _formulas
-from stepgrid.measures._reward._entities import NUMBER, Entity, new_entities, numbers_in
-from stepgrid.measures._reward._judges import Coverage, Discriminator, Entities, Fluency, masked_words
-from stepgrid.measures._reward._reward import Reward, model_versions
-from stepgrid.measures._reward._settings import RewardSettings
+from stepgrid.measures.simplification import _english, _formulas
+from stepgrid.measures.simplification._entities import NUMBER, Entity, new_entities, numbers_in
+from stepgrid.measures.simplification._judges import Coverage, Discriminator, Entities, Fluency, masked_words
+from stepgrid.measures.simplification._reward import Reward, model_versions
+from stepgrid.measures.simplification._settings import RewardSettings
 
 from support import tiny
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, local_cluster, open_items, open_results
 from stepgrid.cli._main import main
 from stepgrid.measures import Simplification
-from stepgrid.measures._reward import _rewriter
-from stepgrid.measures._reward._formulas import GUARDRAILS, WEIGHTS
-from stepgrid.measures._reward._rewriter import Bans, Rewriter
+from stepgrid.measures.simplification import _rewriter
+from stepgrid.measures.simplification._formulas import GUARDRAILS, WEIGHTS
+from stepgrid.measures.simplification._rewriter import Bans, Rewriter
 from stepgrid.recipes._simplify import _adversary
 from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
 from stepgrid.recipes._simplify._printing import edits

@@ -15,7 +15,7 @@ from stepgrid import StepgridWarning, evaluate, open_items
 from stepgrid.corpora import _decoding, _tables
 from stepgrid.measures import Choices, Pairs
 from stepgrid.measures._options import Options
-from stepgrid.measures._prepare import prepare
+from stepgrid.sweep._tasks import prepare
 
 from support.reference import token_logprobs
 from test_corpora import in_one_folder

@@ -8,9 +8,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from stepgrid import HubCheckpoints, LocalCheckpoints, analysis, evaluate, open_items, open_results
 from stepgrid.cli._main import main
 from stepgrid.measures import Morphemes, VocabularyOverlap, WeightStats, WordAcquisition, WordBoundaries
-from stepgrid.measures._tokenizers._pieces import Pieces
-from stepgrid.measures._tokenizers._segmentation import read_morphemes
-from stepgrid.measures._tokenizers._vocabulary import words_in_item
+from stepgrid.measures.tokenizers._pieces import Pieces
+from stepgrid.measures.tokenizers._segmentation import read_morphemes
+from stepgrid.measures.tokenizers._vocabulary import words_in_item
 from stepgrid.recipes._growing._vocabulary import longest_match
 
 from support import tiny

@@ -7,12 +7,16 @@ Importing it loads neither torch, transformers nor lm-eval.
 from importlib import metadata as _metadata
 
 from stepgrid import analysis, measures
-from stepgrid.checkpoints._audit import audit
-from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._hub_grid import HubCheckpoints
-from stepgrid.checkpoints._local_grid import LocalCheckpoints
-from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite
+from stepgrid.checkpoints import (
+    Checkpoint,
+    Checkpoints,
+    HubCheckpoints,
+    LocalCheckpoints,
+    MultiBERTCheckpoints,
+    PythiaCheckpoints,
+    audit,
+    suite,
+)
 from stepgrid.errors import StepgridError, StepgridWarning
 from stepgrid.results._harness_files import read_harness
 from stepgrid.results._plain import to_dataset

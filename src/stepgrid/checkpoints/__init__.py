@@ -1,1 +1,35 @@
-"""Grids of checkpoints, and fetching and loading their weights. Import the grids from `stepgrid`."""
+"""Which checkpoints exist: grids, selection, the layouts of runs, versions and auditing."""
+
+from typing import TYPE_CHECKING
+
+from stepgrid._support import lazy_exports
+from stepgrid.checkpoints._audit import audit
+from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints._grid import Checkpoints, specs_of
+from stepgrid.checkpoints._hub_grid import HubCheckpoints
+from stepgrid.checkpoints._layouts import step_in_name
+from stepgrid.checkpoints._local_grid import LocalCheckpoints
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite
+
+if TYPE_CHECKING:
+    from stepgrid.checkpoints._single_model import fetch_named
+    from stepgrid.checkpoints._versions import current_versions
+
+__getattr__ = lazy_exports(__name__, "_versions", "_single_model")
+
+__all__ = [
+    "Checkpoint",
+    "Checkpoints",
+    "HubCheckpoints",
+    "LocalCheckpoints",
+    "MultiBERTCheckpoints",
+    "PythiaCheckpoints",
+    "Spec",
+    "audit",
+    "current_versions",
+    "fetch_named",
+    "specs_of",
+    "step_in_name",
+    "suite",
+]

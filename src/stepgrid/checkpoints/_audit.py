@@ -15,7 +15,7 @@ from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import NotFoundError, StepgridError
-from stepgrid.suites._table import SUITES
+from stepgrid.suites import SUITES
 from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
 
 if TYPE_CHECKING:

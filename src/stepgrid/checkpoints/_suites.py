@@ -9,7 +9,7 @@ from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.suites._table import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
+from stepgrid.suites import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
 from stepgrid.weights import Branch
 
 _DAY = 86_400  # seconds for which a finished suite's list of branches is taken as current

@@ -6,11 +6,11 @@ import sys
 from tqdm import tqdm
 
 from stepgrid._support import counted
-from stepgrid.checkpoints._grid import specs_of
+from stepgrid.checkpoints import specs_of
 from stepgrid.cli import _flags
 from stepgrid.cli._tasks import names_in
 from stepgrid.measures._options import Options
-from stepgrid.measures._prepare import prepare
+from stepgrid.sweep._tasks import prepare
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
 from stepgrid._support import nearest
 from stepgrid.errors import InputError
-from stepgrid.suites._table import SUITES
+from stepgrid.suites import SUITES
 from stepgrid.weights import is_repo_id
 
 

@@ -4,8 +4,8 @@ import argparse
 
 from stepgrid._support import counted
 from stepgrid.cli import _flags, _tables
-from stepgrid.measures._harness._options import HarnessOptions
-from stepgrid.suites._table import SUITES
+from stepgrid.harness._options import HarnessOptions
+from stepgrid.suites import SUITES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def _suites() -> None:
 
 
 def _tasks(arguments: argparse.Namespace) -> None:
-    from stepgrid.measures._harness._catalogue import Catalogue
+    from stepgrid.harness._catalogue import Catalogue
 
     entries = Catalogue(HarnessOptions.checked({"include_path": arguments.include_path})).entries
     for name in sorted(map(str, entries)):

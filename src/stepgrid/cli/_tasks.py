@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import measures
-from stepgrid.corpora._tables import SUFFIXES
+from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs
-from stepgrid.measures._prepare import Labelled
-from stepgrid.measures._stimuli import from_bare_path
+from stepgrid.measures.stimuli._pairs_and_choices import from_bare_path
+from stepgrid.sweep._tasks import Labelled
 
 _FILE_MEASURES = {
     "text_loss": (measures.TextLoss, "loss on text"),
@@ -90,7 +90,7 @@ def tasks_from(arguments: argparse.Namespace) -> list[Any]:
     tasks = []
     for label, name in map(_labelled, names_in(arguments.tasks)):
         task = name
-        if Path(name).suffix.lower() in SUFFIXES:
+        if Path(name).suffix.lower() in TABLE_SUFFIXES:
             kind = (
                 Pairs
                 if _PAIR_FLAGS & set(given)

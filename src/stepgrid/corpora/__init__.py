@@ -1,1 +1,37 @@
-"""Reading users' tables, text and token files; cutting windows; corrupting spans. Internal."""
+"""Reading users' tables, text and token files, and cutting them into windows and corrupted spans."""
+
+from stepgrid.corpora._decoding import existing, parse_json, read_text
+from stepgrid.corpora._documents import lines_of, read_documents
+from stepgrid.corpora._examples import Examples, locate_examples, read_examples
+from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised
+from stepgrid.corpora._tables import TABLE_SUFFIXES, Table, plain_name, read_table
+from stepgrid.corpora._tokens import FLAT_TYPES, Documents, is_token_file, open_tokens
+from stepgrid.corpora._windows import Windows, cut_windows, require_windows, window_count
+
+__all__ = [
+    "FLAT_TYPES",
+    "TABLE_SUFFIXES",
+    "Documents",
+    "Examples",
+    "Lengths",
+    "Markers",
+    "Table",
+    "Windows",
+    "corrupt",
+    "cut_windows",
+    "existing",
+    "is_token_file",
+    "lines_of",
+    "locate_examples",
+    "open_tokens",
+    "parse_json",
+    "plain_name",
+    "read_documents",
+    "read_examples",
+    "read_table",
+    "read_text",
+    "require_windows",
+    "shuffled",
+    "tokenised",
+    "window_count",
+]

@@ -1,5 +1,6 @@
 """A corpus as a list of documents."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from stepgrid._support import listing
@@ -56,3 +57,8 @@ def whole_characters(text: str, where: str) -> str:
         except UnicodeEncodeError:
             raise InputError(f"{where} holds half of a Unicode character. Mend the text.") from None
     return text
+
+
+def lines_of(documents: Sequence[str]) -> list[str]:
+    """The documents' lines that are not blank, with no space around them."""
+    return [line for document in documents for line in map(str.strip, document.split("\n")) if line]

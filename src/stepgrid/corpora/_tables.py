@@ -16,7 +16,7 @@ from stepgrid.corpora._decoding import check_size, json_lines, parse_json, read_
 from stepgrid.corpora._documents import whole_characters
 from stepgrid.errors import InputError, StepgridError
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 10_000
 MOST_CHARACTERS = 1_000_000  # in a cell

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from stepgrid.errors import RunError
 from stepgrid.measures._task import ItemError
-from stepgrid.scoring._masked import MaskedRequest
-from stepgrid.scoring._plan import Request
+from stepgrid.scoring import MaskedRequest, Request
 
 _TEXTS_AT_ONCE = 2048
 

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import digest, listing, reason, warn
-from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints import Checkpoint
 from stepgrid.errors import RunError
 from stepgrid.measures._fingerprint import Fingerprint
 from stepgrid.measures._options import Options
@@ -17,7 +17,7 @@ from stepgrid.measures._task import Measure, Outcome, Summary, Task
 from stepgrid.results._records import TaskInfo, check_metric_names, metric_name
 
 if TYPE_CHECKING:
-    from stepgrid.measures._subject import Subject
+    from stepgrid.measures._loaded_checkpoint import Subject
 
 
 class Function(Measure):

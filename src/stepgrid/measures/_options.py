@@ -10,7 +10,7 @@ from typing import Any
 
 from stepgrid._support import one_of, whole_number
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.measures._harness._options import HarnessOptions
+from stepgrid.harness._options import HarnessOptions
 
 _DTYPES = ["float32", "float64", "bfloat16", "float16"]
 _MASKED_FORMS = ["original", "l2r"]

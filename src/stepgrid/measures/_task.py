@@ -9,8 +9,8 @@ from stepgrid.errors import InputError
 from stepgrid.results._records import Record, TaskInfo
 
 if TYPE_CHECKING:
+    from stepgrid.measures._loaded_checkpoint import Subject
     from stepgrid.measures._options import Options
-    from stepgrid.measures._subject import Subject
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepgrid._support import device_name, flag, quiet, real, several, whole, whole_number
-from stepgrid.checkpoints._local_grid import LocalCheckpoints
+from stepgrid.checkpoints import LocalCheckpoints
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, option, options_of, source
 

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stepgrid._support import listing, reason
-from stepgrid.checkpoints._layouts import step_in_name
+from stepgrid.checkpoints import step_in_name
 from stepgrid.errors import ExistsError, InputError, StorageError
 from stepgrid.recipes._options import PathLike
 

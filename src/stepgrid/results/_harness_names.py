@@ -8,7 +8,7 @@ from typing import Any
 
 from stepgrid._support import Template, warn
 from stepgrid.results._records import CHECKPOINT
-from stepgrid.suites._table import SUITES, Series
+from stepgrid.suites import SUITES, Series
 
 _STEP = re.compile(r"(?<![a-z])(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)", re.IGNORECASE)
 _BACKENDS = {"hf", "hf-causal", "hf-causal-experimental", "hf-auto", "gpt2", "vllm", "HFLM"}

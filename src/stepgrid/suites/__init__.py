@@ -1,1 +1,5 @@
-"""The table of public suites. Internal: users reach it through `stepgrid.suite`."""
+"""Public suites of training checkpoints, as rows of data."""
+
+from stepgrid.suites._table import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
+
+__all__ = ["MULTIBERTS_STEPS", "PYTHIA_STEPS", "SUITES", "Series"]

@@ -9,14 +9,12 @@ import dask.bag
 from dask.delayed import Delayed
 
 from stepgrid._support import byte_count
-from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.measures._options import Options
-from stepgrid.measures._prepare import prepare
 from stepgrid.measures._task import Summary, Task, window_too_long
 from stepgrid.sweep._job import run_job
+from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._workload import Job, Workload
 
 _NEED_A_STORE = ("output_dir", "skip_if_exists", "overwrite", "client", "progress")

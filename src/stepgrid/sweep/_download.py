@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from stepgrid._support import Cancellation, quiet, reason
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Spec
 from stepgrid.errors import StepgridError
 from stepgrid.weights import Branch, Fetcher, cached_listing, needed_files, resolve_branch, weight_files
 

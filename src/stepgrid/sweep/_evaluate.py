@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints import Checkpoint
 from stepgrid.errors import InputError
 from stepgrid.sweep._sweep import Sweep
 

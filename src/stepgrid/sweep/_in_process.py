@@ -16,7 +16,7 @@ def run_in_process(
     jobs: Iterable[Job], workload: Workload
 ) -> Generator[tuple[Job, list[Record]], None, None]:
     """While one checkpoint is scored, a thread fetches the next."""
-    import stepgrid.measures._subject  # noqa: F401 (two threads must not import torch at once)
+    import stepgrid.measures._loaded_checkpoint  # noqa: F401 (two threads must not import torch at once)
 
     thread = None
     try:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import quiet, reason, tidy_heap
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._task import Outcome, Summary, Task
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, software
@@ -17,7 +17,7 @@ from stepgrid.sweep._turns import admission, this_worker, turn_on_device
 from stepgrid.sweep._workload import Job, Workload
 
 if TYPE_CHECKING:
-    from stepgrid.measures._subject import Subject
+    from stepgrid.measures._loaded_checkpoint import Subject
     from stepgrid.weights import Fetched
 
 _OF_THE_CHECKPOINT = ("device", "_version", "_commit", "_weights", "_params", "_software")
@@ -110,7 +110,7 @@ def _facts(fetched: "Fetched") -> dict[str, Any]:
 def _score(
     spec: Spec, fetched: "Fetched", labels: Sequence[str], workload: Workload, facts: dict[str, Any]
 ) -> dict[str, Record]:
-    from stepgrid.measures._subject import Subject
+    from stepgrid.measures._loaded_checkpoint import Subject
     from stepgrid.weights import choose_device, describe_device
 
     device = choose_device(spec.device)

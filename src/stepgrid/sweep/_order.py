@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Spec
 
 
 def coarse_to_fine(specs: Sequence[Spec]) -> list[Spec]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepgrid._support import listing, warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Spec
 from stepgrid.measures._options import Options
 from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, current, to_frame
 from stepgrid.results._store import Store
@@ -39,7 +39,7 @@ class Resumption:
         }
         stored = stored[:0] if overwrite or not store else stored[self._usable(stored, store, options)]
         if len(stored):
-            from stepgrid.checkpoints._versions import current_versions
+            from stepgrid.checkpoints import current_versions
 
             candidates = [specs[number] for number in stored["number"].unique()]
             self.versions |= current_versions({spec: self.versions.get(spec) for spec in candidates})

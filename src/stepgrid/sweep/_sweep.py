@@ -12,12 +12,9 @@ import pyarrow as pa
 import xarray as xr
 
 from stepgrid._support import counted, digest, quiet, warn
-from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import ExistsError, InputError, RunError
 from stepgrid.measures._options import Options
-from stepgrid.measures._prepare import Prepared, prepare
 from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
 from stepgrid.results._records import DIMENSIONS, Record, join, to_frame, to_table
 from stepgrid.results._store import Store
@@ -26,6 +23,7 @@ from stepgrid.sweep._bag import disk_budget_in_bytes, refuse_misfits
 from stepgrid.sweep._order import coarse_to_fine
 from stepgrid.sweep._progress import Progress
 from stepgrid.sweep._resume import Resumption
+from stepgrid.sweep._tasks import Prepared, prepare
 from stepgrid.sweep._workload import Workload
 from stepgrid.weights import Branch
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from stepgrid._support import Cancellation, reason
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures._options import Options
 from stepgrid.measures._task import Summary, Task
 from stepgrid.results._records import Record
 
 if TYPE_CHECKING:
-    from stepgrid.measures._subject import Memory
+    from stepgrid.measures._loaded_checkpoint import Memory
     from stepgrid.weights import Fetched
 
 
@@ -56,7 +56,7 @@ class Workload:
 
     @cached_property
     def memory(self) -> "Memory":
-        from stepgrid.measures._subject import Memory
+        from stepgrid.measures._loaded_checkpoint import Memory
 
         return Memory()
 

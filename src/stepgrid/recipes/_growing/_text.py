@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tokenizers import Regex, normalizers
 from unidecode import unidecode
 
-from stepgrid.corpora._splits import lines_of
+from stepgrid.corpora import lines_of
 
 LINE_BREAK = "[BOS]"  # normalised text has no capitals, so it cannot spell this
 

@@ -11,18 +11,16 @@ import torch
 import transformers
 
 from stepgrid._support import digest, listing
-from stepgrid.checkpoints._single_model import fetch_named
-from stepgrid.corpora._decoding import existing
-from stepgrid.corpora._documents import read_documents
-from stepgrid.corpora._splits import Split
-from stepgrid.corpora._windows import cut_windows, window_count
+from stepgrid.checkpoints import fetch_named
+from stepgrid.corpora import cut_windows, existing, read_documents, window_count
 from stepgrid.errors import InputError
 from stepgrid.recipes._growing import _merging
 from stepgrid.recipes._growing._recipe import GrowingTokens
 from stepgrid.recipes._growing._text import normalised_lines
 from stepgrid.recipes._growing._vocabulary import Vocabulary
+from stepgrid.recipes._splits import Split
 from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring import fast_inference
 from stepgrid.weights import load_tokenizer, tokenizer_id
 
 _ROUNDS = 10

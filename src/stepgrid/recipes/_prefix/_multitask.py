@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from stepgrid._support import counted, digest, warn
-from stepgrid.corpora._examples import Examples, locate_examples, read_examples
-from stepgrid.corpora._multitask import fill_rows
-from stepgrid.corpora._splits import Split
+from stepgrid.corpora import Examples, locate_examples, read_examples
 from stepgrid.errors import InputError
+from stepgrid.recipes._prefix._packing import fill_rows
 from stepgrid.recipes._prefix._recipe import Multitask
 from stepgrid.recipes._prefix._trainer import Row, RowTrainer
+from stepgrid.recipes._splits import Split
 from stepgrid.recipes._trainer import VALIDATION_ROWS
 
 

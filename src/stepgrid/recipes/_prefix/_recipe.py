@@ -4,8 +4,7 @@ from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING
 
 from stepgrid._support import flag, one_of, real, text, whole
-from stepgrid.corpora._spans import Lengths
-from stepgrid.corpora._tokens import FLAT_TYPES
+from stepgrid.corpora import FLAT_TYPES, Lengths
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, option, source
 from stepgrid.recipes._recipe import Recipe

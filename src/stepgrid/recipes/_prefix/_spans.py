@@ -8,15 +8,25 @@ import numpy as np
 import torch
 
 from stepgrid._support import digest, warn
-from stepgrid.corpora._decoding import existing
-from stepgrid.corpora._documents import read_documents
-from stepgrid.corpora._spans import Markers, corrupt, shuffled, tokenised
-from stepgrid.corpora._splits import Split
-from stepgrid.corpora._tokens import Documents, is_token_file, open_tokens
-from stepgrid.corpora._windows import ShuffledWindows, cut_windows, require_windows, window_count
+from stepgrid.corpora import (
+    Documents,
+    Markers,
+    corrupt,
+    cut_windows,
+    existing,
+    is_token_file,
+    open_tokens,
+    read_documents,
+    require_windows,
+    shuffled,
+    tokenised,
+    window_count,
+)
 from stepgrid.errors import InputError
 from stepgrid.recipes._prefix._recipe import SpanCorruption
+from stepgrid.recipes._prefix._shuffling import ShuffledWindows
 from stepgrid.recipes._prefix._trainer import Row, RowTrainer
+from stepgrid.recipes._splits import Split
 from stepgrid.recipes._trainer import VALIDATION_ROWS
 
 

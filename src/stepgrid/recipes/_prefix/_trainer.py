@@ -7,15 +7,13 @@ import numpy as np
 import torch
 from lm_eval.models.utils import resolve_max_length
 
-from stepgrid.checkpoints._single_model import fetch_named
-from stepgrid.corpora._multitask import Example, PackedRow
-from stepgrid.corpora._tokens import Documents
+from stepgrid.checkpoints import fetch_named
+from stepgrid.corpora import Documents
 from stepgrid.errors import InputError
+from stepgrid.recipes._prefix._packing import Example, PackedRow
 from stepgrid.recipes._prefix._recipe import Multitask, SpanCorruption
 from stepgrid.recipes._trainer import Logs, Trainer
-from stepgrid.scoring._conditional import require_custom_masks
-from stepgrid.scoring._kernels import fast_inference
-from stepgrid.scoring._logits import additive_mask, logits_at
+from stepgrid.scoring import additive_mask, fast_inference, logits_at, require_custom_masks
 from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer
 
 Row = Sequence[Example]

@@ -11,20 +11,19 @@ from typing import Any
 import torch
 
 from stepgrid._support import counted, digest, warn
-from stepgrid.checkpoints._single_model import fetch_named
-from stepgrid.corpora._decoding import existing
-from stepgrid.corpora._documents import read_documents
-from stepgrid.corpora._splits import Split, lines_of
+from stepgrid.checkpoints import fetch_named
+from stepgrid.corpora import existing, lines_of, read_documents
 from stepgrid.errors import InputError
-from stepgrid.measures._reward._formulas import UNTRAINED_DISCRIMINATOR, total
-from stepgrid.measures._reward._reward import Reward, model_versions
-from stepgrid.measures._reward._rewriter import Rewriter
+from stepgrid.measures.simplification._formulas import UNTRAINED_DISCRIMINATOR, total
+from stepgrid.measures.simplification._reward import Reward, model_versions
+from stepgrid.measures.simplification._rewriter import Rewriter
 from stepgrid.recipes._simplify._adversary import Adversary
 from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
 from stepgrid.recipes._simplify._printing import describe
 from stepgrid.recipes._simplify._recipe import Simplify
+from stepgrid.recipes._splits import Split
 from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
-from stepgrid.scoring._scorer import NotFiniteError
+from stepgrid.scoring import NotFiniteError
 from stepgrid.weights import kind_of, load_classifier, load_config, load_model, load_tokenizer
 
 _EPOCHS = 30

@@ -1,0 +1,90 @@
+"""Smooth measures of a choice between answers, which move long before accuracy does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from stepgrid.results._records import CHOICE_METRICS, COUNTS, Record
+from stepgrid.scoring import Bools, Floats, Ints, cells_of
+
+TIE = 1e-6  # nats
+
+
+@dataclass(frozen=True)
+class ChoiceKey:
+    """Which requests are each item's choices, and which of those are right."""
+
+    index: Ints  # [item, choice] -> request
+    real: Bools  # [item, choice]
+    gold: Bools  # [item, choice]; an item may have several right choices, or none
+    sizes: Ints  # [item, choice], in UTF-8 bytes of the scored text
+
+    @classmethod
+    def of(
+        cls, texts: Sequence[str], offsets: Ints, counts: Sequence[int], golds: Sequence[Sequence[int]]
+    ) -> "ChoiceKey":
+        """An item's choices are the first `counts[item]` of the requests from `offsets[item]` on."""
+        index, real = cells_of(offsets, slice(None))
+        real &= np.arange(index.shape[1]) < np.array(counts)[:, None]
+        gold = np.zeros_like(real)
+        for item, right in enumerate(golds):
+            gold[item, list(right)] = True
+        return cls(index, real, gold, np.array([len(text.encode()) or 1 for text in texts])[index])
+
+    @property
+    def chance(self) -> float | None:
+        return float((self.gold.sum(1) / self.real.sum(1)).mean()) if self.gold.any() else None
+
+    def table(self, loglikelihoods: Floats) -> Floats:
+        return np.where(self.real, loglikelihoods[self.index], -np.inf)
+
+    def items(self, loglikelihoods: Floats) -> dict[str, Floats]:
+        """Each item's `choice` and smooth measures, which are NaN where it has no right answer."""
+        table = self.table(loglikelihoods)
+        best = table.max(1, keepdims=True)
+        columns = {
+            "choice": table.argmax(1).astype(float),
+            "tie_rate": ((best - table <= TIE).sum(1) > 1).astype(float),
+        }
+        if not self.gold.any():
+            return columns
+        weights = np.exp(table - best)
+        right, wrong = np.where(self.gold, table, -np.inf), np.where(self.gold, -np.inf, table)
+        size = np.take_along_axis(self.sizes, right.argmax(1, keepdims=True), 1)[:, 0]
+        measures = {
+            "gold_prob": (weights * self.gold).sum(1) / weights.sum(1),
+            "margin": right.max(1) - wrong.max(1),
+            "gold_bpb": -right.max(1) / size / math.log(2),
+        }
+        answerable = self.gold.any(1)
+        return columns | {
+            name: np.where(answerable & np.isfinite(values), values, np.nan)
+            for name, values in measures.items()
+        }
+
+
+def choice_means(items: dict[str, Floats]) -> dict[str, float]:
+    known = {name: items[name][~np.isnan(items[name])] for name in CHOICE_METRICS if name in items}
+    return {name: float(values.mean()) for name, values in known.items() if len(values)}
+
+
+def pooled(members: Sequence[Record], *, by_size: bool | None) -> dict[str, float]:
+    """Members' counts added up and, unless `by_size` is None, their choice measures averaged."""
+    metrics = [member["metrics"] for member in members]
+    totals = {name: float(sum(m[name] for m in metrics)) for name in COUNTS}
+    if by_size is None:
+        return totals
+    weights = [m["n_items"] if by_size else 1 for m in metrics]
+    return totals | {
+        name: float(np.average([m[name] for m in metrics], weights=weights))
+        for name in CHOICE_METRICS
+        if all(name in m for m in metrics)
+    }
+
+
+def lists(values: Floats, offsets: Ints) -> pa.Array:
+    """An item table's column with a run of values for each item."""
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values)

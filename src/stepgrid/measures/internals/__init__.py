@@ -1,0 +1,1 @@
+"""Measures of what is inside a model."""

@@ -1,0 +1,1 @@
+"""Measures of users' own sentences, questions and words."""

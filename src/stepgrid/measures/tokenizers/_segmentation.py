@@ -1,0 +1,142 @@
+"""Where a tokenizer cuts: at morphemes, and at the ends of words."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepgrid._support import require_extra
+from stepgrid.corpora import existing, lines_of, read_documents, read_text
+from stepgrid.errors import InputError
+from stepgrid.measures._options import Options
+from stepgrid.measures._task import Measure, Outcome, Summary, Task
+from stepgrid.measures.tokenizers._pieces import Pieces
+from stepgrid.measures.tokenizers._task import TokenizerTask, ratio
+
+
+class Morphemes(Measure):
+    """How far a tokenizer cuts words into their morphemes.
+
+    Over the words: `count_match`, the share with as many tokens as morphemes; `edit_distance`, between
+    the two segmentations joined by `|`; and `morpheme_precision` and `morpheme_recall`. Over the
+    vocabulary: `token_length_mean`, `token_length_median`, `word_share` and `word_or_morpheme_share`.
+    Case is ignored, and a space divides morphemes too.
+
+    Args:
+        path: As in SIGMORPHON 2022: a word, a tab, and its morphemes joined by ` @@`, with no header.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        require_extra("Morphemes", "rapidfuzz")
+        self._path = existing(path)
+        self._name = self._path.stem
+
+    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
+        gold = read_morphemes(self._path)
+        better = {
+            "count_match": True,
+            "edit_distance": False,
+            "morpheme_precision": True,
+            "morpheme_recall": True,
+        }
+        return [
+            TokenizerTask(label or self._name, _morphemes, gold[: options.count(len(gold))], better, options)
+        ]
+
+
+class WordBoundaries(Measure):
+    """`boundary_precision` and `boundary_recall` of the cuts within each line, against its spaces.
+
+    Args:
+        path, field: Text with its spaces, as for `TextLoss`. `limit` counts lines.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, field: str = "text") -> None:
+        self._path, self._field = existing(path), field
+        self._name = self._path.stem
+
+    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
+        lines = lines_of(read_documents(self._path, self._field))
+        lines = lines[: options.count(len(lines))]
+        if all(len(line.split()) == 1 for line in lines):
+            raise InputError(f"No line of {self._path} has two words. Give text with its spaces.")
+        better = {"boundary_precision": True, "boundary_recall": True}
+        return [TokenizerTask(label or self._name, _boundaries, lines, better, options)]
+
+
+def read_morphemes(path: Path) -> list[tuple[str, list[str]]]:
+    gold: list[tuple[str, list[str]]] = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        cells = [_unquoted(cell.strip().lstrip("\ufeff")) for cell in line.split("\t")]
+        if not any(cells):
+            continue
+        if len(cells) < 2 or not all(cells[:2]):
+            raise InputError(
+                f"{path}, line {number}, is not a word, a tab and its morphemes, as in 'cats<TAB>cat @@s'."
+            )
+        if gold or cells[0].lower() != "word" or cells[1].lower() == "word":  # otherwise a header
+            gold.append((cells[0], [part.removeprefix("@@") for part in cells[1].lower().split()]))
+    if not gold:
+        raise InputError(f"{path} holds no words.")
+    return gold
+
+
+def _unquoted(cell: str) -> str:
+    """Spreadsheets put quotes around some cells."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+
+
+def _morphemes(pieces: Pieces, gold: list[tuple[str, list[str]]]) -> Outcome:
+    from rapidfuzz.distance import LCSseq, Levenshtein
+
+    words, morphemes = map(list, zip(*gold, strict=True))
+    cuts = [[piece.text.lower() for piece in cut] for cut in pieces.cut(words)]
+    pairs = list(zip(cuts, morphemes, strict=True))
+    items: dict[str, Any] = {
+        "doc_id": np.arange(len(words)),
+        "word": words,
+        "segmentation": ["|".join(cut) for cut in cuts],
+        "count_match": np.array([len(cut) == len(right) for cut, right in pairs], float),
+        "edit_distance": np.array([Levenshtein.distance(*map("|".join, pair)) for pair in pairs], float),
+    }
+    common = sum(LCSseq.similarity(*pair) for pair in pairs)
+    tokens, lengths = [t.lower() for t in pieces.vocabulary], list(map(len, pieces.vocabulary))
+    whole = {word.lower() for word in words}
+    meaningful = whole | {part for parts in morphemes for part in parts}
+    metrics = {
+        "count_match": items["count_match"].mean(),
+        "edit_distance": items["edit_distance"].mean(),
+        "morpheme_precision": ratio(common, sum(map(len, cuts))),
+        "morpheme_recall": ratio(common, sum(map(len, morphemes))),
+        "token_length_mean": np.mean(lengths),
+        "token_length_median": np.median(lengths),
+        "word_share": np.mean([token in whole for token in tokens]),
+        "word_or_morpheme_share": np.mean([token in meaningful for token in tokens]),
+        "n_items": len(words),
+    }
+    return Outcome(metrics, items)
+
+
+def _boundaries(pieces: Pieces, lines: list[str]) -> Outcome:
+    rows = []
+    for line, cut in zip(lines, pieces.cut(lines), strict=True):
+        of_tokens, of_words = _inner_ends(piece.text for piece in cut), _inner_ends(line.split())
+        rows.append((len(of_tokens & of_words), len(of_tokens), len(of_words)))
+    shared, tokens, words = np.array(rows, float).T
+    metrics = {
+        "boundary_precision": ratio(shared.sum(), tokens.sum()),
+        "boundary_recall": ratio(shared.sum(), words.sum()),
+        "n_items": len(lines),
+    }
+    items = {"token_boundaries": tokens, "word_boundaries": words, "shared_boundaries": shared}
+    return Outcome(metrics, {"doc_id": np.arange(len(lines)), **items})
+
+
+def _inner_ends(parts: Iterable[str]) -> set[int]:
+    """As offsets in the text without its spaces."""
+    ends = [0, *accumulate(map(len, parts))]
+    return set(ends) - {0, ends[-1]}
