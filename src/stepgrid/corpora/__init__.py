@@ -1,6 +1,6 @@
 """Reading users' tables, text and token files, and cutting them into windows and corrupted spans."""
 
-from stepgrid.corpora._decoding import existing, parse_json, read_text
+from stepgrid.corpora._decoding import checked_encoding, existing, parse_json, read_text
 from stepgrid.corpora._documents import lines_of, read_documents
 from stepgrid.corpora._examples import Examples, locate_examples, read_examples
 from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised
@@ -17,6 +17,7 @@ __all__ = [
     "Markers",
     "Table",
     "Windows",
+    "checked_encoding",
     "corrupt",
     "cut_windows",
     "existing",

@@ -1,27 +1,22 @@
 """Bytes to text and JSON, however the file was saved, within stated limits."""
 
-import codecs
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import in_bytes
+import charset_normalizer
+
+from stepgrid._support import in_bytes, warn
 from stepgrid.errors import InputError, NotFoundError
 
 MOST_BYTES = 10**9
 MOST_NESTING = 64
 
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_UTF8_SEQUENCE = re.compile(rb"[\xc2\xc3][\xa0-\xbf]|\xe2\x80[\x90-\xa6]")
+# With every encoding that it knows to choose from, the detector misreads many short files.
+_DETECTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NAME_IT = "Save it as UTF-8, or name its encoding with encoding= (--encoding)."
 
 
 def existing(path: Any) -> Path:
@@ -40,30 +35,51 @@ def check_size(name: object, size: int) -> None:
         )
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with no byte-order mark and every line ending in \\n."""
+def checked_encoding(encoding: str | None) -> str | None:
+    """An `encoding` argument, which must be None or a name that Python knows."""
+    if encoding is not None:
+        try:
+            "".encode(encoding)
+        except (LookupError, TypeError):
+            raise InputError(f"There is no encoding {encoding!r}. Give one such as 'cp1250'.") from None
+    return encoding
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A file's text, with no byte-order mark and with every line ending in \\n."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     check_size(path, path.stat().st_size)
-    data = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    start = data[:4096]
-    if not encoding and start.count(0) > len(start) // 4:
-        encoding = "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        # Windows-1252 would read almost anything, so it is tried only with no sign of another.
-        unlikely = encoding or _UTF8_SEQUENCE.search(data) or re.search(rb"[\xc0-\xff]{4}", data)
-        text = "\0" if unlikely else data.decode("cp1252", errors="replace").replace("\ufffd", "\0")
-        if "\0" in text:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{path}, line {line}, is in an unknown encoding or mixes two. Save it as UTF-8."
-            ) from None
+    text = _decode_as(path, encoding) if encoding else _decode_as_detected(path)
     if "\0" in text:
-        raise InputError(f"{path} is not text: it holds NUL bytes. Save it as UTF-8 text.")
+        raise InputError(f"{path} is not text: it holds NUL bytes. {_NAME_IT}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_as(path: Path, encoding: str) -> str:
+    try:
+        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(f"{path} is not in {encoding} ({error}). Check encoding=.") from None
+
+
+def _decode_as_detected(path: Path) -> str:
+    # The default threshold rejects tables and code as too messy to be text. A charset that the text
+    # declares is ignored, since a corpus may quote any.
+    match = charset_normalizer.from_bytes(
+        path.read_bytes(), cp_isolation=_DETECTED, threshold=0.5, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{path} is not text, or is in an unknown encoding. {_NAME_IT}")
+    text = str(match)
+    if not match.bom and match.encoding not in ("ascii", "utf_8"):
+        words = (word[0] for word in re.finditer(r"[^\s,;\"]+", text))
+        example = next((word for word in words if not word.isascii()), text)
+        warn(
+            f"{path} was read as {match.encoding}, which gives {example[:30]!r}. If that is wrong, "
+            "save it as UTF-8, or name its encoding with encoding= (--encoding)."
+        )
+    return text
 
 
 def parse_json(text: str, where: str) -> Any:
@@ -82,9 +98,9 @@ def parse_json(text: str, where: str) -> Any:
     return value
 
 
-def json_lines(path: Path) -> list[tuple[int, Any]]:
-    """Each line that is not blank, with its number."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
+def json_lines(text: str, path: Path) -> list[tuple[int, Any]]:
+    """The value on each line that is not blank, with the line's number."""
+    lines = enumerate(text.split("\n"), start=1)
     return [(n, parse_json(line.lstrip("\ufeff"), f"{path}, line {n},")) for n, line in lines if line.strip()]
 
 

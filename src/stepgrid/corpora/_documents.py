@@ -12,7 +12,7 @@ _IN_FOLDERS = (".txt", ".text", ".md", *_JSON_LINES)
 _NOT_PROSE = (".csv", ".tsv", ".json", ".parquet", ".xlsx", ".bin", ".idx")
 
 
-def read_documents(path: Path, field: str = "text") -> list[str]:
+def read_documents(path: Path, field: str = "text", encoding: str | None = None) -> list[str]:
     """A text file is one document, and each line of JSON Lines is one. Blank ones are left out."""
     files = [path]
     if path.is_dir():
@@ -25,18 +25,19 @@ def read_documents(path: Path, field: str = "text") -> list[str]:
         raise InputError(
             f"{path} is not a corpus of text. Give a text file, JSON Lines, or a folder of those."
         )
-    documents = [text for file in files for text in _documents_in(file, field) if text.strip()]
+    documents = [text for file in files for text in _documents_in(file, field, encoding) if text.strip()]
     if not documents:
         kinds = f" in files ending in {listing(_IN_FOLDERS)}" if path.is_dir() else ""
         raise InputError(f"{path} holds no text{kinds}.")
     return documents
 
 
-def _documents_in(file: Path, field: str) -> list[str]:
+def _documents_in(file: Path, field: str, encoding: str | None) -> list[str]:
+    content = read_text(file, encoding)
     if file.suffix.lower() not in _JSON_LINES:
-        return [read_text(file)]
+        return [content]
     documents = []
-    for line, row in json_lines(file):
+    for line, row in json_lines(content, file):
         keys = list(row) if isinstance(row, dict) else []
         key = field if field in keys else next((k for k in keys if k.strip().lower() == field.lower()), None)
         text = row if isinstance(row, str) else key and row[key]

@@ -80,10 +80,10 @@ def locate_examples(path: Any) -> tuple[Path, str]:
     return table, table.stem
 
 
-def read_examples(path: Path) -> Examples:
+def read_examples(path: Path, encoding: str | None = None) -> Examples:
     if not path.is_file():
         return _megatron(path)
-    table = read_table(path, lambda names: any(names >= {*pair} for pair in _COLUMNS))
+    table = read_table(path, lambda names: any(names >= {*pair} for pair in _COLUMNS), encoding)
     for pair in _COLUMNS:
         if table.has(*pair):
             return Examples(*map(table.texts, pair))

@@ -21,9 +21,9 @@ Sheet = tuple[Row, Rows]  # the header, and the rows below it
 _TITLE_ROWS = 100  # the header is looked for this far down
 
 
-def delimited(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
+def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None) -> Sheet:
     """The delimiter is the one that makes a header of some line."""
-    lines = read_text(path).split("\n")
+    lines = read_text(path, encoding).split("\n")
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     candidates = [
         (start, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))

@@ -14,7 +14,7 @@ from stepgrid._support import listing, reason
 from stepgrid.corpora import _sheets
 from stepgrid.corpora._decoding import check_size, json_lines, parse_json, read_text
 from stepgrid.corpora._documents import whole_characters
-from stepgrid.errors import InputError, StepgridError
+from stepgrid.errors import InputError, StepgridError, StepgridWarning
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 MOST_ROWS = 5_000_000
@@ -88,7 +88,9 @@ def is_empty(cell: Any) -> bool:
     return cell is None or (not isinstance(cell, list | tuple | dict | np.ndarray) and bool(pd.isna(cell)))
 
 
-def read_table(source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool]) -> Table:
+def read_table(
+    source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool], encoding: str | None = None
+) -> Table:
     """`is_header` is given a row's plain names, to find the header below any title."""
     if isinstance(source, pd.DataFrame):
         _check_shape("The DataFrame", *source.shape)
@@ -105,13 +107,13 @@ def read_table(source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool
         if suffix == ".parquet":
             return _parquet(source)
         if suffix in (".json", ".jsonl", ".ndjson"):
-            return _json(source)
+            return _json(source, encoding)
         if suffix == ".xls":
             raise InputError(f"{source} is in Excel's old format. Save it as .xlsx or CSV.")
-        read = _sheets.workbook if suffix == ".xlsx" else _sheets.delimited
-        header, rows = read(source, accepts)
-        return _table(str(source), header, rows)
-    except StepgridError:
+        if suffix == ".xlsx":
+            return _table(str(source), *_sheets.workbook(source, accepts))
+        return _table(str(source), *_sheets.delimited(source, accepts, encoding))
+    except (StepgridError, StepgridWarning):  # A caller may have turned warnings into errors.
         raise
     except Exception as error:  # each format's library has faults of its own
         raise InputError(f"{source} is damaged, or is not a {suffix} file. {reason(error)}") from error
@@ -148,11 +150,12 @@ def _parquet(path: Path) -> Table:
     return _table(str(path), table.column_names, enumerate(rows, start=1))
 
 
-def _json(path: Path) -> Table:
+def _json(path: Path, encoding: str | None) -> Table:
     """A list of objects, one object a line, or an object of columns. The suffix is only a hint."""
-    text = read_text(path).strip()
+    whole = read_text(path, encoding)
+    text = whole.strip()
     if text.startswith("{") and re.match(r"[^\n]*\}[ \t]*(\n\s*\ufeff?\{|$)", text):
-        records = json_lines(path)
+        records = json_lines(whole, path)
         content = records[0][1] if len(records) == 1 and path.suffix.lower() == ".json" else None
     else:
         content, records = parse_json(text or "[]", str(path)), []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepgrid._support import device_name, flag, quiet, real, several, whole, whole_number
 from stepgrid.checkpoints import LocalCheckpoints
+from stepgrid.corpora import checked_encoding
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, option, options_of, source
 
@@ -27,6 +28,10 @@ def _seed(name: str, value: Any) -> int:
     if (seed := whole_number(name, value)) >= 2**32:
         raise InputError(f"{name} must be under 2**32, not {value!r}.")
     return seed
+
+
+def _encoding(_: str, value: Any) -> str | None:
+    return checked_encoding(value)
 
 
 def _split(name: str, value: Any) -> tuple[float, ...]:
@@ -51,6 +56,7 @@ class Recipe(ABC):
     split: tuple[float, float, float] = option((95, 5, 0), _split, "weights of training, validation and test")
     save_steps: int | str = option("log:10", _schedule, "a checkpoint every N steps, or log:N in all")
     eval_steps: int = option(100, whole(1), "validate every N steps")
+    encoding: str | None = option(None, _encoding, "of the data, such as cp1250 (default: detected)")
 
     def __post_init__(self) -> None:
         for field, details in options_of(type(self)):

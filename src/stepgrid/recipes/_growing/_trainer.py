@@ -45,7 +45,7 @@ class GrowingTrainer(Trainer):
 
     def _read(self) -> None:
         recipe = self.recipe
-        documents = read_documents(existing(recipe.corpus), recipe.field)
+        documents = read_documents(existing(recipe.corpus), recipe.field, recipe.encoding)
         if not (spaced := normalised_lines(documents, drop_titles=recipe.drop_titles)):
             raise InputError(f"{recipe.corpus} holds no text once it is normalised and titles are dropped.")
         lines = [line.replace(" ", "") for line in spaced] if recipe.across_spaces else spaced

@@ -23,7 +23,7 @@ class MultitaskTrainer(RowTrainer):
     def __init__(self, recipe: Multitask, device: torch.device) -> None:
         super().__init__(recipe, device)
         self.steps, self._capacity = recipe.steps or 0, recipe.sequence_length + 1
-        examples = read_examples(locate_examples(recipe.examples)[0])
+        examples = read_examples(locate_examples(recipe.examples)[0], recipe.encoding)
         split = Split.of(len(examples), recipe.split, "example")
         self.contents, self.held_out = {"examples": digest(examples.key)}, {}
         for name, part in split.held_out.items():

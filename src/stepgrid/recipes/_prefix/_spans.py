@@ -57,7 +57,7 @@ class SpanTrainer(RowTrainer):
     def _read_text(self, path: Path) -> tuple[Any, Any]:
         if self.recipe.token_dtype:
             raise InputError(f"{path} is text, so token_dtype does not apply. Leave it out.")
-        documents = read_documents(existing(path), self.recipe.field)
+        documents = read_documents(existing(path), self.recipe.field, self.recipe.encoding)
         lines = documents[0].splitlines(keepends=True) if len(documents) == 1 else []
         split = Split.of(len(lines or documents), self.recipe.split, "line" if lines else "document")
 

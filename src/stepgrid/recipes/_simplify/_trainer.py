@@ -55,7 +55,7 @@ class SimplifyTrainer(Trainer):
         self.optimizer = self.adamw()
 
     def _read(self) -> None:
-        documents = read_documents(existing(self.recipe.corpus), self.recipe.field)
+        documents = read_documents(existing(self.recipe.corpus), self.recipe.field, self.recipe.encoding)
         articles = [[" ".join(line.split()) for line in lines_of([document])] for document in documents]
         if len(articles) == 1:
             articles = [[line] for line in articles[0]]
