@@ -8,7 +8,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridError, read_harness
-from stepgrid.weights import _hub, _loading
+from stepgrid.weights import _hub_faults, _loading
 
 from support import tiny
 from support.hub import Hub
@@ -80,7 +80,7 @@ def hub(home, monkeypatch):
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     monkeypatch.setattr(constants, "HF_HOME", str(home))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
-    monkeypatch.setattr(_hub, "RETRY_DELAYS", (0.01, 0.01, 0.01))
+    monkeypatch.setattr(_hub_faults, "RETRY_DELAYS", (0.01, 0.01, 0.01))
     yield server
     server.close()
 

@@ -152,7 +152,7 @@ def test_a_budget_of_one_checkpoint_works_and_a_smaller_one_is_refused(published
     size = sum(map(len, tiny.files().values()))
     assert (sweep(published(), disk_budget=size)["status"] == "done").all()
     assert downloaded(home) == 0
-    with refused("disk_budget is 1 kB, but one checkpoint takes"):
+    with refused("disk_budget is 1.0 kB, but one checkpoint takes"):
         sweep(published(), disk_budget="1kB")
 
 

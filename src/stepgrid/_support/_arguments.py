@@ -4,15 +4,16 @@ import importlib.util
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
+
+from dask.utils import parse_bytes
 
 from stepgrid._support._messages import nearest
 from stepgrid.errors import InputError, RunError
 
 Check = Callable[[str, Any], Any]  # given a name and a value, which may be text, gives the value to use
-
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def as_list(name: str, value: Any) -> list[Any]:
@@ -55,10 +56,10 @@ def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
 
 def byte_count(name: str, value: str | float) -> int:
     """Bytes from a number, or from text such as '50GB' or '1.5 GiB'."""
-    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
-    if not match or float(match[1]) == 0:
-        raise InputError(f"{name} must be a size such as '50GB', not {value!r}.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
+    with suppress(ValueError, OverflowError):
+        if str(value).strip()[:1].isdecimal() and (count := parse_bytes(str(value).strip())) > 0:
+            return count
+    raise InputError(f"{name} must be a size such as '50GB', not {value!r}.")
 
 
 def device_name(value: Any) -> str | None:

@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import humanize
+
 from stepgrid.errors import StepgridError, StepgridWarning
 
 _SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )\S+|(?<=://)[^/\s@]+(?=@)")
@@ -59,11 +61,8 @@ def nearest(value: object, choices: Sequence[object]) -> str:
 
 
 def in_bytes(size: float) -> str:
-    for unit in "B", "kB", "MB", "GB":
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} TB"
+    """Such as '1.5 GB'."""
+    return humanize.naturalsize(size)
 
 
 def bar_interval() -> float:

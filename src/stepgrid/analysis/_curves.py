@@ -114,12 +114,13 @@ def monotonicity(
     dataset: xr.Dataset, metric: str, *, higher_is_better: bool | None = None, **selectors: Any
 ) -> xr.DataArray:
     """Kendall's tau-b against step, signed so that 1 is steady improvement. NaN for a flat curve."""
+    from scipy.stats import kendalltau
+
     dataset = selected(dataset, metric, selectors)
     up = sign(dataset, metric, higher_is_better)
 
-    def one(_: np.ndarray, values: np.ndarray) -> Sequence[float]:
-        later = np.triu(np.sign(values - values[:, None]))
-        return [up * later.sum() / np.sqrt(np.count_nonzero(later) * len(values) * (len(values) - 1) / 2)]
+    def one(steps: np.ndarray, values: np.ndarray) -> Sequence[float]:
+        return [up * kendalltau(steps, values).statistic if len(values) > 1 else np.nan]
 
     return _per_curve(one, ["monotonicity"], dataset[metric])["monotonicity"]
 

@@ -46,6 +46,6 @@ def acquisition_agreement(items: Any, *, between: str = "ages") -> pd.DataFrame:
 
 def _agreement(first: pd.Series, second: pd.Series) -> tuple[float, int, int]:
     words = pd.DataFrame({"first": first, "second": second})
-    ranks = words.dropna().rank()  # ties get their mean rank
-    rho = ranks["first"].corr(ranks["second"]) if (ranks.nunique() > 1).all() else math.nan
-    return rho, len(ranks), len(words) - len(ranks)
+    both = words.dropna()
+    rho = both["first"].corr(both["second"], method="spearman") if (both.nunique() > 1).all() else math.nan
+    return rho, len(both), len(words) - len(both)

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hub import (
         Listing,
-        UnreachableError,
         branch_commits,
         cached_listing,
         ref_names,
         resolve_branch,
     )
+    from stepgrid.weights._hub_faults import UnreachableError
     from stepgrid.weights._inventory import Inventory
     from stepgrid.weights._loading import (
         can_tokenize,
@@ -32,7 +32,15 @@ if TYPE_CHECKING:
     )
 
 __getattr__ = lazy_exports(
-    __name__, "_hub", "_disk_budget", "_fetch", "_inventory", "_devices", "_gpt_files", "_loading"
+    __name__,
+    "_hub_faults",
+    "_hub",
+    "_disk_budget",
+    "_fetch",
+    "_inventory",
+    "_devices",
+    "_gpt_files",
+    "_loading",
 )
 
 __all__ = [

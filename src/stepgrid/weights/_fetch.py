@@ -17,6 +17,7 @@ from stepgrid._support import (
 )
 from stepgrid.errors import NotFoundError, RunError, StorageError
 from stepgrid.weights import _disk_budget, _file_names, _hub
+from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._location import Branch, Location
 
 _KEPT_FREE = 5 * 10**9  # bytes of the hub cache's disk that a sweep leaves alone
@@ -133,7 +134,7 @@ class Fetcher:
             saved = None
         try:
             return _hub.resolve_branch(branch.repo, branch.revision, self.cancellation, patient=not saved)
-        except _hub.UnreachableError:
+        except UnreachableError:
             if not saved:
                 raise
         self.fetched.notices.append(

@@ -10,6 +10,7 @@ from typing import Any
 from stepgrid._support import hash_files
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.weights import _file_names, _hub
+from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._location import Source
 
 
@@ -33,7 +34,7 @@ class Inventory:
         saved = _hub.cached_listing(source.repo, source.revision)
         try:
             found = _hub.resolve_branch(source.repo, source.revision, patient=not saved)
-        except _hub.UnreachableError:
+        except UnreachableError:
             if not saved or not _file_names.weight_files(saved.sizes):
                 raise
             found = saved
