@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
+
+quick: $(READY)
+	$(BIN)/pytest tests/unit
 
 test: $(READY)
 	$(BIN)/pytest

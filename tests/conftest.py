@@ -1,18 +1,31 @@
+"""The hooks and fixtures that every tier shares.
+
+- `unit` mirrors the packages of stepgrid. It starts no process and needs no data, and `make quick` runs it.
+- `integration` has clusters, subprocesses, the browser, training runs, the shared data and the GPU.
+- `real_models` has whatever needs a model from the real hub.
+- `released` holds the promises made to users of earlier releases.
+
+No test file imports another. What several of them need lies in `support` or in a conftest.
+"""
+
+import functools
+import gc
+import json
 import os
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from huggingface_hub import constants
 from hypothesis import settings
 
-from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridError, read_harness
-from stepgrid.weights import _hub_faults, _loading
+from stepgrid import LocalCheckpoints, StepgridError, read_harness
+from stepgrid.weights import _loading
 
-from support import tiny
-from support.hub import Hub
+from support import refusals, tiny
 from support.recipes import Kitchen
+from support.stand_in import publish_tiny, stand_in_hub
+from support.tasks import DOCUMENTS, TOKENS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,6 +35,15 @@ transformers.logging.disable_progress_bar()
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
+
+
+def pytest_collection_finish():
+    # What the libraries made on import stays to the end, so the garbage collector need not visit it again.
+    gc.freeze()
+
+
+def pytest_terminal_summary(terminalreporter):
+    refusals.report(terminalreporter)
 
 
 @pytest.fixture(scope="session")
@@ -45,20 +67,6 @@ def pythia_paper(shared):
 
 
 @pytest.fixture(scope="session")
-def real():
-    """Hands back a grid of the real hub once its files are cached, or skips."""
-    from stepgrid.sweep._download import download
-
-    def cached(grid):
-        for _, refusal in download(grid._specs):
-            if refusal:
-                pytest.skip(f"the hub refused: {refusal}")
-        return grid
-
-    return cached
-
-
-@pytest.fixture(scope="session")
 def run(tmp_path_factory):
     """Three tiny checkpoints, which no test may change."""
     return LocalCheckpoints(tiny.run(tmp_path_factory.mktemp("runs") / "tiny"))
@@ -70,32 +78,16 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def hub(home, monkeypatch):
+def hub(home):
     """A stand-in that this process and its children take for the hub, with an empty cache."""
-    server = Hub()
-    for name, value in server.environment(home).items():
-        monkeypatch.setenv(name, value)
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HF_HOME", str(home))
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
-    monkeypatch.setattr(_hub_faults, "RETRY_DELAYS", (0.01, 0.01, 0.01))
-    yield server
-    server.close()
+    with stand_in_hub(home) as server:
+        yield server
 
 
 @pytest.fixture
 def published(hub):
     """Three tiny checkpoints on the stand-in hub."""
-
-    def grid(steps=(2, 10, 200), **options):
-        for step in steps:
-            if f"step{step}" not in hub.branches.get("lab/tiny", {}):
-                hub.publish("lab/tiny", f"step{step}", tiny.files(step))
-        return HubCheckpoints("lab/tiny", step=list(steps), **options)
-
-    return grid
+    return functools.partial(publish_tiny, hub)
 
 
 @pytest.fixture
@@ -134,3 +126,38 @@ def refused():
 def kitchen(tmp_path_factory):
     """Tiny data and models for the recipes, which no test may change."""
     return Kitchen(tmp_path_factory.mktemp("kitchen"))
+
+
+@pytest.fixture(scope="session")
+def judges(kitchen):
+    """Tiny models to judge simplifications, by the name of their option."""
+    return {
+        name: kitchen.arguments["Simplify"][name]
+        for name in ("coverage_model", "fluency_model", "entity_model")
+    }
+
+
+@pytest.fixture
+def out(tmp_path):
+    """A folder for results, which does not exist yet."""
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def quiz(tmp_path):
+    """The file of a multiple-choice task with six items."""
+    return tiny.task_file(tmp_path, "quiz", tiny.quiz(), fewshot_split="test")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """A file of held-out documents."""
+    (tmp_path / "held.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS))
+    return tmp_path / "held.jsonl"
+
+
+@pytest.fixture
+def val(tmp_path):
+    """A flat file of held-out tokens."""
+    TOKENS.astype("uint16").tofile(tmp_path / "val.bin")
+    return tmp_path / "val.bin"

@@ -1,0 +1,170 @@
+"""The report, in a real browser."""
+
+import os
+import shutil
+import warnings
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from selenium.common.exceptions import TimeoutException
+from selenium.webdriver import ActionChains
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from stepgrid import LocalCheckpoints, evaluate
+from stepgrid.cli._main import main
+
+from support import browser, tiny
+
+HOSTILE = "</script><img src=x onerror=\"document.title='broken'\">$$"
+ALL_TEXT = """
+const text = (node) => node.nodeType === 3 ? node.data
+  : [...(node.shadowRoot ?? node).childNodes].filter((n) => !/SCRIPT|STYLE/.test(n.tagName))
+    .map(text).join(" ");
+return text(document.body);
+"""
+FIRST_POINT = """
+const plot = [...Bokeh.index].findLast((view) => view.frame);
+const box = plot.el.getBoundingClientRect();
+const {x, y} = plot.model.renderers.at(-1).data_source.data;
+return [box.left + plot.frame.x_scale.compute(x[0]), box.top + plot.frame.y_scale.compute(y[0]), y[0]];
+"""
+
+
+@pytest.fixture(scope="module")
+def driver():
+    if not browser.is_installed():
+        (pytest.fail if os.environ.get("STEPGRID_REQUIRE_TEST_DATA") else pytest.skip)(
+            "chromium and chromedriver are not on PATH"
+        )
+    with browser.start() as started:
+        yield started
+
+
+def show(driver, results):
+    page = results / "report.html"
+    assert main(["report", str(results), "--output", str(page)]) == 0
+    browser.requested(driver)
+    driver.get(page.as_uri())
+    browser.wait_for_chart(driver)
+    return page
+
+
+def text(driver, element):
+    return driver.find_element("id", element).get_attribute("textContent")
+
+
+@pytest.fixture(scope="module")
+def visit(driver, tmp_path_factory):
+    """One visit to a report with hostile labels, which uses both menus and hovers over a point."""
+    tmp_path = tmp_path_factory.mktemp("report")
+
+    def fails(_):
+        raise ValueError(HOSTILE)
+
+    folder = tiny.run(tmp_path / "run")
+    shutil.copytree(folder / "checkpoint-200", folder / "checkpoint-300")
+    (tmp_path / "ties.csv").write_text(f"question,choices,answer\n{'The cat sat. ' * 60}It,a|a,0\n")
+    with warnings.catch_warnings(action="ignore"):
+        tasks = {HOSTILE: "agreement", "fails": fails, "ties": tmp_path / "ties.csv"}
+        dataset = evaluate(LocalCheckpoints(folder, family=HOSTILE), tasks, tmp_path / "out", limit=8)
+    page = show(driver, tmp_path / "out")
+
+    Select(driver.find_element("id", "metric")).select_by_visible_text("margin")
+    first_chart = browser.wait_for_chart(driver, "margin")
+    x, y, value = driver.execute_script(FIRST_POINT)
+    mouse = ActionChains(driver)
+    mouse.w3c_actions.pointer_action.move_to_location(x, y)
+    mouse.perform()
+    with suppress(TimeoutException):
+        WebDriverWait(driver, 10).until(lambda _: str(value) in driver.execute_script(ALL_TEXT))
+    hovering = driver.execute_script(ALL_TEXT)
+    Select(driver.find_element("id", "task")).select_by_index(1)
+    return SimpleNamespace(
+        page=page,
+        dataset=dataset,
+        first_chart=first_chart,
+        first_value=value,
+        hovering=hovering,
+        second_chart=browser.wait_for_chart(driver, "ties[limit=8]/margin"),
+        texts={
+            name: text(driver, name)
+            for name in ("failures", "emergence", "legend", "task", "warnings", "settings")
+        },
+        images=driver.find_elements("tag name", "img"),
+        title=driver.title,
+        requested=browser.requested(driver),
+        log=driver.get_log("browser"),
+    )
+
+
+def test_the_menu_of_metrics_changes_the_chart(visit):
+    assert visit.first_chart == f"{HOSTILE}[limit=8]/margin"
+
+
+def test_the_menu_of_tasks_changes_the_chart(visit):
+    assert visit.second_chart.endswith("ties[limit=8]/margin")
+
+
+def test_the_chart_has_the_datasets_values(visit):
+    assert visit.first_value == pytest.approx(visit.dataset["margin"].values.ravel()[0], rel=1e-5)
+
+
+def test_hovering_over_a_point_shows_its_value(visit):
+    assert str(visit.first_value) in visit.hovering
+
+
+@pytest.mark.parametrize("element", ["failures", "emergence", "legend", "task"])
+def test_a_hostile_label_is_shown_as_text(visit, element):
+    assert HOSTILE in visit.texts[element]
+
+
+def test_a_hostile_label_adds_no_element_and_runs_no_script(visit):
+    assert (visit.images, visit.title) == ([], "out: stepgrid report")
+
+
+@pytest.mark.parametrize("sign", ["tie on", "truncated", "identical weight file"])
+def test_a_doubtful_result_is_warned_of(visit, sign):
+    assert sign in visit.texts["warnings"]
+
+
+@pytest.mark.parametrize("sign", ["limit=8", "lm_eval_version", "float32"])
+def test_the_settings_are_shown(visit, sign):
+    assert sign in visit.texts["settings"]
+
+
+def test_the_page_requests_nothing_but_itself(visit):
+    assert [url for url in visit.requested if not url.startswith(("data:", "blob:"))] == [visit.page.as_uri()]
+
+
+def test_the_browser_logs_no_error(visit):
+    assert [entry for entry in visit.log if entry["level"] == "SEVERE"] == []
+
+
+@pytest.fixture(scope="module")
+def paper(driver, shared, tmp_path_factory):
+    """The report of the Pythia paper's results."""
+    tmp_path = tmp_path_factory.mktemp("paper")
+    assert main(["import", str(shared / "published/pythia"), "--output", str(tmp_path)]) == 0
+    return SimpleNamespace(
+        page=show(driver, tmp_path),
+        tasks=len(Select(driver.find_element("id", "task")).options),
+        declines=text(driver, "declines"),
+        warnings=text(driver, "warnings"),
+    )
+
+
+def test_the_papers_report_is_under_ten_megabytes(paper):
+    assert paper.page.stat().st_size < 10**7
+
+
+def test_the_papers_report_offers_every_task(paper):
+    assert paper.tasks == 87
+
+
+def test_the_papers_report_finds_the_decline(paper):
+    assert "pythia 70m, seed 0lambada_openai" in paper.declines
+
+
+def test_the_papers_report_finds_the_twins(paper):
+    assert "pythia-deduped/2.8b/seed0 has exactly the scores of pythia/2.8b/seed0" in paper.warnings

@@ -1,0 +1,86 @@
+"""`stepgrid export`, in each format."""
+
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from stepgrid import evaluate, open_results
+from stepgrid.cli._main import main
+
+FORMULA = "=HYPERLINK(1);@x"
+
+
+@pytest.fixture(scope="module")
+def results(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results")
+    evaluate(run, {FORMULA: "agreement", "f": lambda c: {"-m": -c.step}}, folder, limit=2)
+    return folder
+
+
+@pytest.fixture
+def export(results, tmp_path):
+    def command(name, *flags, status=0):
+        assert main(["export", str(results), "--output", str(tmp_path / name), *flags]) == status
+        return tmp_path / name
+
+    return command
+
+
+@pytest.mark.parametrize("flags", [[], ["--items"]], ids=["cells", "items"])
+def test_csv_holds_no_formula(export, flags):
+    rows = list(csv.reader(export("a.csv", "--overwrite", *flags).open()))
+    texts = [cell for row in rows for cell in row if not cell.lstrip("-").replace(".", "").isdecimal()]
+    assert f"'{FORMULA}[limit=2]" in texts
+    assert not [text for text in texts if text.startswith(tuple("=+-@"))]
+
+
+def test_csv_keeps_numbers(export, results):
+    table = pd.read_csv(export("b.csv"))
+    np.testing.assert_allclose(table["margin"], open_results(results)["margin"].values.ravel(), rtol=1e-14)
+    assert table["'-m"].dropna().tolist() == [0, -10, -200]
+
+
+@pytest.fixture(scope="module")
+def expected(results):
+    return open_results(results)["margin"].values
+
+
+def test_parquet_keeps_numbers(export, expected):
+    np.testing.assert_array_equal(pd.read_parquet(export("a.parquet"))["margin"], expected.ravel())
+
+
+def test_items_can_be_selected_by_step(export):
+    assert len(pd.read_parquet(export("items.parquet", "--items", "--step", "0", "10"))) == 4
+
+
+def test_netcdf_keeps_numbers(export, expected):
+    np.testing.assert_array_equal(xr.load_dataset(export("a.nc"))["margin"], expected)
+
+
+def test_zarr_keeps_numbers(export, expected):
+    np.testing.assert_array_equal(xr.open_zarr(export("a.zarr"))["margin"], expected)
+
+
+def test_tensorboard_has_the_true_steps(export):
+    events = EventAccumulator(str(export("logs", "--format", "tensorboard") / "tiny/unknown/seed0")).Reload()
+    assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [(0, 0), (10, -10), (200, -200)]
+
+
+def test_an_export_is_replaced_only_with_overwrite(export):
+    export("a.zarr")
+    export("a.zarr", status=2)
+    export("a.zarr", "--overwrite")
+
+
+def test_an_unknown_format_is_refused(export):
+    export("a.txt", status=2)
+
+
+def test_a_folder_of_other_files_is_never_replaced(export, tmp_path):
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis" / "draft.tex").write_text("mine")
+    assert (export("thesis", "--format", "tensorboard", "--overwrite", status=2) / "draft.tex").exists()

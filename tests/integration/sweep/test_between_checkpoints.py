@@ -1,0 +1,36 @@
+"""What a sweep keeps from one checkpoint to the next, and what it lets go."""
+
+from stepgrid import LocalCheckpoints, evaluate
+
+from support import tiny
+
+
+def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
+    from stepgrid.scoring import _causal
+
+    for step, size in enumerate([300, 360, 300, 360]):
+        tiny.save(tmp_path / f"checkpoint-{step}", tiny.model(seed=step), tiny.tokenizer(size=size))
+    grid = LocalCheckpoints(tmp_path)
+    alone = [evaluate(checkpoint, "agreement", limit=8)["margin"].item() for checkpoint in grid]
+    plans, pack = [], _causal.pack
+    monkeypatch.setattr(_causal, "pack", lambda *arguments: plans.append(1) or pack(*arguments))
+    assert evaluate(grid, "agreement", limit=8)["margin"].values.ravel().tolist() == alone
+    assert len(plans) == 2
+
+
+def test_a_model_is_freed_before_the_next_is_loaded(run, monkeypatch):
+    import weakref
+
+    from stepgrid.weights import _loading
+
+    models, load_model = [], _loading.load_model
+
+    def tracking(*arguments):
+        assert not any(reference() is not None for reference in models)
+        model = load_model(*arguments)
+        models.extend([weakref.ref(model), weakref.ref(model.lm_head.weight)])
+        return model
+
+    monkeypatch.setattr(_loading, "load_model", tracking)
+    assert (evaluate(run, "agreement", limit=2)["status"] == "done").all()
+    assert [reference() for reference in models] == [None] * 6

@@ -1,0 +1,150 @@
+"""Clusters whose workers die, join late or share nothing with the caller."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+
+from stepgrid import StepgridWarning, evaluate, local_cluster, open_results
+from stepgrid.sweep import _on_cluster
+
+from support import chaos, tiny
+from support.clusters import OPTIONS
+from support.stand_in import publish_tiny, stand_in_hub
+
+
+def test_a_checkpoint_that_kills_its_workers_fails_alone(published, tmp_path):
+    class Poison(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and "step10" in str(self.job(key).spec.source):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        def setup(self, worker):
+            self.job = lambda key: worker.state.tasks[key].run_spec.args[0]
+
+    import dask
+
+    grid = published([2, 5, 10, 200])
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        local_cluster(workers=1, device="cpu") as cluster,
+        Client(cluster) as client,
+    ):
+        client.register_plugin(Poison())
+        with pytest.warns(StepgridWarning, match="1 of 4 cells failed"):
+            dataset = evaluate(grid, "agreement", tmp_path / "out", **OPTIONS)
+    assert dataset["status"].values.ravel().tolist() == ["done", "done", "failed", "done"]
+    assert "killed every worker" in dataset["error"].sel(step=10).item()
+
+
+def test_workers_that_join_late_and_share_no_disk_give_the_same_numbers(hub, published, datasets, tmp_path):
+    private = tmp_path / "data"
+    private.mkdir()
+    (private / "allenai").symlink_to(datasets / "allenai")
+    (private / "helper.py").write_text("def ask(doc):\n    return 'Q: ' + doc['question']")
+    task = tiny.task_file(private, "quiz", tiny.quiz())
+    (private / "quiz.yaml").write_text(
+        (private / "quiz.yaml").read_text().replace('"{{question}}"', "!function helper.ask")
+    )
+    grid, tasks = published(range(2, 14), clean_cache=True), ["arc_easy", task]
+    expected = evaluate(grid, tasks, data_dir=private, **OPTIONS)
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client, ExitStack() as stack:
+
+        def join_late():
+            while not cluster.scheduler.tasks:
+                time.sleep(0.02)
+            private.rename(tmp_path / "gone")  # only the client ever saw it
+            for name in "ab":
+                (folder := tmp_path / name).mkdir()
+                command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+                command += [
+                    "--nthreads",
+                    "1",
+                    "--no-nanny",
+                    "--host",
+                    "127.0.0.1",
+                    "--dashboard-address",
+                    "127.0.0.1:0",
+                ]
+                environment = os.environ | hub.environment(folder) | {"OMP_NUM_THREADS": "1"}
+                worker = stack.enter_context(subprocess.Popen(command, cwd=folder, env=environment))
+                stack.callback(worker.kill)
+
+        with ThreadPoolExecutor() as pool:
+            pool.submit(join_late)
+            dataset = evaluate(grid, tasks, data_dir=private, client=client, **OPTIONS)
+    chaos.assert_same(dataset, expected)
+    assert all((tmp_path / name / "scratch").exists() for name in "ab"), "both workers took part"
+
+
+@pytest.fixture(scope="module")
+def one_thread(tmp_path_factory):
+    """A sweep on one worker: the downloads begun at each load, and a 1 for each plan that it received."""
+    with stand_in_hub(tmp_path_factory.mktemp("home")) as hub, pytest.MonkeyPatch.context() as monkeypatch:
+        from stepgrid.sweep._workload import Workload
+        from stepgrid.weights import _loading
+
+        load_model, restore, ahead, received = _loading.load_model, Workload.__setstate__, [], []
+
+        def waiting(*arguments):
+            deadline = time.monotonic() + 20
+            while len(hub.downloads()) < min(len(ahead) + 2, 6) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            ahead.append(len(hub.downloads()))
+            return load_model(*arguments)
+
+        monkeypatch.setattr(_loading, "load_model", waiting)
+        monkeypatch.setattr(Workload, "__setstate__", lambda *a: received.append(1) or restore(*a))
+        with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
+            evaluate(publish_tiny(hub, range(2, 8)), "agreement", **OPTIONS)
+    return SimpleNamespace(ahead=ahead, received=received)
+
+
+def test_a_one_thread_worker_fetches_while_it_scores(one_thread):
+    assert one_thread.ahead == [2, 3, 4, 5, 6, 6]
+
+
+def test_a_worker_is_sent_the_plan_once(one_thread):
+    assert one_thread.received == [1]
+
+
+def test_a_cluster_that_loses_all_its_workers_is_an_error(hub, published, monkeypatch, refused):
+    monkeypatch.setitem(_on_cluster.PATIENCE, "local", 1)
+    grid, hub.seconds_per_download = published(), 2
+    with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
+        threading.Timer(1.5, cluster.scale, [0]).start()
+        with refused("no workers.*run again", RuntimeError):
+            evaluate(grid, "agreement", **OPTIONS)
+
+
+def test_two_callers_can_share_a_folder(published, tmp_path):
+    grid = published(range(2, 10))
+    command = [sys.executable, "-m", "stepgrid", "run", "lab/tiny", "--tasks", "agreement", "--limit", "4"]
+    callers = [
+        subprocess.Popen([*command, "--output", tmp_path / "out", "--step", steps])
+        for steps in ("..7", "5..")
+    ]
+    assert [caller.wait() for caller in callers] == [0, 0]
+    chaos.assert_same(open_results(tmp_path / "out", limit=4), evaluate(grid, "agreement", **OPTIONS))
+
+
+def test_functions_and_measures_reach_workers_that_lack_their_files(run, tmp_path, monkeypatch):
+    with local_cluster(workers=1, device="cpu") as cluster, Client(cluster):
+        (tmp_path / "mine.py").write_text("def triple(n): return 3 * n")
+        (tmp_path / "pairs.csv").write_text("good,bad\nThe cat,cat The\n")
+        monkeypatch.syspath_prepend(tmp_path)
+        notebook = {"__name__": "__main__"}
+        exec("import mine\ndef cell(checkpoint): return mine.triple(checkpoint.step)", notebook)
+        dataset = evaluate(run, [notebook["cell"], tmp_path / "pairs.csv"]).squeeze()
+    assert dataset["value"].sel(task="cell").values.tolist() == [0, 30, 600]
+    assert (dataset["status"] == "done").all()

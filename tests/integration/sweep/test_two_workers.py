@@ -1,0 +1,111 @@
+"""Sweeps on one cluster of two worker processes, which the tests share because starting it is slow."""
+
+import os
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from distributed import Client
+
+from stepgrid import evaluate, local_cluster, to_bag, to_dataset
+
+from support import chaos, tiny
+from support.clusters import OPTIONS, listening
+from support.hub import bytes_under
+from support.stand_in import publish_tiny, stand_in_hub
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def hub(home):
+    with stand_in_hub(home) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def client(hub):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        # A nanny that restarted a worker in an earlier test may have left this setting behind.
+        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+        with (
+            local_cluster(workers=2, device="cpu") as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+
+
+@pytest.fixture(scope="module")
+def swept(hub, home, client, tmp_path_factory):
+    """Forty checkpoints scored with room on disk for three, while the disk's use is sampled."""
+    grid, tmp_path = publish_tiny(hub, range(2, 42)), tmp_path_factory.mktemp("swept")
+    budget, samples, done = 3 * sum(map(len, tiny.files().values())), [], threading.Event()
+
+    def sample():
+        while not done.wait(0.002):
+            samples.append(bytes_under(home / "scratch") + bytes_under(home / "hub"))
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(sample)
+        try:
+            dataset = evaluate(
+                grid, "agreement", tmp_path / "a", client=client, disk_budget=budget, **OPTIONS
+            )
+        finally:
+            done.set()
+    left = bytes_under(home / "scratch")
+    return SimpleNamespace(grid=grid, dataset=dataset, budget=budget, samples=samples, left_in_scratch=left)
+
+
+@pytest.fixture(scope="module")
+def records(swept, client):
+    return to_bag(swept.grid[:4], "agreement", limit=4).compute(scheduler=client)
+
+
+def test_the_cluster_listens_only_on_loopback(client):
+    assert listening() == {"127.0.0.1"}
+
+
+def test_the_cluster_leaves_the_callers_thread_count_alone(client):
+    assert "OMP_NUM_THREADS" not in os.environ or os.environ["OMP_NUM_THREADS"] != "1"
+
+
+def test_the_workers_together_keep_to_the_disk_budget(swept):
+    assert swept.budget / 3 < max(swept.samples) <= swept.budget
+
+
+def test_nothing_is_left_in_scratch(swept):
+    assert swept.left_in_scratch == 0
+
+
+def test_the_numbers_equal_those_of_a_sweep_in_process(swept):
+    chaos.assert_same(swept.dataset, evaluate(swept.grid, "agreement", **OPTIONS))
+
+
+def test_no_plugin_is_left_on_the_workers(swept, client):
+    assert not any(
+        "stepgrid" in name
+        for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        for name in names
+    )
+
+
+def test_a_bags_records_name_their_host_and_device(records):
+    assert {(record["host"], record["device"]) for record in records} == {(socket.gethostname(), "cpu")}
+
+
+def test_a_bag_gives_the_same_dataset_as_the_sweep(swept, records):
+    chaos.assert_same(to_dataset(records), swept.dataset.isel(step=slice(4)))
+
+
+def test_the_workers_release_their_results(records, client):
+    deadline = time.monotonic() + 60
+    while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

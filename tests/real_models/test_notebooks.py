@@ -1,0 +1,43 @@
+"""The notebooks and the examples in the docs run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from stepgrid import HubCheckpoints, PythiaCheckpoints
+from stepgrid.measures.simplification._settings import RewardSettings
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def folder(real, tmp_path_factory):
+    real(PythiaCheckpoints("14m", [0, 512, 1000, 8000, 143000], 0))
+    return tmp_path_factory.mktemp("notebooks")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws_a_figure(folder, path):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [output for output in outputs if "cells failed" in output.get("text", "")]
+
+
+@pytest.mark.parametrize("page", ["measures", "training"])
+def test_the_examples_of_a_page_run(folder, real, page):
+    for repo in "google-t5/t5-small", *RewardSettings().models.values():
+        real(HubCheckpoints(repo, revision="main"))
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert blocks
+    ran = subprocess.run(
+        [sys.executable, "-c", "\n".join(blocks)], cwd=folder, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert "cells failed" not in ran.stderr

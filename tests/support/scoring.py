@@ -1,0 +1,45 @@
+"""Requests for a scorer, and a check of its scores against a plain forward pass."""
+
+import random
+from functools import cache
+
+import numpy as np
+import torch
+
+from stepgrid.scoring._causal import CausalScorer
+from stepgrid.scoring._plan import Request
+
+from support import tiny
+from support.reference import token_logprobs
+
+
+@cache
+def scorer_of(kind):
+    return CausalScorer(tiny.model(kind), 64)
+
+
+def questions(count=12, seed=0):
+    chance = random.Random(seed)
+
+    def some(most):
+        return [chance.randrange(tiny.VOCABULARY) for _ in range(chance.randint(1, most))]
+
+    contexts = [some(4 if i % 2 else 30) for i in range(count)]
+    return [Request(context, some(4)) for context in contexts for _ in range(3)]
+
+
+def assert_plain(scorer, asked, atol=1e-4):
+    scores = scorer.score(scorer.plan(asked))
+    logprobs, is_argmax = zip(*(token_logprobs(scorer.model, *r) for r in asked), strict=True)
+    np.testing.assert_allclose(scores.logprobs, np.concatenate(logprobs), atol=atol)
+    np.testing.assert_allclose(scores.totals, [each.sum() for each in logprobs], atol=10 * atol)
+    assert scores.is_argmax.tolist() == np.concatenate(is_argmax).tolist()
+    return scores
+
+
+def run_out_of_memory_above(model, most):
+    def check(_, inputs):
+        if inputs[0].numel() > most:
+            raise torch.OutOfMemoryError("out of memory")
+
+    model.get_input_embeddings().register_forward_pre_hook(check)
