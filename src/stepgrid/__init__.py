@@ -18,12 +18,8 @@ from stepgrid.checkpoints import (
     suite,
 )
 from stepgrid.errors import StepgridError, StepgridWarning
-from stepgrid.results._harness_files import read_harness
-from stepgrid.results._plain import to_dataset
-from stepgrid.results._reading import open_items, open_results
-from stepgrid.sweep._bag import to_bag
-from stepgrid.sweep._cluster import local_cluster
-from stepgrid.sweep._evaluate import evaluate
+from stepgrid.results import open_arrays, open_items, open_results, read_harness, to_dataset
+from stepgrid.sweep import evaluate, local_cluster, to_bag
 
 __version__ = _metadata.version("stepgrid")
 
@@ -41,6 +37,7 @@ __all__ = [
     "evaluate",
     "local_cluster",
     "measures",
+    "open_arrays",
     "open_items",
     "open_results",
     "read_harness",

@@ -1,6 +1,10 @@
 """Plumbing that every package uses: argument checks, messages, files, hashing and cancellation."""
 
-from stepgrid._support._allocator import keep_freed_memory, tidy_heap
+from stepgrid._support._allocator import (
+    release_free_memory,
+    tune_allocator_for_scoring,
+    tune_allocator_for_training,
+)
 from stepgrid._support._arguments import (
     Check,
     as_list,
@@ -21,6 +25,7 @@ from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cance
 from stepgrid._support._files import write_atomically
 from stepgrid._support._hashing import digest, hash_file, hash_files, stamp
 from stepgrid._support._lazy import lazy_exports
+from stepgrid._support._logging import logger
 from stepgrid._support._messages import (
     bar_interval,
     counted,
@@ -28,15 +33,19 @@ from stepgrid._support._messages import (
     listing,
     nearest,
     printable,
-    quiet,
     reason,
+    reason_with_traceback,
     redact,
     warn,
 )
+from stepgrid._support._plugins import installed_plugins, load_plugin
+from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched
+from stepgrid._support._quiet import quiet
 from stepgrid._support._template import Template
 
 __all__ = [
     "NEVER_CANCELLED",
+    "PROCESS_SETTINGS_LOCK",
     "Cancellation",
     "Cancelled",
     "Check",
@@ -51,23 +60,29 @@ __all__ = [
     "hash_file",
     "hash_files",
     "in_bytes",
-    "keep_freed_memory",
+    "installed_plugins",
     "lazy_exports",
     "listing",
+    "load_plugin",
+    "logger",
     "match_labels",
     "nearest",
     "one_of",
+    "patched",
     "printable",
     "quiet",
     "read_cache",
     "real",
     "reason",
+    "reason_with_traceback",
     "redact",
+    "release_free_memory",
     "require_extra",
     "several",
     "stamp",
     "text",
-    "tidy_heap",
+    "tune_allocator_for_scoring",
+    "tune_allocator_for_training",
     "warn",
     "whole",
     "whole_number",

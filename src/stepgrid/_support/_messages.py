@@ -1,15 +1,13 @@
-"""What users read: warnings, reasons for failure, suggestions, and none of the libraries' chatter."""
+"""What users read: warnings, reasons for failure, and suggestions."""
 
 import difflib
 import inspect
-import logging
 import os
 import re
 import sys
-import threading
+import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 
 import humanize
 
@@ -33,7 +31,15 @@ def reason(error: BaseException) -> str:
     return redact(f"{prefix}{error}".strip())
 
 
+def reason_with_traceback(error: BaseException) -> str:
+    """As `reason`. An error that stepgrid did not raise on purpose also keeps its traceback."""
+    if isinstance(error, StepgridError):
+        return reason(error)
+    return f"{reason(error)}\n{redact(''.join(traceback.format_exception(error)))}"
+
+
 def redact(text: str) -> str:
+    """The text without tokens, passwords or signed links."""
     if len(token := os.environ.get("HF_TOKEN", "")) >= 8:
         text = text.replace(token, "***")
     return _SECRETS.sub("***", _QUERIES.sub(r"\1", text))
@@ -66,45 +72,10 @@ def in_bytes(size: float) -> str:
 
 
 def bar_interval() -> float:
-    """Seconds between redraws of a progress bar: many, if it goes to a log file."""
+    """Seconds between redraws of a progress bar. One that goes to a log file is redrawn seldom."""
     return 0.2 if "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)() else 30
 
 
 def printable(text: str) -> str:
     """Text from users' files, or from a model, must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-_quiet_lock = threading.Lock()
-_quiet_users = 0
-_restore = ExitStack()
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Silence the libraries' logs and progress bars while any thread is in this block."""
-    global _quiet_users
-    with _quiet_lock:
-        _quiet_users += 1
-        _silence_libraries()
-    try:
-        yield
-    finally:
-        with _quiet_lock:
-            _quiet_users -= 1
-            if not _quiet_users:
-                _restore.close()
-
-
-def _silence_libraries() -> None:
-    for name in "datasets", "huggingface_hub", "lm_eval", "transformers":
-        if name not in sys.modules:  # a library sets its level on import
-            continue
-        logger = logging.getLogger(name)
-        if logger.level != logging.CRITICAL:
-            _restore.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-    for name in "datasets.utils.logging", "transformers.utils.logging":
-        if (module := sys.modules.get(name)) and module.is_progress_bar_enabled():
-            _restore.callback(module.enable_progress_bar)
-            module.disable_progress_bar()

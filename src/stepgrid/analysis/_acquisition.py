@@ -9,7 +9,7 @@ import pandas as pd
 from stepgrid._support import whole_number
 from stepgrid.analysis._matrices import as_dask
 from stepgrid.errors import InputError
-from stepgrid.results._records import RUN
+from stepgrid.results import RUN
 
 _WORD = [*RUN, "task", "word"]
 _PARAMETERS = 4

@@ -13,7 +13,7 @@ import xarray as xr
 from stepgrid._support import nearest, whole_number
 from stepgrid.analysis._inputs import along, chance_level, reduced, selected, share, sign, standard_error
 from stepgrid.errors import InputError
-from stepgrid.results._records import RUN
+from stepgrid.results import RUN
 
 _RULES = ["fraction", "threshold", "significant"]
 

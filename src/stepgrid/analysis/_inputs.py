@@ -8,8 +8,7 @@ import xarray as xr
 
 from stepgrid._support import listing, match_labels, nearest, warn
 from stepgrid.errors import InputError
-from stepgrid.results._dataset import metric_names
-from stepgrid.results._records import DIMENSIONS
+from stepgrid.results import DIMENSIONS, metric_names
 
 
 def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, Any]) -> xr.Dataset:

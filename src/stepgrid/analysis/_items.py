@@ -11,7 +11,7 @@ from stepgrid._support import listing, whole_number
 from stepgrid.analysis._inputs import share
 from stepgrid.analysis._matrices import Matrix, as_dask, matrices
 from stepgrid.errors import InputError
-from stepgrid.results._records import DIMENSIONS, RUN
+from stepgrid.results import DIMENSIONS, RUN
 
 _CURVE = [*RUN, "task"]
 _OVER_SEEDS = ["family", "size", "step", "task"]

@@ -12,7 +12,7 @@ from stepgrid.analysis._curves import emergence
 from stepgrid.analysis._inputs import chance_level, selected, with_all_dimensions
 from stepgrid.analysis._series import Curve, colour, curves, model_name, wants_log_scale
 from stepgrid.errors import InputError
-from stepgrid.results._dataset import group_members
+from stepgrid.results import group_members
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

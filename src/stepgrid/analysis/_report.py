@@ -16,9 +16,7 @@ from stepgrid.analysis._curves import decline, emergence
 from stepgrid.analysis._inputs import chance_level, with_all_dimensions
 from stepgrid.analysis._runs import outlier_runs, twins
 from stepgrid.analysis._series import colour, curves, model_name, wants_log_scale
-from stepgrid.results._dataset import checkpoint_name, main_metric, metric_names
-from stepgrid.results._export import cell_table
-from stepgrid.results._records import COUNTS
+from stepgrid.results import COUNTS, cell_table, checkpoint_name, main_metric, metric_names
 
 _CLEAR_DECLINE = 4  # standard errors
 _ROWS = 200

@@ -9,8 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid.analysis._inputs import along, reduced, selected, share, with_all_dimensions
-from stepgrid.results._dataset import metric_names
-from stepgrid.results._records import CHECKPOINT, COUNTS, DIMENSIONS
+from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, metric_names
 
 
 def seed_spread(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepgrid.analysis._matrices import as_dask
 from stepgrid.errors import InputError
-from stepgrid.results._records import RUN
+from stepgrid.results import RUN
 
 _CURVE = [*RUN, "task"]
 

@@ -19,8 +19,9 @@ class Checkpoint:
 
     def __init__(self, spec: Spec, fetched: "Fetched | None" = None, dtype: str = "float32") -> None:
         self._spec, self._fetched, self._dtype = spec, fetched, dtype
-        # Kept from the first use on, so that model and tokenizer come from one commit.
+        # The commits are pinned at the first use, so that the model and the tokenizer come from the same one.
         self._listings = dict(fetched.listings) if fetched else {}
+        self._loaded_versions: set[str] = set()
 
     @property
     def family(self) -> str:
@@ -80,9 +81,17 @@ class Checkpoint:
             return
         with Fetcher(self._spec, weights, pinned=self._listings).fetch() as fetched:
             self._listings = fetched.listings
+            self._loaded_versions.add(fetched.version)
             for notice in fetched.notices:
                 warn(notice)
             yield fetched
+
+    def _forget_other_versions(self, version: str) -> None:
+        """If the files have changed since they were loaded, load them again on the next use."""
+        if self._loaded_versions - {version}:
+            self._listings, self._loaded_versions = {}, set()
+            for name in "config", "model", "tokenizer":
+                vars(self).pop(name, None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and self._spec == other._spec

@@ -7,16 +7,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepgrid._support import counted, digest, hash_files, listing, warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._checkpoint import Checkpoint
+from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._spec import Labels, Spec
 from stepgrid.errors import StepgridError
-from stepgrid.weights import Branch, UnreachableError, branch_commits, local_files, resolve_branch
+from stepgrid.weights import (
+    Branch,
+    UnreachableError,
+    branch_commits,
+    cached_listing,
+    local_files,
+    resolve_branch,
+)
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
 
 
 def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
-    """Given the version last scored from the same place, which stands if the hub is silent."""
-    branches = {s for spec in stored for s in spec.parts.values() if isinstance(s, Branch)}
+    """Each checkpoint's version now. `stored` has the one last scored, which stands if the hub is silent."""
+    branches = {source for spec in stored for source in spec.parts.values() if isinstance(source, Branch)}
     commits = _commits(branches)
     if silent := branches - set(commits):
         warn(
@@ -31,12 +40,33 @@ def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
                 now.append(_local_version(source, role, spec.trust_remote_code))
             else:
                 now.append(commits.get(source) or before.get(role, ""))
-                if before.get(role, now[-1]) != now[-1]:
+                if before.get(role) and before[role] != now[-1]:
                     moved.append(f"{source} ({before[role][:7]} to {now[-1][:7]})")
         versions[spec] = spec.join_versions(now)
     if moved:
         warn(f"Moved since they were scored, and so scored again: {listing(dict.fromkeys(moved))}.")
     return versions
+
+
+def identify_weights(checkpoints: Checkpoint | Checkpoints) -> list[tuple[Labels, str]]:
+    """The labels and current version of checkpoints that a user's code holds, for use in a key.
+
+    A checkpoint that has other weights in memory drops them, or it would not match that key.
+    """
+    specs = [checkpoints._spec] if isinstance(checkpoints, Checkpoint) else checkpoints._specs
+    versions = current_versions({spec: _cached_version(spec) for spec in specs})
+    if isinstance(checkpoints, Checkpoint):
+        checkpoints._forget_other_versions(versions[specs[0]])
+    return [(spec.labels, versions[spec]) for spec in specs]
+
+
+def _cached_version(spec: Spec) -> str:
+    """The commits that the hub cache has, which are what would be loaded if the hub were silent."""
+    listings = (
+        cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
+        for source in spec.parts.values()
+    )
+    return spec.join_versions([found.commit if found else "" for found in listings])
 
 
 def _local_version(source: Path, role: str, code: bool) -> str:

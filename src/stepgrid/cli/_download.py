@@ -9,8 +9,7 @@ from stepgrid._support import counted
 from stepgrid.checkpoints import specs_of
 from stepgrid.cli import _flags
 from stepgrid.cli._tasks import names_in
-from stepgrid.measures._options import Options
-from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep import cache_datasets, download
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +20,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from huggingface_hub import constants
 
-    from stepgrid.sweep._download import download
-
     specs = specs_of(_flags.grid_from(arguments))
     if arguments.tasks:
-        prepare(names_in(arguments.tasks), Options(limit=1))
+        cache_datasets(names_in(arguments.tasks))
     failures = 0
     for _, error in tqdm(download(specs), total=len(specs), unit="checkpoint", disable=None):
         if error:

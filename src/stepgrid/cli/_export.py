@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stepgrid import open_items, open_results
 from stepgrid.cli import _flags
-from stepgrid.results._export import FORMATS, export
+from stepgrid.results import FORMATS, export
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

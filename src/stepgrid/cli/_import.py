@@ -3,8 +3,7 @@
 import argparse
 
 from stepgrid._support import counted
-from stepgrid.results._harness_files import import_into
-from stepgrid.results._store import Store
+from stepgrid.results import Store, import_into
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

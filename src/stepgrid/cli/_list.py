@@ -2,9 +2,9 @@
 
 import argparse
 
+from stepgrid import harness
 from stepgrid._support import counted
 from stepgrid.cli import _flags, _tables
-from stepgrid.harness._options import HarnessOptions
 from stepgrid.suites import SUITES
 
 
@@ -44,9 +44,9 @@ def _suites() -> None:
 
 
 def _tasks(arguments: argparse.Namespace) -> None:
-    from stepgrid.harness._catalogue import Catalogue
-
-    entries = Catalogue(HarnessOptions.checked({"include_path": arguments.include_path})).entries
+    entries = harness.Catalogue(
+        harness.HarnessOptions.checked({"include_path": arguments.include_path})
+    ).entries
     for name in sorted(map(str, entries)):
         if (arguments.pattern or "") in name:
             print(f"{entries[name].kind.name.lower().removeprefix('py_'):<6}{name}")

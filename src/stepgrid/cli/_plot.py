@@ -7,8 +7,7 @@ from pathlib import Path
 from stepgrid import analysis, open_results
 from stepgrid.cli import _flags
 from stepgrid.errors import InputError
-from stepgrid.results._dataset import main_metric
-from stepgrid.results._folder import Folder
+from stepgrid.results import Folder, main_metric
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

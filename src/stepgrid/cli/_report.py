@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepgrid import StepgridWarning, open_results
 from stepgrid.cli import _flags
-from stepgrid.results._folder import Folder
+from stepgrid.results import Folder
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from stepgrid.analysis._report import render
+    from stepgrid.analysis.internal import render
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StepgridWarning)

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stepgrid import local_cluster
-from stepgrid._support import counted, in_bytes, listing, reason
+from stepgrid._support import counted, in_bytes, listing, reason, tune_allocator_for_scoring
 from stepgrid.cli import _flags, _tables, _tasks
 from stepgrid.errors import InputError
-from stepgrid.sweep._sweep import Sweep
+from stepgrid.sweep import Plan, Sweep, download_sizes
 
 _ROWS_SHOWN = 20
 # A terminal sends Ctrl-C to the workers too. Only this process should answer it, and then close them.
@@ -91,9 +91,10 @@ def run(arguments: argparse.Namespace) -> int:
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
     sweep = Sweep(grid, _tasks.tasks_from(arguments), arguments.output, **options)
     if arguments.dry_run:
-        _describe(sweep)
+        _describe(sweep.plan)
         return 0
-    with _client(arguments, needed=bool(sweep.left)) as client:
+    tune_allocator_for_scoring()
+    with _client(arguments, needed=bool(sweep.plan.left)) as client:
         dataset = sweep.run(client, progress=arguments.progress)
     _tables.show(dataset)
     return int((dataset["status"] == "failed").any())
@@ -135,28 +136,28 @@ def _several_gpus(device: str | None) -> bool:
     return torch.cuda.device_count() != 1
 
 
-def _describe(sweep: Sweep) -> None:
-    from stepgrid.sweep._download import download_sizes
-
-    todo, sizes = sweep.resumption.todo, download_sizes(sweep.left)
+def _describe(plan: Plan) -> None:
     print(
-        f"{counted(len(sweep.specs), 'checkpoint')} x {counted(todo.shape[1], 'task')}: "
-        f"{counted(int(todo.sum()), 'cell')} to run, {int((~todo).sum()):,} finished."
+        f"{counted(len(plan.specs), 'checkpoint')} x {counted(len(plan.labels), 'task')}: "
+        f"{counted(plan.n_left, 'cell')} to run, {len(plan.finished):,} finished."
     )
-    if not sweep.left:
+    if not plan.left:
         return
-
-    def amount(size: int | None) -> str:
-        return "size unknown" if size is None else f"about {in_bytes(size)}" if size else "on disk"
-
+    sizes = download_sizes(plan.left)
     fetched = [size for size in sizes.values() if size != 0]
     total = None if None in fetched else sum(filter(None, fetched))
-    print(f"To fetch: {counted(len(fetched), 'checkpoint')}" + (f", {amount(total)}." if fetched else "."))
+    print(f"To fetch: {counted(len(fetched), 'checkpoint')}" + (f", {_amount(total)}." if fetched else "."))
     rows = [
-        [str(spec.source), amount(sizes[spec]), listing(sweep.resumption.labels_left(spec), 3)]
-        for spec in sweep.left[:_ROWS_SHOWN]
+        [str(spec.source), _amount(sizes[spec]), listing(plan.labels_left(spec), 3)]
+        for spec in plan.left[:_ROWS_SHOWN]
     ]
     print()
     print(_tables.aligned([["checkpoint, in order", "fetch", "run"], *rows], left=3))
-    if len(sweep.left) > _ROWS_SHOWN:
-        print(f"... and {len(sweep.left) - _ROWS_SHOWN:,} more")
+    if len(plan.left) > _ROWS_SHOWN:
+        print(f"... and {len(plan.left) - _ROWS_SHOWN:,} more")
+
+
+def _amount(size: int | None) -> str:
+    if size is None:
+        return "size unknown"
+    return f"about {in_bytes(size)}" if size else "on disk"

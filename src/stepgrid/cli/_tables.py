@@ -10,7 +10,7 @@ import xarray as xr
 
 from stepgrid._support import counted, nearest, printable
 from stepgrid.errors import InputError
-from stepgrid.results._dataset import group_members, main_metric, metric_names
+from stepgrid.results import group_members, main_metric, metric_names
 
 _REASONS_SHOWN = 5
 

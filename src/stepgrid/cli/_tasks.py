@@ -9,8 +9,8 @@ from stepgrid import measures
 from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs
-from stepgrid.measures.stimuli._pairs_and_choices import from_bare_path
-from stepgrid.sweep._tasks import Labelled
+from stepgrid.measures.internal import pairs_or_choices
+from stepgrid.sweep import Labelled
 
 _FILE_MEASURES = {
     "text_loss": (measures.TextLoss, "loss on text"),
@@ -96,7 +96,7 @@ def tasks_from(arguments: argparse.Namespace) -> list[Any]:
                 if _PAIR_FLAGS & set(given)
                 else Choices
                 if _CHOICE_FLAGS & set(given)
-                else from_bare_path
+                else pairs_or_choices
             )
             task = build(kind, name)
         tasks.append(Labelled(label, task))

@@ -6,8 +6,8 @@ import shlex
 from typing import Any
 
 from stepgrid import recipes
-from stepgrid._support import counted
-from stepgrid.recipes._options import options_of
+from stepgrid._support import counted, tune_allocator_for_training
+from stepgrid.recipes.internal import options_of
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +41,7 @@ def _parsing(field: dataclasses.Field, help: str) -> dict[str, Any]:
 def run(arguments: argparse.Namespace) -> int:
     options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(arguments.recipe)}
     recipe = arguments.recipe(**options)
+    tune_allocator_for_training()
     grid = recipe.train(arguments.output, device=arguments.device, progress=arguments.progress)
     folder = shlex.quote(arguments.output) + (f" --seed {recipe.seed}" if recipe.seed else "")
     print(f"The run has {counted(len(grid), 'checkpoint')}. Next: stepgrid run {folder} --tasks ...")

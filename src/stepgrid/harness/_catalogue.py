@@ -1,24 +1,22 @@
-"""Which tasks there are. lm-eval reads 14,000 files to find out, so its answer is remembered."""
+"""Which tasks there are. lm-eval reads 14,000 files to find out, so its answer is cached."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import lm_eval.tasks
 from lm_eval.tasks import TaskManager
-from lm_eval.tasks._index import Entry, Kind
-from lm_eval.tasks._yaml_loader import load_yaml
 
 from stepgrid._support import digest, nearest, quiet, read_cache, reason, write_cache
 from stepgrid.errors import InputError, NotFoundError
+from stepgrid.harness._lm_eval_internals import Entry, Kind, load_yaml
 from stepgrid.harness._options import HarnessOptions
 
 OWN_TASKS = Path(__file__).with_name("tasks")
-Spec = str | dict[str, Any]
+TaskSpec = str | dict[str, Any]
 
 
 class Catalogue:
@@ -36,11 +34,14 @@ class Catalogue:
     def entries(self) -> dict[str, Entry]:
         index = self.manager.task_index
         if not self._complete:
-            index.update(_built_in() | index)
+            index.update(_lm_evals_own() | index)
             self._complete = True
         return index
 
-    def find(self, task: Any) -> Spec:
+    def has(self, name: str) -> bool:
+        return self._entry(name) is not None
+
+    def find(self, task: Any) -> TaskSpec:
         """What to hand lm-eval for a name, a YAML file or a config."""
         spec = task if isinstance(task, dict) else os.fspath(task)
         if isinstance(spec, str) and spec.endswith((".yaml", ".yml")):
@@ -60,7 +61,7 @@ class Catalogue:
             )
         return spec
 
-    def load(self, spec: Spec) -> dict[str, Any]:
+    def load(self, spec: TaskSpec) -> dict[str, Any]:
         if isinstance(spec, dict) or spec not in self.manager.task_index:
             config = spec if isinstance(spec, dict) else read_config(Path(spec))
             if "group" in config:  # lm-eval builds a group rightly only from its index
@@ -98,8 +99,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return config
 
 
-@cache
-def _built_in() -> dict[str, Entry]:
+def _lm_evals_own() -> dict[str, Entry]:
     root = Path(lm_eval.tasks.__file__).parent
     cache_name = f"tasks/{digest(str(root), lm_eval.__version__, sorted(_stamps(str(root))))}"
     with suppress(TypeError, KeyError, ValueError):  # Nothing is cached, or it is damaged.

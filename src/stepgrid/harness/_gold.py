@@ -5,26 +5,30 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from stepgrid.measures._choice_metrics import ChoiceKey
+from stepgrid.harness._lm_eval_internals import has_metric, own_class
+from stepgrid.measures.internal import AnswerKey
 from stepgrid.scoring import Ints
 
 _ITEMS_PROBED = 20
 
 
-def choice_key(task: Any, requests: Sequence[Any], offsets: Ints) -> ChoiceKey | None:
+def answer_key_of(task: Any, requests: Sequence[Any], offsets: Ints) -> AnswerKey | None:
     if task.OUTPUT_TYPE != "multiple_choice" or any(r.request_type != "loglikelihood" for r in requests):
         return None
     docs = [requests[first].doc for first in offsets[:-1]]
     # Mutual information asks for every choice a second time, with no context.
-    asked = 2 if "acc_mutual_info" in getattr(task, "_metric_fn_list", ()) else 1
+    asked = 2 if has_metric(task, "acc_mutual_info") else 1
     counts = ((offsets[1:] - offsets[:-1]) // asked).tolist()
     golds: list[list[int]] = [[] for _ in docs]
     with suppress(Exception):  # a task with its own scoring need not have usable targets
         targets = [_targets(task, doc, count) for doc, count in zip(docs, counts, strict=True)]
-        own_code = task.config.process_results or type(task).__module__ != "lm_eval.api.task"
-        if not own_code or _rewards_targets(task, docs[:_ITEMS_PROBED], counts, targets):
+        if not grades_with_own_code(task) or _rewards_targets(task, docs[:_ITEMS_PROBED], counts, targets):
             golds = targets
-    return ChoiceKey.of([request.args[1] for request in requests], offsets, counts, golds)
+    return AnswerKey.of([request.args[1] for request in requests], offsets, counts, golds)
+
+
+def grades_with_own_code(task: Any) -> bool:
+    return bool(task.config.process_results or own_class(task))
 
 
 def _targets(task: Any, doc: Any, count: int) -> list[int]:

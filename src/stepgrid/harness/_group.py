@@ -1,6 +1,5 @@
-"""An lm-eval group, aggregated by lm-eval from its members' results, stored or new."""
+"""An lm-eval group, aggregated by lm-eval from its members' results, whether stored or new."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -9,61 +8,62 @@ from typing import Any
 import numpy as np
 from lm_eval.api.group import Group
 
-from stepgrid._support import digest
-from stepgrid.harness._task import HarnessTask, renamed
-from stepgrid.measures._choice_metrics import pooled
-from stepgrid.measures._task import Outcome, Summary
-from stepgrid.results._records import Record, TaskInfo
+from stepgrid._support import digest, quiet
+from stepgrid.errors import RunError
+from stepgrid.harness._entries import metrics_in
+from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
+from stepgrid.measures.internal import pooled
+from stepgrid.results import TaskInfo
 
 
-class _Names(Group):
+class _GroupOfNames(Group):
     """A group that knows only its tasks' names, which is all that aggregating needs."""
 
     def get_all_tasks(self, recursive: bool = True) -> list[Any]:
         return [SimpleNamespace(task_name=name) for name in self.metadata["leaves"]]
 
 
-class HarnessGroup(Summary):
-    def __init__(self, group: Any, labels: Mapping[str, str], tasks: Mapping[str, HarnessTask]) -> None:
-        leaves = [tasks[name] for name in dict.fromkeys(t.task_name for t in group.get_all_tasks())]
-        self._names = [leaf.name for leaf in leaves]
-        rules = group.aggregate_metric_list or []
-        self._by_size = bool(rules[0].weight_by_size) if rules else None
-        self._group = _Names(group.name, group.alias, rules, {"leaves": self._names})
-        infos = [leaf.info for leaf in leaves]
+class HarnessGroup(Measure):
+    version = 1
 
-        chance = None
-        if rules and all(info.chance is not None for info in infos):
-            sizes = [leaf.sections["n-samples"]["effective"] for leaf in leaves]
-            chances = np.array([info.chance for info in infos])
-            chance = float(np.average(chances, weights=sizes if self._by_size else None))
-        how = [{k: v for k, v in asdict(rule).items() if not callable(v)} for rule in rules]
+    def __init__(self, group: Any, members: Mapping[str, TaskInfo], sizes: Sequence[int]) -> None:
+        """`members` are the group's leaf tasks, by lm-eval's names, and `sizes` count their items."""
+        self._members, self._sizes = members, sizes
+        self._rules = group.aggregate_metric_list or []
+        self._by_size = bool(self._rules[0].weight_by_size) if self._rules else None
+        self._group = _GroupOfNames(group.name, group.alias, self._rules, {"leaves": list(members)})
+
+    def describe(self) -> Description:
+        infos = list(self._members.values())
         variant = _merged([info.variant for info in infos])
         settings = _merged([info.settings for info in infos]) | variant
-        self.info = TaskInfo(
-            labels[group.name],
-            digest(how, [info.key for info in infos]),
-            settings,
-            variant,
-            chance,
-            {name: up for info in infos for name, up in info.higher_is_better.items()},
-            [info.label for info in infos],
-        )
-        self.sections = {
-            "group_subtasks": [labels[name] for name in group.child_names],
-            "versions": group.version,
-            "higher_is_better": {
-                m: up for leaf in leaves for m, up in leaf.sections["higher_is_better"].items()
+        rules = [{k: v for k, v in asdict(rule).items() if not callable(v)} for rule in self._rules]
+        return Description(
+            higher_is_better={
+                name: higher for info in infos for name, higher in info.higher_is_better.items()
             },
-            **({"n-shot": shots} if isinstance(shots := settings["num_fewshot"], int) else {}),
-            **({"groups": True} if rules else {}),
-        }
+            chance=self._chance(),
+            follows=[],
+            settings=settings,
+            defaults={name: value for name, value in settings.items() if name not in variant},
+            content=[rules],
+        )
 
-    def combine(self, members: Sequence[Record]) -> Outcome:
-        results = {n: json.loads(m["_harness"]) for n, m in zip(self._names, members, strict=True)}
-        harness = self._group.aggregate(results)
-        metrics = renamed(harness) | pooled(members, by_size=self._by_size)
-        return Outcome(metrics, harness=harness, method=members[0]["_method"])
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        raise RunError("A group has no scores of its own. It only combines those of its members.")
+
+    def combine(self, parts: Mapping[str, Result]) -> Result:
+        entries = {name: part.details for name, part in zip(self._members, parts.values(), strict=True)}
+        with quiet():
+            entry = self._group.aggregate(entries)
+        counts = pooled([part.metrics or {} for part in parts.values()], by_size=self._by_size)
+        return Result(metrics_in(entry) | counts, details=entry)
+
+    def _chance(self) -> float | None:
+        chances = [info.chance for info in self._members.values()]
+        if not self._rules or None in chances:
+            return None
+        return float(np.average(np.array(chances), weights=self._sizes if self._by_size else None))
 
 
 def _merged(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from stepgrid.errors import InputError, NotFoundError
 _RESUMES = "stepgrid plans once and resumes from output_dir by itself"
 _ON_THE_GRID = "it belongs to the grid, as in PythiaCheckpoints(device='cuda', clean_cache=True)"
 
-# Accepted only when off.
+# These are accepted only when they are None or False.
 _REFUSED = {
     "model": "the grid supplies the models",
     "model_args": "the grid supplies the models; there is dtype= for their precision",
@@ -49,6 +49,8 @@ class HarnessOptions:
     metadata: Mapping[str, Any] | None = None
     confirm_run_unsafe_code: bool = False
     include_path: tuple[Path, ...] = ()
+    num_fewshot: int | None = None
+    data_dir: Path | None = None
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "HarnessOptions":
@@ -58,7 +60,7 @@ class HarnessOptions:
             if name in known:
                 options[name] = _checked(name, value)
             elif name not in _REFUSED:
-                common = ["limit", "num_fewshot", "dtype", "data_dir", "batch_size", "output_dir"]
+                common = ["limit", "dtype", "batch_size", "output_dir"]
                 raise InputError(f"There is no option {name!r}. {nearest(name, common + known)}")
             elif value not in (None, False):
                 raise InputError(f"The option {name} cannot be honoured: {_REFUSED[name]}.")
@@ -69,13 +71,22 @@ def _checked(name: str, value: Any) -> Any:
     if name in _NUMBERS:
         return whole_number(name, value)
     if name == "include_path":
-        paths = [] if value is None else [Path(p).expanduser().resolve() for p in as_list(name, value)]
-        for path in paths:
-            if not path.is_dir():
-                raise NotFoundError(f"include_path {path} is not a folder. Give one of YAML tasks.")
-        return tuple(paths)
-    if name not in ("gen_kwargs", "samples", "metadata"):
-        return value
+        folders = [] if value is None else as_list(name, value)
+        return tuple(_folder(name, folder, "YAML tasks").resolve() for folder in folders)
+    if name == "num_fewshot" and value is not None:
+        return whole_number(name, value)
+    if name == "data_dir" and value is not None:
+        return _folder(name, value, "datasets by hub id")
+    return _plain_dict(name, value) if name in ("gen_kwargs", "samples", "metadata") else value
+
+
+def _folder(name: str, value: Any, of_what: str) -> Path:
+    if not (path := Path(value).expanduser()).is_dir():
+        raise NotFoundError(f"{name} {value} is not a folder. Give one of {of_what}.")
+    return path.absolute()
+
+
+def _plain_dict(name: str, value: Any) -> dict[str, Any] | None:
     if name == "gen_kwargs" and isinstance(value, str):
         from lm_eval.utils import simple_parse_args_string
 

@@ -2,60 +2,51 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
+import numpy as np
+from lm_eval.models.utils import normalize_gen_kwargs
 
-from stepgrid.measures._loaded_checkpoint import Subject
-from stepgrid.scoring import Decoding, generate
-
-Responses = tuple[list[Any], set[int]]  # one for each request, and the requests that were truncated
-
-
-def loglikelihood(subject: Subject, key: Hashable, requests: Sequence[Any]) -> Responses:
-    scores, _, truncated = subject.score(key, lambda encoder: encoder.pairs(requests))
-    return list(zip(scores.totals.tolist(), scores.greedy.tolist(), strict=True)), truncated
+from stepgrid.errors import RunError
+from stepgrid.measures import LoadedCheckpoint
+from stepgrid.scoring import Bools
 
 
-def loglikelihood_rolling(subject: Subject, key: Hashable, requests: Sequence[Any]) -> Responses:
-    scored = subject.score(key, lambda encoder: encoder.documents([text for (text,) in requests]))
-    return scored.totals(len(requests)).tolist(), scored.truncated
+def respond(
+    checkpoint: LoadedCheckpoint, kind: str, requests: Sequence[Any], seed: int
+) -> tuple[list[Any], Bools]:
+    """A response for each request of one kind, and whether its context was cut."""
+    if kind == "loglikelihood":
+        scores = checkpoint.score(requests)
+        return list(
+            zip(scores.loglikelihoods.tolist(), scores.is_greedy.tolist(), strict=True)
+        ), scores.is_truncated
+    if kind == "loglikelihood_rolling":
+        scores = checkpoint.score_documents(text for (text,) in requests)
+        return scores.loglikelihoods.tolist(), scores.is_truncated
+    if kind == "generate_until":
+        return _generate(checkpoint, requests, seed)
+    raise RunError(f"lm-eval's requests of the type {kind!r} are not supported.")
 
 
-def generate_until(subject: Subject, key: Hashable, requests: Sequence[Any]) -> Responses:
-    subject.require_kind("Generation", "causal", "seq2seq")
-    alike = defaultdict(list)
+def _generate(checkpoint: LoadedCheckpoint, requests: Sequence[Any], seed: int) -> tuple[list[str], Bools]:
+    """Requests that have the same options are generated together."""
+    by_options = defaultdict(list)
     for number, (_, options) in enumerate(requests):
-        alike[json.dumps(options, sort_keys=True, default=str)].append(number)
-    texts: dict[int, str] = {}
-    truncated = set()
-    for name, numbers in alike.items():
-        outputs, cut = _generate(subject, (key, name), [requests[i] for i in numbers])
-        texts.update(zip(numbers, outputs, strict=True))
-        truncated |= {numbers[i] for i in cut}
-    return [texts[number] for number in range(len(requests))], truncated
+        by_options[json.dumps(options, sort_keys=True, default=str)].append(number)
+    texts, is_truncated = np.empty(len(requests), dtype=object), np.zeros(len(requests), dtype=bool)
+    for numbers in by_options.values():
+        prompts = [requests[number][0] for number in numbers]
+        options = {"seed": seed, **_our_options(requests[numbers[0]][1])}
+        written = checkpoint.generate(prompts, **options)
+        texts[numbers], is_truncated[numbers] = np.array(written.texts, dtype=object), written.is_truncated
+    return texts.tolist(), is_truncated
 
 
-def _generate(subject: Subject, key: Hashable, requests: Sequence[Any]) -> Responses:
-    tokenizer = subject.tokenizer
-    options = dict(normalize_gen_kwargs(requests[0][1]))
-    new_tokens = options.pop("max_gen_toks")
-    stops = [stop for stop in [*options.pop("until"), tokenizer.eos_token] if stop]
+def _our_options(gen_kwargs: Any) -> dict[str, Any]:
+    options = dict(normalize_gen_kwargs(gen_kwargs))
+    options["max_new_tokens"] = options.pop("max_gen_toks")
     if not options["do_sample"]:
         options.pop("temperature", None)
-    # Every token holds at least a byte, so no stop string that has just ended began further back.
-    reach = max((len(stop.encode()) for stop in stops), default=0) + 1
-
-    def finished(tokens: list[int]) -> bool:
-        tail = tokenizer.decode(tokens[-reach:])
-        return any(stop in tail for stop in stops)
-
-    texts = [text for text, _ in requests]
-    prompts, _, truncated = subject.once(key, lambda: subject.encoder.prompts(texts, new_tokens))
-    padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
-    pad_id = next(token for token in padding if token is not None)
-    seed = subject.options.harness.torch_random_seed
-    outputs = generate(subject.scorer, prompts, Decoding(new_tokens, pad_id, finished, options, seed))
-    decoded = (tokenizer.decode(tokens, skip_special_tokens=True) for tokens in outputs)
-    return [postprocess_generated_text(text, stops, None) for text in decoded], truncated
+    return options

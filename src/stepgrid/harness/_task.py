@@ -1,209 +1,190 @@
-"""One lm-eval task with its prompts built, ready to run on any number of checkpoints."""
+"""One lm-eval task with its prompts built, as a measure."""
 
 import copy
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from lm_eval import utils
 from lm_eval.api import metrics as aggregations
 
-from stepgrid.errors import RunError
+from stepgrid._support import quiet
+from stepgrid.errors import InputError, RunError
 from stepgrid.harness import _chat
-from stepgrid.harness._gold import choice_key
+from stepgrid.harness._entries import metrics_in, sample_line, to_json
+from stepgrid.harness._gold import answer_key_of, grades_with_own_code
+from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
+from stepgrid.harness._responses import respond
 from stepgrid.harness._stderr import standard_error
-from stepgrid.measures._choice_metrics import ChoiceKey, choice_means, lists
-from stepgrid.measures._task import ItemError, Outcome, Task
-from stepgrid.results._records import TaskInfo, check_metric_names, metric_name
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
-
-# lm-eval compiles a template anew for every document, which takes longer than scoring it.
-utils.env.from_string = lru_cache(maxsize=1024)(utils.env.from_string)
+from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
+from stepgrid.measures.internal import ItemError, choice_means, list_column
+from stepgrid.results import RESERVED, SHARED_METRICS, metric_name
 
 # For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.
-_PER_ITEM = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
-_DATA = ("dataset", "task_docs", "sampler", "_training_docs", "_fewshot_docs")
+_NOT_MEANS = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
 
-Values = dict[tuple[str, str], dict[int, Any]]  # (metric, filter) -> item -> value
+Grades = dict[tuple[str, str], dict[int, Any]]  # For each metric and filter, each item's value.
 
 
-class HarnessTask(Task):
+class HarnessTask(Measure):
+    version = 1
+
     def __init__(
-        self, task: Any, info: TaskInfo, doc_ids: list[int] | None, available: int, options: HarnessOptions
+        self, task: Any, chosen_ids: list[int] | None, options: HarnessOptions, definition: Description
     ) -> None:
-        """Takes over `task`, whose requests are built, and lets go of its dataset."""
+        """Takes over `task`, whose requests are built, and lets go of its dataset.
+
+        Args:
+            chosen_ids: The items that `samples` asked for, if any.
+            definition: The task's settings and content.
+        """
         self.name, self._task, self._options = task.task_name, task, options
         self._requests = sorted(task.instances, key=lambda request: (request.doc_id, request.idx))
         owners = np.array([request.doc_id for request in self._requests])
         present, firsts = np.unique(owners, return_index=True)
-        self._offsets = np.append(firsts, len(owners))
-        self._doc_ids = [doc_ids[i] if doc_ids else i for i in present.tolist()]
-        self._choices: ChoiceKey | None = choice_key(task, self._requests, self._offsets)
-        self.generates = any(r.request_type == "generate_until" for r in self._requests)
+        self._offsets = np.append(firsts, len(owners))  # Where each item's requests start.
+        self.doc_ids = [chosen_ids[i] if chosen_ids else i for i in present.tolist()]
+        self._answer_key = answer_key_of(task, self._requests, self._offsets)
+        self._generates = any(request.request_type == "generate_until" for request in self._requests)
+        self._definition = definition
+        drop_dataset(task)
 
-        filters = [ensemble.name for ensemble in getattr(task, "_filters", ())] or ["none"]
-        directions = task.higher_is_better()
-        check_metric_names((metric_name(m, f) for m in directions for f in filters), info.label)
-        higher = {
-            metric_name(m, f): bool(up) for m, up in directions.items() for f in filters if up is not None
+    def __getstate__(self) -> dict[str, Any]:
+        """The definition repeats every prompt, and a worker has no use for it."""
+        return vars(self) | {"_definition": None} if "prepared" in vars(self) else vars(self)
+
+    def describe(self) -> Description:
+        directions = {
+            metric_name(metric, filter_name): higher
+            for metric, higher in self._task.higher_is_better().items()
+            for filter_name in filter_names(self._task)
         }
-        self.info = replace(
-            info, chance=self._choices.chance if self._choices else None, higher_is_better=higher
+        self._check_metric_names(directions)
+        return replace(
+            self._definition,
+            higher_is_better={name: higher for name, higher in directions.items() if higher is not None},
+            chance=self._answer_key.chance if self._answer_key else None,
+            generates=self._generates,
         )
-        self.sections = {
-            "configs": json.loads(json.dumps(task.dump_config(), default=plain)),
-            "versions": task.VERSION,
-            "n-shot": info.settings["num_fewshot"],
-            "higher_is_better": directions,
-            "n-samples": {"original": available, "effective": len(self._doc_ids)},
-        }
-        vars(task).update(dict.fromkeys(set(_DATA) & set(vars(task))))
 
-    def run(self, subject: "Subject") -> Outcome:
-        arguments = self._arguments(subject)
-        truncated = self._answer(subject, arguments)
-        self._task.apply_filters()
-        values: Values = defaultdict(dict)
-        samples = []
-        # Tasks' own code may write into a document, and the next checkpoint needs it unchanged.
-        own_code = self._task.config.process_results or type(self._task).__module__ != "lm_eval.api.task"
-        for filter_name in self._requests[0].filtered_resps:
-            for item, (start, stop) in enumerate(pairwise(self._offsets.tolist())):
-                requests = self._requests[start:stop]
-                doc = copy.deepcopy(requests[0].doc) if own_code else requests[0].doc
-                results = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
-                for metric, value in results.items():
-                    values[metric, filter_name][item] = value
-                if subject.options.log_samples:
-                    samples.append(self._sample(item, requests, arguments[start:stop], filter_name, results))
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        arguments = self._arguments(checkpoint)
+        truncated_items = self._collect_responses(checkpoint, arguments)
+        with quiet(), reusing_templates():
+            grades, samples = self._grade(arguments, checkpoint.log_samples)
+            entry = self._aggregate(grades)
+        metrics, items = metrics_in(entry), self._items(grades)
+        self._check_metric_names(metrics)
+        metrics |= choice_means(items) | {"n_truncated": len(truncated_items)}
+        return Result(metrics, items, samples=samples, details=entry)
 
-        harness = self._aggregate(values)
-        metrics = renamed(harness)
-        check_metric_names(metrics, self.info.label)
-        items = self._items(values)
-        metrics |= choice_means(items)
-        metrics |= {"n_items": len(self._doc_ids), "n_truncated": len(truncated)}
-        return subject.outcome(metrics, items=items, samples=samples, harness=harness)
+    def _check_metric_names(self, names: Iterable[str]) -> None:
+        if taken := [name for name in names if name in RESERVED or name in SHARED_METRICS]:
+            raise InputError(
+                f"{self.name} has a metric named {taken[0]!r}, which the Dataset uses for something else. "
+                "Give the metric another name."
+            )
 
-    def _arguments(self, subject: "Subject") -> list[tuple[Any, ...]]:
+    def _arguments(self, checkpoint: LoadedCheckpoint) -> list[tuple[Any, ...]]:
         arguments = [request.args for request in self._requests]
         if not (template := self._options.apply_chat_template):
             return arguments
-        return subject.once(
-            (self.info.key, "chat"),
-            lambda: [(_chat.render(text, subject.tokenizer, template), *rest) for text, *rest in arguments],
+        return checkpoint.per_tokenizer(
+            "chat",
+            lambda: [
+                (_chat.render(text, checkpoint.tokenizer, template), *rest) for text, *rest in arguments
+            ],
         )
 
-    def _answer(self, subject: "Subject", arguments: Sequence[tuple[Any, ...]]) -> set[int]:
-        """Give every request its responses. Returns the items that were truncated."""
-        from stepgrid.harness import _responses
-
-        by_type: dict[str, list[int]] = defaultdict(list)
+    def _collect_responses(
+        self, checkpoint: LoadedCheckpoint, arguments: Sequence[tuple[Any, ...]]
+    ) -> set[int]:
+        """Give every request its responses. Returns the items whose context was cut."""
+        by_kind: dict[str, list[int]] = defaultdict(list)
         for number, request in enumerate(self._requests):
             request.resps, request.filtered_resps = [], {}
-            by_type[request.request_type] += [number] * (request.repeats or 1)
+            by_kind[request.request_type] += [number] * (request.repeats or 1)
         truncated = set()
-        for kind, numbers in by_type.items():
-            answer = getattr(_responses, kind)
+        for kind, numbers in by_kind.items():
+            asked = [arguments[number] for number in numbers]
             try:
-                responses, cut = answer(subject, (self.info.key, kind), [arguments[n] for n in numbers])
+                responses, is_truncated = respond(checkpoint, kind, asked, self._options.torch_random_seed)
             except ItemError as error:
-                item = np.searchsorted(self._offsets, numbers[error.request], side="right") - 1
+                item = np.searchsorted(self._offsets, numbers[error.number], side="right") - 1
                 raise RunError(
-                    f"Item {self._doc_ids[item]} of {self.name} cannot be scored: {error}"
+                    f"Item {self.doc_ids[item]} of {self.name} cannot be scored: {error.problem}"
                 ) from None
             for number, response in zip(numbers, responses, strict=True):
                 self._requests[number].resps.append(response)
-            truncated |= {self._requests[numbers[i]].doc_id for i in cut}
+            truncated |= {self._requests[numbers[i]].doc_id for i in np.flatnonzero(is_truncated)}
         return truncated
+
+    def _grade(self, arguments: Sequence[tuple[Any, ...]], log_samples: bool) -> tuple[Grades, list[str]]:
+        """Apply the task's filters, and have it grade each item under each of them."""
+        self._task.apply_filters()
+        grades: Grades = defaultdict(dict)
+        samples = []
+        # A task's own code may write into a document, and the next checkpoint needs it unchanged.
+        copies_docs = grades_with_own_code(self._task)
+        for filter_name in self._requests[0].filtered_resps:
+            for item, (start, stop) in enumerate(pairwise(self._offsets.tolist())):
+                requests = self._requests[start:stop]
+                doc = copy.deepcopy(requests[0].doc) if copies_docs else requests[0].doc
+                own = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
+                for metric, value in own.items():
+                    grades[metric, filter_name][item] = value
+                if log_samples:
+                    asked = arguments[start:stop]
+                    samples.append(
+                        sample_line(self._task, self.doc_ids[item], requests, asked, filter_name, own)
+                    )
+        return grades, samples
 
     def _aggregation(self, metric: str) -> Any:
         return self._task.aggregation().get(metric, aggregations.mean)
 
-    def _aggregate(self, values: Values) -> dict[str, Any]:
+    def _aggregate(self, grades: Grades) -> dict[str, Any]:
         """The task's entry in an lm-eval results file."""
         result = {
             "name": self.name,
             "alias": self._task.config.task_alias or self.name,
-            "sample_len": max(map(len, values.values()), default=0),
+            "sample_len": max(map(len, grades.values()), default=0),
         }
-        for (metric, filter_name), by_item in values.items():
+        for (metric, filter_name), by_item in grades.items():
             aggregate, column = self._aggregation(metric), list(by_item.values())
             result[f"{metric},{filter_name}"] = aggregate(column)
             error = standard_error(metric, aggregate, column, self._options.bootstrap_iters)
             result[f"{metric}_stderr,{filter_name}"] = "N/A" if error is None else error
-        return json.loads(json.dumps(result, default=plain))
+        return json.loads(to_json(result))
 
-    def _items(self, values: Values) -> dict[str, Any]:
-        count = len(self._doc_ids)
-        items: dict[str, Any] = {"doc_id": np.array(self._doc_ids)}
-        for (metric, filter_name), by_item in values.items():
-            column = list(by_item.values())
-            if (aggregate := self._aggregation(metric)) in _PER_ITEM:
-                column = [_alone(aggregate, value) for value in column]
-            if all(isinstance(value, float | Real | np.bool_) for value in column):
-                items[name := metric_name(metric, filter_name)] = np.full(count, np.nan)
-                items[name][list(by_item)] = column
+    def _items(self, grades: Grades) -> dict[str, Any]:
+        items: dict[str, Any] = {"doc_id": np.array(self.doc_ids)}
+        for (metric, filter_name), by_item in grades.items():
+            values = list(by_item.values())
+            if (aggregate := self._aggregation(metric)) in _NOT_MEANS:
+                values = [_aggregated_alone(aggregate, value) for value in values]
+            if all(isinstance(value, float | Real | np.bool_) for value in values):
+                column = items[metric_name(metric, filter_name)] = np.full(len(self.doc_ids), np.nan)
+                column[list(by_item)] = values
+        return items | self._response_columns()
+
+    def _response_columns(self) -> dict[str, Any]:
         firsts = [request.resps[0] for request in self._requests]
-        if self.generates:
+        if self._generates:
             texts = ([r for r in firsts[a:b] if isinstance(r, str)] for a, b in pairwise(self._offsets))
-            return items | {"response": [found[0] if found else None for found in texts]}
+            return {"response": [found[0] if found else None for found in texts]}
         scores = np.array([first[0] if isinstance(first, tuple) else first for first in firsts])
-        items |= self._choices.items(scores) if self._choices else {}
-        return items | {"loglikelihoods": lists(scores, self._offsets)}
-
-    def _sample(
-        self,
-        item: int,
-        requests: Sequence[Any],
-        arguments: Sequence[Any],
-        filter_name: str,
-        results: Mapping[str, Any],
-    ) -> str:
-        doc = requests[0].doc
-        target = self._task.doc_to_target(doc)
-        doc_text = json.dumps(doc, indent=2, default=utils.handle_non_serializable, ensure_ascii=False)
-        sample = {
-            "doc_id": self._doc_ids[item],
-            "doc": doc,
-            "target": target,
-            "arguments": arguments,
-            "resps": [request.resps for request in requests],
-            "filtered_resps": [request.filtered_resps[filter_name] for request in requests],
-            "filter": filter_name,
-            "metrics": list(results),
-            "doc_hash": utils.hash_string(doc_text),
-            "prompt_hash": utils.hash_string(arguments[0][0]),
-            "target_hash": utils.hash_string(str(target)),
-            **results,
-        }
-        return json.dumps(sample, default=plain)
+        choices = self._answer_key.items(scores) if self._answer_key else {}
+        return choices | {"loglikelihoods": list_column(scores, self._offsets)}
 
 
-def renamed(result: Mapping[str, Any]) -> dict[str, float]:
-    """The numbers of an lm-eval entry under the Dataset's names."""
-    numbers = {key: value for key, value in result.items() if "," in key and isinstance(value, Real)}
-    return {metric_name(*key.rsplit(",", 1)): float(value) for key, value in numbers.items()}
-
-
-def plain(value: Any) -> Any:
-    """For `json.dumps`, of what it cannot hold."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return sorted(value, key=str) if isinstance(value, set) else str(value)
-
-
-def _alone(aggregate: Any, value: Any) -> float:
+def _aggregated_alone(aggregate: Any, value: Any) -> float:
     try:
         return aggregate([value])
     except (OverflowError, ZeroDivisionError) as error:

@@ -1,19 +1,26 @@
-"""What to ask of a checkpoint, beyond lm-eval's tasks. Each of these goes in `tasks`."""
+"""What to ask of a checkpoint, beyond lm-eval's tasks. Any of these goes in `tasks`.
 
-from stepgrid.measures.internals._weight_stats import WeightStats
-from stepgrid.measures.losses._span_loss import SpanLoss
-from stepgrid.measures.losses._target_loss import TargetLoss
-from stepgrid.measures.losses._token_loss import TextLoss, TokenLoss
-from stepgrid.measures.simplification._simplification import Simplification
-from stepgrid.measures.stimuli._pairs_and_choices import Choices, Pairs
-from stepgrid.measures.stimuli._surprisal import Surprisal
-from stepgrid.measures.tokenizers._segmentation import Morphemes, WordBoundaries
-from stepgrid.measures.tokenizers._vocabulary import VocabularyOverlap, WordAcquisition
+To write your own, subclass `Measure`: see docs/writing-a-measure.md. The protocol is in this folder, and
+each kind of built-in measure has a folder below it.
+"""
+
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.measures.internals import WeightStats
+from stepgrid.measures.losses import SpanLoss, TargetLoss, TextLoss, TokenLoss
+from stepgrid.measures.simplification import Simplification
+from stepgrid.measures.stimuli import Choices, Pairs, Surprisal
+from stepgrid.measures.tokenizers import Morphemes, VocabularyOverlap, WordAcquisition, WordBoundaries
 
 __all__ = [
     "Choices",
+    "Description",
+    "LoadedCheckpoint",
+    "Measure",
     "Morphemes",
     "Pairs",
+    "Result",
     "Simplification",
     "SpanLoss",
     "Surprisal",

@@ -1,20 +1,20 @@
 """Smooth measures of a choice between answers, which move long before accuracy does."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from stepgrid.results._records import CHOICE_METRICS, COUNTS, Record
+from stepgrid.results import CHOICE_METRICS, COUNTS
 from stepgrid.scoring import Bools, Floats, Ints, cells_of
 
 TIE = 1e-6  # nats
 
 
 @dataclass(frozen=True)
-class ChoiceKey:
+class AnswerKey:
     """Which requests are each item's choices, and which of those are right."""
 
     index: Ints  # [item, choice] -> request
@@ -25,7 +25,7 @@ class ChoiceKey:
     @classmethod
     def of(
         cls, texts: Sequence[str], offsets: Ints, counts: Sequence[int], golds: Sequence[Sequence[int]]
-    ) -> "ChoiceKey":
+    ) -> "AnswerKey":
         """An item's choices are the first `counts[item]` of the requests from `offsets[item]` on."""
         index, real = cells_of(offsets, slice(None))
         real &= np.arange(index.shape[1]) < np.array(counts)[:, None]
@@ -71,9 +71,8 @@ def choice_means(items: dict[str, Floats]) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
 
 
-def pooled(members: Sequence[Record], *, by_size: bool | None) -> dict[str, float]:
+def pooled(metrics: Sequence[Mapping[str, float]], *, by_size: bool | None) -> dict[str, float]:
     """Members' counts added up and, unless `by_size` is None, their choice measures averaged."""
-    metrics = [member["metrics"] for member in members]
     totals = {name: float(sum(m[name] for m in metrics)) for name in COUNTS}
     if by_size is None:
         return totals
@@ -85,6 +84,6 @@ def pooled(members: Sequence[Record], *, by_size: bool | None) -> dict[str, floa
     }
 
 
-def lists(values: Floats, offsets: Ints) -> pa.Array:
+def list_column(values: Floats, offsets: Ints) -> pa.Array:
     """An item table's column with a run of values for each item."""
     return pa.ListArray.from_arrays(offsets.astype(np.int32), values)

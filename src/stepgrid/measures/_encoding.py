@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stepgrid.errors import RunError
-from stepgrid.measures._task import ItemError
 from stepgrid.scoring import MaskedRequest, Request
 
 _TEXTS_AT_ONCE = 2048
+
+
+class ItemError(RunError):
+    """One of the texts cannot be scored. The measure knows which of its items that is."""
+
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(f"Text {number} cannot be scored: {problem}")
+        self.number, self.problem = number, problem
 
 
 class Encoded(NamedTuple):
@@ -66,6 +73,11 @@ class Encoder:
                 requests.append(Request(tokens[max(0, stop - width - 1) : first], tokens[first:stop]))
                 owners.append(number)
         return Encoded(requests, owners, set())
+
+    def rows(self, texts: Sequence[str]) -> Encoded:
+        """Each text's token ids, cut into as many rows as it takes to fit the model."""
+        encoded = self.encode(texts)
+        return _cut_into_rows([encoded[text] for text in texts], self.max_length, [], [])
 
     def prompts(self, texts: Sequence[str], new_tokens: int) -> Encoded:
         """Token ids to generate from, cut on the left to leave room."""
@@ -150,6 +162,11 @@ class MaskedEncoder(Encoder):
                 owners.append(number)
         return Encoded(requests, owners, set())
 
+    def rows(self, texts: Sequence[str]) -> Encoded:
+        """Every row has the special tokens around it."""
+        encoded = self.encode(texts, special=False)
+        return _cut_into_rows([encoded[text] for text in texts], self._room, self._head, self._tail)
+
     def _request(self, whole: Any, start: int, first: int, stop: int) -> MaskedRequest:
         """Show tokens start to stop, and score those from first on."""
         words, shift = whole.word_ids(), len(self._head) - start
@@ -160,6 +177,12 @@ class MaskedEncoder(Encoder):
                 end += 1
             spans.append((position + shift, end + shift))
         return MaskedRequest([*self._head, *whole["input_ids"][start:stop], *self._tail], spans)
+
+
+def _cut_into_rows(texts: Sequence[list[int]], width: int, head: list[int], tail: list[int]) -> Encoded:
+    starts = [(number, start) for number, ids in enumerate(texts) for start in range(0, len(ids), width)]
+    rows = [[*head, *texts[number][start : start + width], *tail] for number, start in starts]
+    return Encoded(rows, [number for number, _ in starts], set())
 
 
 def move_space(context: str, continuation: str) -> tuple[str, str]:

@@ -1,27 +1,31 @@
-"""A key for a user's function that lasts between runs and follows all that the function depends on.
+"""A digest of any Python value that lasts between runs, and follows all that the value depends on.
 
-It covers bytecode without line numbers or paths, the values that the code reads, and the user's
-own functions, classes and modules that those lead to. Installed libraries are known by name.
+For a function it covers bytecode without line numbers or paths, the values that the code reads, and the
+user's own functions, classes and modules that those lead to. Installed libraries are known by name.
+
+Stored keys are made of these digests, so a change to how a value is described recomputes users' results.
 """
 
 import copyreg
-import dis
 import hashlib
 import importlib
 import importlib.util
-import site
+import os
 import sys
-import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cache, cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepgrid._support import digest
+from stepgrid import checkpoints
+from stepgrid._support import digest, hash_files
+from stepgrid.errors import StepgridWarning
+from stepgrid.measures._bytecode import Bytecode, Import
+from stepgrid.measures._installed import is_library
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, slice, type(...))
 _CACHED: Any = type(cache(len))
@@ -35,32 +39,30 @@ _CLASS_NOISE = {
     "__slotnames__",
     "_abc_impl",
 }
-_INSTALLED = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-_LIBRARIES = tuple(f"{Path(folder).resolve()}/" for folder in [*_INSTALLED, str(Path(__file__).parents[1])])
-
-
-def is_library(filename: str | None) -> bool:
-    if not filename or filename.startswith("<frozen"):
-        return True
-    installed = "-packages/" in filename or str(Path(filename).resolve()).startswith(_LIBRARIES)
-    return installed and not filename.startswith("<")
 
 
 class Fingerprint:
-    def __init__(self) -> None:
-        self.modules: set[str] = set()  # the user's own, met on the way
-        self.obstacles: list[str] = []
-        self._seen: dict[int, tuple[Any, str]] = {}  # holds each value, so that its id stays its own
+    """Describes values, and notes what it meets on the way."""
+
+    def __init__(self, *, paths_by_content: bool = False) -> None:
+        self.own_modules: set[str] = set()
+        self.imported_late: set[str] = set()  # Own modules that are imported only when a function runs.
+        self.libraries: set[str] = set()  # Installed modules.
+        self.obstacles: list[str] = []  # Values that cannot be compared between runs, such as locks.
+        self._paths_by_content = paths_by_content
+        self._seen: dict[int, tuple[Any, str]] = {}  # It holds each value, so that its id stays its own.
 
     def of(self, value: Any) -> str:
-        """Meaningless if it adds to `obstacles`."""
+        """The digest means nothing if this adds to `obstacles`."""
         if type(value) in _PLAIN:
             return repr(value)
         if id(value) not in self._seen:
             self._seen[id(value)] = value, "cycle"
             try:
                 self._seen[id(value)] = value, digest(self._describe(value))
-            except Exception:  # pickling's protocol runs arbitrary code
+            except StepgridWarning:  # The caller has turned warnings into errors.
+                raise
+            except Exception:  # Pickling's protocol runs arbitrary code.
                 self.obstacles.append(f"a {type(value).__name__}")
         return self._seen[id(value)][1]
 
@@ -84,6 +86,10 @@ class Fingerprint:
             return self._module(value, [name for name in vars(value) if not name.startswith("__")])
         if isinstance(value, type):
             return self._class(value)
+        if isinstance(value, checkpoints.Checkpoint | checkpoints.Checkpoints):
+            return checkpoints.identify_weights(value)
+        if self._paths_by_content and isinstance(value, os.PathLike) and Path(value).expanduser().exists():
+            return content_of(Path(value).expanduser())
         return self._object(value)
 
     def _object(self, value: Any) -> Any:
@@ -105,60 +111,102 @@ class Fingerprint:
             return str(value.dtype), list(value.shape), self.of(content)
         reduce = copyreg.dispatch_table.get(type(value))
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
-        if isinstance(reduced, str):
+        if isinstance(reduced, str):  # It is pickled by name, as a compiled function is.
+            self.libraries.add(getattr(value, "__module__", None) or "builtins")
             return getattr(value, "__module__", None), reduced
         return [self.of(list(part) if isinstance(part, Iterator) else part) for part in reduced]
 
     def _function(self, function: types.FunctionType) -> Any:
         code = function.__code__
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        if is_library(code.co_filename):  # but a decorator's closure may hold the user's function
-            return function.__globals__.get("__name__"), code.co_qualname, self.of(cells)
-        self.modules.add(function.__module__)
-        instructions = list(_instructions(code))
-        names = sorted({i.argval for i in instructions if i.opcode in dis.hasname})
+        if is_library(code.co_filename):  # A decorator's closure may still hold the user's function.
+            module_name = function.__globals__.get("__name__")
+            self.libraries.add(module_name or "builtins")
+            return module_name, code.co_qualname, self.of(cells)
+        self.own_modules.add(function.__module__)
+        bytecode = Bytecode(code)
+        names, used_whole = bytecode.names, bytecode.used_whole
 
-        # Only a module's named attributes count, unless it is handed on whole.
-        handed_on = {
-            one.argval
-            for one, following in pairwise(instructions)
-            if one.opname.startswith("LOAD_") and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-            if one.opcode not in dis.hasconst
-        }
+        def describe(name: str, value: Any) -> Any:
+            """Of a module, only the attributes that the code names count, unless it is passed on whole."""
+            if isinstance(value, types.ModuleType) and name not in used_whole:
+                return self._module(value, names, used_whole)
+            return self.of(value)
 
-        def used(name: str, value: Any) -> Any:
-            narrow = isinstance(value, types.ModuleType) and name not in handed_on
-            return self._module(value, names) if narrow else self.of(value)
-
-        read = {}
-        for instruction in instructions:
-            name = instruction.argval
-            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
-                read[name] = used(name, function.__globals__[name])
-            elif instruction.opname == "IMPORT_NAME":
-                read[f"import {name}"] = [used(name, module) for module in _own_modules(name, function)]
+        globals_ = function.__globals__
+        read = {name: describe(name, globals_[name]) for name in bytecode.globals_read if name in globals_}
+        for statement in bytecode.imports:
+            module = self._import(statement, globals_.get("__package__"))
+            read[f"import {statement.module}"] = [describe(statement.module, module)] if module else []
+            if module and "." in statement.module and not statement.members:
+                # `import a.b` binds a, whose other attributes the code may use too.
+                top, _, inner = statement.module.partition(".")
+                others = [name for name in names if name != inner.partition(".")[0]]
+                if described := self._module(sys.modules[top], others, used_whole):
+                    read[f"import {top}"] = described
         values = function.__defaults__, function.__kwdefaults__, vars(function)
-        return self.of(code), self.of(values), read, list(map(used, code.co_freevars, cells))
+        return self.of(code), self.of(values), read, list(map(describe, code.co_freevars, cells))
 
-    def _module(self, module: types.ModuleType, names: list[str], above: tuple[str, ...] = ()) -> Any:
-        """Of a user's module, those of `names` that it defines."""
-        if not _is_own(module) or module.__name__ in above:
+    def _import(self, statement: Import, package: str | None) -> types.ModuleType | None:
+        """Do what an import statement would, if it names a module of the user's own."""
+        name = importlib.util.resolve_name("." * statement.level + statement.module, package)
+        top = name.partition(".")[0]
+        if not _is_own_package(top):
+            self.libraries.add(name)
+            return None
+        try:
+            module = importlib.import_module(name)
+        except ModuleNotFoundError:  # The function may be ready for that.
+            return None
+        parts = name.split(".")
+        self.imported_late |= {".".join(parts[: depth + 1]) for depth in range(len(parts))}
+        for member in statement.members:
+            if not hasattr(module, member):  # A submodule is no attribute until it has been imported.
+                with suppress(ModuleNotFoundError):
+                    importlib.import_module(f"{name}.{member}")
+            if f"{name}.{member}" in sys.modules:
+                self.imported_late.add(f"{name}.{member}")
+        return module
+
+    def _module(
+        self,
+        module: types.ModuleType,
+        names: list[str],
+        used_whole: Collection[str] = (),
+        above: tuple[str, ...] = (),
+    ) -> Any:
+        """Of a user's module, those of `names` that it defines. Of a library, its name."""
+        if not _is_own(module):
+            self.libraries.add(module.__name__)
             return module.__name__
-        self.modules.add(module.__name__)
-        above = (*above, module.__name__)
-        members = {name: vars(module)[name] for name in names if name in vars(module)}
-        return {
-            name: self._module(v, names, above) if isinstance(v, types.ModuleType) else self.of(v)
-            for name, v in members.items()
-        }
+        if module.__name__ in above:
+            return module.__name__
+        self.own_modules.add(module.__name__)
+
+        def describe(name: str, member: Any) -> Any:
+            if isinstance(member, types.ModuleType) and not (name in used_whole and _is_own(member)):
+                return self._module(member, names, used_whole, (*above, module.__name__))
+            return self.of(member)
+
+        return {name: describe(name, vars(module)[name]) for name in names if name in vars(module)}
 
     def _class(self, kind: type) -> Any:
         module = sys.modules.get(kind.__module__)
         if module and not _is_own(module):
+            self.libraries.add(kind.__module__)
             return kind.__module__, kind.__qualname__
-        self.modules.add(kind.__module__)
+        self.own_modules.add(kind.__module__)
         members = {name: v for name, v in vars(kind).items() if name not in _CLASS_NOISE}
         return kind.__qualname__, self.of(kind.__bases__), self.of(members)
+
+
+def content_of(path: Path) -> Any:
+    """The hash of a file, or those of the files in a folder, apart from hidden ones and Python's caches."""
+    if not path.is_dir():
+        return hash_files(path.parent, [path.name])[path.name] if path.is_file() else str(path)
+    inside = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
+    visible = [p for p in inside if not any(part.startswith((".", "__pycache__")) for part in p.parts)]
+    return hash_files(path, map(Path.as_posix, visible))
 
 
 def _is_own(module: types.ModuleType) -> bool:
@@ -166,23 +214,12 @@ def _is_own(module: types.ModuleType) -> bool:
     return module.__name__ == "__main__" or not is_library(place)
 
 
-def _own_modules(name: str, function: types.FunctionType) -> Iterator[types.ModuleType]:
-    """The user's module that an import statement in `function` names, absolutely or relatively."""
-    package = function.__globals__.get("__package__")
-    for full in filter(None, [name, package and f"{package}.{name}".rstrip(".")]):
-        top = importlib.util.find_spec(full.partition(".")[0])
-        place = top and (
-            top.origin if top.has_location else next(iter(top.submodule_search_locations or []), None)
-        )
-        if place and not is_library(place):
-            try:
-                yield importlib.import_module(full)
-            except ModuleNotFoundError:
-                continue
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+def _is_own_package(name: str) -> bool:
+    """Whether a top-level module is the user's own. Nothing is imported to find out."""
+    if name in sys.modules:
+        return _is_own(sys.modules[name])
+    if (spec := importlib.util.find_spec(name)) is None:
+        return False
+    return not is_library(
+        spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or []), None)
+    )

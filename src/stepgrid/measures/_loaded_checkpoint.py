@@ -1,192 +1,219 @@
-"""A fetched checkpoint as tasks see it: loaded on first use, and planned for at most once."""
+"""A checkpoint as a measure sees it."""
 
-import gc
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+import copy
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-import torch
-from lm_eval.models.utils import resolve_max_length
+from stepgrid import scoring
+from stepgrid._support import quiet
+from stepgrid.checkpoints import Checkpoint
+from stepgrid.errors import InputError, RunError
+from stepgrid.measures._model_guard import ModelGuard
+from stepgrid.measures._plan_cache import remembered
+from stepgrid.measures._scores import Generations, Scores
+from stepgrid.measures._shared_model import SharedModel
+from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
 
-from stepgrid import weights
-from stepgrid._support import Cancellation, reason
-from stepgrid.checkpoints import Checkpoint, Spec
-from stepgrid.errors import RunError
-from stepgrid.measures._encoding import Encoded, Encoder, MaskedEncoder
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Outcome, window_too_long
-from stepgrid.scoring import (
-    CausalScorer,
-    Floats,
-    Ints,
-    MaskedScorer,
-    Plan,
-    PrefixScorer,
-    Scorer,
-    Scores,
-    Seq2SeqScorer,
-)
-from stepgrid.weights import (
-    Fetched,
-    can_tokenize,
-    kind_of,
-    load_config,
-    load_tokenizer,
-    tokenizer_id,
-)
+if TYPE_CHECKING:
+    import torch
 
 T = TypeVar("T")
 
-_TOKENIZERS_KEPT = 4
 
+class LoadedCheckpoint:
+    """What `Measure.run` is given. A sweep makes these, and each part loads on its first use."""
 
-@dataclass
-class _Shelf:
-    tokenizer: Any
-    plans: dict[Hashable, Any] = field(default_factory=dict)
-
-
-class Memory:
-    """What a worker carries from one checkpoint to the next: recent tokenizers and their plans."""
-
-    def __init__(self) -> None:
-        self._shelves: OrderedDict[Hashable, _Shelf] = OrderedDict()
-
-    def shelf(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> _Shelf:
-        self._shelves[key] = shelf = self._shelves.pop(key, None) or _Shelf(load_tokenizer())
-        if len(self._shelves) > _TOKENIZERS_KEPT:
-            self._shelves.popitem(last=False)
-        return shelf
-
-
-class Scored(NamedTuple):
-    scores: Scores
-    owners: Ints  # the text that each request is of
-    truncated: set[int]
-
-    def totals(self, texts: int) -> Floats:
-        """Each text's log-likelihood."""
-        return np.bincount(self.owners, self.scores.totals, minlength=texts).astype(float)
-
-
-class Subject:
     def __init__(
         self,
-        spec: Spec,
-        fetched: Fetched,
-        device: torch.device,
-        options: Options,
-        memory: Memory,
-        cancellation: Cancellation,
+        shared: SharedModel,
+        task_key: Hashable,
+        *,
+        guarded: bool,
+        reference: "LoadedCheckpoint | None" = None,
     ) -> None:
-        self.fetched, self.device, self.options, self.cancellation = fetched, device, options, cancellation
-        self.spec = spec
-        self.params: int | None = None
-        self._memory = memory
-        self._load_failure = ""
+        self._shared, self._task_key, self._reference = shared, task_key, reference
+        self._text_scorer = TextScorer(shared, task_key)
+        self._guard = ModelGuard() if guarded else None
 
-    @cached_property
+    def __repr__(self) -> str:
+        return f"LoadedCheckpoint({self._shared.spec.name})"
+
+    @property
+    def family(self) -> str:
+        return self._shared.spec.family
+
+    @property
+    def size(self) -> str:
+        return self._shared.spec.size
+
+    @property
+    def seed(self) -> int:
+        return self._shared.spec.seed
+
+    @property
+    def step(self) -> int:
+        return self._shared.spec.step
+
+    @property
+    def model_name(self) -> str:
+        """Such as 'EleutherAI/pythia-14m', for messages."""
+        return self._shared.spec.model_name
+
+    @property
     def config(self) -> Any:
-        return load_config(self.fetched)
+        """The transformers config."""
+        return self._shared.config
 
-    @cached_property
+    @property
     def kind(self) -> str:
-        return kind_of(self.config)
+        """One of "causal", "prefix", "masked" and "seq2seq"."""
+        return self._shared.kind
 
-    @cached_property
+    @property
+    def max_length(self) -> int:
+        """The most tokens that the model reads at once."""
+        return self._shared.max_length
+
+    @property
+    def vocabulary_size(self) -> int:
+        """How many tokens the model chooses among, which can be more than the tokenizer has."""
+        return self._shared.scorer.head.vocabulary
+
+    @property
+    def device(self) -> "torch.device":
+        return self._shared.device
+
+    @property
+    def batch_size(self) -> int | None:
+        """The most rows that the caller allows in a forward pass, or None for no limit."""
+        return self._shared.options.batch_size
+
+    @property
+    def log_samples(self) -> bool:
+        """Whether `Result.samples` will be kept."""
+        return self._shared.options.log_samples
+
+    @property
     def model(self) -> Any:
-        """Shared by all tasks, so none may change it."""
-        if not self._load_failure:  # one attempt serves every task
-            try:
-                model = weights.load_model(self.fetched, self.device, self.options.dtype)
-                self.params = model.num_parameters()
-                return model
-            except Exception as error:
-                self._load_failure = reason(error)
-        raise RunError(self._load_failure)
-
-    @cached_property
-    def _shelf(self) -> _Shelf:
-        key = tokenizer_id(self.fetched), self.config.model_type
-        return self._memory.shelf(key, lambda: load_tokenizer(self.fetched))
+        """The transformers model, in eval mode and on `device`. All tasks share it, so do not change it."""
+        if self._guard:
+            self._guard.watch(self._shared.model)
+        return self._shared.model
 
     @property
     def tokenizer(self) -> Any:
-        return self._shelf.tokenizer
+        """The transformers tokenizer. Changing it affects neither the scorer nor other tasks."""
+        if not self._guard:
+            return self._shared.tokenizer
+        return self.per_tokenizer(LoadedCheckpoint, lambda: copy.deepcopy(self._shared.tokenizer))
 
-    @cached_property
-    def max_length(self) -> int:
-        stated = resolve_max_length(self.config, default=0)
-        if not stated and can_tokenize(self.fetched):
-            stated = resolve_max_length(self.config, self.tokenizer, default=0)
-        return stated or 2048  # lm-eval's default
+    @property
+    def reference(self) -> "LoadedCheckpoint":
+        """The checkpoint that the measure's `reference` field names."""
+        if self._reference is None:
+            raise RunError(
+                "This measure has no reference. Give it a field such as `reference: str = 'last'`."
+            )
+        return self._reference
 
-    @cached_property
-    def encoder(self) -> Encoder:
-        if self.kind == "masked":
-            return MaskedEncoder(self.tokenizer, self.max_length, self.options.masked_scoring)
-        return Encoder(self.tokenizer, self.max_length, seq2seq=self.kind == "seq2seq")
+    def score(self, texts: Iterable[str | Sequence[str]]) -> Scores:
+        """Score sentences, or (context, continuation) pairs, by lm-eval's rules.
 
-    @cached_property
-    def scorer(self) -> Scorer:
-        options: dict[str, Any] = {"batch_size": self.options.batch_size, "cancellation": self.cancellation}
-        if self.kind == "masked":
-            mask_id = self.tokenizer.mask_token_id
-            return MaskedScorer(self.model, mask_id, self.options.masked_scoring, **options)
-        if self.kind == "seq2seq":
-            return Seq2SeqScorer(self.model, **options)
-        kind = PrefixScorer if self.kind == "prefix" else CausalScorer
-        return kind(self.model, self.max_length, **options)
+        A sentence is scored whole, after the tokenizer's BOS or EOS token. In a pair only the
+        continuation is scored, and it usually starts with a space. Pass all texts in one call: what
+        they share is then computed once, and they are tokenised once for all checkpoints.
+        """
+        with quiet():
+            return self._text_scorer.pairs(texts)
 
-    def once(self, key: Hashable, build: Callable[[], T], *, text: bool = True) -> T:
-        """What `build` returns, reused for every checkpoint of this shape and, if `text`, tokenizer."""
-        key = key, self.scorer.method, self.scorer.geometry, self.max_length
-        plans = (self._shelf if text else self._memory.shelf(None, lambda: None)).plans
-        if key not in plans:
-            plans[key] = build()
-        return plans[key]
+    def score_documents(
+        self, documents: Iterable[str], *, window: int | None = None, special_tokens: bool = True
+    ) -> Scores:
+        """Score every token of texts of any length, in the windows of lm-eval's rolling log-likelihood.
 
-    def per_tokenizer(self, key: Hashable, build: Callable[[], T]) -> T:
-        """As `once`, for what the tokenizer alone decides. No model is loaded."""
-        if key not in self._shelf.plans:
-            self._shelf.plans[key] = build()
-        return self._shelf.plans[key]
+        Args:
+            window: In tokens; by default `max_length`.
+            special_tokens: Whether those that the tokenizer adds are kept, and scored.
+        """
+        require_context_length(self, window)
+        with quiet():
+            return self._text_scorer.documents(documents, window, special_tokens)
 
-    def score(self, key: Hashable, encode: Callable[[Encoder], Encoded]) -> Scored:
-        def plan() -> tuple[Plan, Ints, set[int]]:
-            requests, owners, truncated = encode(self.encoder)
-            if not requests:
-                raise RunError("The task's texts have no tokens, so there is nothing to score.")
-            return self.scorer.plan(requests), np.array(owners), truncated
+    def score_tokens(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Scores:
+        """Score (context, continuation) pairs of token ids. Each pair must fit the model."""
+        return self._text_scorer.token_ids(pairs)
 
-        planned, owners, truncated = self.once(key, plan)
-        return Scored(self.scorer.score(planned), owners, truncated)
+    def generate(
+        self,
+        prompts: Iterable[str],
+        *,
+        max_new_tokens: int = 32,
+        until: str | Sequence[str] = (),
+        seed: int = 1234,
+        **options: Any,
+    ) -> Generations:
+        """Continue each prompt, greedily unless `do_sample=True`, until a stop string or the EOS token.
 
-    def outcome(self, metrics: dict[str, float], **parts: Any) -> Outcome:
-        """Of a task that used the scorer."""
-        return Outcome(metrics, method=self.scorer.method, path=self.scorer.path, **parts)
+        `options` go to transformers' `generate`.
+        """
+        with quiet():
+            stops = [until] if isinstance(until, str) else until
+            return self._text_scorer.generate(prompts, max_new_tokens, stops, seed, options)
 
-    def require_kind(self, what: str, *kinds: str) -> None:
-        if self.kind not in kinds:
-            raise RunError(f"{what} needs a {' or '.join(kinds)} model, but this one is {self.kind}.")
+    def layers(
+        self, texts: Iterable[str] | Iterable[Sequence[int]], *, attention: bool = False
+    ) -> Iterator["scoring.LayerBatch"]:
+        """Each layer's states, and its attention if asked, for texts or rows of token ids, batch by batch.
 
-    def require_window(self, length: int) -> int:
-        if length > self.max_length:
-            raise window_too_long(length, self.max_length, self.spec.model_name)
-        return length
+        A text longer than `max_length` is cut into several rows. Of an encoder-decoder, these are the
+        encoder's layers. The output head is not computed.
+        """
+        texts = list(sequence_of(texts))
+        if all(isinstance(text, str) for text in texts):
+            with quiet():
+                rows, text_ids, _ = self._shared.encoder.rows(texts)
+        else:
+            rows, text_ids = list(map(as_ids, texts)), list(range(len(texts)))
+            require_context_length(self, max(map(len, rows)))
+        model = self._shared.model
+        for batch in scoring.read_layers(
+            model, rows, text_ids, attention=attention, batch_size=self.batch_size
+        ):
+            self.check_cancelled()
+            yield batch
 
-    def own_copy(self) -> Checkpoint:
-        """A checkpoint that users' code may do anything to. It replaces ours on the device."""
-        self.unload()
-        spec = replace(self.spec, device=str(self.device))
-        return Checkpoint(spec, self.fetched, self.options.dtype)
+    def per_tokenizer(self, name: Hashable, build: Callable[[], T]) -> T:
+        """What `build` returns, worked out once on each worker for all checkpoints that share a tokenizer."""
+        with quiet():
+            values = self._shared.tokenizer_plans.values
+        return remembered(values, (self._task_key, name), build)
 
-    def unload(self) -> None:
-        for name in "scorer", "model":
-            vars(self).pop(name, None)
-        if self.device.type == "cuda":
-            gc.collect()  # a cycle would keep a whole model on the GPU
-            torch.cuda.empty_cache()
+    def per_checkpoint(self, name: Hashable, build: Callable[[], T]) -> T:
+        """What `build` returns, worked out once for as long as this checkpoint is held.
+
+        A worker holds a run's reference from one step to the next, so use this on `reference`.
+        """
+        return remembered(self._shared.values, (self._task_key, name), build)
+
+    def private_copy(self) -> Checkpoint:
+        """A `Checkpoint` with a model and a tokenizer of its own, which may be changed in any way."""
+        return self._shared.private_copy()
+
+    def warn(self, message: str) -> None:
+        """Warn the caller, once for the whole sweep, even from another machine."""
+        self._shared.fetched.notices.append(message)
+
+    def check_cancelled(self) -> None:
+        """Stop here if the sweep has been called off. Call it now and then in a long loop."""
+        self._shared.cancellation.check()
+
+
+def require_context_length(checkpoint: LoadedCheckpoint, length: int | None) -> None:
+    if length and length > checkpoint.max_length:
+        raise context_too_long(length, checkpoint.max_length, checkpoint.model_name)
+
+
+def context_too_long(length: int, most: int, model: str) -> InputError:
+    return InputError(
+        f"The task needs windows of {length} tokens, but {model} takes at most {most}. Lower sequence_length."
+    )

@@ -1,76 +1,166 @@
-"""A task: all that can be settled about one label before any checkpoint is loaded."""
+"""A task is a measure that is ready to run: prepared, labelled and keyed. Each has a cell per checkpoint."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import copy
+import inspect
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
+from stepgrid._support import listing, whole_number
+from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
-from stepgrid.results._records import Record, TaskInfo
+from stepgrid.measures._keys import derive_key
+from stepgrid.measures._measure import Description, Measure, is_built_in
+from stepgrid.measures._options import SHARED_SETTINGS, Limit, Options
+from stepgrid.measures._result import described
+from stepgrid.measures._users_code import Portable, UsersCode
+from stepgrid.results import TaskInfo
 
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
-    from stepgrid.measures._options import Options
+Reference = str | int | Spec  # "last", "first", "previous", a step, or a given checkpoint.
 
-
-@dataclass
-class Outcome:
-    metrics: dict[str, float]
-    items: dict[str, Any] = field(default_factory=dict)  # a column per name, `doc_id` first
-    samples: list[str] = field(default_factory=list)  # lines of JSON
-    harness: dict[str, Any] | None = None  # the metrics under lm-eval's own keys
-    method: str = ""
-    path: str = ""
+_NAMED_REFERENCES = ("last", "first", "previous")
 
 
-class Task(ABC):
-    """Built by the caller, sent once to each worker, and run on every checkpoint."""
+@dataclass(frozen=True)
+class PreparedMeasure:
+    """A measure's own pickling may drop what stepgrid has set on it, so that is also held beside it."""
 
-    info: TaskInfo
-    generates = False
-    needs_weights = True
-    own_model = False  # loads a model of its own, so it is best run after those that share one
-    window: int | None = None  # the least context that a model must have
-    modules: Sequence[str] = ()  # users' modules, which travel with it
-    sections: Mapping[str, Any] = {}  # its entry in each section of an lm-eval results file
+    measure: Measure
+    data: Any
+    limit: Limit
 
-    @abstractmethod
-    def run(self, subject: "Subject") -> Outcome: ...
+    def ready(self) -> Measure:
+        vars(self.measure).update(prepared=self.data, _limit=self.limit)
+        return self.measure
 
 
-class Summary(ABC):
-    """A cell worked out from other cells of its checkpoint, named in `info.members`."""
+@dataclass(frozen=True)
+class Task:
+    """It is built in the caller, sent once to each worker, and run on every checkpoint."""
 
     info: TaskInfo
-    modules: Sequence[str] = ()
-    sections: Mapping[str, Any] = {}
+    measure: Portable  # It holds a PreparedMeasure.
+    is_built_in: bool
+    kinds: Sequence[str]
+    context_length: int | None
+    generates: bool
+    needs_weights: bool
+    reference: Reference | None
+    loads_own_model: bool = False
 
-    @abstractmethod
-    def combine(self, members: Sequence[Record]) -> Outcome: ...
+    @property
+    def label(self) -> str:
+        return self.info.label
 
-
-class Measure(ABC):
-    """What users put in `tasks`, other than names and functions."""
-
-    _name: str  # its label, unless it is given another; empty if only loading can tell
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({getattr(self, '_path', '')})"
-
-    @abstractmethod
-    def _prepare(self, label: str | None, options: "Options") -> list[Task | Summary]:
-        """Read and check the data. Members come before the summaries that need them."""
-
-
-class ItemError(Exception):
-    """One of a task's requests cannot be scored. The task knows which item that is."""
-
-    def __init__(self, request: int, problem: str) -> None:
-        super().__init__(problem)
-        self.request = request
+    @property
+    def is_group(self) -> bool:
+        """Whether it combines other tasks' results, and so needs no checkpoint of its own."""
+        return bool(self.info.members)
 
 
-def window_too_long(length: int, most: int, model: str) -> InputError:
-    return InputError(
-        f"The task needs windows of {length} tokens, but {model} takes at most {most}. Lower sequence_length."
+def prepare_tasks(
+    measure: Measure,
+    label: str | None,
+    options: Options,
+    *,
+    members: Sequence[Task] = (),
+    code: UsersCode | None = None,
+) -> list[Task]:
+    """The tasks of a measure's parts, if it has any, and then its own.
+
+    Args:
+        label: In place of the measure's own.
+        members: Tasks made elsewhere that this measure combines.
+        code: The user's code that a built-in measure wraps, if any.
+    """
+    prepared = _prepare(measure, options)
+    description = _describe(prepared.measure)
+    label = label or description.label or type(measure).__name__
+    tasks: list[Task] = []
+    for name, part in description.parts.items():
+        tasks += prepare_tasks(part, f"{label}/{name}", options)
+        members = [*members, tasks[-1]]
+
+    reference = None if members else _reference_of(prepared.measure)
+    follows = {*description.follows, *(["limit"] if prepared.limit.was_applied else [])}
+    prepared.limit.is_allowed = "limit" in follows
+    settings = {name: getattr(options, name) for name in SHARED_SETTINGS if name in follows}
+    settings |= description.settings
+    defaults = {**SHARED_SETTINGS, **description.defaults}
+    if reference is not None:
+        settings["reference"] = reference.name if isinstance(reference, Spec) else reference
+        defaults["reference"] = _default_reference(type(measure))
+    variant = {name: value for name, value in settings.items() if value != defaults.get(name)}
+    for member in members if description.parts else ():  # A whole is never shown without its parts' settings.
+        settings, variant = {**member.info.settings, **settings}, {**member.info.variant, **variant}
+
+    key, found_code = derive_key(
+        prepared.measure, description, settings, [m.info.key for m in members], label
     )
+    directions = {name: bool(higher) for name, higher in description.higher_is_better.items()}
+    chance = None if description.chance is None else float(description.chance)
+    task = Task(
+        info=TaskInfo(
+            label, key, settings, variant, chance, directions, [member.label for member in members]
+        ),
+        measure=Portable(prepared, label, code or found_code),
+        is_built_in=is_built_in(type(measure)),
+        kinds=tuple(description.kinds),
+        context_length=description.context_length,
+        generates=description.generates,
+        needs_weights=description.needs_weights and not members,
+        reference=reference,
+    )
+    return [*tasks, task]
+
+
+def _prepare(measure: Measure, options: Options) -> PreparedMeasure:
+    """The user's object is left as it is, so that it can go into another sweep."""
+    if "prepared" in vars(measure):
+        raise InputError(
+            f"{type(measure).__name__} has a field named `prepared`, which stepgrid sets. Rename it."
+        )
+    own, limit = copy.copy(measure), Limit(options.limit)
+    vars(own)["_limit"] = limit
+    data = own.prepare()
+    prepared = PreparedMeasure(own, vars(own).get("prepared") if data is None else data, limit)
+    prepared.ready()
+    return prepared
+
+
+def _describe(measure: Measure) -> Description:
+    name, description = type(measure).__name__, measure.describe()
+    if not isinstance(description, Description):
+        raise InputError(f"{name}.describe must return a Description, not {described(description)}.")
+    if unknown := set(description.follows) - set(SHARED_SETTINGS):
+        raise InputError(f"{name} cannot follow {listing(unknown)}. Choose from {listing(SHARED_SETTINGS)}.")
+    try:
+        json.dumps(dict(description.settings))
+    except TypeError as error:
+        raise InputError(
+            f"The settings of {name} must be numbers, text or lists of those. {error}."
+        ) from None
+    return description
+
+
+def _reference_of(measure: Measure) -> Reference | None:
+    value = getattr(measure, "reference", None)
+    if isinstance(value, Checkpoint):
+        return specs_of(value)[0]
+    if isinstance(value, Integral) or (isinstance(value, str) and value.isdecimal()):
+        return whole_number("reference", value)
+    if value is None or (isinstance(value, str) and value in _NAMED_REFERENCES):
+        return value
+    raise InputError(
+        f"The reference of {type(measure).__name__} must be 'last', 'first', 'previous', a step or a "
+        f"Checkpoint, not {value!r:.80}. If the field means something else, give it another name."
+    )
+
+
+def _default_reference(kind: type[Measure]) -> Any:
+    """The reference that is left out of a label: the class's own default, or else "last"."""
+    parameter = inspect.signature(kind).parameters.get("reference")
+    default = parameter.default if parameter else getattr(kind, "reference", None)
+    return default if isinstance(default, str | int) else "last"

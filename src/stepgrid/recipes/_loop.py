@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from stepgrid._support import bar_interval, digest, keep_freed_memory
+from stepgrid._support import bar_interval, digest
 from stepgrid.errors import RunError
 from stepgrid.recipes import _state
 from stepgrid.recipes._run_folder import RunFolder
@@ -25,8 +25,7 @@ _MOST_LOST = 600  # seconds of work that a kill can cost, however far apart the 
 def train(trainer: Trainer, folder: RunFolder, *, progress: bool) -> None:
     if not folder.has(trainer.steps):
         try:
-            with keep_freed_memory():
-                _train(trainer, folder, progress)
+            _train(trainer, folder, progress)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"Stopped. Run the same again to resume {folder.path}.")
             raise
@@ -140,6 +139,7 @@ def reproducible(device: torch.device) -> Iterator[None]:
         if not gpus or before:  # on the CPU, the kernels used here are deterministic as they are
             yield
             return
+        was_unset = "CUBLAS_WORKSPACE_CONFIG" not in os.environ
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
         try:
@@ -147,3 +147,5 @@ def reproducible(device: torch.device) -> Iterator[None]:
                 yield
         finally:
             torch.use_deterministic_algorithms(False)
+            if was_unset:
+                del os.environ["CUBLAS_WORKSPACE_CONFIG"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stepgrid._support import device_name, flag, quiet, real, several, whole, whole_number
+from stepgrid._support import device_name, flag, real, several, whole, whole_number
 from stepgrid.checkpoints import LocalCheckpoints
 from stepgrid.corpora import checked_encoding
 from stepgrid.errors import InputError
@@ -85,10 +85,10 @@ class Recipe(ABC):
                 )
 
         from stepgrid.recipes._loop import reproducible, seed_step, train
-        from stepgrid.weights import choose_device
+        from stepgrid.weights import choose_device, quiet_transformers
 
         chosen = choose_device(device)
-        with quiet(), reproducible(chosen):
+        with quiet_transformers(), reproducible(chosen):
             seed_step(self.seed, 0)
             trainer = self._trainer(chosen)
             with folder.opened(trainer.contents, self._settings(sources=True), trainer.held_out):

@@ -1,1 +1,73 @@
-"""Records, the store, the Dataset and item tables. Import the functions from `stepgrid`."""
+"""Typed cell results, the store, the Dataset, items, arrays, import and export. It needs no torch."""
+
+from stepgrid.results._announcements import AnnouncedCheckpoint
+from stepgrid.results._array_files import to_array_set
+from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
+from stepgrid.results._codec import to_record, to_table
+from stepgrid.results._dataset import build_dataset
+from stepgrid.results._export import FORMATS, cell_table, export
+from stepgrid.results._folder import Folder
+from stepgrid.results._frames import current, join, to_frame
+from stepgrid.results._importing import import_into, read_harness
+from stepgrid.results._item_tables import to_item_table
+from stepgrid.results._metrics import group_members, main_metric, metric_names
+from stepgrid.results._names import (
+    CHECKPOINT,
+    CHOICE_METRICS,
+    COUNTS,
+    DIMENSIONS,
+    RESERVED,
+    RUN,
+    SHARED_METRICS,
+    checkpoint_name,
+    metric_name,
+)
+from stepgrid.results._open_arrays import open_arrays
+from stepgrid.results._open_items import open_items
+from stepgrid.results._plain import to_dataset
+from stepgrid.results._reading import open_results
+from stepgrid.results._store import Store
+from stepgrid.results._tree import Tree
+from stepgrid.results._warnings import warn_about_suspect_cells
+
+__all__ = [
+    "CHECKPOINT",
+    "CHOICE_METRICS",
+    "COUNTS",
+    "DIMENSIONS",
+    "FORMATS",
+    "RESERVED",
+    "RUN",
+    "SHARED_METRICS",
+    "AnnouncedCheckpoint",
+    "CellResult",
+    "CheckpointLabels",
+    "Folder",
+    "Provenance",
+    "Store",
+    "TaskInfo",
+    "Tree",
+    "build_dataset",
+    "cell_table",
+    "checkpoint_name",
+    "current",
+    "export",
+    "group_members",
+    "import_into",
+    "join",
+    "main_metric",
+    "metric_name",
+    "metric_names",
+    "open_arrays",
+    "open_items",
+    "open_results",
+    "read_harness",
+    "software_versions",
+    "to_array_set",
+    "to_dataset",
+    "to_frame",
+    "to_item_table",
+    "to_record",
+    "to_table",
+    "warn_about_suspect_cells",
+]

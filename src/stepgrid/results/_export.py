@@ -18,8 +18,8 @@ import xarray as xr
 
 from stepgrid._support import listing, reason
 from stepgrid.errors import ExistsError, InputError, StorageError
-from stepgrid.results._dataset import metric_names
-from stepgrid.results._records import DIMENSIONS, RUN
+from stepgrid.results._metrics import metric_names
+from stepgrid.results._names import DIMENSIONS, RUN
 
 FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr", "": "tensorboard"}
 

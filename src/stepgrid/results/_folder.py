@@ -4,6 +4,7 @@ import errno
 import os
 import uuid
 from pathlib import Path
+from typing import IO
 
 import fsspec
 
@@ -36,6 +37,10 @@ class Folder:
         path = self._path(name)
         return Path(path).read_bytes() if self.is_local else self._fs.cat_file(path)
 
+    def open(self, name: str) -> IO[bytes]:
+        """For reading only parts of a large file."""
+        return self._fs.open(self._path(name), "rb")
+
     def read_start(self, name: str, size: int) -> bytes:
         """The first bytes of a file, or none if there is no such file."""
         try:
@@ -49,7 +54,7 @@ class Folder:
     def files(self, folder: str) -> list[str]:
         """The finished files under `folder`, relative to it."""
         root = self._path(folder)
-        self._fs.invalidate_cache()  # other callers write here too
+        self._fs.invalidate_cache()  # Other callers may have written here since the last listing.
         if self.is_local:
             found = [f"{at}/{name}" for at, _, names in os.walk(root) for name in names]
         else:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepgrid._support import digest
+from stepgrid.results._cells import CellResult
 from stepgrid.results._folder import Folder
-from stepgrid.results._records import Record
 from stepgrid.results._store import ROOT
 
 _LONGEST_NAME = 200  # bytes, with room to spare under the usual limit of 255
@@ -23,7 +23,7 @@ class Tree:
         config: Mapping[str, Any],
         key: str,
     ) -> None:
-        """`names` are the tasks as asked for; `sections` all of a file that no checkpoint changes."""
+        """`names` are the tasks as they were asked for. `sections` are the same for every checkpoint."""
         self._folder, self._config, self._key = folder, config, key
         self._results_name = _safe(f"results_{','.join(sorted(names))}", ".json")
         self._groups = sections.get("groups", {})
@@ -37,40 +37,43 @@ class Tree:
         samples = (self._folder.exists(f"{at}/{_samples_name(task)}") for task in sampled)
         return digest(self._key, version).encode() in start and all(samples)
 
-    def write(self, model_name: str, step: int, revision: str, records: Sequence[Record]) -> None:
-        """`records` are all of one checkpoint's, and all done."""
-        at, last = _step_folder(model_name, step), records[-1]
-        full = {} if _is_full(self._config) else self._full_runs(at)
-        for record in records:
-            kept = any(record["task"] in tasks for tasks in full.values())
-            if record.get("_samples") and not kept:
-                lines = "".join(f"{line}\n" for line in record["_samples"])
-                self._folder.write(f"{at}/{_samples_name(record['task'])}", lines.encode())
-        if self._results_name in full:
-            return
-        results = {record["task"]: _entry(record) for record in records}
+    def write(self, model_name: str, step: int, revision: str, cells: Sequence[CellResult]) -> None:
+        """`cells` are all of one checkpoint's, and all done. A limited run never replaces a full one."""
+        at = _step_folder(model_name, step)
+        protected = {} if _is_full(self._config) else self._full_runs(at)
+        for cell in cells:
+            if cell.samples and not any(cell.task.label in tasks for tasks in protected.values()):
+                lines = "".join(f"{line}\n" for line in cell.samples)
+                self._folder.write(f"{at}/{_samples_name(cell.task.label)}", lines.encode())
+        if self._results_name not in protected:
+            own = _dumps(self._own_sections(model_name, revision, cells), indent=2)
+            text = own.removesuffix("\n}") + "," + self._fixed
+            self._folder.write(f"{at}/{self._results_name}", text.encode())
+
+    def _own_sections(self, model_name: str, revision: str, cells: Sequence[CellResult]) -> dict[str, Any]:
+        """The part of a results file that differs between checkpoints."""
+        provenance = cells[-1].provenance
+        results = {cell.task.label: _entry(cell) for cell in cells}
         groups = {name: results[name] for name in self._groups}
         config = {
             "model": "hf",
             "model_args": {"pretrained": model_name, "revision": revision},
-            "model_num_parameters": last["_params"] and int(last["_params"]),
+            "model_num_parameters": provenance.params and int(provenance.params),
             "model_revision": revision,
-            "model_sha": last["_commit"],
-            "device": last["device"],
+            "model_sha": provenance.commit,
+            "device": provenance.device,
             **self._config,
         }
-        own = {
-            "stepgrid_key": digest(self._key, last["_version"]),  # first, for `has` to find
+        return {
+            "stepgrid_key": digest(self._key, provenance.version),  # It goes first, for `has` to find.
             "results": results,
             **({"groups": groups} if groups else {}),
             "config": config,
             "model_name": model_name,
             "date": time.time(),
-            "stepgrid": {name: last[name] for name in ("family", "size", "seed", "step")},
-            **{f"{name}_version": v for name, v in json.loads(last["_software"]).items()},
+            "stepgrid": cells[-1].checkpoint._asdict(),
+            **{f"{name}_version": version for name, version in json.loads(provenance.software).items()},
         }
-        text = _dumps(own, indent=2).removesuffix("\n}") + "," + self._fixed
-        self._folder.write(f"{at}/{self._results_name}", text.encode())
 
     def _full_runs(self, at: str) -> dict[str, set[str]]:
         """The tasks of each results file here that a limited run may not replace."""
@@ -90,11 +93,10 @@ def _is_full(config: Mapping[str, Any]) -> bool:
     return config.get("limit") is None and config.get("samples") is None
 
 
-def _entry(record: Record) -> dict[str, Any]:
-    if record.get("_harness"):
-        return json.loads(record["_harness"])
-    metrics = dict(record["metrics"]).items()
-    return {"alias": record["task"], **{f"{name},none": value for name, value in metrics}}
+def _entry(cell: CellResult) -> Mapping[str, Any]:
+    if cell.details is not None:
+        return cell.details
+    return {"alias": cell.task.label, **{f"{name},none": value for name, value in cell.metrics.items()}}
 
 
 def _step_folder(model_name: str, step: int) -> str:

@@ -3,19 +3,40 @@
 from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
-from stepgrid.scoring._plan import Bools, Floats, Ints, Plan, Request, Scores, cells_of, offsets_of
+from stepgrid.scoring._plan import (
+    Bools,
+    Floats,
+    Ints,
+    MaskedRequest,
+    Plan,
+    Request,
+    cells_of,
+    flatten,
+    offsets_of,
+)
 
 if TYPE_CHECKING:
     from stepgrid.scoring._causal import CausalScorer
     from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer, require_custom_masks
     from stepgrid.scoring._generation import Decoding, generate
     from stepgrid.scoring._kernels import fast_inference
+    from stepgrid.scoring._layers import LayerBatch, read_layers
     from stepgrid.scoring._logits import additive_mask, logits_at, padded
-    from stepgrid.scoring._masked import MaskedRequest, MaskedScorer
+    from stepgrid.scoring._masked import MaskedScorer
     from stepgrid.scoring._scorer import NotFiniteError, Scorer, require_finite
+    from stepgrid.scoring._torch_state import default_torch_state
 
 __getattr__ = lazy_exports(
-    __name__, "_causal", "_generation", "_masked", "_scorer", "_conditional", "_logits", "_kernels"
+    __name__,
+    "_causal",
+    "_conditional",
+    "_generation",
+    "_kernels",
+    "_layers",
+    "_logits",
+    "_masked",
+    "_scorer",
+    "_torch_state",
 )
 
 __all__ = [
@@ -24,6 +45,7 @@ __all__ = [
     "Decoding",
     "Floats",
     "Ints",
+    "LayerBatch",
     "MaskedRequest",
     "MaskedScorer",
     "NotFiniteError",
@@ -31,15 +53,17 @@ __all__ = [
     "PrefixScorer",
     "Request",
     "Scorer",
-    "Scores",
     "Seq2SeqScorer",
     "additive_mask",
     "cells_of",
+    "default_torch_state",
     "fast_inference",
+    "flatten",
     "generate",
     "logits_at",
     "offsets_of",
     "padded",
+    "read_layers",
     "require_custom_masks",
     "require_finite",
 ]

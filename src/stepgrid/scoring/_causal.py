@@ -1,6 +1,6 @@
 """Causal models, packed into prefix trees wherever that is shown to change nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,20 @@ from stepgrid.scoring._plan import Request
 from stepgrid.scoring._scorer import Scorer
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
-_CONFIRMED: set[tuple[str, ...]] = set()
 
 
 class CausalScorer(Scorer):
     method = "causal"
     geometry: Geometry
 
-    def __init__(self, model: Any, max_length: int, **options: Any) -> None:
+    def __init__(
+        self, model: Any, max_length: int, *, confirmed: set[Hashable] | None = None, **options: Any
+    ) -> None:
+        """`confirmed` collects the architectures that are known to pack exactly, to save checking again."""
         super().__init__(model, **options)
         config = model.config.get_text_config()
         window = min([max_length, *_windows(config)])
-        packs = not _ruled_out(config) and self._confirm(window)
+        packs = not _ruled_out(config) and self._confirm(window, set() if confirmed is None else confirmed)
         self.path = "packed" if packs else "padded"
         features = model.get_input_embeddings().weight.shape[1]
         self.geometry = Geometry(packs, max_length, window, attention_parity=3 * features)
@@ -32,21 +34,21 @@ class CausalScorer(Scorer):
     def plan(self, requests: Sequence[Request]) -> TreePlan:
         return pack(requests, self.geometry)
 
-    def _confirm(self, window: int) -> bool:
+    def _confirm(self, window: int, confirmed: set[Hashable]) -> bool:
         """Only success is remembered: a failure may be the fault of this checkpoint's weights."""
         model = self.model
         architecture = (
             model.config.to_json_string(),
             *map(str, (type(model), model.config._attn_implementation, model.dtype, model.device)),
         )
-        if architecture not in _CONFIRMED:
+        if architecture not in confirmed:
             try:
                 with fast_inference(model):
                     if not self._packing_is_exact(min(window, 6)):
                         return False
             except Exception:  # models reject a 4D mask or position ids in all manner of ways
                 return False
-            _CONFIRMED.add(architecture)
+            confirmed.add(architecture)
         return True
 
     def _packing_is_exact(self, length: int) -> bool:

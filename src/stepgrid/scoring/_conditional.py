@@ -3,7 +3,7 @@
 A context's states then depend on all of it, so requests share nothing and each takes a row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,17 +68,19 @@ class Seq2SeqScorer(Scorer):
 class PrefixScorer(Scorer):
     method = "prefix"
 
-    def __init__(self, model: Any, max_length: int, **options: Any) -> None:
-        require_custom_masks(model, max_length)
+    def __init__(
+        self, model: Any, max_length: int, *, confirmed: set[Hashable] | None = None, **options: Any
+    ) -> None:
+        require_custom_masks(model, max_length, confirmed)
         super().__init__(model, **options)
 
     def plan(self, requests: Sequence[Request]) -> Plan:
         return _PairPlan.of(requests, None)
 
 
-def require_custom_masks(model: Any, length: int) -> None:
+def require_custom_masks(model: Any, length: int, confirmed: set[Hashable] | None = None) -> None:
     """A prefix model is a causal one under another mask, which some architectures would ignore."""
-    geometry = CausalScorer(model, length).geometry
+    geometry = CausalScorer(model, length, confirmed=confirmed).geometry
     if not geometry.branches or geometry.window < length:
         raise RunError(
             f"This {model.config.model_type} model could not be shown to honour a custom attention "

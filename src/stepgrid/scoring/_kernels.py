@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from stepgrid._support import PROCESS_SETTINGS_LOCK, quiet
+
 Linear = Callable[[Tensor], Tensor]
 
 
@@ -29,24 +31,43 @@ def fast_inference(model: nn.Module, *, hot: Any = None) -> Iterator[None]:
 
     `hot` is a layer called so often, on so few rows, that it is worth a rearranged copy.
     """
-    swapped: list[Any] = []
-    for layer in _plain_linear_layers(model):
-        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        if _suits_onednn(weight):
-            layer.forward = (
-                linear(weight, layer.bias) if layer is hot else partial(_onednn, weight, layer.bias)
-            )
-            swapped.append(layer)
+    with (
+        PROCESS_SETTINGS_LOCK,
+        quiet(),
+        _onednn_layers(model, hot),
+        _full_precision(),
+        torch.inference_mode(),
+    ):
+        yield
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Multiply float32 matrices in float32, whatever shortcut the caller has allowed."""
     backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     precisions = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:
             backend.fp32_precision = "ieee"
-        with torch.inference_mode():
-            yield
+        yield
     finally:
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
+
+
+@contextmanager
+def _onednn_layers(model: nn.Module, hot: Any) -> Iterator[None]:
+    swapped = []
+    try:
+        for layer in _plain_linear_layers(model):
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            if _suits_onednn(weight):
+                layer.forward = (
+                    linear(weight, layer.bias) if layer is hot else partial(_onednn, weight, layer.bias)
+                )
+                swapped.append(layer)
+        yield
+    finally:
         for layer in swapped:
             del layer.forward
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, cells_of, flatten, offsets_of
+from stepgrid.scoring._plan import (
+    Bools,
+    Ints,
+    MaskedRequest,
+    Plan,
+    Predictions,
+    cells_of,
+    flatten,
+    offsets_of,
+)
 from stepgrid.scoring._scorer import Scorer
-
-
-class MaskedRequest(NamedTuple):
-    tokens: Sequence[int]  # the whole text, with its special tokens
-    spans: Sequence[tuple[int, int]]  # hide tokens[start:stop] and score tokens[start]
 
 
 @dataclass(frozen=True)

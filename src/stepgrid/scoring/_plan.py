@@ -21,6 +21,11 @@ class Request(NamedTuple):
     continuation: Sequence[int]
 
 
+class MaskedRequest(NamedTuple):
+    tokens: Sequence[int]  # the whole text, with its special tokens
+    spans: Sequence[tuple[int, int]]  # hide tokens[start:stop] and score tokens[start]
+
+
 def offsets_of(lengths: Iterable[int]) -> Ints:
     """Where each of several runs starts when laid end to end, and where the last one ends."""
     return np.cumsum([0, *lengths], dtype=np.int64)

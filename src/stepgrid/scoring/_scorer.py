@@ -97,11 +97,15 @@ class Scorer(ABC):
     def _check_ids(self, plan: Plan) -> None:
         readable = len(self.model.get_input_embeddings().weight)
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
-            if ids.min() < 0 or ids.max() >= size:
-                raise InputError(
-                    f"Token id {ids.min() if ids.min() < 0 else ids.max()} is outside the model's "
-                    f"vocabulary of {size}. Use the tokenizer that the model was trained with."
-                )
+            require_known_ids(int(ids.min()), int(ids.max()), size)
+
+
+def require_known_ids(lowest: int, highest: int, vocabulary: int) -> None:
+    if lowest < 0 or highest >= vocabulary:
+        raise InputError(
+            f"Token id {lowest if lowest < 0 else highest} is outside the model's "
+            f"vocabulary of {vocabulary}. Use the tokenizer that the model was trained with."
+        )
 
 
 def require_finite(finite: bool, model: Any) -> None:

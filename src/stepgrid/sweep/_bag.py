@@ -1,19 +1,22 @@
-"""The bag of load-and-evaluate tasks."""
+"""The bag of load-and-evaluate tasks, for callers who run it themselves."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import dask
 import dask.bag
 from dask.delayed import Delayed
 
-from stepgrid._support import byte_count
-from stepgrid.checkpoints import Checkpoint, Spec, specs_of
+from stepgrid._support import warn
+from stepgrid.checkpoints import Checkpoint, specs_of
 from stepgrid.errors import InputError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Summary, Task, window_too_long
+from stepgrid.results import to_record
+from stepgrid.sweep._compatibility import check_compatibility, check_nesting
 from stepgrid.sweep._job import run_job
+from stepgrid.sweep._references import References
+from stepgrid.sweep._runtime import Runtime, current_runtime
+from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._workload import Job, Workload
 
@@ -33,49 +36,31 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     `metrics`, `host`, `device` and `seconds`. Keys that start with an underscore are private.
     The options are those of `evaluate` that concern scoring.
     """
-    for name in _NEED_A_STORE:
-        if name in scoring_options:
-            raise InputError(f"to_bag only builds the bag, so it takes no {name}. Use `evaluate`.")
-    specs = specs_of(checkpoints)
-    budget = disk_budget_in_bytes(scoring_options.pop("disk_budget", None))
-    scoring_options.setdefault("items", False)
-    options = Options.checked(**scoring_options)
-    prepared = prepare(tasks, options).tasks
-    refuse_misfits(specs, prepared)
-    workload = Workload(prepared, options, budget)
+    if refused := [name for name in _NEED_A_STORE if name in scoring_options]:
+        raise InputError(f"to_bag only builds the bag, so it takes no {refused[0]}. Use `evaluate`.")
+    specs, settings = specs_of(checkpoints), Settings.checked(**{"items": False, **scoring_options})
+    check_nesting(settings.disk_budget)
+    prepared = prepare(tasks, settings).tasks
+    check_compatibility(specs, prepared)
+    workload, references = (
+        Workload(prepared, settings.options, settings.disk_budget),
+        References(specs, prepared),
+    )
     shared = dask.delayed(workload, name=workload.name, traverse=False)
-    bag = dask.bag.from_delayed([partition(Job(spec), shared) for spec in specs])
+    runtime = dask.delayed(Runtime(), name=f"{workload.name}-runtime", traverse=False)
+    partitions = [partition(_records_of, Job(spec, references.of(spec)), shared, runtime) for spec in specs]
+    bag = dask.bag.from_delayed(partitions)
     return _InProcessBag(bag.dask, bag.name, bag.npartitions)
 
 
-def partition(job: Job, workload: Workload | Delayed | str) -> Delayed:
-    """One checkpoint's part of the bag. Its key is new each time, so Dask never reuses a result."""
-    return _delayed_job(job, workload, dask_key_name=f"evaluate-{uuid.uuid4().hex}")
+def partition(run: Callable[..., Any], job: Job, *arguments: Any) -> Delayed:
+    """One checkpoint's task for Dask. Its key is new each time, so Dask never reuses a result."""
+    delayed = dask.delayed(run, name="evaluate", pure=False)
+    return delayed(job, *arguments, dask_key_name=f"evaluate-{uuid.uuid4().hex}")
 
 
-_delayed_job = dask.delayed(run_job, name="evaluate", pure=False)
-
-
-def disk_budget_in_bytes(disk_budget: str | float | None) -> int | None:
-    return None if disk_budget is None else byte_count("disk_budget", disk_budget)
-
-
-def refuse_misfits(specs: Sequence[Spec], tasks: Sequence[Task | Summary]) -> None:
-    """Tasks that some model cannot do, as far as its suite or its config alone can tell."""
-    generating = [task.info.label for task in tasks if isinstance(task, Task) and task.generates]
-    window = max((task.window or 0 for task in tasks if isinstance(task, Task)), default=0)
-    if not (generating or window):
-        return
-    from lm_eval.models.utils import resolve_max_length
-
-    from stepgrid.weights import kind_of, peek_config
-
-    for spec in {(spec.family, spec.size): spec for spec in specs}.values():
-        config = peek_config(spec) if window or spec.masked is None else None
-        if generating and (spec.masked or (config and kind_of(config) == "masked")):
-            raise InputError(
-                f"{generating[0]} generates text, which the masked model {spec.model_name} cannot. "
-                "Leave out the task, or evaluate that model separately."
-            )
-        if config and window > (most := resolve_max_length(config, default=window)):
-            raise window_too_long(window, most, spec.model_name)
+def _records_of(job: Job, workload: Workload, outside_workers: Runtime) -> list[dict[str, Any]]:
+    result = run_job(job, workload, current_runtime(outside_workers))
+    for notice in result.notices:
+        warn(notice)
+    return [to_record(cell) for cell in result.cells]

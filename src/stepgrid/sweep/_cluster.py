@@ -1,15 +1,14 @@
 """A cluster on this machine, set up for scoring."""
 
-import os
 from typing import Any
 
-import dask
+from dask.system import CPU_COUNT
 
 from stepgrid._support import reason, whole_number
 from stepgrid.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
-_CORES_PER_WORKER = 4  # small models gain little from more
+_CORES_PER_WORKER = 4  # Small models gain little from more.
 
 
 def local_cluster(*, workers: int | None = None, device: str | None = None, **cluster_options: Any) -> Any:
@@ -24,45 +23,55 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         device: "cuda" or "cpu". By default "cuda" if PyTorch sees a GPU.
         **cluster_options: Passed to the cluster's class.
     """
-    from dask.system import CPU_COUNT
+    from stepgrid.sweep import _cluster_classes
 
-    if device not in (None, "cpu", "cuda"):
-        raise InputError(
-            f"A cluster's device must be 'cuda', 'cpu' or None, not {device!r}. "
-            "Choose GPUs with CUDA_VISIBLE_DEVICES."
-        )
     if workers is not None:
         workers = whole_number("workers", workers, least=1)
-    gpus = 0 if device == "cpu" else _visible_gpus(cluster_options.get("CUDA_VISIBLE_DEVICES"))
-    if device == "cuda" and not gpus:
-        raise InputError("device='cuda', but PyTorch sees no GPU on this machine. Use device='cpu'.")
-    workers = cluster_options.pop("n_workers", workers) or gpus or max(1, CPU_COUNT // _CORES_PER_WORKER)
-    if workers > gpus > 0:
-        raise InputError(f"workers={workers}, but each needs a GPU of its own and there are {gpus}.")
-
-    threads = str(max(1, CPU_COUNT // workers))
-    environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    gpus = _gpus_for(device, cluster_options.get("CUDA_VISIBLE_DEVICES"))
     options = {
-        "n_workers": workers,
+        "n_workers": _count_workers(cluster_options.pop("n_workers", workers), gpus),
         "threads_per_worker": 1,
         "dashboard_address": f"{_LOOPBACK}:0",
         "worker_dashboard_address": f"{_LOOPBACK}:0",
         **cluster_options,
     }
+    saved = _cluster_classes.save_environment()
     if options.get("processes", True):
         options.setdefault("host", _LOOPBACK)
-        hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
-        options["env"] = environment | hidden | options.get("env", {})
-    # Dask gives up on a worker that takes 15 s to come back, and importing torch can take that.
-    dask.config.set({"distributed.deploy.lost-worker-timeout": "10 minutes"})
-    before = dict(os.environ)
+        options["env"] = _workers_environment(options["n_workers"], gpus) | options.get("env", {})
+        if not (options.get("worker_class") or options.get("log_spilling")):
+            options |= {"worker_class": _cluster_classes.RestoringNanny, "saved_environment": saved}
     try:
-        return _cluster_class(gpus)(**options)
+        return _cluster_classes.with_patience(_cluster_class(gpus))(**options)
     finally:
-        # Nannies leave their settings behind, which would make torch here use a single thread.
-        for name in dask.config.get("distributed.nanny.pre-spawn-environ", {}):
-            if name not in before:
-                os.environ.pop(name, None)
+        _cluster_classes.restore_environment(saved)
+
+
+def _gpus_for(device: str | None, chosen: Any) -> int:
+    if device not in (None, "cpu", "cuda"):
+        raise InputError(
+            f"A cluster's device must be 'cuda', 'cpu' or None, not {device!r}. "
+            "Choose GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    gpus = 0 if device == "cpu" else _visible_gpus(chosen)
+    if device == "cuda" and not gpus:
+        raise InputError("device='cuda', but PyTorch sees no GPU on this machine. Use device='cpu'.")
+    return gpus
+
+
+def _count_workers(asked: int | None, gpus: int) -> int:
+    if not asked:
+        return gpus or max(1, CPU_COUNT // _CORES_PER_WORKER)
+    if asked > gpus > 0:
+        raise InputError(f"workers={asked}, but each needs a GPU of its own and there are {gpus}.")
+    return asked
+
+
+def _workers_environment(workers: int, gpus: int) -> dict[str, str]:
+    threads = str(max(1, CPU_COUNT // workers))
+    return {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads} | (
+        {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
+    )
 
 
 def _visible_gpus(chosen: Any) -> int:
@@ -70,7 +79,7 @@ def _visible_gpus(chosen: Any) -> int:
         return len(chosen if isinstance(chosen, list | tuple) else str(chosen).split(","))
     import torch
 
-    return torch.cuda.device_count()  # asks NVML, and so leaves CUDA uninitialised
+    return torch.cuda.device_count()  # This asks NVML, and so leaves CUDA uninitialised.
 
 
 def _cluster_class(gpus: int) -> Any:

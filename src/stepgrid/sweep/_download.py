@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from stepgrid import weights
 from stepgrid._support import Cancellation, quiet, reason
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import StepgridError
-from stepgrid.weights import Branch, Fetcher, cached_listing, needed_files, resolve_branch, weight_files
+from stepgrid.sweep._settings import Settings
+from stepgrid.sweep._tasks import prepare
+from stepgrid.weights import Branch, needed_files, weight_files
 
 _AT_ONCE = 4
 
@@ -18,33 +21,48 @@ def download(specs: Sequence[Spec]) -> Iterator[tuple[Spec, str]]:
 
     def one(spec: Spec) -> tuple[Spec, str]:
         try:
-            Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
+            with quiet():
+                weights.Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
         except (StepgridError, OSError) as error:
             return spec, reason(error)
         return spec, ""
 
-    with quiet(), ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
             yield from pool.map(one, specs)
         finally:
             cancellation.cancel()
 
 
+def cache_datasets(tasks: Sequence[str]) -> None:
+    """Preparing a task downloads its dataset, however few of its items are used."""
+    prepare(tasks, Settings.checked(limit=1))
+
+
 def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
-    """About how many bytes each would fetch, or None if the hub will not say. One per model is asked."""
-    typical: dict[tuple[str, str], int | None] = {}
+    """About how many bytes each would fetch, or None if the hub will not say.
+
+    The hub is asked about one checkpoint of each model, since the others are of much the same size.
+    """
+    by_model: dict[tuple[str, str], int | None] = {}
     sizes: dict[Spec, int | None] = {}
     for spec in specs:
-        source = spec.source
-        saved = cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
-        if not isinstance(source, Branch) or (saved and weight_files(saved.sizes)):
+        if not isinstance(spec.source, Branch) or _is_cached(spec.source):
             sizes[spec] = 0
             continue
-        if (model := (spec.family, spec.size)) not in typical:
-            typical[model] = None
-            with suppress(StepgridError), quiet():
-                found = resolve_branch(source.repo, source.revision, patient=False)
-                names = needed_files(found.sizes, weights=True, code=spec.trust_remote_code)
-                typical[model] = sum(found.size(name) for name in names)
-        sizes[spec] = typical[model]
+        if (model := (spec.family, spec.size)) not in by_model:
+            by_model[model] = _size_on_hub(spec.source, with_code=spec.trust_remote_code)
+        sizes[spec] = by_model[model]
     return sizes
+
+
+def _is_cached(branch: Branch) -> bool:
+    cached = weights.cached_listing(branch.repo, branch.revision)
+    return bool(cached and weight_files(cached.sizes))
+
+
+def _size_on_hub(branch: Branch, *, with_code: bool) -> int | None:
+    with suppress(StepgridError), quiet():
+        found = weights.resolve_branch(branch.repo, branch.revision, patient=False)
+        return sum(found.size(name) for name in needed_files(found.sizes, weights=True, code=with_code))
+    return None

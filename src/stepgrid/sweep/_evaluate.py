@@ -40,8 +40,9 @@ def evaluate(
 
     Args:
         checkpoints: A grid, such as `PythiaCheckpoints(...)`.
-        tasks: One or a list of: an lm-eval task, group, tag or YAML file; a data file; an object
-            from `stepgrid.measures`; a function of a checkpoint. A dict gives each a label.
+        tasks: One or a list of: an lm-eval task, group, tag or YAML file; a data file; a `Measure`; a
+            function of a checkpoint; the name of either, as "mine.py:name" or "package.module:name".
+            A dict gives each a label.
         output_dir: A folder or fsspec URL. Results are stored as they arrive, and a later call
             computes only what is missing or has changed.
         batch_size: The most rows in a forward pass. By default, batches are sized by tokens.

@@ -1,54 +1,66 @@
-"""Run the bag's partitions in the calling thread, where Ctrl-C and debuggers work as usual."""
+"""The executor that runs jobs in the calling thread, where Ctrl-C and debuggers work as usual."""
 
+import importlib
 import threading
-from collections.abc import Generator, Iterable
+from collections import deque
 from concurrent.futures import Future
-from itertools import chain, pairwise
-from typing import Any
+from functools import partial
 
-from stepgrid.results._records import Record
 from stepgrid.sweep._bag import partition
-from stepgrid.sweep._job import fetch
-from stepgrid.sweep._workload import Job, Workload
+from stepgrid.sweep._inputs import Inputs, fetch_inputs
+from stepgrid.sweep._job import run_job
+from stepgrid.sweep._runtime import Runtime, current_runtime
+from stepgrid.sweep._workload import Job, JobResult, Workload
 
 
-def run_in_process(
-    jobs: Iterable[Job], workload: Workload
-) -> Generator[tuple[Job, list[Record]], None, None]:
+class InProcessExecutor:
     """While one checkpoint is scored, a thread fetches the next."""
-    import stepgrid.measures._loaded_checkpoint  # noqa: F401 (two threads must not import torch at once)
 
-    thread = None
-    try:
-        for job, following in pairwise(chain([None], jobs, [None])):
-            if following:
-                future = workload.prefetched.setdefault(following.spec, Future())
-                # A daemon, so that a stalled download cannot keep the program from ending.
-                thread = threading.Thread(
-                    target=_prefetch, args=(following, workload, future, thread), daemon=True
-                )
-                thread.start()
-            if job:
-                records = partition(job, workload).compute(scheduler="synchronous")
-                del workload.prefetched[job.spec]
-                yield job, records
-    finally:
-        workload.cancellation.cancel()
-        for future in workload.prefetched.values():
-            future.add_done_callback(_discard)
-        if thread:
-            thread.join(timeout=1)
+    def __init__(self, workload: Workload) -> None:
+        importlib.import_module("torch")  # Two threads must not be the first to import it at once.
+        self._workload, self._runtime = workload, current_runtime(otherwise=Runtime())
+        self._waiting: deque[tuple[Job, Future[Inputs]]] = deque()
+        self._latest_fetch: threading.Thread | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def has_room(self) -> bool:
+        return len(self._waiting) < 2
+
+    def submit(self, job: Job) -> None:
+        inputs: Future[Inputs] = Future()
+        self._waiting.append((job, inputs))
+        # It is a daemon, so that a stalled download cannot keep the program from ending.
+        self._latest_fetch = threading.Thread(
+            target=self._fetch, args=(job, inputs, self._latest_fetch), daemon=True
+        )
+        self._latest_fetch.start()
+
+    def next_result(self) -> JobResult:
+        job, inputs = self._waiting[0]
+        run = partial(run_job, workload=self._workload, runtime=self._runtime, prefetched=inputs)
+        result = partition(run, job).compute(scheduler="synchronous")
+        self._waiting.popleft()
+        return result
+
+    def close(self) -> None:
+        self._runtime.state_of(self._workload).cancellation.cancel()
+        for _, inputs in self._waiting:
+            inputs.add_done_callback(_release)
+        if self._latest_fetch:
+            self._latest_fetch.join(timeout=1)
+
+    def _fetch(self, job: Job, inputs: Future[Inputs], earlier_fetch: threading.Thread | None) -> None:
+        if earlier_fetch:
+            earlier_fetch.join()  # Out of order, this job could take the disk budget that the earlier needs.
+        try:
+            inputs.set_result(fetch_inputs(job, self._workload, self._runtime))
+        except BaseException as error:
+            inputs.set_exception(error)
 
 
-def _prefetch(job: Job, workload: Workload, future: Future[Any], before: threading.Thread | None) -> None:
-    if before:
-        before.join()  # in order, or the next could take the disk budget that this one needs
-    try:
-        future.set_result(fetch(job, workload))
-    except BaseException as error:
-        future.set_exception(error)
-
-
-def _discard(future: Future[Any]) -> None:
-    if not future.exception() and (fetched := future.result()):
-        fetched.release()
+def _release(inputs: Future[Inputs]) -> None:
+    if not inputs.exception():
+        inputs.result().release()

@@ -1,164 +1,154 @@
-"""One task of the bag: fetch, load, score and release a checkpoint, and return its records."""
+"""One partition of the bag: fetch a checkpoint, run its tasks, and let it go. Faults become failed cells."""
 
-import json
-import socket
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from stepgrid._support import quiet, reason, tidy_heap
-from stepgrid.checkpoints import Spec
+import pyarrow as pa
+
+from stepgrid import weights
+from stepgrid._support import logger, reason_with_traceback
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._task import Outcome, Summary, Task
-from stepgrid.results._records import CHECKPOINT, Record, TaskInfo, software
-from stepgrid.sweep._turns import admission, this_worker, turn_on_device
-from stepgrid.sweep._workload import Job, Workload
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
-    from stepgrid.weights import Fetched
-
-_OF_THE_CHECKPOINT = ("device", "_version", "_commit", "_weights", "_params", "_software")
-
-
-def run_job(job: Job, workload: Workload | str) -> list[Record]:
-    """`workload` may be the name of the worker plugin that holds it. Faults become records."""
-    if isinstance(workload, str):
-        workload = this_worker().plugins[workload].workload
-    assert isinstance(workload, Workload)
-    labels = workload.labels(job)
-    records = {record["task"]: record for record in job.finished}
-    facts: dict[str, Any] = {}
-    try:
-        with admission(workload.cancellation), quiet(), ExitStack() as held:
-            early = workload.prefetched.get(job.spec)
-            fetched = early.result() if early else fetch(job, workload)
-            if fetched:
-                held.enter_context(fetched)
-                if fetched.version != job.version:  # it moved just now, so nothing stored applies
-                    labels, records = list(workload.infos), {}
-                facts = _facts(fetched)
-                with turn_on_device(workload.cancellation):
-                    records |= _score(job.spec, fetched, labels, workload, facts)
-                fetched.check_unchanged()
-    except Exception as error:
-        return failed(job.spec, [workload.infos[label] for label in labels], error, facts)
-    for label in labels:
-        if workload.infos[label].members:
-            records[label] = _summarise(job.spec, label, records, workload)
-    return [records[label] for label in labels]
+from stepgrid.measures.internal import SharedModel, Task, combine_task, run_task
+from stepgrid.results import CellResult, Provenance, software_versions
+from stepgrid.sweep._inputs import Inputs, fetch_inputs
+from stepgrid.sweep._references import NO_REFERENCE, NotInGrid, identify_reference
+from stepgrid.sweep._runtime import Runtime
+from stepgrid.sweep._workload import (
+    Job,
+    JobResult,
+    Workload,
+    blank_cell,
+    failed_cell,
+    failed_job,
+    provenance_of,
+)
 
 
-def fetch(job: Job, workload: Workload) -> "Fetched | None":
-    """None if only summaries are left to do."""
-    from stepgrid.weights import Fetcher, choose_device
-
-    infos = [workload.infos[label] for label in workload.labels(job)]
-    if all(info.members for info in infos):
-        return None
-    choose_device(job.spec.device)  # a missing GPU should cost no download
-    fetcher = partial(
-        Fetcher,
-        job.spec,
-        budget=workload.disk_budget,
-        known_version=job.version,
-        cancellation=workload.cancellation,
-    )
-    if workload.need_weights.isdisjoint(workload.labels(job)):
-        fetched = fetcher(weights=False).fetch()
-        if fetched.version == job.version or not workload.need_weights:
-            return fetched
-        fetched.release()  # it has just moved, so the finished tasks are to do again
-    return fetcher().fetch()
+def run_job(
+    job: Job, workload: Workload, runtime: Runtime, prefetched: Future[Inputs] | None = None
+) -> JobResult:
+    with runtime.admission(runtime.state_of(workload).cancellation):
+        try:
+            inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, runtime)
+        except Exception as error:
+            return failed_job(job, workload, error, provenance_of(job.spec))
+        running = _RunningJob(inputs, workload, runtime)
+        try:
+            running.run_tasks()
+        except Exception as error:
+            return failed_job(inputs.job, workload, error, running.provenance)
+        finally:
+            inputs.release()
+    running.combine_groups()
+    return running.result()
 
 
-def failed(spec: Spec, infos: Sequence[TaskInfo], error: Exception, facts: dict[str, Any]) -> list[Record]:
-    failure = {"status": "failed", "error": reason(error), "_bad_input": isinstance(error, InputError)}
-    return [_record(spec, info) | facts | failure for info in infos]
+class _RunningJob:
+    def __init__(self, inputs: Inputs, workload: Workload, runtime: Runtime) -> None:
+        self._inputs, self._job, self._workload, self._runtime = inputs, inputs.job, workload, runtime
+        self._state = runtime.state_of(workload)
+        self._tasks = workload.tasks_of(inputs.job)
+        self._cells: dict[str, CellResult] = {}
+        self._has_bad_input = False
+        self.provenance = provenance_of(inputs.job.spec)
+
+    def run_tasks(self) -> None:
+        # A function's own model replaces the shared one, so the tasks that share go first.
+        tasks = sorted(
+            (task for task in self._tasks if not task.is_group), key=lambda task: task.loads_own_model
+        )
+        spec, fetched = self._job.spec, self._inputs.fetched
+        if fetched is None:
+            for task in tasks:
+                self._run_task(task, None)
+            return
+        device = weights.choose_device(spec.device)
+        self.provenance = _with_weights(self.provenance, fetched, weights.describe_device(device))
+        shared = SharedModel(
+            spec, fetched, device, self._workload.options, self._state.plan_cache, self._state.cancellation
+        )
+        with self._runtime.turn_on_device(self._state.cancellation):
+            self._runtime.make_way_for_next_job()
+            try:
+                for task in tasks:
+                    self._run_task(task, shared)
+            finally:
+                shared.unload()
+        fetched.check_unchanged()
+        for label, cell in self._cells.items():
+            self._cells[label] = replace(
+                cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
+            )
+
+    def combine_groups(self) -> None:
+        finished = {cell.task.label: cell for cell in self._job.finished}
+        for task in (task for task in self._tasks if task.is_group):
+            members = [self._cells.get(label) or finished[label] for label in task.info.members]
+            provenance = replace(
+                members[0].provenance, source=self.provenance.source, host=self.provenance.host, reference=""
+            )
+            blank = blank_cell(self._job.spec, task.info, provenance)
+            self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
+
+    def result(self) -> JobResult:
+        notices = self._inputs.fetched.notices if self._inputs.fetched else []
+        cells = [self._cells[task.label] for task in self._tasks]
+        return JobResult(self._job.spec, cells, list(dict.fromkeys(notices)), self._has_bad_input)
+
+    def _run_task(self, task: Task, shared: SharedModel | None) -> None:
+        self._state.cancellation.check()
+        self._runtime.release_memory_now_and_then()
+        logger.debug("Running %s on %s.", task.label, self._job.spec.name)
+        blank = blank_cell(
+            self._job.spec, task.info, replace(self.provenance, reference=self._reference_text(task))
+        )
+
+        def compute() -> CellResult:
+            reference = self._reference_model(task)
+            if blank.provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
+                return replace(blank, items=pa.table({}), samples=[])
+            assert shared is not None
+            return run_task(task, blank, shared, reference)
+
+        self._keep(blank, compute)
+
+    def _reference_text(self, task: Task) -> str:
+        if isinstance(held := self._inputs.references.get(task.label), SharedModel):
+            return identify_reference(held.spec, held.fetched.version)
+        return NO_REFERENCE if self._job.references.get(task.label, "") is None else ""
+
+    def _reference_model(self, task: Task) -> SharedModel | None:
+        wanted, held = self._job.references.get(task.label), self._inputs.references.get(task.label)
+        if isinstance(wanted, NotInGrid):
+            raise InputError(wanted.problem)
+        if isinstance(held, Exception):
+            assert wanted is not None
+            raise RunError(
+                f"Its reference, {wanted.name}, could not be loaded. {reason_with_traceback(held)}"
+            )
+        return held
+
+    def _keep(self, blank: CellResult, compute: Callable[[], CellResult]) -> None:
+        """Whatever goes wrong in one task costs only that task's cell."""
+        start = time.perf_counter()
+        try:
+            cell = compute()
+        except Exception as error:
+            cell = failed_cell(blank, error)
+            self._has_bad_input |= isinstance(error, InputError)
+        self._cells[blank.task.label] = replace(cell, seconds=time.perf_counter() - start)
 
 
-def _record(spec: Spec, info: TaskInfo) -> Record:
-    return {
-        **dict(zip(CHECKPOINT, spec.labels, strict=True)),
-        "task": info.label,
-        "status": "done",
-        "error": "",
-        "metrics": {},
-        "host": socket.gethostname(),
-        "device": "",
-        "seconds": 0.0,
-        **info.fields,
-        "_source": spec.origin,
-        "_params": spec.params,
-        "_tokens": spec.tokens,
-    }
-
-
-def _facts(fetched: "Fetched") -> dict[str, Any]:
+def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:
     listing = fetched.listings.get("model")
-    return {
-        "_version": fetched.version,
-        "_commit": listing.commit if listing else "",
-        "_weights": " ".join(fetched.weight_hashes),
-        "_software": software(),
-        "_notices": fetched.notices,
-    }
-
-
-def _score(
-    spec: Spec, fetched: "Fetched", labels: Sequence[str], workload: Workload, facts: dict[str, Any]
-) -> dict[str, Record]:
-    from stepgrid.measures._loaded_checkpoint import Subject
-    from stepgrid.weights import choose_device, describe_device
-
-    device = choose_device(spec.device)
-    facts["device"] = describe_device(device)
-    subject = Subject(spec, fetched, device, workload.options, workload.memory, workload.cancellation)
-    try:
-        order = sorted(labels, key=lambda label: label in workload.run_last)
-        records = [_run(label, subject, workload) for label in order if not workload.infos[label].members]
-    finally:
-        subject.unload()
-    facts["_params"] = spec.params or subject.params
-    return {record["task"]: record | facts for record in records}
-
-
-def _run(label: str, subject: "Subject", workload: Workload) -> Record:
-    workload.cancellation.check()
-    tidy_heap()
-    spec, info, start = subject.spec, workload.infos[label], time.perf_counter()
-    try:
-        task = workload.task(label)
-        assert isinstance(task, Task)
-        record = _done(spec, info, task.run(subject), workload)
-    except Exception as error:
-        [record] = failed(spec, [info], error, {})
-    return record | {"seconds": time.perf_counter() - start}
-
-
-def _summarise(spec: Spec, label: str, records: dict[str, Record], workload: Workload) -> Record:
-    info = workload.infos[label]
-    members = [records[member] for member in info.members]
-    facts = {name: members[0].get(name) for name in _OF_THE_CHECKPOINT}
-    try:
-        for member in members:
-            if member["status"] != "done":
-                raise RunError(f"Its member {member['task']} failed. {member['error']}")
-        summary = workload.task(label)
-        assert isinstance(summary, Summary)
-        return _done(spec, info, summary.combine(members), workload) | facts
-    except Exception as error:
-        return failed(spec, [info], error, facts)[0]
-
-
-def _done(spec: Spec, info: TaskInfo, outcome: Outcome, workload: Workload) -> Record:
-    return _record(spec, info) | {
-        "metrics": {name: float(value) for name, value in outcome.metrics.items()},
-        "_method": outcome.method,
-        "_path": outcome.path,
-        "_harness": outcome.harness and json.dumps(outcome.harness),
-        "_items": outcome.items if workload.options.items else None,
-        "_samples": outcome.samples if workload.options.log_samples else None,
-    }
+    return replace(
+        provenance,
+        version=fetched.version,
+        commit=listing.commit if listing else "",
+        weights=" ".join(fetched.weight_hashes),
+        software=software_versions(),
+        device=device,
+    )

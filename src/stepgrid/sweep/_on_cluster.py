@@ -1,149 +1,168 @@
-"""Run the bag's partitions on a Dask client, in order, outliving the deaths of its workers."""
+"""The executor that runs jobs on a Dask client, in order, and outlives the deaths of its workers."""
 
 import asyncio
 import pickle
 import queue
+import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from functools import cached_property
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin
+from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin, get_worker
 
-from stepgrid._support import reason, warn
+from stepgrid._support import logger, reason, warn
 from stepgrid.errors import RunError
-from stepgrid.results._records import Record
 from stepgrid.sweep._bag import partition
-from stepgrid.sweep._job import failed
-from stepgrid.sweep._turns import wait_for_device
-from stepgrid.sweep._workload import Job, Workload
-
-Results = Generator[tuple[Job, list[Record]], None, None]
+from stepgrid.sweep._job import run_job
+from stepgrid.sweep._runtime import Runtime
+from stepgrid.sweep._workload import Job, JobResult, Workload, failed_job, provenance_of
 
 # Seconds without any worker, once there have been some. A batch queue may yet send new ones.
 PATIENCE = {"local": 60, "remote": 600}
-_NOTICE_AFTER = 20
+_WARN_AFTER = 20
+
+_KILLED_EVERY_WORKER = (
+    "This checkpoint killed every worker that tried it, even when run alone. It may need "
+    "more memory than a worker has; the workers' logs will say."
+)
 
 
-class _Courier(WorkerPlugin):
-    """Takes the workload once to every worker, late ones too, with no pull on where tasks run.
+class WorkloadPlugin(WorkerPlugin):
+    """Takes the workload once to every worker, late ones too, without affecting where jobs run.
 
-    Dask calls its hooks on the worker's event loop, so they do next to nothing.
+    Dask calls its hooks on the worker's event loop, so the workload is unpickled by the first job instead.
     """
 
     def __init__(self, workload: Workload) -> None:
-        self.name, self._payload = workload.name, pickle.dumps(workload)
+        self.name, self._pickled = workload.name, pickle.dumps(workload)
+        self._workload: Workload | None = None
 
-    @cached_property
+    def setup(self, worker: Any) -> None:
+        self._unpickling = threading.Lock()
+
+    @property
     def workload(self) -> Workload:
-        return pickle.loads(self._payload)
+        with self._unpickling:
+            self._workload = self._workload or pickle.loads(self._pickled)
+            return self._workload
 
     async def teardown(self, worker: Any) -> None:
-        if "workload" in vars(self):
-            self.workload.cancellation.cancel()
-            await asyncio.to_thread(wait_for_device, 2)  # a worker that exits inside torch aborts
+        if self._workload:
+            runtime = Runtime.of_worker(worker)
+            runtime.state_of(self._workload).cancellation.cancel()
+            await asyncio.to_thread(runtime.wait_for_device, 2)  # A worker that exits inside torch aborts.
 
 
-def run_on_cluster(jobs: Iterable[Job], workload: Workload, client: Client) -> Results:
-    courier = _Courier(workload)
-    dispatcher = _Dispatcher(client, workload.name)
-    try:
-        with suppress(OSError):  # a worker died meanwhile; the scheduler has it for the others
-            client.register_plugin(courier)
-        suspects = []
-        for job, result in dispatcher.run(iter(jobs)):
-            if isinstance(result, KilledWorker):
-                suspects.append(job)
-            else:
-                yield job, _as_records(job, result, workload)
-        # Dask blames every task on a dead worker. Alone on the cluster, only a culprit fails again.
-        for suspect in suspects:
-            for job, result in dispatcher.run(iter([suspect])):
-                yield job, _as_records(job, result, workload)
-    finally:
-        if client.status == "running":
-            with suppress(Exception):  # the cluster may be going down too
-                client.cancel(list(dispatcher.running))
-                client.unregister_worker_plugin(courier.name)
+def _run_on_worker(job: Job, plugin_name: str) -> JobResult:
+    worker = get_worker()
+    return run_job(job, worker.plugins[plugin_name].workload, Runtime.of_worker(worker))
 
 
-def _as_records(job: Job, result: list[Record] | Exception, workload: Workload) -> list[Record]:
-    if isinstance(result, list):
-        return result
-    if isinstance(result, KilledWorker):
-        result = RunError(
-            "This checkpoint killed every worker that tried it, even when run alone. It may need "
-            "more memory than a worker has; the workers' logs will say."
-        )
-    infos = [workload.infos[label] for label in workload.labels(job)]
-    return failed(job.spec, infos, result, {"host": ""})
+class ClusterExecutor:
+    """Keeps only a few jobs per thread with the scheduler, so the order holds and results cannot pile up."""
 
-
-class _Dispatcher:
-    """Keeps a few tasks per thread with the scheduler. So the order holds, and results cannot pile up."""
-
-    def __init__(self, client: Client, workload: str) -> None:
-        self._client, self._workload = client, workload
-        self.running: dict[Future, Job] = {}
+    def __init__(self, workload: Workload, client: Client) -> None:
+        self._workload, self._client, self._workers = workload, client, _WorkerWatch(client)
+        self._running: dict[Future, Job] = {}
         self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self._submitted = self._threads = 0
-        self._counted_at = 0.0
-        self._staffed_at = time.monotonic()
-        self._ever_staffed = self._noticed = False
+        self._submitted = 0
+        # Dask blames every job on a dead worker. Each is run again alone, where only a culprit fails.
+        self._suspects: deque[Job] = deque()
+        self._running_alone: Job | None = None
+        with suppress(OSError):  # A worker died meanwhile. The scheduler has the plugin for the others.
+            client.register_plugin(WorkloadPlugin(workload))
 
-    def run(self, jobs: Iterator[Job]) -> Iterator[tuple[Job, list[Record] | Exception]]:
+    @property
+    def is_idle(self) -> bool:
+        return not self._running and not self._suspects
+
+    def has_room(self) -> bool:
+        return len(self._running) < 4 * self._workers.count_threads() + 8
+
+    def submit(self, job: Job) -> None:
+        self._submitted += 1
+        task = partition(_run_on_worker, job, self._workload.name)
+        future = self._client.compute(task, priority=-self._submitted, optimize_graph=False)
+        self._running[future] = job
+        future.add_done_callback(self._done.put)
+
+    def next_result(self) -> JobResult:
         while True:
-            self._count_threads()
-            for job in islice(jobs, max(0, 4 * self._threads + 8 - len(self.running))):
-                self._submit(job)
-            if not self.running:
-                return
+            if not self._running:
+                self._running_alone = self._suspects.popleft()
+                self.submit(self._running_alone)
+            job, outcome = self._next_outcome()
+            if isinstance(outcome, JobResult):
+                return outcome
+            if isinstance(outcome, KilledWorker) and job is not self._running_alone:
+                logger.info("Workers died while they had %s, so it will be tried alone.", job.spec.name)
+                self._suspects.append(job)
+                continue
+            error = RunError(_KILLED_EVERY_WORKER) if isinstance(outcome, KilledWorker) else outcome
+            return failed_job(job, self._workload, error, replace(provenance_of(job.spec), host=""))
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(Exception):  # The cluster may be going down too.
+                self._client.cancel(list(self._running))
+                self._client.unregister_worker_plugin(self._workload.name)
+
+    def _next_outcome(self) -> tuple[Job, JobResult | Exception]:
+        while True:
+            self._workers.count_threads()
             try:
                 future = self._done.get(timeout=1)
             except queue.Empty:
                 continue
             try:
-                result = future.result(timeout=60)
+                outcome = future.result(timeout=60)
             except CancelledError as error:
-                raise _gone(f"The cluster cancelled the sweep ({reason(error)})") from None
+                raise _cluster_lost(f"The cluster cancelled the sweep ({reason(error)})") from None
             except Exception as error:
-                if future.status != "error":  # lost with its worker, and being computed again
+                if future.status != "error":  # It was lost with its worker, and is being computed again.
                     future.add_done_callback(self._done.put)
                     continue
-                result = error
-            job = self.running.pop(future)
-            future.release()  # or Dask would compute it again, should its worker die
-            yield job, result
+                outcome = error
+            job = self._running.pop(future)
+            future.release()  # Otherwise Dask would compute it again if its worker died.
+            return job, outcome
 
-    def _submit(self, job: Job) -> None:
-        self._submitted += 1
-        task = partition(job, self._workload)
-        future = self._client.compute(task, priority=-self._submitted, optimize_graph=False)
-        self.running[future] = job
-        future.add_done_callback(self._done.put)
 
-    def _count_threads(self) -> None:
+class _WorkerWatch:
+    """Asks the scheduler about its workers at most once a second, and gives up if they are gone for good."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._threads, self._asked_at = 0, -1.0
+        self._had_workers_at = time.monotonic()
+        self._ever_had_workers = self._has_warned = False
+
+    def count_threads(self) -> int:
         now = time.monotonic()
-        if now - self._counted_at < 1:
-            return
+        if now - self._asked_at < 1:
+            return self._threads
         try:
-            self._counted_at, self._threads = now, sum(self._client.nthreads().values())
+            self._asked_at, self._threads = now, sum(self._client.nthreads().values())
         except Exception as error:
-            raise _gone(f"The scheduler cannot be reached ({reason(error)})") from None
+            raise _cluster_lost(f"The scheduler cannot be reached ({reason(error)})") from None
         if self._threads:
-            self._staffed_at, self._ever_staffed, self._noticed = now, True, False
-            return
-        cluster, waited = self._client.cluster, now - self._staffed_at
+            self._had_workers_at, self._ever_had_workers, self._has_warned = now, True, False
+        else:
+            self._check_wait(now - self._had_workers_at)
+        return self._threads
+
+    def _check_wait(self, seconds: float) -> None:
+        cluster = self._client.cluster
         patience = PATIENCE["local" if isinstance(cluster, LocalCluster) else "remote"]
-        if self._ever_staffed and waited > patience and not getattr(cluster, "_adaptive", None):
-            raise _gone(f"The cluster has had no workers for {patience} seconds")
-        if waited > _NOTICE_AFTER and not self._noticed:
-            self._noticed = True
+        if self._ever_had_workers and seconds > patience and not getattr(cluster, "_adaptive", None):
+            raise _cluster_lost(f"The cluster has had no workers for {patience} seconds")
+        if seconds > _WARN_AFTER and not self._has_warned:
+            self._has_warned = True
             warn("The cluster has no workers. Waiting for some to join.")
 
 
-def _gone(what: str) -> RunError:
+def _cluster_lost(what: str) -> RunError:
     return RunError(f"{what}. Whatever had finished is in output_dir; run again to resume.")

@@ -17,6 +17,12 @@ def coarse_to_fine(specs: Sequence[Spec]) -> list[Spec]:
     return sorted(specs, key=lambda spec: ranks[spec.run][spec.step])
 
 
+def run_by_run(specs: Sequence[Spec]) -> list[Spec]:
+    """Each run's checkpoints together, in the order that they already have."""
+    places = {run: place for place, run in enumerate(dict.fromkeys(spec.run for spec in specs))}
+    return sorted(specs, key=lambda spec: places[spec.run])
+
+
 @lru_cache(maxsize=8)
 def _ranks(steps: tuple[int, ...]) -> dict[int, int]:
     """The last step, then always the one furthest from those taken, on a linear and a log axis."""

@@ -1,35 +1,44 @@
-"""A sweep from start to finish: drop the finished cells, run the rest, store what arrives."""
+"""A sweep from start to finish: plan what is left, execute it, and pass each result to the sinks."""
 
 import os
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 import xarray as xr
 
-from stepgrid._support import counted, digest, quiet, warn
+from stepgrid import weights
+from stepgrid._support import counted, logger, warn
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import ExistsError, InputError, RunError
-from stepgrid.measures._options import Options
-from stepgrid.results._dataset import build, checkpoint_name, warn_of_doubts
-from stepgrid.results._records import DIMENSIONS, Record, join, to_frame, to_table
-from stepgrid.results._store import Store
-from stepgrid.results._tree import Tree
-from stepgrid.sweep._bag import disk_budget_in_bytes, refuse_misfits
-from stepgrid.sweep._order import coarse_to_fine
-from stepgrid.sweep._progress import Progress
-from stepgrid.sweep._resume import Resumption
-from stepgrid.sweep._tasks import Prepared, prepare
-from stepgrid.sweep._workload import Workload
-from stepgrid.weights import Branch
+from stepgrid.results import (
+    DIMENSIONS,
+    AnnouncedCheckpoint,
+    CellResult,
+    Store,
+    build_dataset,
+    checkpoint_name,
+    join,
+    warn_about_suspect_cells,
+)
+from stepgrid.sweep._compatibility import check_compatibility, check_nesting
+from stepgrid.sweep._executor import Executor, run_all
+from stepgrid.sweep._in_process import InProcessExecutor
+from stepgrid.sweep._plan import make_plan
+from stepgrid.sweep._references import References
+from stepgrid.sweep._runtime import is_inside_task
+from stepgrid.sweep._settings import Settings
+from stepgrid.sweep._sinks import Collector, LogSink, ProgressBar, Sink, StoreSink, WarningSink
+from stepgrid.sweep._stored import read_stored
+from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep._tree_sink import TreeSink
+from stepgrid.sweep._workload import Job, Workload
 
 
 class Sweep:
-    """Building one checks every argument and reads the store, but fetches and writes nothing."""
+    """Building one checks every argument and makes the plan, but fetches and writes nothing."""
 
     def __init__(
         self,
@@ -39,152 +48,133 @@ class Sweep:
         *,
         skip_if_exists: bool = True,
         overwrite: bool = False,
-        disk_budget: str | float | None = None,
-        **scoring_options: Any,
+        **options: Any,
     ) -> None:
-        self.specs = specs_of(checkpoints)
-        budget = disk_budget_in_bytes(disk_budget)
-        if output_dir is None:
-            scoring_options["items"] = False
-        options = Options.checked(**scoring_options)
-        if output_dir is None and options.log_samples:
+        specs = specs_of(checkpoints)
+        self._settings = settings = Settings.checked(
+            **(options if output_dir is not None else options | {"items": False})
+        )
+        if output_dir is None and settings.options.log_samples:
             raise InputError("log_samples=True needs an output_dir to write the samples to.")
         self._store = None if output_dir is None else Store(output_dir)
-        prepared = prepare(tasks, options)
-        self.workload = Workload(prepared.tasks, options, budget)
-        with quiet():
-            self.resumption = Resumption(
-                self._store, self.specs, self.workload.infos, options, overwrite=overwrite
-            )
-        if len(finished := self.resumption.finished) and not skip_if_exists:
-            first = next(finished.itertuples())
-            raise ExistsError(
-                f"{output_dir} already has {first.task} for {checkpoint_name(first)}. Pass "
-                "skip_if_exists=True to keep such results, or overwrite=True to compute them again."
-            )
-        self.left = [spec for spec in coarse_to_fine(self.specs) if self.resumption.labels_left(spec)]
-        refuse_misfits(self.left, prepared.tasks)
-        self._tree = self._store and _tree(self._store, prepared, options)
-        self._tables: list[pa.Table] = []
-        self._notices: set[str] = set()
-        self._bad_input = False
+        self._prepared = prepare(tasks, settings)
+        self._workload = Workload(self._prepared.tasks, settings.options, settings.disk_budget)
+
+        references = References(specs, self._prepared.tasks)
+        stored = read_stored(self._store, specs, self._workload, references, overwrite=overwrite)
+        self.plan = make_plan(specs, [task.info for task in self._prepared.tasks], references, stored)
+        for notice in self.plan.notices:
+            warn(notice)
+        if len(self.plan.finished) and not skip_if_exists:
+            raise _already_exists(output_dir, self.plan.finished)
+        check_compatibility(self.plan.left, self._prepared.tasks)
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
-        from stepgrid.weights import clear_dead_leases
-
-        clear_dead_leases()
-        todo = self.resumption.todo
-        if self._store and self.left:
-            grid = [(*spec.labels, spec.params, spec.tokens) for spec in self.specs]
-            self._store.announce(grid, list(self.workload.infos.values()))
+        plan, collector = self.plan, Collector()
+        check_nesting(self._settings.disk_budget, client)
+        logger.info(
+            "%s to compute, and %s finished.", counted(plan.n_left, "cell"), f"{len(plan.finished):,}"
+        )
+        weights.clear_dead_leases()
+        keeping: list[Sink] = [collector]
+        tree = None
+        if self._store:
+            self._announce(self._store)
+            tree = TreeSink(self._store.folder, self._prepared, self._settings, self._load_finished)
+            keeping = [StoreSink(self._store), collector, tree]
         try:
-            with closing(Progress(int(todo.sum()), int((~todo).sum()), shown=progress)) as bar:
-                self._compute(client, bar)
-            self._export_skipped()
+            with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:
+                # A warning may be raised as an error, so results are kept before they are reported.
+                self._compute(client, [*keeping, LogSink(), WarningSink(has_store=bool(self._store)), bar])
+            if tree:
+                tree.add_skipped(plan)
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(
-                f"Stopped. What had finished is kept in {self._store.folder.name}: run the same "
-                "again, without overwrite, to resume."
-                if self._store
-                else "Stopped. Give an output_dir to keep what has finished, and to resume."
-            )
+            interrupt.add_note(_how_to_resume(self._store))
             raise
-        return self._dataset()
+        return self._dataset(collector)
 
-    def _compute(self, client: Any, bar: Progress) -> None:
-        if not self.left:
+    def _announce(self, store: Store) -> None:
+        store.amend_counts(self.plan.recounted)
+        if self.plan.left:
+            grid = [AnnouncedCheckpoint(*spec.labels, spec.params, spec.tokens) for spec in self.plan.specs]
+            store.announce(grid, [task.info for task in self._prepared.tasks])
+
+    def _compute(self, client: Any, sinks: Sequence[Sink]) -> None:
+        if not self.plan.left:
             return
-        jobs = self.resumption.jobs(self.left)
-        if client := client or active_client():
-            from stepgrid.sweep._on_cluster import run_on_cluster
+        with closing(_executor_for(self._workload, client)) as executor:
+            for result in run_all(executor, self._jobs()):
+                for sink in sinks:
+                    sink.receive(result)
 
-            results = run_on_cluster(jobs, self.workload, client)
-        else:
-            from stepgrid.sweep._in_process import run_in_process
+    def _jobs(self) -> Iterator[Job]:
+        for spec in self.plan.left:
+            labels, references = self.plan.labels_left(spec), self.plan.references.of(spec)
+            version = self.plan.versions.get(spec)
+            if len(labels) == len(self.plan.labels):
+                yield Job(spec, references, version=version)
+            else:
+                has_group = any(self._workload.tasks[label].is_group for label in labels)
+                finished = self._load_finished(spec, samples=False) if has_group else []
+                yield Job(spec, references, labels, version, finished)
 
-            results = run_in_process(jobs, self.workload)
-        with closing(results):
-            for job, records in results:
-                self._keep(job.spec, records)
-                bar.add(records)
+    def _load_finished(self, spec: Spec, *, samples: bool = True) -> list[CellResult]:
+        rows = self.plan.finished_cells(spec)
+        if self._store is None or rows.empty:
+            return []
+        return self._store.load(rows, samples=samples and self._settings.options.log_samples)
 
-    def _keep(self, spec: Spec, records: list[Record]) -> None:
-        table = self._store.add(records) if self._store else to_table(records)
-        self._tables.append(table.drop_columns("harness"))
-        if all(record["status"] == "done" for record in records):
-            self._export(spec, records)
-        self._bad_input |= any(record.get("_bad_input") for record in records)
-        for notice in set(records[0].get("_notices") or ()) - self._notices:
-            self._notices.add(notice)
-            warn(notice)
-
-    def _export(self, spec: Spec, new: Sequence[Record] = ()) -> None:
-        if self._tree:
-            stored = self.resumption.records(spec, samples=self.workload.options.log_samples)
-            records = {record["task"]: record for record in [*stored, *new]}
-            revision = spec.source.revision if isinstance(spec.source, Branch) else "main"
-            ordered = [records[label] for label in self.workload.infos]
-            self._tree.write(spec.model_name, spec.short_step, revision, ordered)
-
-    def _export_skipped(self) -> None:
-        """The tree may lack these very tasks together, or show them under other settings."""
-        for spec in set(self.specs) - set(self.left) if self._tree else ():
-            sampled = []
-            if self.workload.options.log_samples:
-                cells = self.resumption.cells(spec)
-                sampled = cells["task"][cells["n_samples"] > 0].tolist()
-            version = self.resumption.versions[spec]
-            if self._tree and not self._tree.has(spec.model_name, spec.short_step, version, sampled):
-                self._export(spec)
-
-    def _dataset(self) -> xr.Dataset:
-        cells = join([self.resumption.finished.drop(columns="number"), to_frame(self._tables)])
+    def _dataset(self, collector: Collector) -> xr.Dataset:
+        cells = join([self.plan.finished.drop(columns="number"), collector.cells()])
         cells = cells.drop_duplicates(DIMENSIONS, keep="last")
-        _report_failures(cells, self._bad_input)
-        warn_of_doubts(cells)
-        families = list(dict.fromkeys(spec.family for spec in self.specs))
-        return build(cells, order={"family": families, "task": list(self.workload.infos)})
+        _report_failures(cells, collector.has_bad_input)
+        warn_about_suspect_cells(cells)
+        families = list(dict.fromkeys(spec.family for spec in self.plan.specs))
+        return build_dataset(cells, order={"family": families, "task": list(self.plan.labels)})
 
 
-def active_client() -> Any:
+def _executor_for(workload: Workload, client: Any) -> Executor:
+    if client := client or _active_client():
+        from stepgrid.sweep._on_cluster import ClusterExecutor
+
+        return ClusterExecutor(workload, client)
+    return InProcessExecutor(workload)
+
+
+def _active_client() -> Any:
+    """Inside a task there is none, since its workers may all be waiting for that task."""
     try:
-        return sys.modules["distributed"].default_client()
+        return None if is_inside_task() else sys.modules["distributed"].default_client()
     except (KeyError, ValueError):
         return None
 
 
-def _report_failures(cells: pd.DataFrame, bad_input: bool) -> None:
+def _already_exists(output_dir: object, finished: pd.DataFrame) -> ExistsError:
+    first = next(finished.itertuples())
+    return ExistsError(
+        f"{output_dir} already has {first.task} for {checkpoint_name(first)}. Pass "
+        "skip_if_exists=True to keep such results, or overwrite=True to compute them again."
+    )
+
+
+def _how_to_resume(store: Store | None) -> str:
+    if store is None:
+        return "Stopped. Give an output_dir to keep what has finished, and to resume."
+    return (
+        f"Stopped. What had finished is kept in {store.folder.name}: run the same again, without overwrite, "
+        "to resume."
+    )
+
+
+def _report_failures(cells: pd.DataFrame, has_bad_input: bool) -> None:
     failures = cells[cells["status"] == "failed"]
     if failures.empty:
         return
     first = next(failures.itertuples())
     example = f"{first.task} at {checkpoint_name(first)}: {first.error}"
     if len(failures) == len(cells):
-        raise (InputError if bad_input else RunError)(f"Every cell failed. The first was {example}")
+        raise (InputError if has_bad_input else RunError)(f"Every cell failed. The first was {example}")
     warn(
         f"{len(failures):,} of {counted(len(cells), 'cell')} failed, and will be tried again on the "
         f"next run; ds['error'] has the reasons. The first was {example}"
     )
-
-
-def _tree(store: Store, prepared: Prepared, options: Options) -> Tree:
-    always = ("group_subtasks", "configs", "versions", "n-shot", "higher_is_better", "n-samples")
-    sections: dict[str, dict[str, Any]] = defaultdict(dict, {name: {} for name in always})
-    for task in prepared.tasks:
-        for name, entry in task.sections.items():
-            sections[name][task.info.label] = entry
-    harness = options.harness
-    config = {
-        "model_dtype": f"torch.{options.dtype}",
-        "batch_size": options.batch_size,
-        "limit": options.limit,
-        "samples": harness.samples,
-        "bootstrap_iters": harness.bootstrap_iters,
-        "gen_kwargs": harness.gen_kwargs,
-        "random_seed": harness.random_seed,
-        "numpy_seed": harness.numpy_random_seed,
-        "torch_seed": harness.torch_random_seed,
-        "fewshot_seed": harness.fewshot_random_seed,
-    }
-    key = digest(sorted((task.info.label, task.info.key) for task in prepared.tasks), options.log_samples)
-    return Tree(store.folder, prepared.names, sections, config, key)

@@ -1,57 +1,65 @@
-"""From what users put in `tasks` to labelled tasks, before any checkpoint is touched."""
+"""From what users put in `tasks` to prepared tasks, before any checkpoint is touched."""
 
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from stepgrid._support import listing
+from stepgrid import harness
+from stepgrid._support import installed_plugins, listing, load_plugin, logger, warn
 from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
-from stepgrid.measures._function import Function
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Summary, Task
-from stepgrid.measures.stimuli._pairs_and_choices import from_bare_path
+from stepgrid.measures import Measure
+from stepgrid.measures.internal import Function, Task, pairs_or_choices, prepare_tasks
+from stepgrid.sweep._named_code import CodeLoader, as_task, names_code
+from stepgrid.sweep._settings import Settings
 
 _NEED_A_MEASURE = {".txt": "TextLoss or Surprisal", ".bin": "TokenLoss", ".idx": "TokenLoss"}
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """One entry of `tasks`, with the label that the user chose for it, if any."""
+
     label: str | None
     task: Any
 
 
-class Prepared(NamedTuple):
-    tasks: list[Task | Summary]  # members before the summaries that need them
-    names: list[str]  # one for each thing asked for
+@dataclass
+class PreparedTasks:
+    tasks: list[Task] = field(default_factory=list)  # Members come before the groups that combine them.
+    names: list[str] = field(default_factory=list)  # One for each entry that was asked for.
+    sections: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # By label, for an lm-eval results file.
+    harness_names: set[str] = field(default_factory=set)
 
 
-def prepare(tasks: Any, options: Options) -> Prepared:
-    asked = _listed(tasks)
-    measures = _as_measures([entry.task for entry in asked], options)
-    prepared, names, origins = [], [], defaultdict(list)
-    for entry, measure in zip(asked, measures, strict=True):
-        parts = measure._prepare(entry.label, options)
-        prepared += parts
-        names.append(entry.label or measure._name or parts[-1].info.label)
-        for part in parts:
-            origins[part.info.label].append(entry.task)
+def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
+    asked, prepared, origins = _entries_of(tasks), PreparedTasks(), defaultdict(list)
+    with CodeLoader() as code:
+        # Every name is looked up before any data is read, so a typo costs no wait.
+        finder = _Finder(settings, code)
+        found = [finder.find(entry) for entry in asked]
+        for given, entry in zip(asked, found, strict=True):
+            for task in _add(prepared, entry, settings):
+                origins[task.label].append(given.task)
+                logger.debug("Prepared %s, whose key is %s.", task.label, task.info.key)
     for label, sources in origins.items():
         if len(sources) > 1:
             raise InputError(
                 f"The label {label!r} is repeated: it comes from {listing(sources)}. "
                 "Leave one out, or name them apart with tasks={label: task} or LABEL=TASK."
             )
-    sampled = {getattr(task, "name", None) for task in prepared}
-    if strays := set(options.harness.samples or ()) - sampled:
+    if strays := set(settings.harness.samples or ()) - prepared.harness_names:
         raise InputError(f"samples names {listing(strays)}, which is not among the lm-eval tasks.")
-    return Prepared(prepared, names)
+    return prepared
 
 
-def _listed(tasks: Any) -> list[Labelled]:
+def _entries_of(tasks: Any) -> list[Labelled]:
     if isinstance(tasks, Mapping):
         tasks = [Labelled(label, task) for label, task in tasks.items()]
     elif isinstance(tasks, set):
@@ -60,36 +68,75 @@ def _listed(tasks: Any) -> list[Labelled]:
         tasks = [] if tasks is None else [tasks]
     if not tasks:
         raise InputError("No tasks were given. Name at least one, such as 'agreement'.")
-    asked = [task if isinstance(task, Labelled) else Labelled(None, task) for task in tasks]
-    for label in (entry.label for entry in asked if entry.label is not None):
+    entries = [task if isinstance(task, Labelled) else Labelled(None, task) for task in tasks]
+    for label in (entry.label for entry in entries if entry.label is not None):
         if not (isinstance(label, str) and label.strip() and "[" not in label):
             raise InputError(f"{label!r} cannot be a task's label. Use text with no square brackets.")
-    return asked
+    return entries
 
 
-def _as_measures(tasks: list[Any], options: Options) -> list[Measure]:
-    """Every name is checked here, so a typo costs no wait for another task's data."""
-    catalogue = None
-    measures: list[Measure] = []
-    for task in tasks:
-        suffix = Path(task).suffix.lower() if isinstance(task, str | os.PathLike) else None
-        if isinstance(task, Measure):
-            measures.append(task)
-        elif suffix in (*TABLE_SUFFIXES, ".xls"):
-            measures.append(from_bare_path(task))
-        elif suffix in _NEED_A_MEASURE:
-            raise InputError(f"Say what to measure on {task}: {_NEED_A_MEASURE[suffix]}, or its flag.")
-        elif suffix is not None or isinstance(task, dict):
-            from stepgrid.harness._catalogue import Catalogue
-            from stepgrid.harness._loading import HarnessMeasure
+class _Finder:
+    """Turns each entry into a measure, a function or a request to lm-eval."""
 
-            catalogue = catalogue or Catalogue(options.harness)
-            measures.append(HarnessMeasure(task, catalogue))
-        elif callable(task) and not isinstance(task, type):
-            measures.append(Function(task))
-        else:
-            raise InputError(
-                f"{task!r:.80} is not a task. Give an lm-eval name, a file, a function, or an "
-                "instance from stepgrid.measures, such as Pairs(dataframe) or WeightStats()."
-            )
-    return measures
+    def __init__(self, settings: Settings, code: CodeLoader) -> None:
+        self._settings, self._code = settings, code
+
+    def find(self, entry: Labelled) -> Labelled:
+        task = entry.task
+        if isinstance(task, str | os.PathLike):
+            return self._find_by_name(entry.label, os.fspath(task))
+        if isinstance(task, dict):
+            return Labelled(entry.label, self._harness_request(task))
+        if isinstance(task, Measure) or (callable(task) and not isinstance(task, type)):
+            return entry
+        raise InputError(
+            f"{task!r:.80} is not a task. Give an lm-eval name, a file, a function, or an "
+            "instance from stepgrid.measures, such as Pairs(dataframe) or WeightStats()."
+        )
+
+    def _find_by_name(self, label: str | None, name: str) -> Labelled:
+        suffix = Path(name).suffix.lower()
+        if suffix in (*TABLE_SUFFIXES, ".xls"):
+            return Labelled(label, pairs_or_choices(name))
+        if suffix in _NEED_A_MEASURE:
+            raise InputError(f"Say what to measure on {name}: {_NEED_A_MEASURE[suffix]}, or its flag.")
+        if suffix == ".py":
+            raise InputError(f"Say which function or measure in {name} to run, as in {name}:my_function.")
+        # Some of lm-eval's own names have a colon too.
+        if names_code(name) and (".py:" in name or not self._catalogue.has(name)):
+            return Labelled(label or name.rpartition(":")[2], self._code.load(name))
+        if name in self._plugins:
+            if not self._catalogue.has(name):
+                return Labelled(label or name, as_task(load_plugin("measures", name), name))
+            warn(f"{name} is lm-eval's task. An installed measure has that name too: give it as module:name.")
+        return Labelled(label, self._harness_request(name))
+
+    def _harness_request(self, given: Any) -> "harness.HarnessRequest":
+        return harness.HarnessRequest(given, self._catalogue, self._settings.harness)
+
+    @cached_property
+    def _catalogue(self) -> "harness.Catalogue":
+        return harness.Catalogue(self._settings.harness)
+
+    @cached_property
+    def _plugins(self) -> list[str]:
+        return installed_plugins("measures")
+
+
+def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[Task]:
+    """Prepare one entry, add it to `prepared`, and return its tasks."""
+    name = entry.label
+    if isinstance(entry.task, Measure):
+        tasks = prepare_tasks(entry.task, entry.label, settings.options)
+    elif callable(entry.task):
+        function = Function(entry.task)
+        [task] = prepare_tasks(function, entry.label, settings.options, code=function.code)
+        tasks = [replace(task, loads_own_model=True)]
+    else:
+        loaded = entry.task.load(entry.label, settings.options)
+        tasks, name = list(loaded.tasks.values()), name or entry.task.name
+        prepared.sections |= {task.label: loaded.sections[own] for own, task in loaded.tasks.items()}
+        prepared.harness_names |= {own for own, task in loaded.tasks.items() if not task.is_group}
+    prepared.tasks += tasks
+    prepared.names.append(name or tasks[-1].label)
+    return tasks

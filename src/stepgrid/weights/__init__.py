@@ -28,6 +28,8 @@ if TYPE_CHECKING:
         load_model,
         load_tokenizer,
         peek_config,
+        quiet_transformers,
+        stated_max_length,
         tokenizer_id,
     )
 
@@ -68,9 +70,11 @@ __all__ = [
     "local_files",
     "needed_files",
     "peek_config",
+    "quiet_transformers",
     "ref_names",
     "resolve_branch",
     "source_named",
+    "stated_max_length",
     "step_in_gpt_file",
     "tokenizer_files",
     "tokenizer_id",

@@ -8,7 +8,7 @@ import httpx2
 import tenacity
 from huggingface_hub import errors
 
-from stepgrid._support import NEVER_CANCELLED, Cancellation, reason
+from stepgrid._support import NEVER_CANCELLED, Cancellation, quiet, reason
 from stepgrid.errors import NotFoundError, StepgridError, StorageError
 
 T = TypeVar("T")
@@ -48,7 +48,8 @@ def ask_hub(
         reraise=True,
     )
     try:
-        return retrying(call)
+        with quiet():
+            return retrying(call)
     except (OSError, httpx2.HTTPError) as error:
         raise _explain(what, _underlying(error)) from None
 

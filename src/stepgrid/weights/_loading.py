@@ -3,7 +3,8 @@
 import pickle
 import re
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from stepgrid._support import digest, listing, quiet, reason
+from stepgrid._support import PROCESS_SETTINGS_LOCK, digest, listing, quiet, reason
 from stepgrid.errors import RunError, StepgridError
 from stepgrid.weights import _file_names, _gpt_files, _hub
 from stepgrid.weights._fetch import Fetched, Part
@@ -19,6 +20,26 @@ from stepgrid.weights._location import Branch, Location
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
 _SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' logs and progress bars. Loading also borrows torch's default dtype."""
+    with PROCESS_SETTINGS_LOCK, quiet():
+        previous = transformers.utils.logging.set_tqdm_hook(
+            lambda make_bar, arguments, options: make_bar(*arguments, **options | {"disable": True})
+        )
+        try:
+            yield
+        finally:
+            transformers.utils.logging.set_tqdm_hook(previous)
+
+
+def stated_max_length(config: Any, tokenizer: Any = None) -> int | None:
+    """The longest sequence that the model takes, by lm-eval's rules, or None if nothing says."""
+    from lm_eval.models.utils import resolve_max_length
+
+    return resolve_max_length(config, tokenizer, default=0) or None
 
 
 def kind_of(config: Any) -> str:
@@ -79,7 +100,8 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
     )
     _check_report(location.base or location.source, model, report)
     if location.base:
-        model = _merge_adapter(model, fetched.parts["model"].folder)
+        with quiet_transformers():
+            model = _merge_adapter(model, fetched.parts["model"].folder)
     return model.eval()
 
 
@@ -141,7 +163,7 @@ def _no_tokenizer(fetched: Fetched) -> RunError:
 def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
     location = fetched.location
     try:
-        with quiet():
+        with quiet_transformers():
             return automatic.from_pretrained(
                 part.folder, trust_remote_code=location.trust_remote_code, **options
             )

@@ -5,9 +5,10 @@ import pytest
 from stepgrid import evaluate
 from stepgrid.corpora._tokens import open_tokens
 from stepgrid.measures import TextLoss, WordAcquisition
-from stepgrid.measures._options import Options
 from stepgrid.measures.tokenizers._segmentation import read_morphemes
 from stepgrid.recipes._growing import _text
+
+from support.preparing import key_of
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_the_news_as_saved_equals_a_cleaned_copy(run, shared, tmp_path):
         for file in news.iterdir():
             (tmp_path / folder / file.name).write_text(file.read_text("utf-8-sig"), encoding, newline=ending)
     tasks = [TextLoss(folder) for folder in (news, tmp_path / "clean", tmp_path / "windows")]
-    assert len({task._prepare("same", Options())[0].info.key for task in tasks}) == 1
+    assert len({key_of(task) for task in tasks}) == 1
     assert len(set(evaluate(run[:1], tasks, limit=10)["bits_per_byte"].values.ravel())) == 1
 
 

@@ -94,7 +94,11 @@ def one_thread(tmp_path_factory):
         from stepgrid.sweep._workload import Workload
         from stepgrid.weights import _loading
 
-        load_model, restore, ahead, received = _loading.load_model, Workload.__setstate__, [], []
+        load_model, ahead, received = _loading.load_model, [], []
+
+        def counting(workload, state):
+            received.append(1)
+            vars(workload).update(state)
 
         def waiting(*arguments):
             deadline = time.monotonic() + 20
@@ -104,7 +108,7 @@ def one_thread(tmp_path_factory):
             return load_model(*arguments)
 
         monkeypatch.setattr(_loading, "load_model", waiting)
-        monkeypatch.setattr(Workload, "__setstate__", lambda *a: received.append(1) or restore(*a))
+        monkeypatch.setattr(Workload, "__setstate__", counting, raising=False)
         with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
             evaluate(publish_tiny(hub, range(2, 8)), "agreement", **OPTIONS)
     return SimpleNamespace(ahead=ahead, received=received)

@@ -1,18 +1,14 @@
 """Statistics of the weights themselves."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from stepgrid._support import digest
 from stepgrid.errors import RunError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.results._records import TaskInfo
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
 
 
 class WeightStats(Measure):
@@ -23,37 +19,43 @@ class WeightStats(Measure):
     exp(entropy of the singular values, scaled to sum to 1).
     """
 
-    _name = "weights"
+    version = 1
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        settings, variant = options.settings("dtype")
-        return [
-            _WeightStatsTask(TaskInfo(label or self._name, digest("weights", settings), settings, variant))
-        ]
+    def __repr__(self) -> str:
+        return "WeightStats()"
 
+    def describe(self) -> Description:
+        return Description(label="weights", follows=["dtype"], content=[])
 
-class _WeightStatsTask(Task):
-    def __init__(self, info: TaskInfo) -> None:
-        self.info = info
-
-    def run(self, subject: "Subject") -> Outcome:
-        import torch
-
-        squares, rows = 0.0, []
-        for name, parameter in subject.model.named_parameters():  # a tied weight comes once
-            subject.cancellation.check()
-            weight = parameter.detach()
-            norm = float(torch.linalg.vector_norm(weight, dtype=torch.float64))
-            if not math.isfinite(norm):
-                raise RunError(f"The weight {name} holds NaN or infinite values.")
-            squares += norm**2
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        sum_of_squares, rows = 0.0, []
+        for name, weight in checkpoint.model.named_parameters():  # A tied weight comes once.
+            checkpoint.check_cancelled()
+            norm = _norm(name, weight)
+            sum_of_squares += norm**2
             if weight.ndim >= 2:
-                values = torch.linalg.svdvals(weight.flatten(0, -2).float()).cpu().double()
-                rank = torch.special.entr(values / values.sum()).sum().exp() if norm else 0
-                rows.append((name, norm, float(values[0]), float(rank)))
-        names, *columns = zip(*rows, strict=True)
-        norms, spectral, ranks = map(np.array, columns)
-        per_matrix = {"weight_norm": norms, "spectral_norm": spectral, "effective_rank": ranks}
-        metrics = {name: values.mean() for name, values in per_matrix.items()}
-        metrics |= {"weight_norm": math.sqrt(squares), "n_items": len(rows)}
-        return Outcome(metrics, {"doc_id": np.arange(len(rows)), "matrix": list(names), **per_matrix})
+                rows.append({"matrix": name, "weight_norm": norm, **_spectrum(weight)})
+        matrices = pd.DataFrame(rows)
+        metrics = {
+            "weight_norm": math.sqrt(sum_of_squares),
+            "spectral_norm": matrices["spectral_norm"].mean(),
+            "effective_rank": matrices["effective_rank"].mean(),
+        }
+        return Result(metrics, matrices)
+
+
+def _norm(name: str, weight: Any) -> float:
+    import torch
+
+    norm = float(torch.linalg.vector_norm(weight, dtype=torch.float64))
+    if not math.isfinite(norm):
+        raise RunError(f"The weight {name} holds NaN or infinite values.")
+    return norm
+
+
+def _spectrum(weight: Any) -> dict[str, float]:
+    import torch
+
+    values = torch.linalg.svdvals(weight.flatten(0, -2).float()).cpu().double()
+    rank = torch.special.entr(values / values.sum()).sum().exp() if values.any() else 0
+    return {"spectral_norm": float(values[0]), "effective_rank": float(rank)}

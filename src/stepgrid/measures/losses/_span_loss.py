@@ -1,8 +1,8 @@
 """Loss on corrupted spans, for T5-style and prefix language models."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from stepgrid.corpora import (
     Lengths,
     Markers,
     Windows,
+    checked_encoding,
     corrupt,
     cut_windows,
     existing,
@@ -21,16 +22,15 @@ from stepgrid.corpora import (
     shuffled,
     tokenised,
 )
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.measures.losses._token_loss import loss_info, require_known_ids, summed_losses
-from stepgrid.results._records import TaskInfo
-from stepgrid.scoring import Request
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
+from stepgrid.errors import InputError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.measures.losses._common import describe_loss, require_known_ids, summed_losses
 
 _DEFAULTS = {"sequence_length": 512, "noise_density": 0.15, "mean_span_length": 3, "span_seed": 1234}
+
+Chunk = tuple[np.ndarray, np.ndarray]  # The numbers [window] and the ids [window, token] of some windows.
 
 
 class SpanLoss(Measure):
@@ -47,7 +47,11 @@ class SpanLoss(Measure):
         seed: Decides the spans and the order of the rows.
         field: As in `TextLoss`.
         token_dtype: As in `TokenLoss`.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
+
+    version = 1
+    prepared: Windows | list[str]
 
     def __init__(
         self,
@@ -59,72 +63,79 @@ class SpanLoss(Measure):
         seed: int = 1234,
         field: str = "text",
         token_dtype: str | None = None,
+        encoding: str | None = None,
     ) -> None:
-        self._path, self._field, self._dtype = (Path(path).expanduser().absolute(), field, token_dtype)
-        self._name = (
-            open_tokens(self._path, token_dtype).path if is_token_file(self._path) else existing(path)
-        ).stem
+        self._path, self._field, self._dtype = Path(path).expanduser().absolute(), field, token_dtype
+        file = open_tokens(self._path, token_dtype).path if is_token_file(self._path) else existing(path)
+        self._label, self._encoding, self._seed = (
+            file.stem,
+            checked_encoding(encoding),
+            whole_number("seed", seed),
+        )
         self._settings = {
             "sequence_length": whole_number("sequence_length", sequence_length, least=1),
             "noise_density": float(noise_density),
             "mean_span_length": float(mean_span_length),
+            "span_seed": self._seed,
         }
         self._lengths = Lengths.of(int(sequence_length), noise_density, mean_span_length)
-        self._seed = whole_number("seed", seed)
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        data: Windows | list[str]
-        if is_token_file(self._path):
-            file = open_tokens(self._path, self._dtype)
-            data = Windows(
-                file,
-                self._lengths.raw,
-                _drawn(file.path, len(file.tokens), self._lengths, self._seed, options),
-            )
-        else:
-            data = read_documents(self._path, self._field)
-        content = ["spans", data.key if isinstance(data, Windows) else data]
-        info = loss_info(
-            label or self._name, options, content, _DEFAULTS, **self._settings, span_seed=self._seed
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> Windows | list[str]:
+        if not is_token_file(self._path):
+            return read_documents(self._path, self._field, self._encoding)
+        file = open_tokens(self._path, self._dtype)
+        return Windows(file, self._lengths.raw, self._drawn_windows(len(file.tokens)))
+
+    def describe(self) -> Description:
+        return describe_loss(
+            self._settings,
+            defaults=_DEFAULTS,
+            label=self._label,
+            content=["spans", self.prepared.key if isinstance(self.prepared, Windows) else self.prepared],
+            kinds=["seq2seq", "prefix"],
+            context_length=self._lengths.inputs,
         )
-        return [_SpanLossTask(info, data, self._lengths, self._seed)]
 
-
-class _SpanLossTask(Task):
-    def __init__(self, info: TaskInfo, data: Windows | list[str], lengths: Lengths, seed: int) -> None:
-        self.info, self._data, self._lengths, self._seed = info, data, lengths, seed
-        self.window = lengths.inputs
-
-    def run(self, subject: "Subject") -> Outcome:
-        subject.require_kind("SpanLoss", "seq2seq", "prefix")
-        lengths, seq2seq = self._lengths, subject.kind == "seq2seq"
-        subject.require_window(
-            max(lengths.inputs, lengths.targets + 1) if seq2seq else lengths.inputs + lengths.targets
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        lengths = self._lengths
+        self._check_fit(checkpoint)
+        markers = Markers.of(checkpoint.tokenizer, lengths.spans, seq2seq=checkpoint.kind == "seq2seq")
+        all_numbers, nats = [], []
+        for numbers, windows in self._chunks(checkpoint, markers):
+            require_known_ids(windows, checkpoint)
+            numbered = zip(windows.tolist(), numbers.tolist(), strict=True)
+            rows = (corrupt(window, lengths, markers, self._seed, number) for window, number in numbered)
+            nats.append(-checkpoint.score_tokens(rows).loglikelihoods)
+            all_numbers.append(numbers)
+        doc_ids = np.concatenate(all_numbers)
+        return Result(
+            *summed_losses(doc_ids, np.concatenate(nats), np.full(len(doc_ids), lengths.targets + 1))
         )
-        markers = Markers.of(subject.tokenizer, lengths.spans, seq2seq=seq2seq)
 
-        def plan(numbers: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-            require_known_ids(rows, subject)
-            pairs = zip(rows.tolist(), numbers.tolist(), strict=True)
-            return numbers, subject.scorer.plan(
-                [Request(*corrupt(row, lengths, markers, self._seed, n)) for row, n in pairs]
+    def _check_fit(self, checkpoint: LoadedCheckpoint) -> None:
+        """An encoder-decoder reads the input and the target apart, and a prefix model reads them as one."""
+        inputs, targets = self._lengths.inputs, self._lengths.targets
+        needed = max(inputs, targets + 1) if checkpoint.kind == "seq2seq" else inputs + targets
+        if needed > checkpoint.max_length:
+            raise InputError(
+                f"The task needs windows of {needed} tokens, but {checkpoint.model_name} takes at most "
+                f"{checkpoint.max_length}. Lower sequence_length."
             )
 
-        def plan_text(documents: list[str]) -> tuple[np.ndarray, Any]:
-            stream = tokenised(documents, subject.tokenizer, markers.end_of_document).tokens
-            numbers = _drawn(self.info.label, len(stream), lengths, self._seed, subject.options)
-            return plan(numbers, cut_windows(stream, lengths.raw, numbers))
+    def _chunks(self, checkpoint: LoadedCheckpoint, markers: Markers) -> Iterable[Chunk]:
+        if isinstance(documents := self.prepared, Windows):
+            return documents.chunks()
 
-        if isinstance(data := self._data, Windows):
-            plans: Any = (plan(*chunk) for chunk in data.chunks())
-        else:
-            plans = [subject.once(self.info.key, lambda: plan_text(data))]
-        parts = [(numbers, -subject.scorer.score(planned).totals) for numbers, planned in plans]
-        numbers, nats = map(np.concatenate, zip(*parts, strict=True))
-        metrics, items = summed_losses(numbers, nats, np.full(len(nats), lengths.targets + 1))
-        return subject.outcome(metrics, items=items)
+        def cut_text() -> Chunk:
+            stream = tokenised(documents, checkpoint.tokenizer, markers.end_of_document).tokens
+            numbers = self._drawn_windows(len(stream))
+            return numbers, cut_windows(stream, self._lengths.raw, numbers)
 
+        return [checkpoint.per_tokenizer(("windows", markers.end_of_document), cut_text)]
 
-def _drawn(source: object, tokens: int, lengths: Lengths, seed: int, options: Options) -> np.ndarray:
-    count = require_windows(source, tokens, lengths.raw)
-    return np.sort(shuffled(count, seed)[: options.count(count)])
+    def _drawn_windows(self, n_tokens: int) -> np.ndarray:
+        count = require_windows(self._path, n_tokens, self._lengths.raw)
+        return np.sort(self.limited(shuffled(count, self._seed)))

@@ -1,20 +1,15 @@
 """Loss on targets, given their inputs."""
 
 import os
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stepgrid.corpora import Examples, locate_examples, read_examples
+from stepgrid.corpora import Examples, checked_encoding, locate_examples, read_examples
 from stepgrid.errors import RunError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.measures.losses._token_loss import loss_info, summed_losses
-from stepgrid.results._records import TaskInfo
-from stepgrid.scoring import Request
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.measures.losses._common import describe_loss, summed_losses
 
 
 class TargetLoss(Measure):
@@ -25,47 +20,51 @@ class TargetLoss(Measure):
     Args:
         path: A table with the columns `input` and `target`, or the prefix of Megatron's
             `PREFIX_inputs_document` and `PREFIX_targets_document`.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path, self._name = locate_examples(path)
+    version = 1
+    prepared: Examples
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        examples = read_examples(self._path)
-        examples = examples[: options.count(len(examples))]
-        return [
-            _TargetLossTask(loss_info(label or self._name, options, ["targets", examples.key], {}), examples)
-        ]
+    def __init__(self, path: str | os.PathLike[str], *, encoding: str | None = None) -> None:
+        self._path, self._label = locate_examples(path)
+        self._encoding = checked_encoding(encoding)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
 
-class _TargetLossTask(Task):
-    def __init__(self, info: TaskInfo, examples: Examples) -> None:
-        self.info, self._examples = info, examples
+    def prepare(self) -> Examples:
+        return self.limited(read_examples(self._path, self._encoding))
 
-    def run(self, subject: "Subject") -> Outcome:
-        subject.require_kind("TargetLoss", "causal", "prefix", "seq2seq")
-        plan, truncated = subject.once(
-            self.info.key, lambda: self._plan(subject), text=self._examples.is_text
+    def describe(self) -> Description:
+        content = ["targets", self.prepared.key]
+        return describe_loss({}, label=self._label, content=content, kinds=["causal", "prefix", "seq2seq"])
+
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        examples, most, seq2seq = (
+            self._token_ids(checkpoint),
+            checkpoint.max_length,
+            checkpoint.kind == "seq2seq",
         )
-        scores = subject.scorer.score(plan)
-        metrics, items = summed_losses(
-            np.arange(len(self._examples)), -scores.totals, np.diff(scores.offsets)
-        )
-        return subject.outcome(metrics | {"n_truncated": truncated}, items=items)
-
-    def _plan(self, subject: "Subject") -> tuple[Any, int]:
-        examples, most, seq2seq = self._examples, subject.max_length, subject.kind == "seq2seq"
-        if examples.is_text:
-            examples = examples.tokenised(subject.tokenizer, seq2seq=seq2seq)
-        requests, truncated = [], 0
+        pairs, n_truncated = [], 0
         for number in range(len(examples)):
-            inputs, targets = examples.inputs[number].tolist(), examples.targets[number].tolist()
+            inputs, targets = examples.inputs[number], examples.targets[number]
             if len(targets) > most:
                 raise RunError(
                     f"The target of example {number} has {len(targets):,} tokens, and the model takes at "
                     f"most {most:,}. Shorten it or leave it out."
                 )
             room = most if seq2seq else most + 1 - len(targets)
-            truncated += len(inputs) > room
-            requests.append(Request(inputs[-room:], targets))
-        return subject.scorer.plan(requests), truncated
+            n_truncated += len(inputs) > room
+            pairs.append((inputs[-room:], targets))
+        scores = checkpoint.score_tokens(pairs)
+        metrics, items = summed_losses(np.arange(len(pairs)), -scores.loglikelihoods, scores.n_tokens)
+        return Result(metrics | {"n_truncated": n_truncated}, items)
+
+    def _token_ids(self, checkpoint: LoadedCheckpoint) -> Examples:
+        if not self.prepared.is_text:
+            return self.prepared
+        seq2seq = checkpoint.kind == "seq2seq"
+        return checkpoint.per_tokenizer(
+            ("token ids", seq2seq), lambda: self.prepared.tokenised(checkpoint.tokenizer, seq2seq=seq2seq)
+        )

@@ -43,8 +43,10 @@ def model_versions(settings: RewardSettings) -> dict[str, str]:
             raise InputError(f"{role} must be {wanted}, and {name} is not.")
         if role == "entity_model":
             kinds = sorted({NUMBER, *(tag.rpartition("-")[2] for tag in config.id2label.values())} - {"O"})
-            for stray in set(settings.exempt_entities) - set(kinds):
-                raise InputError(f"{name} finds no entities of the kind {stray!r}. {nearest(stray, kinds)}")
+            if unknown := sorted(set(settings.exempt_entities) - set(kinds)):
+                raise InputError(
+                    f"{name} finds no entities of the kind {unknown[0]!r}. {nearest(unknown[0], kinds)}"
+                )
     return versions
 
 

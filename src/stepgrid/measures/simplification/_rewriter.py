@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lm_eval.models.utils import resolve_max_length
 from torch import Tensor
 
-from stepgrid._support import NEVER_CANCELLED, Cancellation
 from stepgrid.errors import InputError
 from stepgrid.measures._encoding import Encoder
 from stepgrid.scoring import additive_mask, fast_inference, logits_at, padded, require_finite
-from stepgrid.weights import kind_of
+from stepgrid.weights import kind_of, stated_max_length
 
 Ids = Sequence[int]
 
@@ -55,7 +53,7 @@ class Rewriter:
             self._instruction += self._ids(" ")  # this tokenizer starts a text with no space of its own
         self._closing = self._end if self._seq2seq else Encoder(tokenizer, max_tokens).start
         needed = len(self._instruction) + max_tokens * (1 if self._seq2seq else 2) + 1
-        if needed > (most := resolve_max_length(model.config, default=needed)):
+        if needed > (most := stated_max_length(model.config) or needed):
             raise InputError(
                 f"A source and its rewrite need {needed} tokens, but the model takes {most}. "
                 "Lower max_tokens."
@@ -81,7 +79,6 @@ class Rewriter:
         self,
         sources: Sequence[Ids],
         temperature: float | None = None,
-        cancellation: Cancellation = NEVER_CANCELLED,
     ) -> list[list[int]]:
         """Greedily, or sampled at a temperature. An output includes its EOS, unless it ran out of room."""
         outputs: list[list[int]] = [[] for _ in sources]
@@ -89,7 +86,6 @@ class Rewriter:
         with fast_inference(self.model, hot=self.model.get_output_embeddings()):
             inputs, real = self._first_inputs(sources)
             for _ in range(self._max_tokens):
-                cancellation.check()
                 result = self.model(**inputs, use_cache=True)
                 logits = result.logits[:, -1].float()
                 require_finite(bool(logits.amax(1).isfinite().all()), self.model)

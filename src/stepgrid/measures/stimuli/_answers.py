@@ -74,35 +74,42 @@ def _as_list(table: Table, row: int, column: str, cell: Any) -> list[Any]:
 def golds(
     table: Table, answers: Sequence[str], choices: Sequence[Sequence[str]], form: str | None
 ) -> list[int]:
-    """One reading must suit every row. Counting from 1 is never guessed."""
-    readings, misses = {}, {}
-    for name in [form] if form else _READINGS:
-        readings[name] = [_READINGS[name](a.strip(), own) for a, own in zip(answers, choices, strict=True)]
-        misses[name] = [row for row, gold in enumerate(readings[name]) if not 0 <= gold < len(choices[row])]
-    valid = [name for name in readings if not misses[name] and (form or name != "number")]
+    """The index of each row's right choice. One way of reading the answers must suit every row."""
+    readings = {
+        name: [_READINGS[name](answer.strip(), own) for answer, own in zip(answers, choices, strict=True)]
+        for name in ([form] if form else _READINGS)
+    }
+    misses = {
+        name: [row for row, gold in enumerate(reading) if not 0 <= gold < len(choices[row])]
+        for name, reading in readings.items()
+    }
+    could_count_from_one = misses.get("number") == []
+    candidates = [name for name in readings if form or name != "number"]  # Counting from 1 is never guessed.
+    valid = [name for name in candidates if not misses[name]]
     if not valid:
-        closest = min(misses, key=lambda name: len(misses[name]) if form or name != "number" else np.inf)
+        closest = min(candidates, key=lambda name: len(misses[name]))
         row = misses[closest][0]
         remedy = (
-            "If answers count from 1, pass answer_is='number'."
-            if misses.get("number") == []
-            else "Mend the row."
+            "If answers count from 1, pass answer_is='number'." if could_count_from_one else "Mend the row."
         )
         raise InputError(
             f"{table.where(row)} has the answer {answers[row]!r}, which is not the {closest} of any of its "
             f"choices ({listing(choices[row])}). {remedy}"
         )
-    best = readings[valid[0]]
-    for other in valid[1:]:
-        for row in (row for row, gold in enumerate(readings[other]) if gold != best[row]):
-            raise InputError(
-                f"{table.where(row)} has the answer {answers[row]!r}, "
-                f"which could be a choice's {valid[0]} or its "
-                f"{other}. Say which with answer_is={valid[0]!r} or {other!r} (--answer-is)."
-            )
-    if valid == ["index"] and misses.get("number") == []:
+    _require_agreement(table, answers, {name: readings[name] for name in valid})
+    if valid == ["index"] and could_count_from_one:
         warn(
-            f"No answer in {table.name} is 0. They are read as counting from 0; if from 1, "
-            "pass answer_is='number'."
+            f"No answer in {table.name} is 0. They are read as counting from 0; if from 1, pass "
+            "answer_is='number'."
         )
-    return best
+    return readings[valid[0]]
+
+
+def _require_agreement(table: Table, answers: Sequence[str], readings: dict[str, list[int]]) -> None:
+    first, *others = readings
+    for other in others:
+        if rows := [row for row, gold in enumerate(readings[other]) if gold != readings[first][row]]:
+            raise InputError(
+                f"{table.where(rows[0])} has the answer {answers[rows[0]]!r}, which could be a choice's "
+                f"{first} or its {other}. Say which with answer_is={first!r} or {other!r} (--answer-is)."
+            )

@@ -4,19 +4,20 @@ import os
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from stepgrid._support import counted, listing, warn
-from stepgrid.corpora import Table, existing, plain_name, read_table
+from stepgrid.corpora import Table, checked_encoding, existing, plain_name, read_table
 from stepgrid.errors import InputError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Summary, Task
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
 from stepgrid.measures.stimuli import _answers
-from stepgrid.measures.stimuli._scoring import ChoiceTask, Item, Pooled
+from stepgrid.measures.stimuli._item_set import Item, ItemSet, describe_conditions, pool_conditions
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -25,12 +26,13 @@ _PAIR_COLUMNS = [("sentence_good", "sentence_bad"), ("good", "bad"), ("grammatic
 
 
 class _Stimuli(Measure):
-    """Read afresh by each call of `evaluate`, so that an edit to the file is never missed."""
+    """The file is read afresh by each call of `evaluate`, so that an edit to it is never missed."""
 
-    def __init__(self, path: Source, by: str | None) -> None:
+    prepared: dict[str, ItemSet]  # By condition. Without conditions, there is one set under "".
+
+    def __init__(self, path: Source, by: str | None, encoding: str | None) -> None:
         self._source = path if isinstance(path, pd.DataFrame) else existing(path)
-        self._by = by
-        self._name = self._source.stem if isinstance(self._source, Path) else type(self).__name__.lower()
+        self._by, self._encoding = by, checked_encoding(encoding)
 
     @abstractmethod
     def _is_header(self, names: set[str]) -> bool: ...
@@ -40,21 +42,33 @@ class _Stimuli(Measure):
 
     def to_frame(self) -> pd.DataFrame:
         """The table as it is read, with the `doc_id` on which to join it to `open_items`."""
-        frame = read_table(self._source, self._is_header).to_frame()
+        frame = read_table(self._source, self._is_header, self._encoding).to_frame()
         frame = frame.rename(columns={"doc_id": "original_doc_id"})
         frame.insert(0, "doc_id", range(len(frame)))
         return frame
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        label, table = label or self._name, read_table(self._source, self._is_header)
+    def prepare(self) -> dict[str, ItemSet]:
+        table = read_table(self._source, self._is_header, self._encoding)
         items = self._items(table)
-        if self._by is None:
-            return [ChoiceTask(label, table.name, items, options)]
-        conditions = defaultdict(list)
-        for item, condition in zip(items, table.texts(self._by), strict=True):
-            conditions[condition.strip()].append(item)
-        parts = [ChoiceTask(f"{label}/{name}", table.name, own, options) for name, own in conditions.items()]
-        return [*parts, Pooled(label, parts)]
+        conditions = [""] * len(items) if self._by is None else table.texts(self._by)
+        by_condition = defaultdict(list)
+        for item, condition in zip(items, conditions, strict=True):
+            by_condition[condition.strip()].append(item)
+        return {name: ItemSet(table.name, self.limited(own)) for name, own in by_condition.items()}
+
+    def describe(self) -> Description:
+        label = self._source.stem if isinstance(self._source, Path) else type(self).__name__.lower()
+        return (
+            self.prepared[""].describe(label)
+            if self._by is None
+            else describe_conditions(self.prepared, label)
+        )
+
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        return self.prepared[""].score(checkpoint)
+
+    def combine(self, parts: Mapping[str, Result]) -> Result:
+        return pool_conditions(parts)
 
     def __repr__(self) -> str:
         source = str(self._source) if isinstance(self._source, Path) else "a DataFrame"
@@ -71,12 +85,21 @@ class Pairs(_Stimuli):
         good, bad: The columns, unless they are `sentence_good` and `sentence_bad`, `good` and
             `bad`, or `grammatical` and `ungrammatical`.
         by: A column of conditions. Each becomes a task `stem/condition`, and `stem` pools them.
+        encoding: Of a text file, such as "cp1250". By default it is detected.
     """
 
+    version = 1
+
     def __init__(
-        self, path: Source, *, good: str | None = None, bad: str | None = None, by: str | None = None
+        self,
+        path: Source,
+        *,
+        good: str | None = None,
+        bad: str | None = None,
+        by: str | None = None,
+        encoding: str | None = None,
     ) -> None:
-        super().__init__(path, by)
+        super().__init__(path, by, encoding)
         self._columns = list(dict.fromkeys((good or a, bad or b) for a, b in _PAIR_COLUMNS))
 
     def _is_header(self, names: set[str]) -> bool:
@@ -107,8 +130,10 @@ class Choices(_Stimuli):
         answer_is: "text", "index" (from 0), "number" (from 1) or "letter". Needed only where
             the answers can be read in more than one way.
         separator: Goes between question and choice, unless whitespace is already there.
-        by: As in `Pairs`.
+        by, encoding: As in `Pairs`.
     """
+
+    version = 1
 
     def __init__(
         self,
@@ -120,8 +145,9 @@ class Choices(_Stimuli):
         answer_is: str | None = None,
         separator: str = " ",
         by: str | None = None,
+        encoding: str | None = None,
     ) -> None:
-        super().__init__(path, by)
+        super().__init__(path, by, encoding)
         _answers.check_form(answer_is)
         self._question, self._answer, self._answer_is = question, answer, answer_is
         self._choices = [choices] if isinstance(choices, str) else list(choices)
@@ -132,7 +158,7 @@ class Choices(_Stimuli):
 
     def _items(self, table: Table) -> list[Item]:
         for column in self._question, *self._choices, self._answer:
-            table.cells(column)  # a missing column is a better thing to hear of than an empty cell
+            table.cells(column)  # A missing column is reported before any empty cell.
         questions, choices = table.texts(self._question), _answers.choices_in(table, self._choices)
         golds = _answers.golds(table, table.texts(self._answer), choices, self._answer_is)
         _warn_of_spaces(
@@ -145,10 +171,14 @@ class Choices(_Stimuli):
         return items
 
 
-def from_bare_path(path: str | os.PathLike[str], by: str | None = None) -> Pairs | Choices:
+def pairs_or_choices(
+    path: str | os.PathLike[str], by: str | None = None, encoding: str | None = None
+) -> Pairs | Choices:
     """Whichever the file's columns say that it is."""
-    pairs, choices = Pairs(path, by=by), Choices(path, by=by)
-    table = read_table(existing(path), lambda names: pairs._is_header(names) or choices._is_header(names))
+    pairs, choices = Pairs(path, by=by, encoding=encoding), Choices(path, by=by, encoding=encoding)
+    table = read_table(
+        existing(path), lambda names: pairs._is_header(names) or choices._is_header(names), encoding
+    )
     names = {*map(plain_name, table.header)}
     if pairs._is_header(names) == choices._is_header(names):
         raise InputError(
@@ -159,7 +189,7 @@ def from_bare_path(path: str | os.PathLike[str], by: str | None = None) -> Pairs
 
 
 def _warn_of_spaces(table: Table, texts: Sequence[Sequence[str]]) -> None:
-    """They change a text's tokens, and no one sees them in a spreadsheet."""
+    """Such characters change a text's tokens, and cannot be seen in a spreadsheet."""
     if rows := [table.numbers[i] for i, own in enumerate(texts) if any(map(_UNSEEN.search, own))]:
         warn(
             f"In {table.name}, text has a control character, a no-break space, or leading or trailing "

@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepgrid._support import counted, digest, listing, warn
+from stepgrid._support import counted, listing, warn
 from stepgrid.corpora import (
     TABLE_SUFFIXES,
+    checked_encoding,
     existing,
     lines_of,
     plain_name,
@@ -20,12 +21,9 @@ from stepgrid.corpora import (
     read_text,
 )
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
-from stepgrid.results._records import TaskInfo
-
-if TYPE_CHECKING:
-    from stepgrid.measures._loaded_checkpoint import Subject
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
 
 _WORD = re.compile(r"\w[\w\u0300-\u036f]*(?:['\u2019-][\w\u0300-\u036f]+)*")
 
@@ -36,6 +34,11 @@ class _Occurrence(NamedTuple):
     position: int
     start: int  # in characters
     stop: int
+
+
+class _Passages(NamedTuple):
+    texts: dict[int, str]  # Those that hold a wanted word, by their number in the file.
+    occurrences: list[_Occurrence]
 
 
 class Surprisal(Measure):
@@ -50,7 +53,11 @@ class Surprisal(Measure):
         words: A list, a file with one a line, or a table with a column `word`. They match whole
             words in any case. By default, every word.
         field: The column or key of the text.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
+
+    version = 1
+    prepared: _Passages
 
     def __init__(
         self,
@@ -58,108 +65,104 @@ class Surprisal(Measure):
         *,
         words: Iterable[str] | str | os.PathLike[str] | None = None,
         field: str | None = None,
+        encoding: str | None = None,
     ) -> None:
-        self._path, self._field = existing(path), field
-        self._name = self._path.stem
-        self._words = (
-            None
-            if words is None
-            else existing(words)
-            if isinstance(words, str | os.PathLike)
-            else list(words)
-        )
+        self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
+        self._words: Path | list[str] | None = None
+        if words is not None:
+            self._words = existing(words) if isinstance(words, str | os.PathLike) else list(words)
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        if self._path.suffix.lower() in TABLE_SUFFIXES:
-            texts = _column(self._path, [self._field] if self._field else ["text", "sentence"])
-        else:
-            documents = read_documents(self._path, self._field or "text")
-            texts = lines_of(documents)
-        wanted = self._wanted()
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> _Passages:
+        texts, wanted = self._read_texts(), self._wanted_words()
         by_text = [own for number, text in enumerate(texts) if (own := _occurrences(text, number, wanted))]
         if not by_text:
             raise InputError(f"None of the words occurs in {self._path}.")
         if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
             warn(f"{self._path} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
-        occurrences = [occurrence for own in by_text[: options.count(len(by_text))] for occurrence in own]
-        used = {occurrence.text: texts[occurrence.text] for occurrence in occurrences}
-        settings, variant = options.settings("limit", "dtype", "masked_scoring")
-        key = digest("surprisal", settings, used, occurrences)
-        info = TaskInfo(label or self._name, key, settings, variant, None, {"surprisal": False})
-        return [_SurprisalTask(info, used, occurrences)]
+        occurrences = [occurrence for own in self.limited(by_text) for occurrence in own]
+        return _Passages({occurrence.text: texts[occurrence.text] for occurrence in occurrences}, occurrences)
 
-    def _wanted(self) -> dict[str, str] | None:
-        """The words as given, by the form in which they are matched."""
-        words = self._words
-        if isinstance(words, Path):
-            words = (
-                _column(words, ["word"])
-                if words.suffix.lower() in TABLE_SUFFIXES
-                else read_text(words).split("\n")
-            )
-        return None if words is None else {_folded(str(w)): str(w).strip() for w in words if str(w).strip()}
+    def describe(self) -> Description:
+        return Description(
+            label=self._path.stem,
+            higher_is_better={"surprisal": False},
+            content=self.prepared,
+            kinds=["causal", "prefix", "masked"],
+        )
 
-
-class _SurprisalTask(Task):
-    def __init__(self, info: TaskInfo, texts: dict[int, str], occurrences: list[_Occurrence]) -> None:
-        self.info, self._texts, self._occurrences = info, texts, occurrences
-
-    def run(self, subject: "Subject") -> Outcome:
-        subject.require_kind("Surprisal", "causal", "prefix", "masked")
-        first, stop = subject.once((self.info.key, "spans"), lambda: self._token_spans(subject))
-        texts = list(self._texts.values())
-        scored = subject.score(self.info.key, lambda encoder: encoder.documents(texts, special=False))
-        running = np.concatenate([[0], np.cumsum(scored.scores.logprobs)])
-        bits = (running[first] - running[stop]) / math.log(2)
-        words, text_ids, positions, *_ = zip(*self._occurrences, strict=True)
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        texts, occurrences = self.prepared
+        first, stop = checkpoint.per_tokenizer(
+            "spans", lambda: _token_spans(self.prepared, checkpoint.tokenizer)
+        )
+        scores = checkpoint.score_documents(texts.values(), special_tokens=False)
+        running_total = np.concatenate([[0], np.cumsum(scores.logprobs)])
+        bits = (running_total[first] - running_total[stop]) / math.log(2)
+        words, text_ids, positions, *_ = zip(*occurrences, strict=True)
         items = {
-            "doc_id": np.arange(len(bits)),
             "word": list(words),
             "surprisal": bits,
             "text_id": np.array(text_ids, dtype=float),
             "position": np.array(positions, dtype=float),
             "n_tokens": (stop - first).astype(float),
-            "chance_surprisal": np.full(len(bits), math.log2(subject.scorer.head.vocabulary)),
+            "chance_surprisal": np.full(len(bits), math.log2(checkpoint.vocabulary_size)),
         }
-        windowed = {
-            number for number, n in zip(self._texts, np.bincount(scored.owners), strict=True) if n > 1
-        }
-        metrics = {
-            "surprisal": bits.mean(),
-            "n_items": len(bits),
-            "n_truncated": sum(t in windowed for t in text_ids),
-        }
-        return subject.outcome(metrics, items=items)
+        n_windows = dict(zip(texts, np.bincount(scores.window_texts), strict=True))
+        n_truncated = sum(n_windows[text_id] > 1 for text_id in text_ids)
+        return Result({"surprisal": bits.mean(), "n_truncated": n_truncated}, items)
 
-    def _token_spans(self, subject: "Subject") -> np.ndarray:
-        """[2, occurrence]: its first token and the one after its last, among all the texts' tokens."""
-        if not subject.tokenizer.is_fast:
-            raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
-        encoded = subject.tokenizer(
-            list(self._texts.values()), add_special_tokens=False, return_offsets_mapping=True
+    def _read_texts(self) -> list[str]:
+        if self._path.suffix.lower() in TABLE_SUFFIXES:
+            return self._column(self._path, [self._field] if self._field else ["text", "sentence"])
+        return lines_of(read_documents(self._path, self._field or "text", self._encoding))
+
+    def _wanted_words(self) -> dict[str, str] | None:
+        """The words as given, by the form in which they are matched. None means every word."""
+        words = self._words
+        if isinstance(words, Path) and words.suffix.lower() in TABLE_SUFFIXES:
+            words = self._column(words, ["word"])
+        elif isinstance(words, Path):
+            words = read_text(words, self._encoding).split("\n")
+        return None if words is None else {_folded(str(w)): str(w).strip() for w in words if str(w).strip()}
+
+    def _column(self, path: Path, names: list[str]) -> list[str]:
+        table = read_table(
+            path, lambda header: any(plain_name(name) in header for name in names), self._encoding
         )
-        places, before = {}, 0
-        for number, offsets in zip(self._texts, encoded["offset_mapping"], strict=True):
-            places[number] = before, np.array(offsets).reshape(-1, 2)
-            before += len(offsets)
-        spans = []
-        for occurrence in self._occurrences:
-            before, offsets = places[occurrence.text]
-            text, start = self._texts[occurrence.text], occurrence.start
-            first = int(np.searchsorted(offsets[:, 1], start, side="right"))
-            stop = int(np.searchsorted(offsets[:, 0], occurrence.stop))
-            # The space before a word belongs to it, also where it is a token of its own.
-            if first and text[start - 1 : start] == " " and offsets[first - 1, 0] >= start - 1:
-                first -= 1
-            if stop <= first:
-                raise RunError(f"The tokenizer gives no token for {occurrence.word!r} in {text!r:.60}.")
-            spans.append((before + first, before + stop))
-        return np.array(spans).T
+        return table.texts(next((name for name in names if table.has(name)), names[0]))
 
 
-def _column(path: Path, names: list[str]) -> list[str]:
-    table = read_table(path, lambda header: any(plain_name(name) in header for name in names))
-    return table.texts(next((name for name in names if table.has(name)), names[0]))
+def _token_spans(passages: _Passages, tokenizer: Any) -> np.ndarray:
+    """[2, occurrence]: its first token and the one after its last, counted over all the texts' tokens."""
+    if not tokenizer.is_fast:
+        raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
+    encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
+    places, before = {}, 0
+    for number, offsets in zip(passages.texts, encoded["offset_mapping"], strict=True):
+        places[number] = before, np.array(offsets).reshape(-1, 2)
+        before += len(offsets)
+    spans = []
+    for occurrence in passages.occurrences:
+        before, offsets = places[occurrence.text]
+        first, stop = _span_in_text(occurrence, passages.texts[occurrence.text], offsets)
+        spans.append((before + first, before + stop))
+    return np.array(spans).T
+
+
+def _span_in_text(occurrence: _Occurrence, text: str, offsets: np.ndarray) -> tuple[int, int]:
+    """`offsets` has the first and the last character of each of the text's tokens."""
+    start = occurrence.start
+    first = int(np.searchsorted(offsets[:, 1], start, side="right"))
+    stop = int(np.searchsorted(offsets[:, 0], occurrence.stop))
+    # The space before a word belongs to it, also where it is a token of its own.
+    if first and text[start - 1 : start] == " " and offsets[first - 1, 0] >= start - 1:
+        first -= 1
+    if stop <= first:
+        raise RunError(f"The tokenizer gives no token for {occurrence.word!r} in {text!r:.60}.")
+    return first, stop
 
 
 def _folded(word: str) -> str:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import require_extra
-from stepgrid.corpora import existing, lines_of, read_documents, read_text
+from stepgrid.corpora import checked_encoding, existing, lines_of, read_documents, read_text
 from stepgrid.errors import InputError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
+from stepgrid.measures._measure import Description
+from stepgrid.measures._result import Result
+from stepgrid.measures.tokenizers._base import TokenizerMeasure, ratio
 from stepgrid.measures.tokenizers._pieces import Pieces
-from stepgrid.measures.tokenizers._task import TokenizerTask, ratio
 
 
-class Morphemes(Measure):
+class Morphemes(TokenizerMeasure):
     """How far a tokenizer cuts words into their morphemes.
 
     Over the words: `count_match`, the share with as many tokens as morphemes; `edit_distance`, between
@@ -28,49 +28,69 @@ class Morphemes(Measure):
 
     Args:
         path: As in SIGMORPHON 2022: a word, a tab, and its morphemes joined by ` @@`, with no header.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        require_extra("Morphemes", "rapidfuzz")
-        self._path = existing(path)
-        self._name = self._path.stem
+    version = 1
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        gold = read_morphemes(self._path)
+    def __init__(self, path: str | os.PathLike[str], *, encoding: str | None = None) -> None:
+        require_extra("Morphemes", "rapidfuzz")
+        self._path, self._encoding = existing(path), checked_encoding(encoding)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> list[tuple[str, list[str]]]:
+        return self.limited(read_morphemes(self._path, self._encoding))
+
+    def describe(self) -> Description:
         better = {
             "count_match": True,
             "edit_distance": False,
             "morpheme_precision": True,
             "morpheme_recall": True,
         }
-        return [
-            TokenizerTask(label or self._name, _morphemes, gold[: options.count(len(gold))], better, options)
-        ]
+        return self._description(self._path.stem, higher_is_better=better)
+
+    def _measure(self, pieces: Pieces) -> Result:
+        return _morphemes(pieces, self.prepared)
 
 
-class WordBoundaries(Measure):
+class WordBoundaries(TokenizerMeasure):
     """`boundary_precision` and `boundary_recall` of the cuts within each line, against its spaces.
 
     Args:
         path, field: Text with its spaces, as for `TextLoss`. `limit` counts lines.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, field: str = "text") -> None:
-        self._path, self._field = existing(path), field
-        self._name = self._path.stem
+    version = 1
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        lines = lines_of(read_documents(self._path, self._field))
-        lines = lines[: options.count(len(lines))]
+    def __init__(
+        self, path: str | os.PathLike[str], *, field: str = "text", encoding: str | None = None
+    ) -> None:
+        self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> list[str]:
+        lines = self.limited(lines_of(read_documents(self._path, self._field, self._encoding)))
         if all(len(line.split()) == 1 for line in lines):
             raise InputError(f"No line of {self._path} has two words. Give text with its spaces.")
+        return lines
+
+    def describe(self) -> Description:
         better = {"boundary_precision": True, "boundary_recall": True}
-        return [TokenizerTask(label or self._name, _boundaries, lines, better, options)]
+        return self._description(self._path.stem, higher_is_better=better)
+
+    def _measure(self, pieces: Pieces) -> Result:
+        return _boundaries(pieces, self.prepared)
 
 
-def read_morphemes(path: Path) -> list[tuple[str, list[str]]]:
+def read_morphemes(path: Path, encoding: str | None = None) -> list[tuple[str, list[str]]]:
     gold: list[tuple[str, list[str]]] = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
         cells = [_unquoted(cell.strip().lstrip("\ufeff")) for cell in line.split("\t")]
         if not any(cells):
             continue
@@ -78,7 +98,8 @@ def read_morphemes(path: Path) -> list[tuple[str, list[str]]]:
             raise InputError(
                 f"{path}, line {number}, is not a word, a tab and its morphemes, as in 'cats<TAB>cat @@s'."
             )
-        if gold or cells[0].lower() != "word" or cells[1].lower() == "word":  # otherwise a header
+        is_header = not gold and cells[0].lower() == "word" and cells[1].lower() != "word"
+        if not is_header:
             gold.append((cells[0], [part.removeprefix("@@") for part in cells[1].lower().split()]))
     if not gold:
         raise InputError(f"{path} holds no words.")
@@ -90,7 +111,7 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
-def _morphemes(pieces: Pieces, gold: list[tuple[str, list[str]]]) -> Outcome:
+def _morphemes(pieces: Pieces, gold: list[tuple[str, list[str]]]) -> Result:
     from rapidfuzz.distance import LCSseq, Levenshtein
 
     words, morphemes = map(list, zip(*gold, strict=True))
@@ -118,10 +139,10 @@ def _morphemes(pieces: Pieces, gold: list[tuple[str, list[str]]]) -> Outcome:
         "word_or_morpheme_share": np.mean([token in meaningful for token in tokens]),
         "n_items": len(words),
     }
-    return Outcome(metrics, items)
+    return Result(metrics, items)
 
 
-def _boundaries(pieces: Pieces, lines: list[str]) -> Outcome:
+def _boundaries(pieces: Pieces, lines: list[str]) -> Result:
     rows = []
     for line, cut in zip(lines, pieces.cut(lines), strict=True):
         of_tokens, of_words = _inner_ends(piece.text for piece in cut), _inner_ends(line.split())
@@ -133,10 +154,10 @@ def _boundaries(pieces: Pieces, lines: list[str]) -> Outcome:
         "n_items": len(lines),
     }
     items = {"token_boundaries": tokens, "word_boundaries": words, "shared_boundaries": shared}
-    return Outcome(metrics, {"doc_id": np.arange(len(lines)), **items})
+    return Result(metrics, {"doc_id": np.arange(len(lines)), **items})
 
 
 def _inner_ends(parts: Iterable[str]) -> set[int]:
-    """As offsets in the text without its spaces."""
+    """Where each part but the last ends, as an offset in the text without its spaces."""
     ends = [0, *accumulate(map(len, parts))]
     return set(ends) - {0, ends[-1]}

@@ -7,25 +7,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepgrid._support import quiet
-from stepgrid.corpora import Table, existing, plain_name, read_table
+from stepgrid._support import listing
+from stepgrid.corpora import Table, checked_encoding, existing, plain_name, read_table
 from stepgrid.errors import InputError
-from stepgrid.measures._options import Options
-from stepgrid.measures._task import Measure, Outcome, Summary, Task
+from stepgrid.measures._measure import Description
+from stepgrid.measures._result import Result
+from stepgrid.measures.tokenizers._base import TokenizerMeasure, ratio
 from stepgrid.measures.tokenizers._pieces import Pieces
-from stepgrid.measures.tokenizers._task import TokenizerTask, ratio
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
-class VocabularyOverlap(Measure):
+class VocabularyOverlap(TokenizerMeasure):
     """`overlap`, the intersection over the union of a checkpoint's vocabulary and one or more others.
 
     Args:
         tokenizers: Each a folder, a hub repo or `repo@revision`.
     """
 
-    _name = "overlap"
+    version = 1
 
     def __init__(self, *tokenizers: str | os.PathLike[str]) -> None:
         if not tokenizers or not all(isinstance(name, str | os.PathLike) for name in tokenizers):
@@ -34,18 +34,28 @@ class VocabularyOverlap(Measure):
             )
         self._tokenizers = tokenizers
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
+    def __repr__(self) -> str:
+        return f"VocabularyOverlap({listing(self._tokenizers)})"
+
+    def prepare(self) -> list[list[str]]:
         from stepgrid.checkpoints import fetch_named
         from stepgrid.weights import load_tokenizer
 
-        others = []
+        vocabularies = []
         for name in self._tokenizers:
-            with quiet(), fetch_named(name, weights=False) as fetched:
-                others.append(sorted(Pieces(load_tokenizer(fetched)).vocabulary))
-        return [TokenizerTask(label or self._name, _overlap, others, {})]
+            with fetch_named(name, weights=False) as fetched:
+                vocabularies.append(sorted(Pieces(load_tokenizer(fetched)).vocabulary))
+        return vocabularies
+
+    def describe(self) -> Description:
+        return self._description("overlap")
+
+    def _measure(self, pieces: Pieces) -> Result:
+        own, others = pieces.vocabulary, self.prepared
+        return Result({"overlap": ratio(len(own.intersection(*others)), len(own.union(*others)))})
 
 
-class WordAcquisition(Measure):
+class WordAcquisition(TokenizerMeasure):
     """`acquired`, the share of some words that are one token. `open_items` has each `word` and its `age`.
 
     `analysis.acquisition_agreement` compares the order in which they are acquired with those ages.
@@ -54,23 +64,46 @@ class WordAcquisition(Measure):
         path: A table of words and the ages at which children acquire them, such as CDI norms.
         field: The column of words; by default `item_definition`, or else `word`.
         age: The column of ages.
+        encoding: Of the text, such as "cp1250". By default it is detected.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, field: str | None = None, age: str = "aoa") -> None:
-        self._path, self._age = existing(path), age
-        self._name, self._fields = self._path.stem, [field] if field else ["item_definition", "word"]
+    version = 1
 
-    def _prepare(self, label: str | None, options: Options) -> list[Task | Summary]:
-        table = read_table(self._path, lambda names: not names.isdisjoint(map(plain_name, self._fields)))
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        field: str | None = None,
+        age: str = "aoa",
+        encoding: str | None = None,
+    ) -> None:
+        self._path, self._age, self._encoding = existing(path), age, checked_encoding(encoding)
+        self._fields = [field] if field else ["item_definition", "word"]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> list[tuple[str, float]]:
+        headers = {plain_name(name) for name in self._fields}
+        table = read_table(self._path, lambda names: not names.isdisjoint(headers), self._encoding)
         field = next(filter(table.has, self._fields), self._fields[0])
         ages: dict[str, float] = {}
         for item, age in zip(table.texts(field), _ages(table, self._age), strict=True):
-            if age is not None:  # a word with two senses gets the earlier age
+            if age is not None:  # A word with two senses gets the earlier age.
                 ages |= {word: min(age, ages.get(word, age)) for word in words_in_item(item)}
         if not ages:
             raise InputError(f"{self._path} has no single word with an age under {self._age!r}.")
-        data = list(ages.items())[: options.count(len(ages))]
-        return [TokenizerTask(label or self._name, _acquisition, data, {"acquired": True}, options)]
+        return self.limited(list(ages.items()))
+
+    def describe(self) -> Description:
+        return self._description(self._path.stem, higher_is_better={"acquired": True})
+
+    def _measure(self, pieces: Pieces) -> Result:
+        words, ages = map(list, zip(*self.prepared, strict=True))
+        acquired = np.array([len(cut) == 1 and cut[0].known for cut in pieces.cut(words)], float)
+        return Result(
+            {"acquired": acquired.mean()}, {"word": words, "age": np.array(ages), "acquired": acquired}
+        )
 
 
 def words_in_item(item: str) -> list[str]:
@@ -93,15 +126,3 @@ def _ages(table: Table, column: str) -> Iterator[float | None]:
                 f"{table.where(row)} has {cell!r:.40} under {column!r}. Give a number, or nothing."
             )
         yield age
-
-
-def _overlap(pieces: Pieces, others: list[list[str]]) -> Outcome:
-    own = pieces.vocabulary
-    return Outcome({"overlap": ratio(len(own.intersection(*others)), len(own.union(*others)))})
-
-
-def _acquisition(pieces: Pieces, data: list[tuple[str, float]]) -> Outcome:
-    words, ages = map(list, zip(*data, strict=True))
-    acquired = np.array([len(cut) == 1 and cut[0].known for cut in pieces.cut(words)], float)
-    items = {"doc_id": np.arange(len(words)), "word": words, "age": np.array(ages), "acquired": acquired}
-    return Outcome({"acquired": acquired.mean(), "n_items": len(words)}, items)

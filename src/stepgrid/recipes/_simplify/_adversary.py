@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from stepgrid.measures.simplification._judges import Discriminator
+from stepgrid.measures.simplification import Discriminator
 from stepgrid.recipes._trainer import Diverged, load_weights, weights_of
 
 _EPOCHS, _BATCH, _RATE = 3, 16, 1e-5

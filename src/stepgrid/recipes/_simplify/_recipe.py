@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING
 
 from stepgrid._support import flag, one_of, real, require_extra, several, text, whole
-from stepgrid.measures.simplification._settings import MAX_TOKENS, TOTALS, RewardSettings
+from stepgrid.measures.simplification import MAX_TOKENS, TOTALS, RewardSettings
 from stepgrid.recipes._options import PathLike, option, source
 from stepgrid.recipes._recipe import Recipe
 

@@ -14,9 +14,7 @@ from stepgrid._support import counted, digest, warn
 from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import existing, lines_of, read_documents
 from stepgrid.errors import InputError
-from stepgrid.measures.simplification._formulas import UNTRAINED_DISCRIMINATOR, total
-from stepgrid.measures.simplification._reward import Reward, model_versions
-from stepgrid.measures.simplification._rewriter import Rewriter
+from stepgrid.measures.simplification import UNTRAINED_DISCRIMINATOR, Reward, Rewriter, model_versions, total
 from stepgrid.recipes._simplify._adversary import Adversary
 from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
 from stepgrid.recipes._simplify._printing import describe

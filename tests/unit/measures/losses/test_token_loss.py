@@ -9,9 +9,9 @@ import torch
 from stepgrid import LocalCheckpoints, evaluate, open_items, open_results
 from stepgrid.corpora import _windows
 from stepgrid.measures import TextLoss, TokenLoss
-from stepgrid.measures._options import Options
 
 from support import tiny
+from support.preparing import prepared_data, prepared_task
 from support.reference import token_logprobs
 from support.tasks import DOCUMENTS, TOKENS
 from support.token_files import write_megatron
@@ -61,7 +61,7 @@ def test_a_huge_token_file_is_neither_loaded_nor_shipped(huge):
     import tracemalloc
 
     tracemalloc.start()
-    [task] = TokenLoss(huge, sequence_length=32)._prepare(None, Options(limit=20))
+    task = prepared_task(TokenLoss(huge, sequence_length=32), limit=20)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert max(peak, len(pickle.dumps(task))) < 10**6
@@ -77,7 +77,7 @@ def test_windows_read_from_a_huge_file_give_the_same_loss(run, val, monkeypatch)
 
 def test_a_token_file_that_changes_under_a_sweep_is_refused(huge, monkeypatch, refused):
     monkeypatch.setattr(_windows, "MOST_SHIPPED", 0)
-    windows = TokenLoss(huge, sequence_length=32)._prepare(None, Options(limit=20))[0]._windows
+    windows = prepared_data(TokenLoss(huge, sequence_length=32), limit=20)
     with huge.open("r+b") as file:
         file.write(b"\1\0\1\0")
     with refused("has changed", RuntimeError):

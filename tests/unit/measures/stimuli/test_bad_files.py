@@ -20,7 +20,6 @@ from support.stimuli import PAIRS, save
         ("a.tsv", 'good\tbad\na\t"b\nc\td"\n', "row 2, opens a quotation"),
         ("a.csv", "good,bad\n", "no rows"),
         ("a.csv", "", "no rows"),
-        ("a.csv", "good,bad\né,".encode() + "é\n".encode("cp1252"), "line 2.*mixes two"),
         ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a", "bad": null}', "row 2, has nothing"),
         ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a",', "line 2, is not valid JSON"),
         ("a.json", '[{"good": "a", "good": "c", "bad": "b"}]', "occurs twice"),

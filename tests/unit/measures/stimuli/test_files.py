@@ -11,15 +11,14 @@ from hypothesis import strategies as st
 
 from stepgrid import StepgridWarning
 from stepgrid.measures import Choices, Pairs
-from stepgrid.measures._options import Options
-from stepgrid.sweep._tasks import prepare
 
+from support.preparing import prepared_data
 from support.stimuli import HEADER, PAIRS, save
 from support.strategies import in_one_folder
 
 
 def read(task):
-    return [item[2:] for part in prepare(task, Options()).tasks for item in part.items]
+    return [item[2:] for item in prepared_data(task)[""].items]
 
 
 def delimited(rows, delimiter=",", ending="\n"):
@@ -36,6 +35,7 @@ def test_every_format_keeps_text_as_text(tmp_path, suffix):
 cells = st.text("ab é,;\"'|\t\n1.=", min_size=1, max_size=8).filter(lambda text: text == text.strip())
 
 
+@pytest.mark.filterwarnings("ignore:.*was read as utf_16")
 @in_one_folder
 @given(
     rows=st.lists(st.lists(cells, min_size=2, max_size=2), min_size=1, max_size=4),

@@ -1,0 +1,5 @@
+"""What this package offers to the rest of stepgrid. None of it is public, and any of it may change."""
+
+from stepgrid.analysis._report import render
+
+__all__ = ["render"]

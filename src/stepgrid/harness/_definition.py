@@ -1,0 +1,67 @@
+"""What decides an lm-eval task's numbers: its settings, its config and code, and its prompts."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from stepgrid._support import hash_file
+from stepgrid.harness._entries import to_json
+from stepgrid.harness._lm_eval_internals import own_class
+from stepgrid.harness._options import HarnessOptions
+from stepgrid.measures.internal import Fingerprint, UsersCode, installed_releases, is_library
+
+# These say where the data came from, or what it is called. The documents themselves are in the key.
+_NOT_IN_KEY = {"dataset_path", "dataset_kwargs", "custom_dataset", "tag", "metadata", "task_alias"}
+_NOT_SETTINGS = {"include_path", "confirm_run_unsafe_code", "data_dir", "num_fewshot"}
+
+
+def task_settings(task: Any, options: HarnessOptions, chosen_ids: list[int] | None) -> dict[str, Any]:
+    """The task's shots, and those of lm-eval's options that are not at their default and that it uses."""
+    shots = task.config.num_fewshot
+    unused = set(_NOT_SETTINGS)
+    if task.get_config("output_type") != "generate_until":
+        unused.add("gen_kwargs")
+    if not shots:
+        unused.add("fewshot_random_seed")
+    given, defaults = asdict(options) | {"samples": chosen_ids}, asdict(HarnessOptions())
+    changed = {name: value for name, value in given.items() if name not in unused and value != defaults[name]}
+    return {"num_fewshot": shots, **changed}
+
+
+def task_content(task: Any) -> tuple[list[Any], UsersCode]:
+    """The task's part of its key, once its requests are built, and the user's code that it runs."""
+    config, fingerprint = task.config, Fingerprint()
+    definition = {f.name: getattr(config, f.name) for f in fields(config) if f.name not in _NOT_IN_KEY}
+    prompts = [(request.doc if request.idx == 0 else None, request.args) for request in task.instances]
+    content = [_as_key([definition, own_class(task), task.VERSION], fingerprint), to_json(prompts)]
+    if releases := installed_releases(fingerprint.libraries):
+        content.append(releases)
+    loaders = (getattr(loader, "__module__", "") for loader in (config.custom_dataset, config.process_docs))
+    modules = frozenset(filter(_is_users, [*fingerprint.own_modules, *fingerprint.imported_late, *loaders]))
+    return content, UsersCode(modules, frozenset(fingerprint.imported_late), releases)
+
+
+def _as_key(value: Any, fingerprint: Fingerprint) -> Any:
+    """Part of a config as JSON can hold it, with code known by its content and not by its address."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {str(name): _as_key(item, fingerprint) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_key(item, fingerprint) for item in value]
+    if not callable(value):
+        return to_json(value)
+    obstacles = len(fingerprint.obstacles)
+    described = fingerprint.of(value)
+    # Where the fingerprint cannot see into the code, its whole file stands in.
+    file = getattr(inspect.getmodule(getattr(value, "func", value)), "__file__", None)
+    if file and (is_library(file) or len(fingerprint.obstacles) > obstacles):
+        return described, hash_file(Path(file))
+    return described
+
+
+def _is_users(module: str) -> bool:
+    return module in sys.modules and not is_library(getattr(sys.modules[module], "__file__", None))

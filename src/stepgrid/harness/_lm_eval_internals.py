@@ -1,0 +1,90 @@
+"""Every use of lm-eval's private names, and every patch to it. Check this file when lm-eval is upgraded."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import datasets
+import jinja2
+import lm_eval.api.task
+import numpy as np
+from lm_eval import utils
+from lm_eval.tasks._index import Entry, Kind
+from lm_eval.tasks._yaml_loader import load_yaml
+
+from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
+
+__all__ = ["Entry", "Kind", "load_yaml"]
+
+_DATA_ATTRIBUTES = ("dataset", "task_docs", "sampler", "_training_docs", "_fewshot_docs")
+
+
+def filter_names(task: Any) -> list[str]:
+    return [ensemble.name for ensemble in getattr(task, "_filters", ())] or ["none"]
+
+
+def has_metric(task: Any, name: str) -> bool:
+    return name in getattr(task, "_metric_fn_list", ())
+
+
+def own_class(task: Any) -> type | None:
+    """The task's class, unless it is lm-eval's stock one."""
+    return None if type(task).__module__ == lm_eval.api.task.__name__ else type(task)
+
+
+def drop_dataset(task: Any) -> None:
+    """Once its requests are built, a task can travel to workers without its data."""
+    vars(task).update(dict.fromkeys(set(_DATA_ATTRIBUTES) & set(vars(task))))
+
+
+@contextmanager
+def reusing_templates() -> Iterator[None]:
+    """lm-eval compiles a template anew for every document, which takes longer than scoring it."""
+    with patched(utils.env, "from_string", _compiled):
+        yield
+
+
+@lru_cache(maxsize=1024)
+def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
+    return type(utils.env).from_string(utils.env, *arguments, **options)
+
+
+@contextmanager
+def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed: int) -> Iterator[None]:
+    """Within the block, lm-eval is seeded, shows no progress, and gets its datasets from `load_dataset`."""
+    with (
+        quiet(),
+        reusing_templates(),
+        patched(datasets, "load_dataset", load_dataset),
+        patched(lm_eval.api.task, "tqdm", lambda iterable, **_: iterable),
+        _without_dataset_progress_bars(),
+        _seeded(python_seed, numpy_seed),
+    ):
+        yield
+
+
+@contextmanager
+def _without_dataset_progress_bars() -> Iterator[None]:
+    were_shown = datasets.is_progress_bar_enabled()
+    if were_shown:
+        datasets.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_shown:
+            datasets.enable_progress_bar()
+
+
+@contextmanager
+def _seeded(python_seed: int, numpy_seed: int) -> Iterator[None]:
+    with PROCESS_SETTINGS_LOCK:
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        random.seed(python_seed)
+        np.random.seed(numpy_seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

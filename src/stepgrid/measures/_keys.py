@@ -1,0 +1,107 @@
+"""A task's key: a digest of all that decides its numbers, apart from the checkpoint.
+
+A stored result is reused while its key matches. Every measure's key is derived here.
+"""
+
+import dataclasses
+import os
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stepgrid._support import digest, listing, warn
+from stepgrid.measures._fingerprint import Fingerprint, content_of
+from stepgrid.measures._installed import installed_releases
+from stepgrid.measures._measure import Description, Measure, is_built_in
+from stepgrid.measures._users_code import UsersCode
+
+# The first release hashed each built-in's settings and content in a layout of its own. While a built-in
+# is at version 1 it keeps that layout, so that results stored by that release stay finished.
+_FIRST_RELEASE_LAYOUTS: dict[str, Callable[[Any, Any], Sequence[Any]]] = {
+    **dict.fromkeys(
+        ["Pairs", "Choices", "Condition"], lambda settings, content: ("choices", settings, content)
+    ),
+    **dict.fromkeys(
+        ["TextLoss", "TokenLoss", "SpanLoss", "TargetLoss"], lambda settings, content: (settings, content)
+    ),
+    "Surprisal": lambda settings, content: ("surprisal", settings, *content),
+    "WeightStats": lambda settings, _: ("weights", settings),
+    "Simplification": lambda settings, content: ("simplification", settings | content[0], *content[1:]),
+    "Morphemes": lambda settings, content: ("_morphemes", settings, content),
+    "WordBoundaries": lambda settings, content: ("_boundaries", settings, content),
+    "WordAcquisition": lambda settings, content: ("_acquisition", settings, content),
+    "VocabularyOverlap": lambda settings, content: ("_overlap", settings, content),
+    **dict.fromkeys(["HarnessTask", "HarnessGroup"], lambda settings, content: (settings, *content)),
+    "Function": lambda settings, content: (content[0], settings, *content[1:]),
+}
+
+
+def derive_key(
+    measure: Measure,
+    description: Description,
+    settings: Mapping[str, Any],
+    member_keys: Sequence[str],
+    label: str,
+) -> tuple[str, UsersCode]:
+    """The key of a prepared measure, and the user's code that was met in deriving it."""
+    kind = type(measure)
+    if is_built_in(kind):
+        return _built_in_key(kind, description.content, dict(settings), member_keys), UsersCode()
+    code, values = Fingerprint(), Fingerprint(paths_by_content=True)
+    # The class is walked even if it states a version, to find the modules that must travel with it.
+    of_class = code.of(kind)
+    of_values = values.of(_values_of(measure, description))
+    counted = [values] if "version" in vars(kind) and kind.version is not None else [code, values]
+    if obstacles := [obstacle for fingerprint in counted for obstacle in fingerprint.obstacles]:
+        return key_for_one_run(label, obstacles), UsersCode.met_by(code, values)
+    releases = installed_releases(name for fingerprint in counted for name in fingerprint.libraries)
+    versions = [vars(base).get("version") for base in kind.__mro__ if issubclass(base, Measure)]
+    identity = of_class if code in counted else kind.__qualname__
+    key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases)
+    return key, UsersCode.met_by(code, values, releases=releases)
+
+
+def key_for_one_run(label: str, obstacles: Sequence[str]) -> str:
+    warn(
+        f"{label} reads {listing(dict.fromkeys(obstacles))}, whose value cannot be "
+        "compared between runs, so it is computed again on every run."
+    )
+    return uuid.uuid4().hex
+
+
+def _built_in_key(
+    kind: type[Measure], content: Any, settings: dict[str, Any], member_keys: Sequence[str]
+) -> str:
+    """A built-in states a version, and describes its content in values that JSON can hold."""
+    assert kind.version is not None and content is not None, f"{kind.__name__} needs a version and content"
+    if kind.version == 1 and (layout := _FIRST_RELEASE_LAYOUTS.get(kind.__name__)):
+        return digest(*content, member_keys) if member_keys else digest(*layout(settings, content))
+    return digest(kind.__name__, kind.version, settings, content, member_keys)
+
+
+def _values_of(measure: Measure, description: Description) -> Any:
+    """A user's measure's fields and prepared data, or the content that it describes in their place."""
+    # A subclass of a built-in inherits a description that knows nothing of the subclass's own fields.
+    extends_built_in = any(is_built_in(base) and base is not Measure for base in type(measure).__mro__)
+    if description.content is not None and not extends_built_in:
+        return description.content
+    names: list[str] = (
+        [field.name for field in dataclasses.fields(measure)] if dataclasses.is_dataclass(measure) else []
+    )
+    fields = {name: getattr(measure, name, None) for name in [*names, *vars(measure)] if name != "_limit"}
+    named_files = {name: _files_named_by(value) for name, value in fields.items() if name != "prepared"}
+    return sorted(fields.items()), sorted(named_files.items()), description.content
+
+
+def _files_named_by(value: Any) -> Any:
+    """A field of text may be a path. If such a file or folder exists, its content counts as well."""
+    if isinstance(value, list | tuple):
+        return [_files_named_by(each) for each in value]
+    if isinstance(value, dict):
+        return [_files_named_by(each) for each in value.values()]
+    # Unlike pathlib, os.path accepts any text.
+    if not isinstance(value, str) or not os.path.exists(path := os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return None
+    # Text such as "." or "/" is far more likely to be punctuation than the folder that holds the work.
+    return None if Path.cwd().is_relative_to(Path(path).resolve()) else content_of(Path(path))

@@ -1,0 +1,99 @@
+"""The protocol that users' measures and the built-in ones share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from stepgrid.errors import RunError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._options import Limit
+from stepgrid.measures._result import Result
+
+Items = TypeVar("Items")
+
+
+class Measure(ABC):
+    """Something to measure on every checkpoint. Subclass it, usually as a frozen dataclass, and write `run`.
+
+    A sweep calls `prepare` and `describe` once, in the caller. It then sends the measure to each
+    worker, and calls `run` for each checkpoint.
+
+    A stored result is reused while the measure's class, code, fields and prepared data stay the same.
+    A path counts by its content, and a `Checkpoint` by its weights.
+
+    A field named `reference` asks for a second checkpoint, which `run` gets as `checkpoint.reference`.
+    It is "last", "first" or "previous" of the same run in the grid, a step of that run, or a `Checkpoint`.
+
+    Attributes:
+        version: State one to have it stand for the class's code. Edits then compute nothing again
+            until it is raised.
+        prepared: What `prepare` returned.
+    """
+
+    version: ClassVar[int | str | None] = None
+    prepared: Any
+    _limit: Limit
+
+    def prepare(self) -> Any:
+        """Read and check data, before any checkpoint is downloaded. The result becomes `self.prepared`."""
+        return None
+
+    def describe(self) -> "Description":
+        """Say more about the measure, such as its label. This is called after `prepare`."""
+        return Description()
+
+    @abstractmethod
+    def run(self, checkpoint: LoadedCheckpoint) -> Any:
+        """Measure one checkpoint. Return a `Result`, or anything that a plain function may return."""
+
+    def combine(self, parts: Mapping[str, Result]) -> Any:
+        """For a measure that describes `parts`, its own result from their metrics. It replaces `run`."""
+        raise RunError(f"{type(self).__name__} has parts, so it needs a `combine` method.")
+
+    def limited(self, items: Items) -> Items:
+        """As many of the first items as the sweep's `limit` allows. `items` is anything that can be sliced.
+
+        Using this in `prepare` makes `limit` one of the measure's settings.
+        """
+        return self._limit.apply(items)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a sweep should know of a measure before it loads any checkpoint. All of it is optional.
+
+    Attributes:
+        label: The task's label, unless the caller gives another. By default, the name of the class.
+        higher_is_better: For each metric whose direction is known.
+        chance: The accuracy of guessing.
+        follows: The options of `evaluate` that change the numbers, among "dtype", "masked_scoring"
+            and "limit".
+        settings: Options of the measure's own that `open_results` should keep apart, as in
+            `val[sequence_length=128]`. Values must be ones that JSON can hold.
+        defaults: The values at which those settings are left out of the label.
+        content: All else that decides the numbers. If given, it stands in the key for the
+            measure's fields and prepared data.
+        kinds: The kinds of model that it works on, as in `LoadedCheckpoint.kind`. By default, all.
+        context_length: The least number of tokens that a model must take.
+        generates: Whether it generates text, so that masked models are refused before any download.
+        needs_weights: False if the tokenizer and config are enough, so that no weights are fetched.
+        parts: Measures that each get a cell, labelled `label/name`. `combine` then gives this one's.
+    """
+
+    label: str | None = None
+    higher_is_better: Mapping[str, bool] = field(default_factory=dict)
+    chance: float | None = None
+    follows: Sequence[str] = ("dtype", "masked_scoring")
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    content: Any = None
+    kinds: Sequence[str] = ()
+    context_length: int | None = None
+    generates: bool = False
+    needs_weights: bool = True
+    parts: Mapping[str, Measure] = field(default_factory=dict)
+
+
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("stepgrid.")

@@ -1,0 +1,157 @@
+"""Running one task on one checkpoint, and checking what it gives back."""
+
+import json
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from stepgrid import scoring
+from stepgrid._support import reason
+from stepgrid.errors import RunError, StepgridError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
+from stepgrid.measures._options import Options
+from stepgrid.measures._result import Result, as_number, as_result, described
+from stepgrid.measures._shared_model import SharedModel
+from stepgrid.measures._task import Task
+from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
+
+
+def run_task(task: Task, blank: CellResult, shared: SharedModel, reference: SharedModel | None) -> CellResult:
+    """Fill in `blank`, which has the cell's labels and provenance, or raise."""
+    import torch
+
+    key, guarded = task.info.key, not task.is_built_in
+    other = LoadedCheckpoint(reference, (key, "reference"), guarded=guarded) if reference else None
+    checkpoint = LoadedCheckpoint(shared, key, guarded=guarded, reference=other)
+    with task.measure.opened() as prepared, scoring.default_torch_state(shared.device):
+        measure = prepared.ready()
+        _check_model_suits(task, type(measure).__name__, checkpoint)
+        try:
+            # A function has a model of its own, and may train it.
+            with torch.set_grad_enabled(task.loads_own_model):
+                returned = _call(task, measure.run, checkpoint)
+            cell = _filled(blank, as_result(returned, task.label), shared.options)
+        finally:
+            shared.drop_private_copies()
+            _undo_changes(task, checkpoint)
+            if other:
+                _undo_changes(task, other)
+    if other:
+        shared.fetched.notices += other._shared.fetched.notices
+    scorer = checkpoint._text_scorer
+    return replace(
+        cell, method=scorer.method or (shared.kind if task.generates else ""), scoring_path=scorer.path
+    )
+
+
+def combine_task(
+    task: Task, blank: CellResult, members: Sequence[CellResult], options: Options
+) -> CellResult:
+    """Fill in `blank` from the finished cells of the task's members, or raise."""
+    if failed := [member for member in members if not member.is_done]:
+        raise RunError(f"Its member {failed[0].task.label} failed. {failed[0].error}")
+    parts = {
+        member.task.label.removeprefix(f"{task.label}/"): Result(member.metrics, details=member.details)
+        for member in members
+    }
+    with task.measure.opened() as prepared:
+        returned = _call(task, prepared.ready().combine, parts)
+    return replace(_filled(blank, as_result(returned, task.label), options), method=members[0].method)
+
+
+def _check_model_suits(task: Task, name: str, checkpoint: LoadedCheckpoint) -> None:
+    if task.kinds and checkpoint.kind not in task.kinds:
+        raise RunError(f"{name} needs a {' or '.join(task.kinds)} model, but this one is {checkpoint.kind}.")
+    require_context_length(checkpoint, task.context_length)
+
+
+def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
+    """Whatever users' code raises keeps its traceback, without stepgrid's own frames above it."""
+    try:
+        return method(argument)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, StepgridError) and task.is_built_in and not task.loads_own_model:
+            raise
+        frames = error.__traceback__
+        for _ in range(2 if task.loads_own_model else 1):
+            frames = frames and frames.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, frames))
+        raise RunError(f"{reason(error)}\n{trace}") from None
+
+
+def _undo_changes(task: Task, checkpoint: LoadedCheckpoint) -> None:
+    """No other task may score a model that this one has changed."""
+    if checkpoint._guard is None or checkpoint._guard.finish():
+        return
+    shared = checkpoint._shared
+    if shared.outlives_its_files:
+        problem = f"{task.label} changed its reference's model, which other steps share. Change a copy of it."
+        shared.set_aside(problem)
+        raise RunError(problem)
+    vars(shared).pop("config", None)
+    shared.unload()
+    checkpoint.warn(
+        f"{task.label} changed the model that tasks share, so it had to be loaded again. "
+        "Remove hooks before returning, or change checkpoint.private_copy().model."
+    )
+
+
+def _filled(blank: CellResult, result: Result, options: Options) -> CellResult:
+    metrics, items = _checked_metrics(result.metrics, blank.task.label), _checked_items(result.items)
+    if len(items):
+        metrics.setdefault("n_items", len(items))
+    samples = [
+        line if isinstance(line, str) else json.dumps(line, default=str) for line in result.samples or ()
+    ]
+    return replace(
+        blank,
+        metrics=metrics,
+        items=items if options.items else None,
+        arrays=_checked_arrays(result.arrays),
+        samples=samples if options.log_samples else None,
+        details=None if result.details is None else json.loads(json.dumps(dict(result.details))),
+    )
+
+
+def _checked_metrics(metrics: Any, label: str) -> dict[str, float]:
+    if not isinstance(metrics, Mapping | None):
+        raise RunError(f"Result's metrics must be a dict of numbers, not {described(metrics)}.")
+    checked = {}
+    for given, value in (metrics or {}).items():
+        if (name := metric_name(str(given))) in RESERVED or name in checked:
+            raise RunError(
+                f"{label} has a metric named {name!r}, which the Dataset uses for something else. "
+                "Give the metric another name."
+            )
+        if (number := as_number(value)) is None:
+            raise RunError(
+                f"The metric {name!r} of {label} must be one real number, but is {described(value)}. "
+                "Put an array in Result(arrays=...), and a table in Result(items=...)."
+            )
+        checked[name] = number
+    return checked
+
+
+def _checked_items(items: Any) -> pa.Table:
+    if not isinstance(items, pd.DataFrame | Mapping | None):
+        raise RunError(f"Result's items must be a DataFrame or a dict of columns, not {described(items)}.")
+    return pa.table({}) if items is None else to_item_table(items)
+
+
+def _checked_arrays(arrays: Any) -> xr.Dataset | None:
+    if isinstance(arrays, xr.DataArray):
+        arrays = {"value" if arrays.name is None else arrays.name: arrays}
+    if not isinstance(arrays, Mapping | None):
+        arrays = {"value": arrays}
+    for name, array in (arrays or {}).items():
+        if not isinstance(array, xr.DataArray):
+            raise RunError(
+                f"The array {name!r} is {described(array)}. Name its dimensions: "
+                "xarray.DataArray(values, dims=['layer', ...])."
+            )
+    return to_array_set(arrays) if arrays else None

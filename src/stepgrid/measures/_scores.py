@@ -1,0 +1,49 @@
+"""What the scorer gives a measure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepgrid.scoring import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Log-probabilities, in nats, of some texts.
+
+    A document that does not fit the model is scored in several windows. Any other text is one window.
+
+    Attributes:
+        loglikelihoods: Each text's log-likelihood.
+        is_greedy: Whether greedy decoding would give each text.
+        is_truncated: Whether each text's context was cut to fit the model.
+        logprobs: Of every scored token, text after text.
+        window_offsets: Where each window starts in `logprobs`, and where the last one ends.
+        window_texts: The text that each window is of.
+    """
+
+    loglikelihoods: Floats
+    is_greedy: Bools
+    is_truncated: Bools
+    logprobs: Floats
+    window_offsets: Ints
+    window_texts: Ints
+
+    @property
+    def n_tokens(self) -> Ints:
+        """How many tokens of each text were scored."""
+        counts = np.bincount(self.window_texts, np.diff(self.window_offsets), len(self.loglikelihoods))
+        return counts.astype(int)
+
+
+@dataclass(frozen=True)
+class Generations:
+    """What a model wrote.
+
+    Attributes:
+        texts: Each prompt's continuation, up to any stop string.
+        is_truncated: Whether each prompt was cut to leave room for it.
+    """
+
+    texts: list[str]
+    is_truncated: Bools

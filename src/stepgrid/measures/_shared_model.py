@@ -1,0 +1,149 @@
+"""One fetched checkpoint on a worker. Its parts load on first use, and serve all of its tasks."""
+
+import gc
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepgrid import scoring, weights
+from stepgrid._support import Cancellation, reason
+from stepgrid.checkpoints import Checkpoint, Spec
+from stepgrid.errors import RunError, StepgridError
+from stepgrid.measures._encoding import Encoder, MaskedEncoder
+from stepgrid.measures._options import Options
+from stepgrid.measures._plan_cache import PlanCache, TokenizerPlans
+
+if TYPE_CHECKING:
+    import torch
+
+_DEFAULT_MAX_LENGTH = 2048  # lm-eval's
+
+
+class SharedModel:
+    def __init__(
+        self,
+        spec: Spec,
+        fetched: "weights.Fetched",
+        device: "torch.device",
+        options: Options,
+        plan_cache: PlanCache,
+        cancellation: Cancellation,
+    ) -> None:
+        self.spec, self.fetched, self.device = spec, fetched, device
+        self.options, self.plan_cache, self.cancellation = options, plan_cache, cancellation
+        self.params: int | None = None  # Known once a model has been loaded.
+        self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
+        self._load_failure: Exception | None = None
+        self._model_in_host_memory: Any = None
+        self._private_copies: list[Checkpoint] = []
+
+    @cached_property
+    def config(self) -> Any:
+        return weights.load_config(self.fetched)
+
+    @cached_property
+    def kind(self) -> str:
+        return weights.kind_of(self.config)
+
+    @cached_property
+    def model(self) -> Any:
+        if self._model_in_host_memory is not None:
+            return self._model_in_host_memory.to(self.device)
+        return self._load_model(self.device)
+
+    @cached_property
+    def tokenizer_plans(self) -> TokenizerPlans:
+        key = weights.tokenizer_id(self.fetched), self.config.model_type
+        return self.plan_cache.of_tokenizer(key, lambda: weights.load_tokenizer(self.fetched))
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.tokenizer_plans.tokenizer
+
+    @cached_property
+    def max_length(self) -> int:
+        stated = weights.stated_max_length(self.config)
+        if not stated and weights.can_tokenize(self.fetched):
+            stated = weights.stated_max_length(self.config, self.tokenizer)
+        return stated or _DEFAULT_MAX_LENGTH
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.kind == "masked":
+            return MaskedEncoder(self.tokenizer, self.max_length, self.options.masked_scoring)
+        return Encoder(self.tokenizer, self.max_length, seq2seq=self.kind == "seq2seq")
+
+    @cached_property
+    def scorer(self) -> "scoring.Scorer":
+        options: dict[str, Any] = {"batch_size": self.options.batch_size, "cancellation": self.cancellation}
+        if self.kind == "masked":
+            mask_id = self.tokenizer.mask_token_id
+            return scoring.MaskedScorer(self.model, mask_id, self.options.masked_scoring, **options)
+        if self.kind == "seq2seq":
+            return scoring.Seq2SeqScorer(self.model, **options)
+        kind = scoring.PrefixScorer if self.kind == "prefix" else scoring.CausalScorer
+        return kind(self.model, self.max_length, confirmed=self.plan_cache.exact_packers, **options)
+
+    @property
+    def outlives_its_files(self) -> bool:
+        return self._model_in_host_memory is not None
+
+    @property
+    def is_usable(self) -> bool:
+        return self._load_failure is None
+
+    def read_into_memory(self, *, with_weights: bool) -> None:
+        """Load everything now, so that the files can go. The model moves to the device on first use."""
+        _ = self.config, self.max_length
+        if weights.can_tokenize(self.fetched):
+            _ = self.tokenizer
+        if with_weights:
+            model = self._load_model(weights.choose_device("cpu"))
+            # transformers maps weights from their file, which would keep its blocks on the disk.
+            for tensor in [*model.parameters(), *model.buffers()]:
+                tensor.data = tensor.data.clone()
+            self._model_in_host_memory = model
+
+    def private_copy(self) -> Checkpoint:
+        """A checkpoint that loads a model and a tokenizer of its own. It replaces ours on the device."""
+        if self.outlives_its_files:
+            raise RunError("A reference has no private copy. Use copy.deepcopy(checkpoint.reference.model).")
+        self.unload()
+        spec = replace(self.spec, device=str(self.device))
+        self._private_copies.append(Checkpoint(spec, self.fetched, self.options.dtype))
+        return self._private_copies[-1]
+
+    def drop_private_copies(self) -> None:
+        """A traceback or a global may still refer to a copy, but must not keep its model alive."""
+        while self._private_copies:
+            if (model := vars(self._private_copies.pop()).pop("model", None)) is not None:
+                self.params = self.params or model.num_parameters()
+
+    def set_aside(self, why: str) -> None:
+        """Refuse any further use of the model."""
+        self._model_in_host_memory, self._load_failure = None, RunError(why)
+        self.unload()
+
+    def unload(self) -> None:
+        for name in "scorer", "model":
+            vars(self).pop(name, None)
+        if self.device.type == "cuda":
+            import torch
+
+            gc.collect()  # A reference cycle would keep a whole model on the GPU.
+            torch.cuda.empty_cache()
+
+    def _load_model(self, device: "torch.device") -> Any:
+        """A load that fails is not tried again for each of the other tasks."""
+        if self._load_failure is not None:
+            raise self._load_failure.with_traceback(None)
+        try:
+            model = weights.load_model(self.fetched, device, self.options.dtype)
+        except Exception as error:
+            self._load_failure = RunError(reason(error))
+            if isinstance(error, StepgridError):
+                raise self._load_failure from None
+            raise
+        self.params = model.num_parameters()
+        return model

@@ -1,0 +1,106 @@
+"""Taking a measure to a worker, with the user's own modules, which the worker may lack or have stale."""
+
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from stepgrid._support import reason
+from stepgrid.errors import InputError, RunError
+from stepgrid.measures._fingerprint import Fingerprint
+from stepgrid.measures._installed import release_of
+
+
+@dataclass(frozen=True)
+class UsersCode:
+    """The code beyond stepgrid's own that a task runs."""
+
+    modules: frozenset[str] = frozenset()  # The user's own modules.
+    imported_late: frozenset[str] = frozenset()  # Those of them that a function imports as it runs.
+    releases: Mapping[str, str] = field(default_factory=dict)  # The installed libraries that are in its key.
+
+    @classmethod
+    def met_by(cls, *fingerprints: Fingerprint, releases: Mapping[str, str] | None = None) -> "UsersCode":
+        late = frozenset(name for fingerprint in fingerprints for name in fingerprint.imported_late)
+        own = frozenset(name for fingerprint in fingerprints for name in fingerprint.own_modules if name)
+        return cls(own | late, late, releases or {})
+
+
+class Portable:
+    """Holds a value. When pickled it takes the user's modules along, and it is unpickled only on use.
+
+    Unpickling imports large libraries and can fail, so it belongs in the task's thread, where a
+    failure costs only that task's cells.
+    """
+
+    def __init__(self, value: Any, label: str, code: UsersCode) -> None:
+        self._value, self._label, self._code = value, label, code
+        self._pickled: bytes | None = None
+        self._late_modules: dict[str, ModuleType | None] = {}
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """The value. Within the block, importing one of the user's modules gives the caller's version."""
+        if self._pickled is not None:
+            self._check_releases()
+            self._value, self._late_modules = pickle.loads(self._pickled)
+            self._pickled = None
+        with _standing_in(self._late_modules):
+            yield self._value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_value": None, "_late_modules": {}, "_pickled": self._pickled or self._pickle()}
+
+    def _pickle(self) -> bytes:
+        late = {name: sys.modules.get(name) for name in self._code.imported_late} | self._late_modules
+        with _pickling_by_value(self._code.modules):
+            if late:
+                with suppress(Exception):
+                    return cloudpickle.dumps((self._value, late))
+            try:
+                # If a module holds something like a lock, the worker must import its own copy afresh.
+                return cloudpickle.dumps((self._value, dict.fromkeys(late)))
+            except Exception as error:
+                raise InputError(
+                    f"The task {self._label} cannot be sent to workers ({reason(error)}). "
+                    "Open files, locks and connections inside its code, not beside it."
+                ) from error
+
+    def _check_releases(self) -> None:
+        for name, expected in self._code.releases.items():
+            if (found := release_of(name)).partition("+")[0] != expected.partition("+")[0]:
+                raise RunError(
+                    f"{self._label} uses {name}, which is {expected} for the caller but {found} on this "
+                    "worker. Install the same release on both."
+                )
+
+
+@contextmanager
+def _pickling_by_value(names: frozenset[str]) -> Iterator[None]:
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in names if name in sys.modules and name not in already]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+@contextmanager
+def _standing_in(modules: Mapping[str, ModuleType | None]) -> Iterator[None]:
+    """Put these in place of any that the worker imported earlier. None only takes the earlier one away."""
+    earlier = {name: sys.modules.pop(name) for name in modules if name in sys.modules}
+    sys.modules.update({name: module for name, module in modules.items() if module is not None})
+    try:
+        yield
+    finally:
+        for name in modules:
+            sys.modules.pop(name, None)
+        sys.modules.update(earlier)

@@ -1,0 +1,105 @@
+"""Held-out loss on text."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepgrid._support import whole_number
+from stepgrid.corpora import checked_encoding, existing, read_documents
+from stepgrid.errors import RunError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.measures._scores import Scores
+from stepgrid.measures.losses._common import checked_icl_positions, describe_loss, icl_scores, summed_losses
+
+
+class TextLoss(Measure):
+    """`loss` (nats a token), `perplexity` and `bits_per_byte` of a corpus.
+
+    Only `bits_per_byte` can be compared between tokenizers. Every token is scored once, in the
+    windows of lm-eval's rolling log-likelihood.
+
+    Args:
+        path: A text file (one document), JSON Lines (one a line), or a folder of those.
+        field: The key of the text in JSON Lines.
+        sequence_length: The window, by default the model's longest.
+        icl: Also give `icl_score`, the in-context learning score: the mean loss at the later of
+            `icl_positions` minus that at the earlier, over the windows that reach both.
+        icl_positions: Counted from 1.
+        encoding: Of the text, such as "cp1250". By default it is detected.
+    """
+
+    version = 1
+    prepared: list[str]
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        field: str = "text",
+        sequence_length: int | None = None,
+        icl: bool = False,
+        icl_positions: Sequence[int] = (50, 500),
+        encoding: str | None = None,
+    ) -> None:
+        self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
+        self._length = sequence_length and whole_number("sequence_length", sequence_length, least=1)
+        self._icl_positions = checked_icl_positions(icl, icl_positions, self._length)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path})"
+
+    def prepare(self) -> list[str]:
+        return self.limited(read_documents(self._path, self._field, self._encoding))
+
+    def describe(self) -> Description:
+        return describe_loss(
+            {"sequence_length": self._length, "icl_positions": self._icl_positions},
+            label=self._path.stem,
+            content=["text", self.prepared],
+            kinds=["causal", "prefix"],
+            context_length=self._length,
+        )
+
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        documents, window = self.prepared, self._length or checkpoint.max_length
+        scores = checkpoint.score_documents(documents, window=window)
+        if checkpoint.per_tokenizer("is lossy", lambda: _is_lossy(checkpoint.tokenizer, documents)):
+            checkpoint.warn(
+                f"The tokenizer of {checkpoint.model_name} drops or changes some of {self._path.stem}, such "
+                "as capitals or spaces. What it never sees costs no bits, so bits_per_byte is too low to "
+                "compare with other models'. Score text that is normalised as its training text was."
+            )
+        nats = -scores.loglikelihoods
+        n_bytes = np.array([len(document.encode()) for document in documents])
+        metrics, items = summed_losses(np.arange(len(nats)), nats, scores.n_tokens)
+        metrics["bits_per_byte"] = nats.sum() / n_bytes.sum() / math.log(2)
+        items["bits_per_byte"] = nats / n_bytes / math.log(2)
+        if self._icl_positions:
+            metrics["icl_score"] = _icl_score(scores, window, self._icl_positions)
+        return Result(metrics, items)
+
+
+def _icl_score(scores: Scores, window: int, positions: list[int]) -> float:
+    lengths = np.diff(scores.window_offsets)
+    # A document's last window is filled from behind, so its positions cannot be compared with the others'.
+    starts_afresh = (np.diff(scores.window_texts, prepend=-1) != 0) | (lengths == window)
+    starts = scores.window_offsets[:-1][starts_afresh & (lengths >= positions[1])]
+    if not len(starts):
+        raise RunError(f"No window reaches token {positions[1]}. Give earlier icl_positions.")
+    return icl_scores(scores.logprobs, starts, positions).mean()
+
+
+def _is_lossy(tokenizer: Any, documents: list[str]) -> bool:
+    """Whether over 1% of the characters in a sample do not come back. A line break may come back as BOS."""
+    sample = [document[:1000] for document in documents[:100]]
+    sample[0] = documents[0][:100_000]
+    ids = tokenizer(sample, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    back = "".join(tokenizer.decode(row, clean_up_tokenization_spaces=False) for row in ids)
+    lost = Counter("".join(sample)) - Counter(back.replace(tokenizer.bos_token or "\n", "\n"))
+    return lost.total() > 0.01 * sum(map(len, sample))

@@ -1,0 +1,116 @@
+"""Scoring items that each have a few continuations, one of which is right."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stepgrid.errors import RunError
+from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, list_column, pooled
+from stepgrid.measures._encoding import ItemError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.scoring import offsets_of
+
+_FOLLOWS = ("limit", "dtype", "masked_scoring")
+
+
+class Item(NamedTuple):
+    doc_id: int
+    row: int  # As the user sees it in their file.
+    context: str
+    choices: Sequence[str]
+    gold: int
+
+
+class ItemSet:
+    """The items of one file, or of one condition in it."""
+
+    def __init__(self, source: str, items: Sequence[Item]) -> None:
+        self.items, self._source = items, source
+        counts = [len(item.choices) for item in items]
+        self._offsets = offsets_of(counts)
+        self._pairs = [(item.context, choice) for item in items for choice in item.choices]
+        golds = [[item.gold] for item in items]
+        self.answer_key = AnswerKey.of([choice for _, choice in self._pairs], self._offsets, counts, golds)
+
+    def describe(self, label: str | None = None) -> Description:
+        return Description(
+            label=label,
+            higher_is_better={"acc": True},
+            chance=self.answer_key.chance,
+            follows=_FOLLOWS,
+            content=[(item.doc_id, item.context, item.choices, item.gold) for item in self.items],
+        )
+
+    def score(self, checkpoint: LoadedCheckpoint) -> Result:
+        try:
+            scores = checkpoint.score(self._pairs)
+        except ItemError as error:
+            row = self.items[int(self._items_of(error.number))].row
+            raise RunError(f"{self._source}, row {row}, cannot be scored: {error.problem}") from None
+        table = self.answer_key.table(scores.loglikelihoods)  # [item, choice]
+        is_best = table.max(1, keepdims=True) - table <= TIE
+        credit = (is_best & self.answer_key.gold).sum(1) / is_best.sum(1)
+        items = {
+            "doc_id": np.array([item.doc_id for item in self.items]),
+            "acc": credit,
+            **self.answer_key.items(scores.loglikelihoods),
+            "loglikelihoods": list_column(scores.loglikelihoods, self._offsets),
+        }
+        metrics = {
+            "acc": credit.mean(),
+            "acc_stderr": credit.std(ddof=1) / math.sqrt(len(credit)) if len(credit) > 1 else math.nan,
+            **choice_means(items),
+            "n_truncated": len(np.unique(self._items_of(np.flatnonzero(scores.is_truncated)))),
+        }
+        samples = [
+            item._asdict() | {"loglikelihoods": table[i, : len(item.choices)].tolist(), "acc": credit[i]}
+            for i, item in enumerate(self.items if checkpoint.log_samples else ())
+        ]
+        return Result(metrics, items, samples=samples)
+
+    def _items_of(self, pair_numbers: int | np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._offsets, pair_numbers, side="right") - 1
+
+
+class Condition(Measure):
+    """The items of a file that have one value in its `by` column."""
+
+    version = 1
+
+    def __init__(self, items: ItemSet) -> None:
+        self._items = items
+
+    def describe(self) -> Description:
+        return self._items.describe()
+
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        return self._items.score(checkpoint)
+
+
+def describe_conditions(conditions: Mapping[str, ItemSet], label: str) -> Description:
+    chances = [own.answer_key.chance or 0 for own in conditions.values()]
+    return Description(
+        label=label,
+        higher_is_better={"acc": True},
+        chance=float(np.average(chances, weights=[len(own.items) for own in conditions.values()])),
+        follows=_FOLLOWS,
+        content=[],
+        parts={name: Condition(own) for name, own in conditions.items()},
+    )
+
+
+def pool_conditions(parts: Mapping[str, Result]) -> Result:
+    """The metrics of all conditions' items taken together."""
+    metrics = [part.metrics or {} for part in parts.values()]
+    sizes, means, errors = np.array(
+        [[own[name] for name in ("n_items", "acc", "acc_stderr")] for own in metrics]
+    ).T
+    total, mean = sizes.sum(), np.average(means, weights=sizes)
+    squares_within = np.nansum(errors**2 * sizes * (sizes - 1))
+    squares_between = (sizes * (means - mean) ** 2).sum()
+    error = math.sqrt((squares_within + squares_between) / (total - 1) / total) if total > 1 else math.nan
+    return Result({"acc": mean, "acc_stderr": error} | pooled(metrics, by_size=True))

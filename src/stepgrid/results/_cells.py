@@ -1,0 +1,96 @@
+"""A cell is one task on one checkpoint. These types hold its result, and how it came about."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import xarray as xr
+
+
+class CheckpointLabels(NamedTuple):
+    family: str
+    size: str
+    seed: int
+    step: int
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """What is known of a task before any checkpoint is loaded."""
+
+    label: str
+    key: str = ""  # A digest of all that decides its numbers, apart from the checkpoint.
+    settings: Mapping[str, Any] = field(default_factory=dict)  # As they took effect.
+    variant: Mapping[str, Any] = field(default_factory=dict)  # The settings that are not at their default.
+    chance: float | None = None
+    higher_is_better: Mapping[str, bool] = field(default_factory=dict)
+    members: Sequence[str] = ()  # The labels of the tasks that this one combines, if it is a group.
+
+    @cached_property
+    def variant_json(self) -> str:
+        return json.dumps(self.variant, sort_keys=True)
+
+    @cached_property
+    def about_json(self) -> str:
+        """Empty for a task that is known only by its label, as in a plain table of scores."""
+        about = {
+            "settings": self.settings,
+            "chance": self.chance,
+            "higher_is_better": self.higher_is_better,
+            "members": self.members,
+        }
+        return json.dumps(about, sort_keys=True) if self.key else ""
+
+    @classmethod
+    def from_json(cls, label: str, key: str, variant: str, about: str) -> "TaskInfo":
+        return cls(label, key, variant=json.loads(variant or "{}"), **json.loads(about or "{}"))
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The weights, software and machine that a result came from. What is not known is empty."""
+
+    source: str = ""  # Where the checkpoint is.
+    version: str = ""  # The commit or digest of each of the checkpoint's parts.
+    commit: str = ""  # The hub commit of the weights.
+    weights: str = ""  # The SHA-256 of each weight file, with spaces between.
+    reference: str = ""  # The name and version of the checkpoint that it was compared with.
+    params: float | None = None
+    tokens: float | None = None
+    software: str = ""  # As `software_versions` gives it.
+    host: str = ""
+    device: str = ""
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """One cell's outcome. `items` and `samples` are None if they were not asked for."""
+
+    checkpoint: CheckpointLabels
+    task: TaskInfo
+    status: str = "done"
+    error: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
+    method: str = ""  # How the model was scored, such as "causal".
+    scoring_path: str = ""  # "packed" or "padded".
+    seconds: float | None = None
+    details: Mapping[str, Any] | None = None  # Its entry in an lm-eval results file.
+    items: pa.Table | None = None
+    samples: Sequence[str] | None = None  # Lines of JSON.
+    arrays: xr.Dataset | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.status == "done"
+
+
+@cache
+def software_versions() -> str:
+    """The versions of the libraries that shape a number, as JSON."""
+    names = ("stepgrid", "lm_eval", "torch", "transformers")
+    return json.dumps({name: metadata.version(name) for name in names})

@@ -1,0 +1,44 @@
+"""Which of a Dataset's metrics and tasks a reader wants to see first."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stepgrid.results._names import CHOICE_METRICS, COUNTS
+
+_HEADLINES = [
+    "acc",
+    "exact_match",
+    "bits_per_byte",  # before loss, which cannot be compared between tokenizers
+    "loss",
+    "perplexity",
+    "pct_stereotype",
+    "reward",
+    "overlap",
+    "acquired",
+    "count_match",
+    "boundary_precision",
+]
+
+
+def metric_names(dataset: xr.Dataset) -> list[str]:
+    return [str(name) for name, values in dataset.items() if values.dtype.kind == "f"]
+
+
+def main_metric(dataset: xr.Dataset, task: Any) -> str | None:
+    """The metric that a reader would look at first, among those that some tasks have values for."""
+    own = [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
+    ranked = sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
+    return next((name for name in ranked if dataset[name].sel(task=task).notnull().any()), None)
+
+
+def group_members(dataset: xr.Dataset) -> set[str]:
+    """The tasks for which a group that has a score of its own can stand."""
+    tasks, members = set(np.ravel(dataset["task"])), set()
+    for group, inside in json.loads(dataset.attrs.get("groups", "{}")).items():
+        if group in tasks and main_metric(dataset, group):
+            settings = group[len(group.partition("[")[0]) :]
+            members |= {member + settings for member in inside}
+    return members & tasks

@@ -1,0 +1,40 @@
+"""The names of the Dataset's dimensions, variables and tasks."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+RUN = ["family", "size", "seed"]
+CHECKPOINT = [*RUN, "step"]
+DIMENSIONS = [*CHECKPOINT, "task"]
+CELL = [*DIMENSIONS, "variant"]
+
+# Every Dataset has these metrics, with one meaning for all tasks. True means that higher is better.
+CHOICE_METRICS = {"gold_prob": True, "margin": True, "gold_bpb": False, "tie_rate": False}
+COUNTS = ["n_items", "n_truncated"]
+SHARED_METRICS = [*CHOICE_METRICS, *COUNTS]
+
+_TEXTS = ["status", "error", "method"]
+_COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
+RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take one of these names.
+
+IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
+METRIC = "metric:"  # The prefix of each metric's column in a frame of cells.
+
+
+def metric_name(metric: str, filter_name: str = "none") -> str:
+    """lm-eval's name, with the filter appended. A slash would start a group in Zarr and NetCDF."""
+    suffix = "" if filter_name == "none" else "_" + re.sub(r"\W+", "_", filter_name)
+    return (metric + suffix).replace("/", "_")
+
+
+def with_settings(task: str, variant: Mapping[str, Any]) -> str:
+    """A task's label with its settings, such as `arc_easy[limit=5]`."""
+    texts = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in variant.items())
+    return f"{task}[{','.join(texts)}]" if variant else task
+
+
+def checkpoint_name(row: Any) -> str:
+    """Such as pythia/14m/seed0/step1000, for anything that has the four labels as attributes."""
+    return f"{row.family}/{row.size}/seed{row.seed}/step{row.step}"

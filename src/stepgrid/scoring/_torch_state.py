@@ -1,0 +1,45 @@
+"""Giving each task the same torch, whatever the caller or the task before it has set."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def default_torch_state(device: torch.device) -> Iterator[None]:
+    """Run as a fresh worker would, and afterwards undo any change to the defaults and random states.
+
+    A caller's autocast or default dtype would otherwise change numbers that are stored under one key.
+    """
+    with ExitStack() as stack:
+        for kind in {"cpu", device.type}:
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        if (precision := _matmul_precision()) is not None:
+            stack.callback(_set_matmul_precision, precision)
+            _set_matmul_precision("highest")
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        yield
+
+
+def _matmul_precision() -> str | None:
+    """None if it was set through torch's newer interface, which cannot be mixed with this one."""
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:
+        return None
+
+
+def _set_matmul_precision(precision: str) -> None:
+    if _matmul_precision() != precision:
+        torch.set_float32_matmul_precision(precision)

@@ -1,0 +1,51 @@
+"""Dask's cluster classes, changed so that they leave the caller's environment and Dask config alone."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import dask
+from distributed import Nanny
+
+# Dask gives up on a worker that takes 15 seconds to come back, and importing torch can take that long.
+_PATIENCE = {"distributed.deploy.lost-worker-timeout": "10 minutes"}
+
+SavedEnvironment = Mapping[str, str | None]
+
+
+def save_environment() -> SavedEnvironment:
+    """The variables that a nanny sets in this process, for its worker to inherit."""
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ", {}), "PYTHONHASHSEED"]
+    return {name: os.environ.get(name) for name in names}
+
+
+def restore_environment(saved: SavedEnvironment) -> None:
+    for name, value in saved.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+class RestoringNanny(Nanny):
+    """Each time it starts a worker, Dask's own leaves behind settings that limit torch to one thread."""
+
+    def __init__(self, *arguments: Any, saved_environment: SavedEnvironment, **options: Any) -> None:
+        self._saved_environment = saved_environment
+        super().__init__(*arguments, **options)
+
+    async def instantiate(self) -> Any:
+        try:
+            return await super().instantiate()
+        finally:
+            restore_environment(self._saved_environment)
+
+
+def with_patience(cluster_class: Any) -> Any:
+    """A subclass that waits for a restarting worker. Dask has only a global setting for that."""
+
+    def update_worker_status(cluster: Any, *arguments: Any) -> None:
+        with dask.config.set(_PATIENCE):
+            cluster_class._update_worker_status(cluster, *arguments)
+
+    return type(cluster_class.__name__, (cluster_class,), {"_update_worker_status": update_worker_status})

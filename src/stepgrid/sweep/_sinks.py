@@ -1,0 +1,113 @@
+"""Where results go as they arrive. Each sink gets every job's result, and knows nothing of the others."""
+
+from typing import Protocol
+
+import pandas as pd
+import pyarrow as pa
+from tqdm import tqdm
+
+from stepgrid._support import bar_interval, counted, listing, logger, warn
+from stepgrid.results import CellResult, Store, to_frame, to_table
+from stepgrid.sweep._workload import JobResult
+
+
+class Sink(Protocol):
+    def receive(self, result: JobResult) -> None: ...
+
+
+class StoreSink:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def receive(self, result: JobResult) -> None:
+        self._store.add(result.cells)
+
+
+class Collector:
+    """Keeps each cell's metrics for the Dataset, and none of its items, samples or arrays."""
+
+    def __init__(self) -> None:
+        self._tables: list[pa.Table] = []
+        self.has_bad_input = False
+
+    def receive(self, result: JobResult) -> None:
+        self._tables.append(to_table(result.cells).drop_columns("harness"))
+        self.has_bad_input |= result.has_bad_input
+
+    def cells(self) -> pd.DataFrame:
+        return to_frame(self._tables)
+
+
+class LogSink:
+    def receive(self, result: JobResult) -> None:
+        name, provenance = result.spec.name, result.cells[0].provenance
+        failures: dict[str, list[str]] = {}
+        for cell in result.cells:
+            if cell.is_done:
+                logger.debug("%s at %s took %.2f s.", cell.task.label, name, cell.seconds)
+            else:
+                failures.setdefault(cell.error, []).append(cell.task.label)
+        for error, labels in failures.items():
+            logger.warning("%s failed at %s: %s", listing(labels, 3), name, error)
+        if done := sum(cell.is_done for cell in result.cells):
+            place = f"{provenance.host} ({provenance.device})"
+            logger.info("Finished %s of %s on %s.", counted(done, "cell"), name, place)
+
+
+class WarningSink:
+    """Passes on what workers had to say, each thing once."""
+
+    def __init__(self, *, has_store: bool) -> None:
+        self._has_store = has_store
+        self._given: set[str] = set()
+
+    def receive(self, result: JobResult) -> None:
+        notices = list(result.notices)
+        if not self._has_store:
+            notices += filter(None, map(_notice_of_lost_outputs, result.cells))
+        for notice in notices:
+            if notice not in self._given:
+                self._given.add(notice)
+                warn(notice)
+
+
+def _notice_of_lost_outputs(cell: CellResult) -> str | None:
+    if cell.arrays is not None:
+        return (
+            f"{cell.task.label} returned arrays, which were not kept. Give an output_dir, and use "
+            "open_arrays."
+        )
+    if set(cell.metrics) == {"n_items"}:
+        return (
+            f"{cell.task.label} returned a table, which was not kept. Give an output_dir, and use open_items."
+        )
+    return None
+
+
+class ProgressBar:
+    """Counts cells, on standard error. In a log file it writes only now and then."""
+
+    def __init__(self, to_do: int, skipped: int, *, shown: bool) -> None:
+        self._counts = {"done": 0, "skipped": skipped, "failed": 0}
+        self._bar = tqdm(
+            total=to_do or 1,
+            initial=0 if to_do else 1,
+            desc=self._description(),
+            bar_format="{percentage:3.0f}%|{bar:20}| cells: {desc} [{elapsed}, {remaining} left]",
+            disable=not shown,
+            mininterval=bar_interval(),
+            miniters=0,
+            smoothing=0.05,
+        )
+
+    def receive(self, result: JobResult) -> None:
+        for cell in result.cells:
+            self._counts[cell.status] += 1
+        self._bar.set_description_str(self._description(), refresh=False)
+        self._bar.update(len(result.cells))
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _description(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in self._counts.items())
