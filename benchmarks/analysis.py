@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stepgrid import PythiaCheckpoints, analysis, open_items, read_harness
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 from stepgrid.results._records import TaskInfo
 from stepgrid.results._store import Store
 from stepgrid.sweep._job import _record

@@ -2,7 +2,7 @@
 
 import sys
 
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

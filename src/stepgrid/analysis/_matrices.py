@@ -33,8 +33,10 @@ def as_dask(items: Any, columns: Sequence[str]) -> Any:
 
     if not isinstance(items, pd.DataFrame | dd.DataFrame):
         raise InputError(f"Expected the table from open_items, not a {type(items).__name__}.")
-    for name in (name for name in columns if name not in items.columns):
-        raise InputError(f"The items have no column {name!r}. {nearest(name, list(items.columns))}")
+    if missing := [name for name in columns if name not in items.columns]:
+        raise InputError(
+            f"The items have no column {missing[0]!r}. {nearest(missing[0], list(items.columns))}"
+        )
     items = items[list(dict.fromkeys(columns))]
     return dd.from_pandas(items, npartitions=1, sort=False) if isinstance(items, pd.DataFrame) else items
 

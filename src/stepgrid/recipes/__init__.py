@@ -5,8 +5,8 @@
 `stepgrid train NAME --help` describes each one's options.
 """
 
-from stepgrid.recipes._growing._recipe import GrowingTokens
-from stepgrid.recipes._prefix._recipe import Multitask, SpanCorruption
-from stepgrid.recipes._simplify._recipe import Simplify
+from stepgrid.recipes._growing import GrowingTokens
+from stepgrid.recipes._prefix import Multitask, SpanCorruption
+from stepgrid.recipes._simplify import Simplify
 
 __all__ = ["GrowingTokens", "Multitask", "Simplify", "SpanCorruption"]

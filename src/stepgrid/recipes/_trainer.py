@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepgrid.recipes._recipe import Recipe
+from stepgrid.recipes._options import TrainingOptions
 
 Logs = dict[str, float]
 VALIDATION_ROWS = 256  # at most; `evaluate` is for the whole
@@ -35,7 +35,7 @@ class Trainer(ABC):
     held_out: dict[str, bytes]  # files for the run's folder
     milestones: Collection[int] = ()  # steps that get a checkpoint whatever the schedule
 
-    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, recipe: TrainingOptions, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
         self.remarks: list[str] = []  # for the loop to print
 

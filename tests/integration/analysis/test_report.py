@@ -12,7 +12,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import browser, tiny
 

@@ -9,7 +9,7 @@ import xarray as xr
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stepgrid import evaluate, open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 FORMULA = "=HYPERLINK(1);@x"
 

@@ -1,7 +1,7 @@
 """Every measure has its flags."""
 
 from stepgrid import open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 from support.losses import sentinel_tokenizer

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 from stepgrid import evaluate
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 
 @pytest.fixture(scope="module")

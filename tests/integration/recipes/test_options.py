@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from stepgrid import LocalCheckpoints, evaluate, recipes
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 from stepgrid.measures import WeightStats
 
 from support.recipes import files_of, logged

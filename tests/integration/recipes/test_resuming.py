@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock
 
 from stepgrid import LocalCheckpoints, evaluate, recipes
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 from stepgrid.recipes import _loop
 from stepgrid.recipes._trainer import Trainer
 
@@ -24,7 +24,7 @@ from support.recipes import files_of, logged, weights
 # Kills itself in the middle of writing one checkpoint.
 KILLED = """
 import os, signal, sys
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 from stepgrid.recipes._trainer import Trainer
 
 def save(self, folder, done):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from stepgrid import open_items, open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 from stepgrid.measures.simplification._formulas import GUARDRAILS, WEIGHTS
 from stepgrid.measures.simplification._rewriter import Rewriter
 from stepgrid.recipes._simplify import _adversary

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from stepgrid import HubCheckpoints, StepgridWarning, open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 from support.tasks import sweep

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from stepgrid import HubCheckpoints, PythiaCheckpoints, audit, suite
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 
 @pytest.fixture

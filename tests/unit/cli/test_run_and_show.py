@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from stepgrid import open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 from support.stand_in import stand_in_hub

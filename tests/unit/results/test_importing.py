@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from stepgrid import StepgridWarning, evaluate, open_results, read_harness
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 from support.imported import write_results

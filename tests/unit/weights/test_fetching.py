@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import constants, scan_cache_dir
 
 from stepgrid import HubCheckpoints, open_results
-from stepgrid.cli._main import main
+from stepgrid.cli import main
 
 from support import tiny
 from support.tasks import sweep

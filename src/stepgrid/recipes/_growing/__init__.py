@@ -1,1 +1,5 @@
 """Training a GPT-2 whose vocabulary grows."""
+
+from stepgrid.recipes._growing._recipe import GrowingTokens
+
+__all__ = ["GrowingTokens"]

@@ -15,7 +15,7 @@ from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import cut_windows, existing, read_documents, window_count
 from stepgrid.errors import InputError
 from stepgrid.recipes._growing import _merging
-from stepgrid.recipes._growing._recipe import GrowingTokens
+from stepgrid.recipes._growing._options import GrowingOptions
 from stepgrid.recipes._growing._text import normalised_lines
 from stepgrid.recipes._growing._vocabulary import Vocabulary
 from stepgrid.recipes._splits import Split
@@ -28,9 +28,9 @@ _VALIDATION_LINES = 2000
 
 
 class GrowingTrainer(Trainer):
-    recipe: GrowingTokens
+    recipe: GrowingOptions
 
-    def __init__(self, recipe: GrowingTokens, device: torch.device) -> None:
+    def __init__(self, recipe: GrowingOptions, device: torch.device) -> None:
         super().__init__(recipe, device)
         self._read()
         self._plan_rounds()
@@ -202,7 +202,7 @@ class GrowingTrainer(Trainer):
             rows[token] = rows[list(self._vocabulary.parents[token])].mean(0)
 
 
-def new_model(recipe: GrowingTokens, tokenizer: Any) -> Any:
+def new_model(recipe: GrowingOptions, tokenizer: Any) -> Any:
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     if start is None:
         raise InputError(f"{recipe.tokenizer} has neither a BOS nor an EOS token. Use one that has.")

@@ -5,22 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from lm_eval.models.utils import resolve_max_length
 
 from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import Documents
 from stepgrid.errors import InputError
+from stepgrid.recipes._prefix._options import MultitaskOptions, SpanOptions
 from stepgrid.recipes._prefix._packing import Example, PackedRow
-from stepgrid.recipes._prefix._recipe import Multitask, SpanCorruption
 from stepgrid.recipes._trainer import Logs, Trainer
 from stepgrid.scoring import additive_mask, fast_inference, logits_at, require_custom_masks
-from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer
+from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer, stated_max_length
 
 Row = Sequence[Example]
 
 
 class RowTrainer(Trainer):
-    recipe: SpanCorruption | Multitask
+    recipe: SpanOptions | MultitaskOptions
     validation_rows: Sequence[Row]
 
     def load_model(self, *, prefix: bool) -> None:
@@ -31,7 +30,7 @@ class RowTrainer(Trainer):
                 raise InputError(
                     f"{recipe._name} needs a causal or prefix model, but {recipe.model} is {kind}."
                 )
-            if recipe.sequence_length > (most := resolve_max_length(config, default=recipe.sequence_length)):
+            if (most := stated_max_length(config)) and recipe.sequence_length > most:
                 raise InputError(f"{recipe.model} takes at most {most} tokens. Lower sequence_length.")
             self.tokenizer = load_tokenizer(fetched)
             self.model = load_model(fetched, self.device).requires_grad_()

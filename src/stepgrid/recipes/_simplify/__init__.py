@@ -1,1 +1,5 @@
 """Learning to simplify paragraphs with no examples of it, by k-SCST."""
+
+from stepgrid.recipes._simplify._recipe import Simplify
+
+__all__ = ["Simplify"]

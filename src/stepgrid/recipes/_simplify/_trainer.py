@@ -17,8 +17,8 @@ from stepgrid.errors import InputError
 from stepgrid.measures.simplification import UNTRAINED_DISCRIMINATOR, Reward, Rewriter, model_versions, total
 from stepgrid.recipes._simplify._adversary import Adversary
 from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
+from stepgrid.recipes._simplify._options import SimplifyOptions
 from stepgrid.recipes._simplify._printing import describe
-from stepgrid.recipes._simplify._recipe import Simplify
 from stepgrid.recipes._splits import Split
 from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
 from stepgrid.scoring import NotFiniteError
@@ -30,9 +30,9 @@ _VALIDATION_PARAGRAPHS = 16
 
 
 class SimplifyTrainer(Trainer):
-    recipe: Simplify
+    recipe: SimplifyOptions
 
-    def __init__(self, recipe: Simplify, device: torch.device) -> None:
+    def __init__(self, recipe: SimplifyOptions, device: torch.device) -> None:
         super().__init__(recipe, device)
         self._read()
         epochs = math.ceil(_EPOCHS * len(self._paragraphs) / recipe.batch_size)
