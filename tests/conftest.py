@@ -12,6 +12,7 @@ import functools
 import gc
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,24 @@ def judges(kitchen):
         name: kitchen.arguments["Simplify"][name]
         for name in ("coverage_model", "fluency_model", "entity_model")
     }
+
+
+@pytest.fixture
+def importable(tmp_path, monkeypatch):
+    """Puts a folder on the path. Each call, and the test's end, forgets what was imported from tmp_path."""
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
+
+    def add(folder):
+        forget()
+        monkeypatch.syspath_prepend(folder)
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield add
+    forget()
 
 
 @pytest.fixture

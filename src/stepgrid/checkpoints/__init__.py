@@ -10,7 +10,7 @@ from stepgrid.checkpoints._hub_grid import HubCheckpoints
 from stepgrid.checkpoints._layouts import step_in_name
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._spec import Spec
-from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite
+from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
 
 if TYPE_CHECKING:
     from stepgrid.checkpoints._single_model import fetch_named
@@ -33,4 +33,5 @@ __all__ = [
     "specs_of",
     "step_in_name",
     "suite",
+    "suite_names",
 ]

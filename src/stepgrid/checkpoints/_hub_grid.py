@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import Template, as_list, listing
+from stepgrid.checkpoints._counts import Count, with_counts
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._labels import label
+from stepgrid.checkpoints._labels import label, split_labels
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select, step_rules
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError, StepgridError
@@ -26,6 +27,10 @@ class HubCheckpoints(Checkpoints):
         size, seed, step: Select where there is such a placeholder, and otherwise only label.
             Left out, those in `revision` are read from the repo's branches and tags.
         tokenizer: A folder, `repo` or `repo@revision`, where the checkpoints lack their own.
+        params: The number of parameters, or a dict with one for each size. By default, the model's
+            are counted when it is loaded.
+        tokens_per_step: The tokens in one training step, or a dict with a number for each size.
+            They give the `tokens` and `flops` coordinates.
 
     Other arguments are as in `PythiaCheckpoints`.
     """
@@ -40,22 +45,28 @@ class HubCheckpoints(Checkpoints):
         seed: Numbers = None,
         step: Steps = None,
         tokenizer: str | Path | None = None,
+        params: Count = None,
+        tokens_per_step: Count = None,
         device: str | None = None,
         clean_cache: bool = False,
         trust_remote_code: bool = False,
     ) -> None:
         repos, revisions = Template(str(repo)), Template(str(revision))
-        given: dict[str, Any] = {"size": size, "seed": seed, "step": step}
-        selectors = {name: given[name] for name in repos.fields | revisions.fields}
-        fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
-        name = re.sub(r"[-_]?(seed|step)?[-_]?\{[^}]*\}k?", "", repos.text.rpartition("/")[2])
-        fixed["family"] = label("family", (name or repo) if family is None else family)
-        own = source_named(tokenizer) if tokenizer else None
+        placeholders = repos.fields | revisions.fields
+        selectors, fixed = split_labels({"size": size, "seed": seed, "step": step}, placeholders)
+        fixed["family"] = label("family", _default_family(repos.text) if family is None else family)
+        own_tokenizer = source_named(tokenizer) if tokenizer else None
         specs = [
-            Spec(**fixed, **labels, source=branch, model_name=branch.repo, tokenizer=own)
+            Spec(**fixed, **labels, source=branch, model_name=branch.repo, tokenizer=own_tokenizer)
             for labels, branch in _branches(repos, revisions, selectors)
         ]
-        self._fill(select(specs, **selectors), device, clean_cache, trust_remote_code)
+        specs = with_counts(select(specs, **selectors), params, tokens_per_step)
+        self._fill(specs, device, clean_cache, trust_remote_code)
+
+
+def _default_family(repo: str) -> str:
+    """The repo's name without its placeholders: "lab/gpt-{size}-seed{seed}" gives "gpt"."""
+    return re.sub(r"[-_]?(seed|step)?[-_]?\{[^}]*\}k?", "", repo.rpartition("/")[2]) or repo
 
 
 def _branches(

@@ -1,11 +1,18 @@
-"""Checking the labels, parameter counts and token counts that a user gives a hub or local grid."""
+"""Checking the labels that a user gives a hub or local grid."""
 
+from collections.abc import Container
 from typing import Any
 
 from stepgrid._support import as_list, whole_number
 from stepgrid.errors import InputError
 
 _DEFAULTS = {"size": "unknown", "seed": 0, "step": 0}
+
+
+def split_labels(given: dict[str, Any], varying: Container[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments that select among the checkpoints found, and the labels that the others give to all."""
+    selectors = {name: value for name, value in given.items() if name in varying}
+    return selectors, {name: label(name, value) for name, value in given.items() if name not in varying}
 
 
 def label(name: str, value: Any) -> Any:

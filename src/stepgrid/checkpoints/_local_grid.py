@@ -8,8 +8,9 @@ from typing import Any
 
 from stepgrid._support import Template, warn
 from stepgrid.checkpoints import _layouts
+from stepgrid.checkpoints._counts import Count, with_counts
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._labels import label
+from stepgrid.checkpoints._labels import label, split_labels
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import NotFoundError
@@ -28,6 +29,11 @@ class LocalCheckpoints(Checkpoints):
             label. A run's folder always has steps.
         tokenizer: A folder, `repo` or `repo@revision`. By default it is the checkpoint's own,
             or else the one in the run's folder.
+        params: The number of parameters, or a dict with one for each size. By default, the model's
+            are counted when it is loaded.
+        tokens_per_step: The tokens in one training step, or a dict with a number for each size.
+            They give the `tokens` and `flops` coordinates, in place of the counts in
+            `trainer_state.json`.
 
     Other arguments are as in `PythiaCheckpoints`.
     """
@@ -41,25 +47,35 @@ class LocalCheckpoints(Checkpoints):
         seed: Numbers = None,
         step: Steps = None,
         tokenizer: str | Path | None = None,
+        params: Count = None,
+        tokens_per_step: Count = None,
         device: str | None = None,
         clean_cache: bool = False,
         trust_remote_code: bool = False,
     ) -> None:
         root = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (keeps links' names)
         entries = _entries(root)
-        given: dict[str, Any] = {"size": size, "seed": seed, "step": step}
-        selectors = {name: value for name, value in given.items() if name in entries[0][0]}
-        fixed = {name: label(name, value) for name, value in given.items() if name not in selectors}
-        folder = next(p for p in (root, *root.parents) if p.is_dir())
-        if folder == root and _layouts.step_in_name(root) is not None and "step" in selectors:
-            folder = root if entries[0][1] != root else root.parent
-        fixed["family"] = label("family", (folder.name or "local") if family is None else family)
-        own = source_named(tokenizer) if tokenizer else None
-        specs = [_spec(fixed | labels, source) for labels, source in entries]
-        specs.sort(key=lambda spec: spec.labels)
-        specs = _layouts.without_unfinished(select(specs, **selectors), among=specs)
-        specs = [replace(spec, tokenizer=own or spec.tokenizer) for spec in specs]
-        self._fill(specs, device, clean_cache, trust_remote_code)
+        first_labels, first_path = entries[0]
+        selectors, fixed = split_labels({"size": size, "seed": seed, "step": step}, first_labels)
+        if family is None:
+            family = _default_family(root, is_one_step=first_path == root and "step" in first_labels)
+        fixed["family"] = label("family", family)
+        own_tokenizer = source_named(tokenizer) if tokenizer else None
+
+        found = sorted(
+            (_spec(fixed | labels, source) for labels, source in entries), key=lambda spec: spec.labels
+        )
+        specs = _layouts.without_unfinished(select(found, **selectors), among=found)
+        specs = [replace(spec, tokenizer=own_tokenizer or spec.tokenizer) for spec in specs]
+        self._fill(with_counts(specs, params, tokens_per_step), device, clean_cache, trust_remote_code)
+
+
+def _default_family(root: Path, *, is_one_step: bool) -> str:
+    """The name of the run's folder, or of the last folder before a template's first placeholder."""
+    folder = next(path for path in (root, *root.parents) if path.is_dir())
+    if folder == root and is_one_step and _layouts.step_in_name(root) is not None:
+        folder = root.parent
+    return folder.name or "local"
 
 
 def _entries(root: Path) -> list[tuple[dict[str, Any], Path]]:

@@ -1,11 +1,11 @@
-"""Grids over the built-in suites."""
+"""Grids over the built-in suites, and over those that installed packages add."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from stepgrid._support import match_labels, nearest
-from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid._support import installed_plugins, load_plugin, match_labels, nearest
+from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError
@@ -25,13 +25,18 @@ def suite(
     clean_cache: bool = False,
     trust_remote_code: bool = False,
 ) -> Checkpoints:
-    """A built-in suite, by its family name. `stepgrid list` shows them all.
+    """A suite, by its name. `stepgrid list` shows the built-in ones and those of installed packages.
 
     Selectors and options are those of `PythiaCheckpoints`.
     """
     grid = Checkpoints([])
     grid._fill(_members(name, size, seed, step), device, clean_cache, trust_remote_code)
     return grid
+
+
+def suite_names() -> list[str]:
+    """A package's suite never replaces a built-in one, whose labels must keep their meaning."""
+    return [*SUITES, *(name for name in installed_plugins("suites") if name.lower() not in SUITES)]
 
 
 class PythiaCheckpoints(Checkpoints):
@@ -106,8 +111,8 @@ class MultiBERTCheckpoints(Checkpoints):
 def _members(name: str, size: Names, seed: Numbers, step: Steps) -> list[Spec]:
     rows = SUITES.get(str(name).lower())
     if not rows:
-        raise InputError(f"There is no suite {name!r}. {nearest(name, list(SUITES))}")
-    if size is not None:  # first, so that the hub is asked about no other size
+        return select(_members_of_plugin(name), size=size, seed=seed, step=step)
+    if size is not None:  # This goes first, so that the hub is asked about no other size.
         size = match_labels("size", size, list(dict.fromkeys(row.size for row in rows)))
         rows = [row for row in rows if row.size in size]
     specs = [
@@ -129,6 +134,20 @@ def _members(name: str, size: Names, seed: Numbers, step: Steps) -> list[Spec]:
     if not specs:
         raise NotFoundError(f"The hub lists no checkpoints of {name} in {rows[0].repo}.")
     return select(specs, size=size, seed=seed, step=step)
+
+
+def _members_of_plugin(name: str) -> Sequence[Spec]:
+    names = {known.lower(): known for known in suite_names()}
+    if str(name).lower() not in names:
+        raise InputError(f"There is no suite {name!r}. {nearest(name, list(names.values()))}")
+    offered = load_plugin("suites", names[name.lower()])
+    grid = offered() if callable(offered) else offered
+    if not isinstance(grid, Checkpoints):
+        raise InputError(
+            f"The suite {name} is a {type(grid).__name__}. Its entry point must be a function that returns a "
+            "grid, such as HubCheckpoints(...)."
+        )
+    return specs_of(grid)
 
 
 def _branches(row: Series) -> Iterator[tuple[int, int, Branch]]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
 from stepgrid._support import nearest
+from stepgrid.checkpoints import suite_names
 from stepgrid.errors import InputError
-from stepgrid.suites import SUITES
 from stepgrid.weights import is_repo_id
 
 
@@ -27,6 +27,12 @@ class Parser(argparse.ArgumentParser):
             dashed = flag.replace("_", "-")
             words.append(dashed + equals + value if flag.startswith("--") else word)
         return super().parse_known_args(words, namespace)
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    # With a default, a recipe's parser would undo a --verbose that was given before the recipe's name.
+    about = "log each step, tracebacks and the libraries' own messages"
+    parser.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=about)
 
 
 def add_labels(flags: Any) -> None:
@@ -49,30 +55,67 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None
     flags.add_argument("--revision", help="a hub repo's branches (default: 'step{step}')")
     flags.add_argument("--family", help="the label of a hub or local grid")
     flags.add_argument("--tokenizer", help="a folder or repo, for checkpoints with none of their own")
+    counts: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "[SIZE=]N"}
+    flags.add_argument("--params", **counts, help="parameters of a hub or local model, such as 124e6")
+    flags.add_argument("--tokens-per-step", **counts, help="tokens in one of its training steps")
     flags.add_argument("--trust-remote-code", action="store_true", help="run a checkpoint's own code")
 
 
 def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
     name = arguments.grid
     options |= {key: getattr(arguments, key) for key in ("size", "seed", "step", "trust_remote_code")}
-    own = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer")}
-    own = {key: value for key, value in own.items() if value is not None}
+    not_for_suites = _options_of_own_grids(arguments)
     if arguments.deduped and not name.startswith("pythia"):
         raise InputError("--deduped applies only to pythia.")
-    if name.lower() in SUITES:
-        for key in own:
-            raise InputError(f"--{key} does not apply to the suite {name}. For a folder, write ./{name}.")
-        if name.lower() in ("pythia", "pythia-deduped") and not arguments.size:
-            options["size"] = "14m"
-        deduped = arguments.deduped and "deduped" not in name
-        return suite(name.replace("pythia", "pythia-deduped") if deduped else name, **options)
-    filled = re.sub(r"\{[^}]*\}", "{0}", name)
-    like_repo = is_repo_id(filled.replace("{0}", "0"))
-    if "revision" not in own and (not like_repo or any(Path().glob(filled.format("*")))):
-        return LocalCheckpoints(name, **own, **options)
-    if "/" not in name and "revision" not in own:
-        raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, list(SUITES))}")
-    return HubCheckpoints(name, **own, **options)
+    if name.lower() in map(str.lower, suite_names()):
+        if not_for_suites:
+            flag = flag_of(next(iter(not_for_suites)))
+            raise InputError(f"{flag} does not apply to the suite {name}. For a folder, write ./{name}.")
+        return _suite(name, arguments.deduped, options)
+    if arguments.revision is None and _is_local(name):
+        return LocalCheckpoints(name, **not_for_suites, **options)
+    if arguments.revision is None and "/" not in name:
+        raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, suite_names())}")
+    return HubCheckpoints(name, **not_for_suites, **options)
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _options_of_own_grids(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer")}
+    options |= {key: _count(key, getattr(arguments, key)) for key in ("params", "tokens_per_step")}
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _count(name: str, words: list[str] | None) -> float | dict[str, float] | None:
+    """One number, or SIZE=NUMBER for each size."""
+    if words is None:
+        return None
+    try:
+        if len(words) == 1 and "=" not in words[0]:
+            return float(words[0])
+        return {size: float(count) for size, count in (word.rsplit("=", 1) for word in words)}
+    except ValueError:
+        raise InputError(
+            f"{flag_of(name)} takes one number, such as 124e6, or SIZE=NUMBER for each size, not "
+            f"{' '.join(words)}."
+        ) from None
+
+
+def _suite(name: str, deduped: bool, options: dict[str, Any]) -> Checkpoints:
+    if name.lower() in ("pythia", "pythia-deduped") and not options["size"]:
+        options["size"] = "14m"
+    if deduped and "deduped" not in name:
+        name = name.replace("pythia", "pythia-deduped")
+    return suite(name, **options)
+
+
+def _is_local(name: str) -> bool:
+    """A name such as lab/run could be a folder or a repo. A folder that exists wins."""
+    placeholder = re.compile(r"\{[^}]*\}")
+    return not is_repo_id(placeholder.sub("0", name)) or any(Path().glob(placeholder.sub("*", name)))
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

@@ -1,11 +1,13 @@
-"""List the built-in suites, a grid's checkpoints, or the tasks."""
+"""List the suites, a grid's checkpoints, or the tasks."""
 
 import argparse
+from collections.abc import Sequence
 
 from stepgrid import harness
-from stepgrid._support import counted
+from stepgrid._support import counted, installed_plugins
+from stepgrid.checkpoints import suite_names
 from stepgrid.cli import _flags, _tables
-from stepgrid.suites import SUITES
+from stepgrid.suites import SUITES, Series
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,26 +29,34 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _suites() -> None:
-    rows = [["suite", "sizes", "seeds", "steps"]]
-    for family, series in SUITES.items():
-        seeds = sorted({seed for row in series for seed in row.seeds})
-        counts = sorted({len(row.steps) for row in series if row.steps})
-        rows.append(
-            [
-                family,
-                " ".join(dict.fromkeys(row.size for row in series)),
-                f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 5 else " ".join(map(str, seeds)) if counts else "",
-                "-".join(map(str, dict.fromkeys(counts[:1] + counts[-1:]))) or "from the hub",
-            ]
-        )
-    print(_tables.aligned(rows, left=4))
+    rows = [[family, _sizes(series), _seeds(series), _steps(series)] for family, series in SUITES.items()]
+    rows += [[name, "from an installed package", "", ""] for name in suite_names() if name not in SUITES]
+    print(_tables.aligned([["suite", "sizes", "seeds", "steps"], *rows], left=4))
     print("\n`stepgrid list SUITE` shows its checkpoints, and `stepgrid list tasks [TEXT]` the tasks.")
 
 
+def _sizes(series: Sequence[Series]) -> str:
+    return " ".join(dict.fromkeys(row.size for row in series))
+
+
+def _seeds(series: Sequence[Series]) -> str:
+    """Where the steps come from the hub's branches, so do the seeds."""
+    seeds = sorted({seed for row in series if row.steps for seed in row.seeds})
+    return f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 5 else " ".join(map(str, seeds))
+
+
+def _steps(series: Sequence[Series]) -> str:
+    counts = sorted({len(row.steps) for row in series if row.steps})
+    if not counts:
+        return "from the hub"
+    return str(counts[0]) if len(counts) == 1 else f"{counts[0]}-{counts[-1]}"
+
+
 def _tasks(arguments: argparse.Namespace) -> None:
-    entries = harness.Catalogue(
-        harness.HarnessOptions.checked({"include_path": arguments.include_path})
-    ).entries
-    for name in sorted(map(str, entries)):
+    options = harness.HarnessOptions.checked({"include_path": arguments.include_path})
+    kinds = dict.fromkeys(installed_plugins("measures"), "added")
+    for name, entry in harness.Catalogue(options).entries.items():
+        kinds[str(name)] = entry.kind.name.lower().removeprefix("py_")
+    for name in sorted(kinds):
         if (arguments.pattern or "") in name:
-            print(f"{entries[name].kind.name.lower().removeprefix('py_'):<6}{name}")
+            print(f"{kinds[name]:<6}{name}")
