@@ -118,7 +118,7 @@ def _client(arguments: argparse.Namespace, *, needed: bool) -> Iterator[Any]:
             cluster = local_cluster(
                 workers=arguments.workers,
                 device=arguments.device,
-                silence_logs=logging.CRITICAL,
+                silence_logs=logging.WARNING if getattr(arguments, "verbose", False) else logging.CRITICAL,
                 preload=[_LEAVE_CTRL_C],
             )
             client = stack.enter_context(Client(stack.enter_context(cluster)))

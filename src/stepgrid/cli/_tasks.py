@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import measures
+from stepgrid.cli._flags import flag_of
 from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs
@@ -34,6 +35,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "answer": {"help": "the column of answers"},
     "answer_is": {"choices": ["text", "index", "number", "letter"]},
     "separator": {"help": "between question and choice (default: a space)"},
+    "encoding": {"help": "of text files, such as cp1250 (default: detected)"},
     "field": {"help": "the key or column of the text"},
     "sequence_length": {"type": int, "help": "the window of a loss"},
     "token_dtype": {"help": "of a flat token file (default: uint16)"},
@@ -55,14 +57,19 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "rescale_coverage": {"action": "store_const", "const": True},
     "exempt_entities": {"nargs": "+"},
 }
+_ARGUMENTS = {"span_seed": "seed"}  # --seed selects checkpoints.
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tasks", "Write LABEL=TASK or LABEL=PATH to choose a label.").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    add("--tasks", **several, help="lm-eval names, YAML files, or files of pairs or choices")
+    add(
+        "--tasks",
+        **several,
+        help="lm-eval names, YAML files, files of pairs or choices, FILE.py:NAME or MODULE:NAME",
+    )
     for flag, (_, about) in _FILE_MEASURES.items():
-        add(f"--{flag.replace('_', '-')}", **several, metavar="PATH", help=about)
+        add(flag_of(flag), **several, metavar="PATH", help=about)
     add(
         "--vocabulary-overlap",
         **several,
@@ -72,38 +79,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--weight-stats", action="store_true", help="norms and effective rank")
     add = parser.add_argument_group("options of files").add_argument
     for name, details in _OPTIONS.items():
-        add(f"--{name.replace('_', '-')}", **details)
+        add(flag_of(name), **details)
 
 
-def tasks_from(arguments: argparse.Namespace) -> list[Any]:
-    given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    if len(words := given.get("words", [])) == 1 and (Path(words[0]).is_file() or Path(words[0]).suffix):
-        given["words"] = words[0]
-    unused = set(given)
-
-    def build(measure: Any, path: str) -> Any:
-        accepted = inspect.signature(measure).parameters
-        own = {name: value for name, value in given.items() if name.removeprefix("span_") in accepted}
-        unused.difference_update(own)
-        return measure(path, **{name.removeprefix("span_"): value for name, value in own.items()})
-
-    tasks = []
+def tasks_from(arguments: argparse.Namespace) -> list[Labelled]:
+    options, tasks = _FileOptions(arguments), []
     for label, name in map(_labelled, names_in(arguments.tasks)):
-        task = name
-        if Path(name).suffix.lower() in TABLE_SUFFIXES:
-            kind = (
-                Pairs
-                if _PAIR_FLAGS & set(given)
-                else Choices
-                if _CHOICE_FLAGS & set(given)
-                else pairs_or_choices
-            )
-            task = build(kind, name)
-        tasks.append(Labelled(label, task))
+        is_table = Path(name).suffix.lower() in TABLE_SUFFIXES
+        tasks.append(Labelled(label, options.build(options.kind_of_stimuli(), name) if is_table else name))
     for flag, (measure, _) in _FILE_MEASURES.items():
-        tasks += [
-            Labelled(label, build(measure, path)) for label, path in map(_labelled, getattr(arguments, flag))
-        ]
+        for label, path in map(_labelled, getattr(arguments, flag)):
+            tasks.append(Labelled(label, options.build(measure, path)))
     if arguments.weight_stats:
         tasks.append(Labelled(None, measures.WeightStats()))
     if arguments.vocabulary_overlap:
@@ -111,9 +97,33 @@ def tasks_from(arguments: argparse.Namespace) -> list[Any]:
         tasks.append(Labelled(label, measures.VocabularyOverlap(first, *arguments.vocabulary_overlap[1:])))
     if not tasks:
         raise InputError("No tasks were given. Add, say, --tasks agreement.")
-    for name in unused:
-        raise InputError(f"--{name.replace('_', '-')} applies to none of the tasks given. Leave it out.")
+    if options.unused:
+        raise InputError(f"{flag_of(min(options.unused))} applies to none of the tasks given. Leave it out.")
     return tasks
+
+
+class _FileOptions:
+    """The options of files that were given. Each goes to every measure that takes it."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+        words = self._given.get("words", [])
+        if len(words) == 1 and (Path(words[0]).is_file() or Path(words[0]).suffix):
+            self._given["words"] = words[0]  # It is a file of words.
+        self.unused = set(self._given)
+
+    def kind_of_stimuli(self) -> Any:
+        if _PAIR_FLAGS & set(self._given):
+            return Pairs
+        return Choices if _CHOICE_FLAGS & set(self._given) else pairs_or_choices
+
+    def build(self, measure: Any, path: str) -> Any:
+        accepted, arguments = inspect.signature(measure).parameters, {}
+        for name, value in self._given.items():
+            if (argument := _ARGUMENTS.get(name, name)) in accepted:
+                arguments[argument] = value
+                self.unused.discard(name)
+        return measure(path, **arguments)
 
 
 def names_in(words: list[str]) -> list[str]:

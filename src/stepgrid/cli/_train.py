@@ -7,6 +7,7 @@ from typing import Any
 
 from stepgrid import recipes
 from stepgrid._support import counted, tune_allocator_for_training
+from stepgrid.cli import _flags
 from stepgrid.recipes.internal import options_of
 
 
@@ -20,10 +21,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         command.set_defaults(recipe=recipe)
         command.add_argument("--output", required=True, help="the run's folder; give it again to resume")
         for field, details in options_of(recipe):
-            flag = f"--{field.name.replace('_', '-')}" if field.kw_only else field.name
+            flag = _flags.flag_of(field.name) if field.kw_only else field.name
             command.add_argument(flag, **_parsing(field, details.help))
         command.add_argument("--device", help="cpu or cuda:N (default: a GPU if there is one)")
         command.add_argument("--no-progress", dest="progress", action="store_false")
+        _flags.add_verbose(command)
 
 
 def _parsing(field: dataclasses.Field, help: str) -> dict[str, Any]:

@@ -25,13 +25,15 @@ FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr
 
 
 def export(data: Any, path: Path, form: str | None = None, *, overwrite: bool = False) -> None:
-    """Write a Dataset, or the Dask DataFrame of `open_items`. `path` appears whole or not at all."""
+    """Write what `open_results`, `open_items` or `open_arrays` gave. `path` appears whole or not at all."""
     form = form or (FORMATS.get(path.suffix.lower()) if path.suffix else None)
     if form is None:
         raise InputError(f"The name {path} implies no format. Give --format: {listing(FORMATS.values())}.")
     is_dataset = isinstance(data, xr.Dataset)
     if not is_dataset and form not in ("csv", "parquet"):
         raise InputError("Item scores can be exported only as CSV or Parquet.")
+    if is_dataset and "task" not in data.dims and form not in ("netcdf", "zarr"):
+        raise InputError("Arrays can be exported only as NetCDF or Zarr. End the name in .nc or .zarr.")
     if path.exists() and not overwrite:
         raise ExistsError(f"{path} exists. Choose another name, or give --overwrite.")
     if path.is_dir() and not _is_an_export(path, form):
