@@ -14,8 +14,12 @@ SavedEnvironment = Mapping[str, str | None]
 
 
 def save_environment() -> SavedEnvironment:
-    """The variables that a nanny sets in this process, for its worker to inherit."""
-    names = [*dask.config.get("distributed.nanny.pre-spawn-environ", {}), "PYTHONHASHSEED"]
+    """The variables that Dask sets in this process, for its workers to inherit."""
+    names = [
+        *dask.config.get("distributed.nanny.pre-spawn-environ", {}),
+        "PYTHONHASHSEED",
+        "__DASK_PARENT_PID",
+    ]
     return {name: os.environ.get(name) for name in names}
 
 
