@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from distributed import Client
+from distributed import Client, get_client
 
-from stepgrid import evaluate, local_cluster, to_bag, to_dataset
+from stepgrid import LocalCheckpoints, evaluate, local_cluster, to_bag, to_dataset
 
 from support import chaos, tiny
 from support.clusters import OPTIONS, listening
 from support.hub import bytes_under
+from support.measures import Distance
 from support.stand_in import publish_tiny, stand_in_hub
 
 
@@ -31,14 +32,8 @@ def hub(home):
 
 @pytest.fixture(scope="module")
 def client(hub):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        # A nanny that restarted a worker in an earlier test may have left this setting behind.
-        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-        with (
-            local_cluster(workers=2, device="cpu") as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
+    with local_cluster(workers=2, device="cpu") as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +104,41 @@ def test_the_workers_release_their_results(records, client):
     while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("reference", ["last", "previous"])
+def test_references_work_within_a_budget_of_one_checkpoint_for_both_workers(hub, client, reference):
+    grid, budget = publish_tiny(hub, range(50, 56)), int(1.5 * sum(map(len, tiny.files().values())))
+    on_workers = evaluate(grid, Distance(reference), client=client, disk_budget=budget)
+    chaos.assert_same(on_workers, evaluate(grid, Distance(reference), disk_budget=budget))
+
+
+def test_workers_run_the_callers_version_of_a_module_that_a_function_imports(
+    run, client, tmp_path, importable
+):
+    def late(_):
+        from lab_on_caller import probes
+
+        return probes.VALUE
+
+    (tmp_path / "lab_on_caller").mkdir()
+    (tmp_path / "lab_on_caller" / "__init__.py").touch()
+    for number in 1, 2:
+        (tmp_path / "lab_on_caller" / "probes.py").write_text(f"VALUE = {number}")
+        importable(tmp_path)
+        assert (evaluate(run, late, tmp_path / "out", client=client)["value"] == number).all()
+
+
+def test_a_function_on_a_worker_may_run_a_sweep_of_its_own(run, client):
+    folder = str(run._specs[0].source.parent)
+
+    def nested(_):
+        get_client()  # This makes the cluster's client the worker's default.
+        return evaluate(LocalCheckpoints(folder), lambda inner: inner.step)["value"].sum()
+
+    assert (evaluate(run, nested, client=client)["value"] == 210).all()
+
+
+def test_a_sweep_inside_a_task_is_refused_that_tasks_cluster(run, client, refused):
+    with refused("cannot use that task's cluster", RuntimeError):
+        evaluate(run[:1], lambda own: evaluate([own], lambda _: 1, client=get_client()), client=client)

@@ -1,0 +1,45 @@
+"""Planning, on tables alone."""
+
+from dataclasses import replace
+
+from stepgrid import HubCheckpoints
+from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo, to_frame, to_table
+from stepgrid.sweep._plan import make_plan
+from stepgrid.sweep._references import References
+from stepgrid.sweep._stored import Stored
+
+SPECS = HubCheckpoints("lab/tiny", step=[1, 2])._specs
+TASKS = [TaskInfo("a", "key"), TaskInfo("b", "key"), TaskInfo("group", "key", members=["a", "b"])]
+
+
+def cell(number, task, version="now"):
+    provenance = Provenance(source=SPECS[number].origin, version=version)
+    return CellResult(CheckpointLabels(*SPECS[number].labels), task, provenance=provenance)
+
+
+def plan_for(cells, specs=SPECS):
+    frame = to_frame([to_table(cells)])
+    frame["number"] = frame["step"] - 1
+    stored = Stored(frame, frame.drop_duplicates("number"), dict.fromkeys(specs, "now"))
+    return make_plan(specs, TASKS, References(specs, []), stored)
+
+
+def test_with_nothing_stored_the_last_step_goes_first():
+    assert [spec.step for spec in plan_for([]).left] == [2, 1]
+
+
+def test_a_finished_checkpoint_is_left_out():
+    assert plan_for([cell(1, task) for task in TASKS]).left == [SPECS[0]]
+
+
+def test_cells_of_other_weights_are_not_finished():
+    assert plan_for([cell(0, task, "earlier") for task in TASKS]).n_left == 6
+
+
+def test_a_group_is_combined_again_when_a_member_is_left():
+    assert plan_for([cell(0, TASKS[0]), cell(0, TASKS[2])]).labels_left(SPECS[0]) == ["b", "group"]
+
+
+def test_only_cells_whose_counts_have_changed_are_recounted():
+    plan = plan_for([cell(0, TASKS[0]), cell(1, TASKS[0])], [SPECS[0], replace(SPECS[1], tokens=64)])
+    assert plan.recounted[["step", "tokens"]].values.tolist() == [[2, 64]]
