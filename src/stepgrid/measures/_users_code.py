@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -40,24 +41,35 @@ class Portable:
 
     def __init__(self, value: Any, label: str, code: UsersCode) -> None:
         self._value, self._label, self._code = value, label, code
-        self._pickled: bytes | None = None
+        # Dask may pickle a bag's workload again at any time, even while the value is in use.
+        self._as_sent: bytes | None = None
         self._late_modules: dict[str, ModuleType | None] = {}
+        self._in_use = threading.RLock()
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        """The value. Within the block, importing one of the user's modules gives the caller's version."""
-        if self._pickled is not None:
-            self._check_releases()
-            self._value, self._late_modules = pickle.loads(self._pickled)
-            self._pickled = None
-        with _standing_in(self._late_modules):
-            yield self._value
+        """The value. Within the block, importing one of the user's modules gives the caller's version.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_value": None, "_late_modules": {}, "_pickled": self._pickled or self._pickle()}
+        Workers that are threads of one process can share this object. A measure may keep state as it
+        runs, as lm-eval's tasks do, so they take turns.
+        """
+        with self._in_use:
+            if self._value is None and self._as_sent:
+                self._check_releases()
+                self._value, self._late_modules = pickle.loads(self._as_sent)
+            with _standing_in(self._late_modules):
+                yield self._value
+
+    def __getstate__(self) -> tuple[str, UsersCode, bytes]:
+        return self._label, self._code, self._as_sent or self._pickle()
+
+    def __setstate__(self, state: tuple[str, UsersCode, bytes]) -> None:
+        label, code, pickled = state
+        Portable.__init__(self, None, label, code)
+        self._as_sent = pickled
 
     def _pickle(self) -> bytes:
-        late = {name: sys.modules.get(name) for name in self._code.imported_late} | self._late_modules
+        late = {name: sys.modules.get(name) for name in self._code.imported_late}
         with _pickling_by_value(self._code.modules):
             if late:
                 with suppress(Exception):

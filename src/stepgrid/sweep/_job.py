@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -91,7 +92,11 @@ class _RunningJob:
                 members[0].provenance, source=self.provenance.source, host=self.provenance.host, reference=""
             )
             blank = blank_cell(self._job.spec, task.info, provenance)
-            self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
+            # A user's code may change the process's modules and settings, so it runs only in its turn.
+            with (
+                nullcontext() if task.is_built_in else self._runtime.turn_on_device(self._state.cancellation)
+            ):
+                self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
 
     def result(self) -> JobResult:
         notices = self._inputs.fetched.notices if self._inputs.fetched else []

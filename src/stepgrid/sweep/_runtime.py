@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,7 +20,8 @@ from stepgrid.sweep._workload import Workload
 _JOBS_ADMITTED = 3  # Checkpoints held at once, however many threads a worker has.
 _RELEASE_EVERY = 1.5  # Seconds. After a release, the pages that are needed again must be faulted back in.
 
-_device_is_held: ContextVar[bool] = ContextVar("stepgrid_device_is_held", default=False)
+# A ContextVar would not do, since Dask starts the next job in the context of the one that made way for it.
+_this_thread = threading.local()
 
 
 @dataclass
@@ -64,11 +64,11 @@ class Runtime:
         with holding(self._device, cancellation):
             if self._worker and self._worker.nanny:
                 _undo_nannys_limits(self._worker)
-            token = _device_is_held.set(True)
+            was_inside, _this_thread.is_inside_task = is_inside_task(), True
             try:
                 yield
             finally:
-                _device_is_held.reset(token)
+                _this_thread.is_inside_task = was_inside
 
     def make_way_for_next_job(self) -> None:
         """Give Dask this thread's slot, so that the next checkpoint downloads while this one is scored.
@@ -101,7 +101,7 @@ def current_runtime(otherwise: Runtime) -> Runtime:
 
 def is_inside_task() -> bool:
     """Whether this code was called by a user's function or measure, in the course of a sweep."""
-    return _device_is_held.get()
+    return getattr(_this_thread, "is_inside_task", False)
 
 
 def this_worker() -> Any:

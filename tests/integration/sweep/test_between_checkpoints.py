@@ -13,9 +13,11 @@ def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
     grid = LocalCheckpoints(tmp_path)
     alone = [evaluate(checkpoint, "agreement", limit=8)["margin"].item() for checkpoint in grid]
     plans, pack = [], _causal.pack
-    monkeypatch.setattr(_causal, "pack", lambda *arguments: plans.append(1) or pack(*arguments))
+    monkeypatch.setattr(
+        _causal, "pack", lambda requests, *rest: plans.append(len(requests)) or pack(requests, *rest)
+    )
     assert evaluate(grid, "agreement", limit=8)["margin"].values.ravel().tolist() == alone
-    assert len(plans) == 2
+    assert plans.count(16) == 2  # Any other is the small tree on which packing is confirmed.
 
 
 def test_a_model_is_freed_before_the_next_is_loaded(run, monkeypatch):

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from stepgrid import StepgridWarning, evaluate, local_cluster, open_results
+from stepgrid import StepgridWarning, evaluate, local_cluster, open_results, to_bag
+from stepgrid.measures import Measure
 from stepgrid.sweep import _on_cluster
 
 from support import chaos, tiny
@@ -152,3 +153,16 @@ def test_functions_and_measures_reach_workers_that_lack_their_files(run, tmp_pat
         dataset = evaluate(run, [notebook["cell"], tmp_path / "pairs.csv"]).squeeze()
     assert dataset["value"].sel(task="cell").values.tolist() == [0, 30, 600]
     assert (dataset["status"] == "done").all()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_bags_partitions_never_run_one_measure_at_once(run, workers):
+    class Stateful(Measure):
+        def run(self, checkpoint):
+            self.prepared = checkpoint.step
+            time.sleep(0.3)
+            return self.prepared
+
+    with local_cluster(workers=workers, device="cpu", processes=False) as cluster, Client(cluster):
+        records = to_bag(run, Stateful()).compute()
+    assert [record["metrics"]["value"] for record in records] == [0, 10, 200]
