@@ -9,9 +9,7 @@ import numpy as np
 
 from stepgrid import PythiaCheckpoints, analysis, open_items, read_harness
 from stepgrid.cli import main
-from stepgrid.results._records import TaskInfo
-from stepgrid.results._store import Store
-from stepgrid.sweep._job import _record
+from stepgrid.results import CellResult, CheckpointLabels, Store, TaskInfo, to_item_table
 
 from common import SHARED, machine, peak_gigabytes, require_data, table
 from support import browser
@@ -44,8 +42,11 @@ def items(folder):
         columns = {"doc_id": np.arange(count), "word": words, "chance_surprisal": np.full(count, 16.0)}
         store.add(
             [
-                _record(spec, info)
-                | {"_items": columns | {"acc": acc, "choice": acc, "surprisal": 16 - 12 * acc}}
+                CellResult(
+                    CheckpointLabels(*spec.labels),
+                    info,
+                    items=to_item_table(columns | {"acc": acc, "choice": acc, "surprisal": 16 - 12 * acc}),
+                )
                 for info, acc in zip(infos, right.astype(float), strict=True)
             ]
         )

@@ -13,9 +13,7 @@ import psutil
 from distributed import Client
 
 from stepgrid import LocalCheckpoints, PythiaCheckpoints, evaluate, local_cluster
-from stepgrid.results._records import TaskInfo, software
-from stepgrid.results._store import Store
-from stepgrid.sweep._job import _record
+from stepgrid.results import CellResult, CheckpointLabels, Provenance, Store, TaskInfo, software_versions
 from stepgrid.sweep._order import coarse_to_fine
 
 from common import machine, table
@@ -69,17 +67,21 @@ def opening(folder):
         store.announce([(*s.labels, s.params, s.tokens) for s in specs[:count]], infos)
         for spec in specs[:count]:
             commit = chance.bytes(20).hex()
-            facts = {
-                "_version": commit,
-                "_commit": commit,
-                "_weights": chance.bytes(32).hex(),
-                "_software": software(),
-            }
+            provenance = Provenance(
+                source=spec.origin,
+                version=commit,
+                commit=commit,
+                weights=chance.bytes(32).hex(),
+                params=spec.params,
+                tokens=spec.tokens,
+                software=software_versions(),
+            )
+            labels = CheckpointLabels(*spec.labels)
             metrics = [dict(zip(names, row, strict=True)) for row in chance.random((67, 7)).tolist()]
             store.add(
                 [
-                    _record(spec, info) | facts | {"metrics": m, "_harness": json.dumps(m)}
-                    for info, m in zip(infos, metrics, strict=True)
+                    CellResult(labels, info, metrics=own, provenance=provenance, details=own)
+                    for info, own in zip(infos, metrics, strict=True)
                 ]
             )
         done, seconds, peak = json.loads(
