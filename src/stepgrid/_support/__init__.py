@@ -1,6 +1,7 @@
 """Plumbing that every package uses: argument checks, messages, files, hashing and cancellation."""
 
 from stepgrid._support._allocator import (
+    prime_allocator,
     release_free_memory,
     tune_allocator_for_scoring,
     tune_allocator_for_training,
@@ -69,6 +70,7 @@ __all__ = [
     "nearest",
     "one_of",
     "patched",
+    "prime_allocator",
     "printable",
     "quiet",
     "read_cache",

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from stepgrid._support import Cancellation, release_free_memory, tune_allocator_for_scoring
+from stepgrid._support import Cancellation, prime_allocator, release_free_memory, tune_allocator_for_scoring
 from stepgrid.measures.internal import PlanCache, SharedModel
 from stepgrid.sweep._workload import Workload
 
@@ -64,6 +64,8 @@ class Runtime:
         with holding(self._device, cancellation):
             if self._worker and self._worker.nanny:
                 _undo_nannys_limits(self._worker)
+            else:
+                prime_allocator()
             was_inside, _this_thread.is_inside_task = is_inside_task(), True
             try:
                 yield
