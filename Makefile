@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# A file's tests stay in one process, since they share its fixtures.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo quick test lint
 
@@ -8,10 +10,10 @@ demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
 
 quick: $(READY)
-	$(BIN)/pytest tests/unit
+	$(PYTEST) tests/unit
 
 test: $(READY)
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -31,6 +31,8 @@ from support.tasks import DOCUMENTS, TOKENS
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 transformers.logging.disable_progress_bar()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # Threads that wait for a core make small models many times slower.
 
 
 def pytest_runtest_setup(item):

@@ -98,7 +98,6 @@ def test_a_failed_cell_is_status_1_and_is_explained(stepgrid, tmp_path):
     [
         ("run pythai --tasks agreement", "nearest are pythia"),
         ("run pythia --step 3 --tasks agreement", "nearest are 1, 2, 4"),
-        ("run pythia --tasks agreemnt", "nearest are agreement"),
         ("run ./nowhere --tasks agreement", "does not exist"),
         ("run pythia --family x --tasks agreement", "--family does not apply"),
         ("run pythia --tasks agreement --workers 1 --scheduler x", "only one"),

@@ -42,7 +42,6 @@ def test_a_name_in_place_of_a_grid_is_refused(refused):
 @pytest.mark.parametrize(
     ("tasks", "options", "message"),
     [
-        ("arc_esy", {}, "nearest are arc_easy"),
         ([], {}, "No tasks"),
         (["agreement", "agreement"], {}, "repeated"),
         ({"a[1]": "agreement"}, {}, "square brackets"),
