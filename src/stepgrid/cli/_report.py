@@ -15,7 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from stepgrid.analysis.internal import render
+    from stepgrid.analysis.private_api import render
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StepgridWarning)

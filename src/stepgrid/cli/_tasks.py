@@ -10,7 +10,7 @@ from stepgrid.cli._flags import flag_of
 from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs
-from stepgrid.measures.internal import pairs_or_choices
+from stepgrid.measures.private_api import pairs_or_choices
 from stepgrid.sweep import Labelled
 
 _FILE_MEASURES = {

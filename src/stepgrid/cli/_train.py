@@ -8,7 +8,7 @@ from typing import Any
 from stepgrid import recipes
 from stepgrid._support import counted, tune_allocator_for_training
 from stepgrid.cli import _flags
-from stepgrid.recipes.internal import options_of
+from stepgrid.recipes.private_api import options_of
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from stepgrid.harness._lm_eval_internals import has_metric, own_class
-from stepgrid.measures.internal import AnswerKey
+from stepgrid.measures.private_api import AnswerKey
 from stepgrid.scoring import Ints
 
 _ITEMS_PROBED = 20

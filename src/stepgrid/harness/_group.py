@@ -12,7 +12,7 @@ from stepgrid._support import digest, quiet
 from stepgrid.errors import RunError
 from stepgrid.harness._entries import metrics_in
 from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
-from stepgrid.measures.internal import pooled
+from stepgrid.measures.private_api import pooled
 from stepgrid.results import TaskInfo
 
 

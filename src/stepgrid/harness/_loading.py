@@ -20,7 +20,7 @@ from stepgrid.harness._lm_eval_internals import loading_tasks
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._task import HarnessTask
 from stepgrid.measures import Description
-from stepgrid.measures.internal import Options, Task, prepare_tasks
+from stepgrid.measures.private_api import Options, Task, prepare_tasks
 
 
 @dataclass

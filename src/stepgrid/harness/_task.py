@@ -23,7 +23,7 @@ from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._responses import respond
 from stepgrid.harness._stderr import standard_error
 from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
-from stepgrid.measures.internal import ItemError, choice_means, list_column
+from stepgrid.measures.private_api import ItemError, choice_means, list_column
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name
 
 # For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.

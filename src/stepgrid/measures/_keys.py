@@ -17,7 +17,8 @@ from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._users_code import UsersCode
 
 # The first release hashed each built-in's settings and content in a layout of its own. While a built-in
-# is at version 1 it keeps that layout, so that results stored by that release stay finished.
+# is at version 1 it keeps that layout, so that results stored by that release stay finished. The table is
+# by class name, so renaming one of these classes must rename its entry too.
 _FIRST_RELEASE_LAYOUTS: dict[str, Callable[[Any, Any], Sequence[Any]]] = {
     **dict.fromkeys(
         ["Pairs", "Choices", "Condition"], lambda settings, content: ("choices", settings, content)

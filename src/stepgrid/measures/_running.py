@@ -33,7 +33,7 @@ def run_task(task: Task, blank: CellResult, shared: SharedModel, reference: Shar
         _check_model_suits(task, type(measure).__name__, checkpoint)
         try:
             # A function has a model of its own, and may train it.
-            with torch.set_grad_enabled(task.loads_own_model):
+            with torch.set_grad_enabled(task.is_function):
                 returned = _call(task, measure.run, checkpoint)
             cell = _filled(blank, as_result(returned, task.label), shared.options)
         finally:
@@ -75,10 +75,10 @@ def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
     try:
         return method(argument)
     except (Exception, SystemExit) as error:
-        if isinstance(error, StepgridError) and task.is_built_in and not task.loads_own_model:
+        if isinstance(error, StepgridError) and task.is_built_in and not task.is_function:
             raise
         frames = error.__traceback__
-        for _ in range(2 if task.loads_own_model else 1):
+        for _ in range(2 if task.is_function else 1):
             frames = frames and frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
         raise RunError(f"{reason(error)}\n{trace}") from None

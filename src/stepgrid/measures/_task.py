@@ -48,7 +48,7 @@ class Task:
     generates: bool
     needs_weights: bool
     reference: Reference | None
-    loads_own_model: bool = False
+    is_function: bool = False  # A plain function has a model of its own, and so goes last.
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ from stepgrid import weights
 from stepgrid._support import quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
-from stepgrid.measures.internal import Task, context_too_long
+from stepgrid.measures.private_api import Task, context_too_long
 from stepgrid.sweep._runtime import is_inside_task, this_worker
 
 

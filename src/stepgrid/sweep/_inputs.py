@@ -12,7 +12,7 @@ from stepgrid import scoring, weights
 from stepgrid._support import logger, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import StorageError
-from stepgrid.measures.internal import SharedModel, Task
+from stepgrid.measures.private_api import SharedModel, Task
 from stepgrid.sweep._references import NotInGrid
 from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._workload import Job, Workload

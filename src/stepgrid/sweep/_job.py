@@ -1,4 +1,4 @@
-"""One partition of the bag: fetch a checkpoint, run its tasks, and let it go. Faults become failed cells."""
+"""One job: fetch a checkpoint, run its tasks, and let it go. Faults become failed cells."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import pyarrow as pa
 from stepgrid import weights
 from stepgrid._support import logger, reason_with_traceback
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures.internal import SharedModel, Task, combine_task, run_task
+from stepgrid.measures.private_api import SharedModel, Task, combine_task, run_task
 from stepgrid.results import CellResult, Provenance, software_versions
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._references import NO_REFERENCE, NotInGrid, identify_reference
@@ -58,9 +58,7 @@ class _RunningJob:
 
     def run_tasks(self) -> None:
         # A function's own model replaces the shared one, so the tasks that share go first.
-        tasks = sorted(
-            (task for task in self._tasks if not task.is_group), key=lambda task: task.loads_own_model
-        )
+        tasks = sorted((task for task in self._tasks if not task.is_group), key=lambda task: task.is_function)
         spec, fetched = self._job.spec, self._inputs.fetched
         if fetched is None:
             for task in tasks:
@@ -123,7 +121,8 @@ class _RunningJob:
     def _reference_text(self, task: Task) -> str:
         if isinstance(held := self._inputs.references.get(task.label), SharedModel):
             return identify_reference(held.spec, held.fetched.version)
-        return NO_REFERENCE if self._job.references.get(task.label, "") is None else ""
+        is_first_step = task.reference == "previous" and self._job.references[task.label] is None
+        return NO_REFERENCE if is_first_step else ""
 
     def _reference_model(self, task: Task) -> SharedModel | None:
         wanted, held = self._job.references.get(task.label), self._inputs.references.get(task.label)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stepgrid._support import nearest
 from stepgrid.checkpoints import Spec
-from stepgrid.measures.internal import Reference, Task
+from stepgrid.measures.private_api import Reference, Task
 
 # What a cell's provenance says at a run's first step, which has no previous one.
 NO_REFERENCE = "none"

@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from stepgrid._support import Cancellation, prime_allocator, release_free_memory, tune_allocator_for_scoring
-from stepgrid.measures.internal import PlanCache, SharedModel
+from stepgrid.measures.private_api import PlanCache, SharedModel
 from stepgrid.sweep._workload import Workload
 
 _JOBS_ADMITTED = 3  # Checkpoints held at once, however many threads a worker has.

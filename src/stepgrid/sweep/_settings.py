@@ -6,7 +6,7 @@ from typing import Any
 from stepgrid._support import byte_count
 from stepgrid.errors import InputError
 from stepgrid.harness import HarnessOptions
-from stepgrid.measures.internal import Options
+from stepgrid.measures.private_api import Options
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from stepgrid._support import installed_plugins, listing, load_plugin, logger, w
 from stepgrid.corpora import TABLE_SUFFIXES
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure
-from stepgrid.measures.internal import Function, Task, pairs_or_choices, prepare_tasks
+from stepgrid.measures.private_api import Function, Task, pairs_or_choices, prepare_tasks
 from stepgrid.sweep._named_code import CodeLoader, as_task, names_code
 from stepgrid.sweep._settings import Settings
 
@@ -131,7 +131,7 @@ def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[T
     elif callable(entry.task):
         function = Function(entry.task)
         [task] = prepare_tasks(function, entry.label, settings.options, code=function.code)
-        tasks = [replace(task, loads_own_model=True)]
+        tasks = [replace(task, is_function=True)]
     else:
         loaded = entry.task.load(entry.label, settings.options)
         tasks, name = list(loaded.tasks.values()), name or entry.task.name

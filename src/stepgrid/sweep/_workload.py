@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from stepgrid._support import reason_with_traceback
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
-from stepgrid.measures.internal import Options, Task
+from stepgrid.measures.private_api import Options, Task
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.sweep._references import Resolved
 

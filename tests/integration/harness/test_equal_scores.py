@@ -7,7 +7,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from stepgrid.measures._encoding import Encoder
-from stepgrid.measures.internal import ItemError
+from stepgrid.measures.private_api import ItemError
 from stepgrid.scoring._causal import CausalScorer
 
 from support import tiny
