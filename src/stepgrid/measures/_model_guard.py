@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_CHUNK = 2**20  # Elements.
+
 
 class ModelGuard:
     def __init__(self) -> None:
@@ -13,6 +15,10 @@ class ModelGuard:
         if model is not self._model:
             self._model, self._state = model, _state_of(model)
 
+    @property
+    def has_handed_out_model(self) -> bool:
+        return self._model is not None
+
     def finish(self) -> bool:
         """Let go of the model, and say whether it is still as it was."""
         model, self._model = self._model, None
@@ -22,20 +28,41 @@ class ModelGuard:
         return _state_of(model) == self._state
 
 
+def is_hooked(model: Any) -> bool:
+    """Whether someone's own code runs within the model's forward pass."""
+    return any(_foreign_hooks(module) or "forward" in vars(module) for module in model.modules())
+
+
 def _state_of(model: Any) -> list[Any]:
-    """A checksum of each weight, and whatever else changes a forward pass: modules, modes and hooks."""
+    """All that changes a forward pass: each module's weights, buffers, plain attributes and hooks."""
+    modules = [_state_of_module(module) for module in model.modules() if not _rescales_itself(module)]
+    return [modules, model.config.to_json_string(), model.config._attn_implementation]
+
+
+def _state_of_module(module: Any) -> Any:
+    tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    plain = {
+        name: repr(v)
+        for name, v in vars(module).items()
+        if isinstance(v, int | float | str) and name[0] != "_"
+    }
+    return id(module), list(map(_checksum, tensors)), plain, "forward" in vars(module), _foreign_hooks(module)
+
+
+def _rescales_itself(module: Any) -> bool:
+    """These kinds of rotary embedding rewrite their own buffers to suit each input."""
+    return getattr(module, "rope_type", None) in ("dynamic", "longrope")
+
+
+def _checksum(tensor: Any) -> Any:
+    """Each element's bits count by its place, so a shuffle is noticed too. It is summed on the device."""
     import torch
 
-    whole_types = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    checksums = [
-        (weight.dtype, weight.device, int(weight.detach().view(whole_types[weight.element_size()]).sum()))
-        for weight in model.parameters()
-    ]
-    modules = [
-        (id(module), module.training, "forward" in vars(module), _foreign_hooks(module))
-        for module in model.modules()
-    ]
-    return [checksums, modules, model.config.to_json_string(), model.config._attn_implementation]
+    whole_types = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.int64}
+    bits = tensor.detach().reshape(-1).view(whole_types[tensor.element_size()])
+    places = torch.arange(1, 2 * min(len(bits), _CHUNK) + 1, 2, device=bits.device)
+    sums = [(chunk * places[: len(chunk)]).sum() for chunk in bits.split(_CHUNK)]
+    return tensor.dtype, tensor.device, tensor.shape, torch.stack(sums).tolist()
 
 
 def _foreign_hooks(module: Any) -> list[int]:

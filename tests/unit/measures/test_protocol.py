@@ -166,12 +166,36 @@ def zero_a_weight(checkpoint):
     return 1
 
 
+def shuffle_a_weight(checkpoint):
+    weight = checkpoint.model.lm_head.weight
+    return weight.copy_(weight.flip(0)).sum()
+
+
+def zero_a_buffer(checkpoint):
+    return checkpoint.model.base_model.rotary_emb.inv_freq.zero_().sum()
+
+
+def set_an_attribute(checkpoint):
+    checkpoint.model.base_model.layers[0].attention.scaling = 0.01
+    return 1
+
+
 def leave_a_hook(checkpoint):
     checkpoint.model.base_model.layers[0].mlp.register_forward_hook(lambda _, inputs, output: output * 0)
     return 1
 
 
-@pytest.mark.parametrize("change", [zero_a_weight, leave_a_hook, lambda c: c.model.train() and 1])
+@pytest.mark.parametrize(
+    "change",
+    [
+        zero_a_weight,
+        shuffle_a_weight,
+        zero_a_buffer,
+        set_an_attribute,
+        leave_a_hook,
+        lambda c: c.model.train() and 1,
+    ],
+)
 def test_a_measure_that_changes_the_model_cannot_alter_other_tasks(run, change):
     honest = {"honest": Calling(lambda c: c.score(["the cat sat"]).loglikelihoods[0])}
     with pytest.warns(StepgridWarning, match="vandal changed the model"):
