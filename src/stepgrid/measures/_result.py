@@ -51,7 +51,7 @@ def as_result(returned: Any, label: str) -> Result:
         if is_array := isinstance(value, xr.DataArray) and value.ndim > 0:
             arrays[str(name if is_named or value.name is None else value.name)] = value
         # An array of one element counts as a number too, as a tensor of one element does.
-        if (number := as_number(value)) is not None:
+        if (number := as_number(value)) is not None and (math.isfinite(number) or not is_array):
             metrics[name] = _finite(number, name, label)
         elif not is_array:
             where = f"{name!r} is" if is_named else "it returned"

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from stepgrid._support import listing
@@ -16,6 +17,8 @@ from stepgrid.errors import RunError
 from stepgrid.results._names import CHECKPOINT, metric_name
 
 _TAKEN = [*CHECKPOINT, "params", "tokens", "flops"]  # `open_arrays` adds these.
+# Readers of NetCDF and Zarr would take these attributes as orders to change the values.
+_DECODING = {"scale_factor", "add_offset", "missing_value", "_FillValue", "_Unsigned", "dtype", "coordinates"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ class StoredArray:
 
 def to_array_set(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
     """A measure's arrays as one Dataset, in memory, and in types that .npz, NetCDF and Zarr all hold."""
-    named = {metric_name(str(name)): _without_scalar_coordinates(array) for name, array in arrays.items()}
+    named = {metric_name(str(name)): _with_plain_coordinates(array) for name, array in arrays.items()}
+    if len(named) < len(arrays):
+        raise RunError(f"The arrays {listing(arrays)} would be stored as only {listing(named)}. Rename one.")
     try:
         dataset = xr.Dataset(named).compute()
     except ValueError as error:
@@ -54,16 +59,23 @@ def to_array_set(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
                 f"other than {listing(_TAKEN, 10)}, which stepgrid adds."
             )
     variables = {name: _plain(str(name), variable) for name, variable in dataset.variables.items()}
+    if clashes := [name for name in named if name in dataset.coords or name in dataset.dims]:
+        raise RunError(f"The array {clashes[0]!r} has the name of a dimension or coordinate. Rename it.")
     return xr.Dataset({name: variables[name] for name in named}, {n: variables[n] for n in dataset.coords})
 
 
-def _without_scalar_coordinates(array: xr.DataArray) -> xr.DataArray:
-    """Selecting leaves them behind, and two arrays from different selections would then conflict."""
+def _with_plain_coordinates(array: xr.DataArray) -> xr.DataArray:
+    if len(set(array.dims)) < array.ndim:
+        raise RunError(f"An array has the dimensions {array.dims}. Name them apart, as in 'query' and 'key'.")
+    array = array.reset_index(
+        [dim for dim in array.dims if isinstance(array.indexes.get(dim), pd.MultiIndex)]
+    )
+    # Selecting leaves scalar ones behind, and two arrays from different selections would then conflict.
     return array.drop_vars([name for name, values in array.coords.items() if not values.ndim])
 
 
 def _plain(name: str, variable: xr.Variable) -> xr.Variable:
-    values = variable.values
+    values = variable.values.copy()  # It may be a view of weights that a later task changes.
     if values.dtype.kind in "OT" and all(isinstance(value, str) for value in values.flat):
         values = np.array(values.tolist(), dtype=str)
     elif values.dtype.kind not in "biufcU" and np.can_cast(values.dtype, np.float32):  # such as bfloat16
@@ -76,9 +88,8 @@ def _plain(name: str, variable: xr.Variable) -> xr.Variable:
     if values.dtype.kind not in "biufcU":
         raise RunError(f"The array {name!r} has the dtype {values.dtype}. Give it numbers or text.")
     attrs = {str(key): np.asarray(v).item() for key, v in variable.attrs.items() if isinstance(v, str | Real)}
-    return xr.Variable(
-        variable.dims, values, {k: int(v) if isinstance(v, bool) else v for k, v in attrs.items()}
-    )
+    attrs = {key: int(v) if isinstance(v, bool) else v for key, v in attrs.items() if key not in _DECODING}
+    return xr.Variable(variable.dims, values, attrs)
 
 
 def encode_arrays(arrays: xr.Dataset, file: str) -> tuple[bytes, str]:

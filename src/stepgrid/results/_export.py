@@ -48,12 +48,21 @@ def export(data: Any, path: Path, form: str | None = None, *, overwrite: bool = 
                 frames = [cell_table(data)] if is_dataset else (part.compute() for part in data.partitions)
                 (_csv if form == "csv" else _parquet)(frames, draft)
             else:
-                {"netcdf": _netcdf, "zarr": _zarr, "tensorboard": _tensorboard}[form](data, draft)
+                {"netcdf": _netcdf, "zarr": _zarr, "tensorboard": _tensorboard}[form](
+                    _with_text_loaded(data), draft
+                )
             if path.exists():
                 shutil.move(path, Path(folder, "replaced"))
             draft.replace(path)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise StorageError(f"Cannot write {path}. {reason(error)}") from error
+
+
+def _with_text_loaded(dataset: xr.Dataset) -> xr.Dataset:
+    """xarray has to see text before it can choose how to write it."""
+    return dataset.assign(
+        {name: values.compute() for name, values in dataset.items() if values.dtype.hasobject}
+    )
 
 
 def _is_an_export(folder: Path, form: str) -> bool:

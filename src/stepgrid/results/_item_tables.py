@@ -20,9 +20,7 @@ ITEM_TYPES = {str(kind): kind for kind in (*_NUMBERS, pa.string(), *_LISTS)}
 
 def to_item_table(items: pd.DataFrame | Mapping[str, Any]) -> pa.Table:
     """A measure's table in the stored types, with `doc_id` first. Widening a number loses nothing."""
-    if isinstance(items, pd.DataFrame):
-        items = items.reset_index([name for name in items.index.names if name and name not in items])
-    named = [(_column_name(name), values) for name, values in items.items()]
+    named = [(_column_name(name), values) for name, values in _aligned(items).items()]
     names = [name for name, _ in named]
     if refused := [name for name in names if name in DIMENSIONS or names.count(name) > 1]:
         raise RunError(
@@ -42,6 +40,25 @@ def to_item_table(items: pd.DataFrame | Mapping[str, Any]) -> pa.Table:
     return pa.table({"doc_id": np.arange(max(lengths, default=0)), **columns})
 
 
+def _aligned(items: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame | Mapping[str, Any]:
+    """The columns by pandas' rules: Series match by index, and a single value fills its column."""
+    if not isinstance(items, pd.DataFrame):
+        items = {
+            name: values.tolist() if hasattr(values, "detach") else values for name, values in items.items()
+        }
+        if not any(isinstance(values, pd.Series) or np.isscalar(values) for values in items.values()):
+            return items
+        try:
+            items = pd.DataFrame(items)
+        except ValueError as error:
+            raise RunError(f"The items do not make a table. {error}.") from None
+    # An index of plain row numbers says nothing, but any other holds labels.
+    if items.index.nlevels > 1 or not pd.api.types.is_integer_dtype(items.index):
+        names = [name or f"index{level or ''}" for level, name in enumerate(items.index.names)]
+        items = items.rename_axis(names)
+    return items.reset_index([name for name in items.index.names if name and name not in items])
+
+
 def _column_name(name: object) -> str:
     """A pivot or a `groupby` can name a column with a tuple."""
     return "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
@@ -53,7 +70,9 @@ def _dtype_kind(values: Any) -> str:
 
 def _to_column(name: str, values: Any) -> pa.Array:
     try:
-        column = pa.array(values.astype(float) if _dtype_kind(values) == "f" else values)
+        # Arrow would keep a view of the numbers, which a later task might change.
+        own = values.copy() if isinstance(values, np.ndarray | pd.Series) else values
+        column = pa.array(own.astype(float) if _dtype_kind(own) == "f" else own)
         kind = _stored_type(column.type)
     except (pa.ArrowException, OverflowError, TypeError):
         types = dict.fromkeys(

@@ -60,6 +60,8 @@ def test_a_result_may_say_that_a_number_was_not_measured(run):
         (Result(metrics={"a": [1, 2]}), "must be one real number"),
         (Result(arrays={"a": np.ones(2)}), "Name its dimensions"),
         (xr.DataArray([1, 2], dims="step"), "cannot be named 'step'"),
+        (Result(arrays=dict.fromkeys(["a_b", "a/b"], xr.DataArray([1, 2], dims="x"))), "stored as only a_b"),
+        ({"layer": xr.DataArray([1, 2], dims="layer")}, "has the name of a dimension"),
         (pd.DataFrame({"task": [1]}), "cannot have the column 'task'"),
     ],
 )
@@ -72,3 +74,33 @@ def test_a_refused_value_is_described_with_what_to_return(run, refused, value, m
 def test_what_needs_an_output_dir_is_not_dropped_silently(run, value):
     with pytest.warns(StepgridWarning, match="not kept. Give an output_dir"):
         evaluate(run[:1], {"t": lambda _: value})
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [
+        pytest.param(
+            pd.DataFrame({"x": [1, 2]}, ["cat", "dog"]), {"index": ["cat", "dog"], "x": [1, 2]}, id="an index"
+        ),
+        pytest.param({"word": "cat", "x": [1, 2, 3]}, {"word": ["cat"] * 3}, id="a single value"),
+        pytest.param({"x": pd.Series([1, 2]), "y": pd.Series([2, 1], [1, 0])}, {"y": [1, 2]}, id="Series"),
+        pytest.param({"x": torch.ones(2, dtype=torch.bfloat16)}, {"x": [1, 1]}, id="a tensor"),
+    ],
+)
+def test_a_table_is_read_by_pandas_rules(run, out, items, expected):
+    evaluate(run[:1], {"t": lambda _: Result(items=items)}, out)
+    assert open_items(out).compute()[list(expected)].to_dict("list") == expected
+
+
+def test_what_was_returned_is_safe_from_later_tasks(run, out):
+    values = np.array([1, 2])
+    first = lambda _: Result(items={"x": values}, arrays=xr.DataArray(values, dims="layer"))  # noqa: E731
+    evaluate(run[:1], {"first": first, "second": lambda _: values.fill(0) or 0}, out)
+    assert open_arrays(out, "first")["value"].values.ravel().tolist() == [1, 2]
+    assert open_items(out).compute()["x"].tolist() == [1, 2]
+
+
+def test_a_stacked_dimension_keeps_its_levels(run, out):
+    stacked = xr.DataArray(np.eye(2), dims=["layer", "head"]).stack(unit=["layer", "head"])
+    evaluate(run[:1], {"t": lambda _: stacked}, out)
+    assert open_arrays(out, "t")["head"].values.ravel().tolist() == [0, 1, 0, 1]
