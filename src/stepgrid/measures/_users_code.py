@@ -43,7 +43,9 @@ class Portable:
         self._value, self._label, self._code = value, label, code
         # Dask may pickle a bag's workload again at any time, even while the value is in use.
         self._as_sent: bytes | None = None
-        self._late_modules: dict[str, ModuleType | None] = {}
+        # They are held here, since two tasks from different folders can each have a module of one name.
+        self._modules = {name: sys.modules[name] for name in code.modules if name in sys.modules}
+        self._late_modules = {name: self._modules.get(name) for name in code.imported_late}
         self._in_use = threading.RLock()
 
     @contextmanager
@@ -69,8 +71,8 @@ class Portable:
         self._as_sent = pickled
 
     def _pickle(self) -> bytes:
-        late = {name: sys.modules.get(name) for name in self._code.imported_late}
-        with _pickling_by_value(self._code.modules):
+        late = self._late_modules
+        with _standing_in(self._modules), _pickling_by_value(self._code.modules):
             if late:
                 with suppress(Exception):
                     return cloudpickle.dumps((self._value, late))
@@ -108,6 +110,9 @@ def _pickling_by_value(names: frozenset[str]) -> Iterator[None]:
 @contextmanager
 def _standing_in(modules: Mapping[str, ModuleType | None]) -> Iterator[None]:
     """Put these in place of any that the worker imported earlier. None only takes the earlier one away."""
+    modules = {
+        name: module for name, module in modules.items() if not module or sys.modules.get(name) is not module
+    }
     earlier = {name: sys.modules.pop(name) for name in modules if name in sys.modules}
     sys.modules.update({name: module for name, module in modules.items() if module is not None})
     try:

@@ -5,7 +5,9 @@ import inspect
 import re
 import sys
 import traceback
-from contextlib import ExitStack
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,56 +23,81 @@ def names_code(text: str) -> bool:
     return _NAMED.fullmatch(text) is not None
 
 
-class CodeLoader(ExitStack):
-    """Until it is closed, loaded code can import the modules that lie beside it, as a script can."""
+class CodeLoader:
+    """Loaded code can import the modules that lie beside it, as a script can.
+
+    Those modules are seen only within `surroundings`. So two folders may each have a `utils.py`, and every
+    sweep reads them afresh.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self._files: dict[Path, ModuleType] = {}
+        self._modules: dict[Path, dict[str, ModuleType]] = defaultdict(dict)  # By folder, and then by name.
 
     def load(self, text: str) -> Any:
         place, _, name = text.rpartition(":")
-        module = self._run_file(Path(place).expanduser()) if place.endswith(".py") else self._import(place)
-        if not hasattr(module, name):
-            offered = [key for key, value in vars(module).items() if _is_defined_in(module, value)]
-            advice = (
-                nearest(name, offered) if offered else "Define a function or a measure of that name there."
-            )
-            raise InputError(f"{place} has nothing named {name!r}. {advice}")
-        return as_task(getattr(module, name), text)
+        with self.surroundings(text):
+            module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
+            if not hasattr(module, name):
+                offered = [key for key, value in vars(module).items() if _is_defined_in(module, value)]
+                advice = (
+                    nearest(name, offered)
+                    if offered
+                    else "Define a function or a measure of that name there."
+                )
+                raise InputError(f"{place} has nothing named {name!r}. {advice}")
+            return as_task(getattr(module, name), text)
 
-    def _run_file(self, path: Path) -> ModuleType:
-        """The file is run afresh for each sweep, with no cached bytecode, so an edit always counts."""
-        if not path.is_file():
-            raise NotFoundError(f"There is no file {path}. Check the path.")
-        if (path := path.resolve()) not in self._files:
-            self._allow_imports_from(path.parent)
-            # The prefix keeps a file called random.py from replacing the module of that name.
-            module = ModuleType("stepgrid_tasks_" + re.sub(r"\W", "_", path.stem))
-            module.__file__ = str(path)
-            sys.modules[module.__name__] = self._files[path] = module
-            try:
-                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-            except (Exception, SystemExit) as error:
-                raise _failed_to_load(path, error) from None
-        return self._files[path]
-
-    def _import(self, name: str) -> ModuleType:
-        self._allow_imports_from(Path.cwd())
-        try:
-            return importlib.import_module(name)
-        except (Exception, SystemExit) as error:
-            if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-                raise NotFoundError(
-                    f"There is no module {name}. Install its package, or name a file, as in {name}.py:name."
-                ) from None
-            raise _failed_to_load(name, error) from None
-
-    def _allow_imports_from(self, folder: Path) -> None:
+    @contextmanager
+    def surroundings(self, text: str) -> Iterator[None]:
+        place = text.rpartition(":")[0]
+        folder = Path(place).expanduser().resolve().parent if place.endswith(".py") else Path.cwd()
+        before, own = set(sys.modules), self._modules[folder]
         importlib.invalidate_caches()
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-            self.callback(sys.path.remove, str(folder))
+        sys.path.insert(0, str(folder))
+        sys.modules.update(own)
+        try:
+            yield
+        finally:
+            sys.path.remove(str(folder))
+            added = [name for name in set(sys.modules) - before if _lies_in(folder, name)]
+            own.update({name: sys.modules.pop(name) for name in added})
+
+
+def _lies_in(folder: Path, module_name: str) -> bool:
+    top = module_name.partition(".")[0]
+    module = vars(sys.modules.get(top) or object)
+    places = [module.get("__file__") or "", *module.get("__path__", ())]
+    return any(
+        folder / top == Path(place) or (place.endswith(".py") and Path(place).parent == folder)
+        for place in places
+    )
+
+
+def _run_file(path: Path) -> ModuleType:
+    """It is compiled from its source, since cached bytecode can miss an edit made within the same second."""
+    if not path.is_file():
+        raise NotFoundError(f"There is no file {path}. Check the path.")
+    # The prefix keeps a file called random.py from replacing the module of that name.
+    name = "stepgrid_tasks_" + re.sub(r"\W", "_", (path := path.resolve()).stem)
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            raise _failed_to_load(path, error) from None
+    return sys.modules[name]
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise NotFoundError(
+                f"There is no module {name}. Install its package, or name a file, as in {name}.py:name."
+            ) from None
+        raise _failed_to_load(name, error) from None
 
 
 def as_task(value: Any, given_as: str) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -40,11 +41,13 @@ class PreparedTasks:
 
 def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
     asked, prepared, origins = _entries_of(tasks), PreparedTasks(), defaultdict(list)
-    with CodeLoader() as code:
-        # Every name is looked up before any data is read, so a typo costs no wait.
-        finder = _Finder(settings, code)
-        found = [finder.find(entry) for entry in asked]
-        for given, entry in zip(asked, found, strict=True):
+    code = CodeLoader()
+    finder = _Finder(settings, code)
+    # Every name is looked up before any data is read, so a typo costs no wait.
+    found = [finder.find(entry) for entry in asked]
+    for given, entry in zip(asked, found, strict=True):
+        is_named_code = isinstance(given.task, str) and names_code(given.task)
+        with code.surroundings(given.task) if is_named_code else nullcontext():
             for task in _add(prepared, entry, settings):
                 origins[task.label].append(given.task)
                 logger.debug("Prepared %s, whose key is %s.", task.label, task.info.key)

@@ -80,3 +80,17 @@ def test_the_path_is_left_as_it_was(run):
 def test_what_cannot_be_run_is_refused_with_its_cause(run, refused, given, message, kind):
     with refused(message, kind):
         evaluate(run, given)
+
+
+def test_files_in_two_folders_each_get_their_own_neighbours(run, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "mine.py").write_text(MINE)
+    (tmp_path / "other" / "beside.py").write_text("ONE = 100")
+    tasks = {folder: f"{folder}/mine.py:plus_one" for folder in ("study", "other")}
+    assert evaluate(run[:1], tasks)["value"].values.ravel().tolist() == [1, 100]
+
+
+def test_an_edit_to_a_neighbour_counts_at_once(run, tmp_path, out):
+    evaluate(run[:1], "study/mine.py:plus_one", out)
+    (tmp_path / "study" / "beside.py").write_text("ONE = 100")
+    assert evaluate(run[:1], "study/mine.py:plus_one", out)["value"].item() == 100
