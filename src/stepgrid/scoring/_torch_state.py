@@ -29,7 +29,17 @@ def default_torch_state(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
+        _seed_everything(device)
         yield
+
+
+def _seed_everything(device: torch.device) -> None:
+    """Random numbers must not depend on which worker a cell falls to, or on what ran there before."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index or 0].manual_seed(0)
 
 
 def _matmul_precision() -> str | None:

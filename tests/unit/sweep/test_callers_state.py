@@ -71,3 +71,8 @@ def test_a_function_may_run_a_sweep_of_its_own(run, inner):
 def test_a_sweep_inside_a_task_is_refused_a_disk_budget(run, refused):
     with refused("inside a task cannot have a disk_budget", RuntimeError):
         evaluate(run[:1], lambda own: evaluate([own], WeightStats(), disk_budget="1GB"))
+
+
+def test_every_cell_draws_the_same_random_numbers(run):
+    draws = evaluate(run, lambda _: random.random() + np.random.rand() + torch.rand(1))["value"]
+    assert len(set(draws.values.ravel())) == 1
