@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_IMPORTERS = ("import_module", "__import__")
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
 
 
@@ -57,6 +58,16 @@ class Bytecode:
                 level, members = (i.argval for i in self._instructions[number - 2 : number])
                 found.append(Import(instruction.argval, level, list(members or ())))
         return found
+
+    @property
+    def imports_by_call(self) -> list[str | None]:
+        """The module of each call like `import_module("name")`. None where the name is worked out."""
+        steps = [i for i in self._instructions if i.opname not in ("PUSH_NULL", "PRECALL")]
+        return [
+            argument.argval if argument.opname == "LOAD_CONST" and after.opname == "CALL" else None
+            for load, argument, after in zip(steps, steps[1:], steps[2:], strict=False)
+            if load.opcode in dis.hasname and load.opname.startswith("LOAD_") and load.argval in _IMPORTERS
+        ]
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -144,6 +144,11 @@ class Fingerprint:
                 others = [name for name in names if name != inner.partition(".")[0]]
                 if described := self._module(sys.modules[top], others, used_whole):
                     read[f"import {top}"] = described
+        for name in bytecode.imports_by_call:
+            if name is None:
+                self.obstacles.append("a module whose name it works out as it runs")
+            elif module := self._import(Import(name, level=0), None):
+                read[f"import_module {name}"] = self.of(module)
         values = function.__defaults__, function.__kwdefaults__, vars(function)
         return self.of(code), self.of(values), read, list(map(describe, code.co_freevars, cells))
 
@@ -204,9 +209,17 @@ def content_of(path: Path) -> Any:
     """The hash of a file, or those of the files in a folder, apart from hidden ones and Python's caches."""
     if not path.is_dir():
         return hash_files(path.parent, [path.name])[path.name] if path.is_file() else str(path)
-    inside = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    visible = [p for p in inside if not any(part.startswith((".", "__pycache__")) for part in p.parts)]
-    return hash_files(path, map(Path.as_posix, visible))
+    names = []
+    for folder, subfolders, files in os.walk(path, followlinks=True):
+        subfolders[:] = [name for name in subfolders if _is_worth_entering(Path(folder, name))]
+        inside = (Path(folder, name) for name in files if not name.startswith("."))
+        names += [file.relative_to(path).as_posix() for file in inside if file.is_file()]
+    return hash_files(path, names)
+
+
+def _is_worth_entering(folder: Path) -> bool:
+    is_loop = folder.parent.resolve().is_relative_to(folder.resolve())
+    return not folder.name.startswith((".", "__pycache__")) and not is_loop
 
 
 def _is_own(module: types.ModuleType) -> bool:

@@ -44,10 +44,15 @@ def installed_releases(modules: Iterable[str]) -> dict[str, str]:
 
 
 def release_of(distribution: str) -> str:
-    """Its version, and a digest of its code, since a lab's package is often reinstalled under one version."""
+    """Its version and a digest of its files, since a package is often reinstalled under one version."""
     try:
         installed = metadata.distribution(distribution)
     except metadata.PackageNotFoundError:
         return "not installed"
-    files = (file for file in installed.files or () if file.suffix == ".py" and ".." not in file.parts)
+    files = filter(_is_content, installed.files or ())
     return f"{installed.version}+{digest(sorted((str(f), f.hash and f.hash.value) for f in files))[:8]}"
+
+
+def _is_content(file: metadata.PackagePath) -> bool:
+    """Scripts, bytecode and pip's own notes differ between two installations of the same package."""
+    return file.suffix != ".pyc" and not file.parts[0].endswith(("..", ".dist-info"))

@@ -15,6 +15,7 @@ from stepgrid.measures._fingerprint import Fingerprint, content_of
 from stepgrid.measures._installed import installed_releases
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._users_code import UsersCode
+from stepgrid.results import is_store
 
 # The first release hashed each built-in's settings and content in a layout of its own. While a built-in
 # is at version 1 it keeps that layout, so that results stored by that release stay finished. The table is
@@ -53,7 +54,7 @@ def derive_key(
     # The class is walked even if it states a version, to find the modules that must travel with it.
     of_class = code.of(kind)
     of_values = values.of(_values_of(measure, description))
-    counted = [values] if "version" in vars(kind) and kind.version is not None else [code, values]
+    counted = [values] if _states_version(measure) else [code, values]
     if obstacles := [obstacle for fingerprint in counted for obstacle in fingerprint.obstacles]:
         return key_for_one_run(label, obstacles), UsersCode.met_by(code, values)
     releases = installed_releases(name for fingerprint in counted for name in fingerprint.libraries)
@@ -61,6 +62,11 @@ def derive_key(
     identity = of_class if code in counted else kind.__qualname__
     key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases)
     return key, UsersCode.met_by(code, values, releases=releases)
+
+
+def _states_version(measure: Measure) -> bool:
+    """A field that happens to be called `version`, such as that of a prompt, says nothing of the code."""
+    return vars(type(measure)).get("version") is not None and "version" not in _fields_of(measure)
 
 
 def key_for_one_run(label: str, obstacles: Sequence[str]) -> str:
@@ -87,22 +93,42 @@ def _values_of(measure: Measure, description: Description) -> Any:
     extends_built_in = any(is_built_in(base) and base is not Measure for base in type(measure).__mro__)
     if description.content is not None and not extends_built_in:
         return description.content
-    names: list[str] = (
-        [field.name for field in dataclasses.fields(measure)] if dataclasses.is_dataclass(measure) else []
-    )
-    fields = {name: getattr(measure, name, None) for name in [*names, *vars(measure)] if name != "_limit"}
-    named_files = {name: _files_named_by(value) for name, value in fields.items() if name != "prepared"}
-    return sorted(fields.items()), sorted(named_files.items()), description.content
+    fields = _fields_of(measure)
+    paths = {
+        name: _files_named_by(value)
+        for name, value in (_class_constants(measure) | fields).items()
+        if name != "prepared"
+    }
+    return sorted(fields.items()), sorted(paths.items()), description.content
+
+
+def _fields_of(measure: Any) -> dict[str, Any]:
+    names = [*getattr(measure, "__dict__", ())]
+    if dataclasses.is_dataclass(measure):
+        names += [field.name for field in dataclasses.fields(measure)]
+    return {name: getattr(measure, name, None) for name in names if name != "_limit"}
+
+
+def _class_constants(measure: Measure) -> dict[str, Any]:
+    """Without an annotation, `path = Path(...)` in a dataclass is no field, but is meant as one."""
+    return {
+        name: value
+        for base in reversed(type(measure).__mro__)
+        for name, value in vars(base).items()
+        if isinstance(value, str | os.PathLike | list | tuple | dict) and not name.startswith("__")
+    }
 
 
 def _files_named_by(value: Any) -> Any:
-    """A field of text may be a path. If such a file or folder exists, its content counts as well."""
-    if isinstance(value, list | tuple):
-        return [_files_named_by(each) for each in value]
-    if isinstance(value, dict):
-        return [_files_named_by(each) for each in value.values()]
+    """Any text in a field may be a path. If such a file or folder exists, its content counts as well."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = _fields_of(value)
+    if isinstance(value, list | tuple | dict):
+        return [_files_named_by(each) for each in (value.values() if isinstance(value, dict) else value)]
     # Unlike pathlib, os.path accepts any text.
-    if not isinstance(value, str) or not os.path.exists(path := os.path.expanduser(value)):  # noqa: PTH110, PTH111
+    if not isinstance(value, str | os.PathLike) or not os.path.exists(text := os.path.expanduser(value)):  # noqa: PTH110, PTH111
         return None
-    # Text such as "." or "/" is far more likely to be punctuation than the folder that holds the work.
-    return None if Path.cwd().is_relative_to(Path(path).resolve()) else content_of(Path(path))
+    # Text such as "." or "results" is far more likely to be a word than the working or the output folder.
+    if Path.cwd().is_relative_to((path := Path(text)).resolve()) or is_store(path):
+        return None
+    return content_of(path)

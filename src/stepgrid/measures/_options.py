@@ -57,7 +57,9 @@ class Limit:
 
     def apply(self, items: Any) -> Any:
         if not self.is_allowed:
-            raise RunError("Call self.limited in `prepare`, or add 'limit' to `follows` in `describe`.")
+            raise RunError(
+                "Call self.limited in `prepare`, so that `limit` is known to be one of the settings."
+            )
         self.was_applied = True
         if self.value is None:
             return items[:]

@@ -85,6 +85,8 @@ def prepare_tasks(
 
     reference = None if members else _reference_of(prepared.measure)
     follows = {*description.follows, *(["limit"] if prepared.limit.was_applied else [])}
+    if description.needs_weights and not members:
+        follows.add("dtype")  # It decides the model that the measure is given.
     prepared.limit.is_allowed = "limit" in follows
     settings = {name: getattr(options, name) for name in SHARED_SETTINGS if name in follows}
     settings |= description.settings

@@ -16,6 +16,7 @@ from stepgrid.results._names import (
     CHOICE_METRICS,
     COUNTS,
     DIMENSIONS,
+    NO_REFERENCE,
     RESERVED,
     RUN,
     SHARED_METRICS,
@@ -26,7 +27,7 @@ from stepgrid.results._open_arrays import open_arrays
 from stepgrid.results._open_items import open_items
 from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
-from stepgrid.results._store import Store
+from stepgrid.results._store import Store, is_store
 from stepgrid.results._tree import Tree
 from stepgrid.results._warnings import warn_about_suspect_cells
 
@@ -36,6 +37,7 @@ __all__ = [
     "COUNTS",
     "DIMENSIONS",
     "FORMATS",
+    "NO_REFERENCE",
     "RESERVED",
     "RUN",
     "SHARED_METRICS",
@@ -54,6 +56,7 @@ __all__ = [
     "export",
     "group_members",
     "import_into",
+    "is_store",
     "join",
     "main_metric",
     "metric_name",

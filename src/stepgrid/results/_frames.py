@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stepgrid.results._codec import SCHEMA
-from stepgrid.results._names import CELL, IMPORTED, METRIC
+from stepgrid.results._names import CELL, IMPORTED, METRIC, NO_REFERENCE
 
 
 def to_frame(tables: Sequence[pa.Table]) -> pd.DataFrame:
@@ -42,11 +42,16 @@ def join(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(alike, ignore_index=True)
 
 
-def current(frame: pd.DataFrame) -> pd.DataFrame:
+def current(frame: pd.DataFrame, *, to_resume: bool = False) -> pd.DataFrame:
     """The record that stands for each cell: the newest, unless that would hide a good result.
 
     A cell's import and its computed result both stand.
     """
+    if not to_resume and (is_empty := frame["reference"] == NO_REFERENCE).any():
+        # A grid that starts later has nothing to compare its first step with, though an earlier one had.
+        is_compared = (frame["status"] == "done") & ~is_empty
+        groups = [frame[name] for name in (*CELL, "key", "version")]
+        frame = frame[~(is_empty & is_compared.groupby(groups, observed=True).transform("any"))]
     if not (frame["status"] == "done").all():
         frame = frame[~_is_needless_failure(frame)]
     order = frame[[*CELL, "time"]].assign(imported=frame["key"] == IMPORTED)

@@ -19,6 +19,7 @@ _TEXTS = ["status", "error", "method"]
 _COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
 RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take one of these names.
 
+NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".
 IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
 METRIC = "metric:"  # The prefix of each metric's column in a frame of cells.
 

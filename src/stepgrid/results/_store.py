@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -208,6 +209,10 @@ class Store:
             self.folder.write(_FORMAT_FILE, json.dumps({"format": FORMAT}).encode(), durable=True)
             self._format = FORMAT
         self.folder.write(f"{ROOT}/{name}", data, durable=True)
+
+
+def is_store(folder: Path) -> bool:
+    return (folder / _FORMAT_FILE).is_file()
 
 
 def _run_folder(run: Run) -> str:

@@ -13,9 +13,9 @@ from stepgrid import weights
 from stepgrid._support import logger, reason_with_traceback
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.private_api import SharedModel, Task, combine_task, run_task
-from stepgrid.results import CellResult, Provenance, software_versions
+from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_versions
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
-from stepgrid.sweep._references import NO_REFERENCE, NotInGrid, identify_reference
+from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._runtime import Runtime
 from stepgrid.sweep._workload import (
     Job,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from stepgrid._support import listing
 from stepgrid.checkpoints import Spec
-from stepgrid.results import TaskInfo
+from stepgrid.results import NO_REFERENCE, TaskInfo
 from stepgrid.sweep._order import coarse_to_fine, run_by_run
-from stepgrid.sweep._references import NO_REFERENCE, References, identify_reference
+from stepgrid.sweep._references import References, identify_reference
 from stepgrid.sweep._stored import Stored
 
 

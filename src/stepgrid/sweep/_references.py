@@ -8,9 +8,6 @@ from stepgrid._support import nearest
 from stepgrid.checkpoints import Spec
 from stepgrid.measures.private_api import Reference, Task
 
-# What a cell's provenance says at a run's first step, which has no previous one.
-NO_REFERENCE = "none"
-
 
 @dataclass(frozen=True)
 class NotInGrid:

@@ -51,7 +51,7 @@ def read_stored(
 
 def _done_cells(store: Store | None, specs: Sequence[Spec]) -> pd.DataFrame:
     """The grid's computed cells. An imported one has no version."""
-    cells = current(store.records({spec.run for spec in specs})) if store else to_frame([])
+    cells = current(store.records({spec.run for spec in specs}), to_resume=True) if store else to_frame([])
     grid = pd.MultiIndex.from_tuples([spec.labels for spec in specs])
     cells["number"] = grid.get_indexer(pd.MultiIndex.from_frame(cells[CHECKPOINT])) if len(cells) else 0
     return cells[(cells["number"] >= 0) & (cells["status"] == "done") & (cells["version"] != "")]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.measures import Measure, Pairs, WeightStats
+from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
+from stepgrid.measures import Description, Measure, Pairs, WeightStats
 
 from support import tiny
 from support.packages import install
@@ -63,7 +63,11 @@ def member_import(_):
     return value()
 
 
-@pytest.mark.parametrize("function", [from_import, dotted_import, member_import])
+def import_by_call(_):
+    return importlib.import_module("lab.probes").value()
+
+
+@pytest.mark.parametrize("function", [from_import, dotted_import, member_import, import_by_call])
 def test_a_function_follows_a_module_that_it_imports_as_it_runs(run, tmp_path, out, importable, function):
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab" / "__init__.py").touch()
@@ -119,7 +123,9 @@ def test_a_field_counts():
     assert key_of(Holding(1)) == key_of(Holding(1)) != key_of(Holding(2))
 
 
-@pytest.mark.parametrize("form", [Path, str, lambda path: [path], lambda path: path.parent])
+@pytest.mark.parametrize(
+    "form", [Path, str, lambda path: [path], lambda path: path.parent, lambda path: Holding(str(path))]
+)
 def test_a_path_counts_by_its_content(tmp_path, form):
     keys = []
     for text in "one", "two", "one":
@@ -142,3 +148,51 @@ def test_a_subclass_of_a_built_in_has_a_key_of_its_own(tmp_path):
 
     (tmp_path / "a.csv").write_text("good,bad\nHe is.,He are.\n")
     assert key_of(Mine(tmp_path / "a.csv")) != key_of(Pairs(tmp_path / "a.csv"))
+
+
+def test_a_field_called_version_does_not_stand_for_the_code():
+    keys = set()
+    for number in 1, 2:
+        kind = dataclass(type(defined(f" version: str = 'v2'\n def run(s, c): return {number}")))
+        keys.add(key_of(kind()))
+    assert len(keys) == 2
+
+
+def test_a_path_that_is_a_class_attribute_counts_by_its_content(tmp_path):
+    class Reading(Holding):
+        path = tmp_path / "words.txt"
+
+    Reading.path.write_text("one")
+    before = key_of(Reading(1))
+    Reading.path.write_text("two")
+    assert key_of(Reading(1)) != before
+
+
+def test_a_folder_counts_with_the_folders_that_it_links_to(tmp_path):
+    for name in "data", "elsewhere":
+        (tmp_path / name).mkdir()
+    (tmp_path / "data" / "link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data" / "loop").symlink_to(tmp_path / "data")
+    before = key_of(Holding(tmp_path / "data"))
+    (tmp_path / "elsewhere" / "words.txt").write_text("one")
+    assert key_of(Holding(tmp_path / "data")) != before
+
+
+def test_a_word_that_names_the_output_folder_is_only_a_word(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = key_of(Holding("results"))
+    evaluate(run[:1], Holding("results"), "results")
+    assert key_of(Holding("results")) == before
+
+
+def test_a_measure_that_uses_weights_always_follows_their_dtype():
+    class Narrow(Holding):
+        def describe(self):
+            return Description(follows=["limit"])
+
+    assert key_of(Narrow(1), dtype="bfloat16") != key_of(Narrow(1))
+
+
+def test_a_module_whose_name_is_worked_out_cannot_be_keyed():
+    with pytest.warns(StepgridWarning, match="a module whose name it works out"):
+        key_of(lambda checkpoint: importlib.import_module(f"lab.{checkpoint.family}").VALUE)

@@ -134,3 +134,11 @@ def test_a_disk_budget_of_one_checkpoint_is_enough(published, reference):
     within_budget = evaluate(grid, Distance(reference), disk_budget=budget)
     assert (within_budget["status"] == "done").all()
     assert within_budget.equals(evaluate(grid, Distance(reference)))
+
+
+def test_a_grid_that_starts_later_hides_no_earlier_comparison(run, out):
+    for part in run, run[1:]:
+        evaluate(part, Distance("previous"), out)
+    np.testing.assert_array_equal(
+        values(open_results(out), "against", "Distance[reference=previous]"), [np.nan, 0, 10]
+    )
