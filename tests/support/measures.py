@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stepgrid import evaluate
 from stepgrid.measures import Measure
 
 
@@ -18,3 +19,24 @@ class Distance(Measure):
             "distance": head_distance(checkpoint, checkpoint.reference),
             "against": checkpoint.reference.step,
         }
+
+
+def seen_by_measure(grid, function, **options):
+    """What `function` gives for the grid's first checkpoint, within a measure."""
+    seen = []
+
+    class Probe(Measure):
+        version = 1
+
+        def run(self, checkpoint):
+            seen.append(function(checkpoint))
+            return 0
+
+    evaluate(grid[:1], Probe(), **options)
+    return seen[0]
+
+
+def scores_of(grid, texts, **options):
+    return seen_by_measure(
+        grid, lambda checkpoint: checkpoint.score(texts).loglikelihoods.tolist(), **options
+    )

@@ -40,7 +40,7 @@ from stepgrid._support._messages import (
     warn,
 )
 from stepgrid._support._plugins import installed_plugins, load_plugin
-from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched
+from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
 from stepgrid._support._quiet import quiet
 from stepgrid._support._template import Template
 
@@ -80,6 +80,7 @@ __all__ = [
     "redact",
     "release_free_memory",
     "require_extra",
+    "seeded",
     "several",
     "stamp",
     "text",

@@ -28,6 +28,9 @@ _OPTIONS = [
     "disk_budget",
     "items",
     "include_path",
+    "add_bos_token",
+    "max_length",
+    "think_end_token",
     "gen_kwargs",
     "apply_chat_template",
     "system_instruction",
@@ -72,6 +75,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("lm-eval's options").add_argument
     add("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")
+    add("--add-bos-token", action=argparse.BooleanOptionalAction, help="default: as the tokenizer does")
+    add("--max-length", type=int, metavar="N", help="the most tokens that the model reads")
+    add("--think-end-token", metavar="TEXT_OR_ID", help="only what is generated after it counts")
     add("--gen-kwargs", help="such as max_gen_toks=64,temperature=0")
     add("--apply-chat-template", nargs="?", const=True, metavar="NAME")
     add("--system-instruction", metavar="TEXT")

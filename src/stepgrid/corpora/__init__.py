@@ -4,6 +4,7 @@ from stepgrid.corpora._decoding import checked_encoding, existing, parse_json, r
 from stepgrid.corpora._documents import lines_of, read_documents
 from stepgrid.corpora._examples import Examples, locate_examples, read_examples
 from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised
+from stepgrid.corpora._special_tokens import tokens_around
 from stepgrid.corpora._tables import TABLE_SUFFIXES, Table, plain_name, read_table
 from stepgrid.corpora._tokens import FLAT_TYPES, Documents, is_token_file, open_tokens
 from stepgrid.corpora._windows import Windows, cut_windows, require_windows, window_count
@@ -34,5 +35,6 @@ __all__ = [
     "require_windows",
     "shuffled",
     "tokenised",
+    "tokens_around",
     "window_count",
 ]

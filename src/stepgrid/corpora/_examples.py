@@ -10,6 +10,7 @@ import numpy as np
 
 from stepgrid._support import listing
 from stepgrid.corpora._decoding import existing
+from stepgrid.corpora._special_tokens import tokens_around
 from stepgrid.corpora._tables import read_table
 from stepgrid.corpora._tokens import Documents, open_tokens
 from stepgrid.errors import InputError
@@ -51,6 +52,8 @@ class Examples:
             for before, target in zip(inputs, self.targets, strict=True)
         ]
         input_ids = tokenizer(inputs, split_special_tokens=True)["input_ids"]
+        if not seq2seq and (appended := tokens_around(tokenizer)[1]):  # The row goes on after its input.
+            input_ids = [ids[: -len(appended)] for ids in input_ids]
         target_ids = tokenizer(targets, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         return Examples(
             Documents.of([ids or [end] for ids in input_ids]),

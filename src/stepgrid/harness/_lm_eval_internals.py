@@ -1,6 +1,6 @@
 """Every use of lm-eval's private names, and every patch to it. Check this file when lm-eval is upgraded."""
 
-import random
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -9,15 +9,15 @@ from typing import Any
 import datasets
 import jinja2
 import lm_eval.api.task
-import numpy as np
 from lm_eval import utils
 from lm_eval.tasks._index import Entry, Kind
 from lm_eval.tasks._yaml_loader import load_yaml
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
+from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet, seeded
 
 __all__ = ["Entry", "Kind", "load_yaml"]
 
+_TEMPLATES_LOCK = threading.RLock()  # It is not the lock that scoring holds, so grading never stops that.
 _DATA_ATTRIBUTES = ("dataset", "task_docs", "sampler", "_training_docs", "_fewshot_docs")
 
 
@@ -34,6 +34,47 @@ def own_class(task: Any) -> type | None:
     return None if type(task).__module__ == lm_eval.api.task.__name__ else type(task)
 
 
+def grading_code(task: Any) -> list[Any]:
+    """All that is called to filter, grade and aggregate a task's responses."""
+    filters = [ensemble.filters for ensemble in getattr(task, "_filters", ())]
+    metrics = [getattr(task, name, {}) for name in ("_metric_fn_list", "_aggregation_list")]
+    config = task.config
+    return [
+        own_class(task),
+        config.process_results,
+        config.doc_to_target,
+        config.doc_to_choice,
+        filters,
+        metrics,
+    ]
+
+
+@contextmanager
+def counting_own_examples(task: Any) -> Iterator[list[Any]]:
+    """Gives a list that gains each item which, within the block, is drawn as one of its own examples."""
+    found: list[Any] = []
+    if not getattr(task, "sampler", None):
+        yield found
+        return
+    fewshot_context, sample = task.fewshot_context, task.sampler.sample
+    asking: list[Any] = []
+
+    def noting_the_item(doc: Any, *arguments: Any, **options: Any) -> Any:
+        asking[:] = [doc]
+        return fewshot_context(doc, *arguments, **options)
+
+    def noting_its_examples(*arguments: Any, **options: Any) -> Any:
+        examples = sample(*arguments, **options)
+        found.extend(doc for doc in asking if doc in examples)
+        return examples
+
+    with (
+        patched(task, "fewshot_context", noting_the_item),
+        patched(task.sampler, "sample", noting_its_examples),
+    ):
+        yield found
+
+
 def drop_dataset(task: Any) -> None:
     """Once its requests are built, a task can travel to workers without its data."""
     vars(task).update(dict.fromkeys(set(_DATA_ATTRIBUTES) & set(vars(task))))
@@ -42,7 +83,7 @@ def drop_dataset(task: Any) -> None:
 @contextmanager
 def reusing_templates() -> Iterator[None]:
     """lm-eval compiles a template anew for every document, which takes longer than scoring it."""
-    with patched(utils.env, "from_string", _compiled):
+    with patched(utils.env, "from_string", _compiled, _TEMPLATES_LOCK):
         yield
 
 
@@ -57,10 +98,11 @@ def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed
     with (
         quiet(),
         reusing_templates(),
+        PROCESS_SETTINGS_LOCK,
         patched(datasets, "load_dataset", load_dataset),
         patched(lm_eval.api.task, "tqdm", lambda iterable, **_: iterable),
         _without_dataset_progress_bars(),
-        _seeded(python_seed, numpy_seed),
+        seeded(python_seed, numpy_seed),
     ):
         yield
 
@@ -75,16 +117,3 @@ def _without_dataset_progress_bars() -> Iterator[None]:
     finally:
         if were_shown:
             datasets.enable_progress_bar()
-
-
-@contextmanager
-def _seeded(python_seed: int, numpy_seed: int) -> Iterator[None]:
-    with PROCESS_SETTINGS_LOCK:
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        random.seed(python_seed)
-        np.random.seed(numpy_seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

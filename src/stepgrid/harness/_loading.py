@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import datasets
 from lm_eval.evaluator_utils import get_sample_size
 
-from stepgrid._support import reason
+from stepgrid._support import reason, warn
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.harness._catalogue import Catalogue, read_config
 from stepgrid.harness._chat import defer_chat_template
 from stepgrid.harness._definition import task_content, task_settings
 from stepgrid.harness._entries import to_json
+from stepgrid.harness._graders import has_plain_graders
 from stepgrid.harness._group import HarnessGroup
-from stepgrid.harness._lm_eval_internals import loading_tasks
+from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._task import HarnessTask
 from stepgrid.measures import Description
@@ -103,20 +104,38 @@ def _build_task(
     chosen_ids, available = (harness.samples or {}).get(task.task_name), len(task.eval_docs)
     if chosen_ids and chosen_ids[-1] >= available:
         raise InputError(f"samples asks for item {chosen_ids[-1]} of {label}, which has {available}.")
-    task.build_all_requests(
-        limit=get_sample_size(task, options.limit),
-        samples=chosen_ids,
-        system_instruction=harness.system_instruction,
-        apply_chat_template=bool(harness.apply_chat_template),
-        fewshot_as_multiturn=harness.fewshot_as_multiturn,
-        chat_template=defer_chat_template if harness.apply_chat_template else None,
-    )
+    with counting_own_examples(task) as own_examples:
+        task.build_all_requests(
+            limit=get_sample_size(task, options.limit),
+            samples=chosen_ids,
+            system_instruction=harness.system_instruction,
+            apply_chat_template=bool(harness.apply_chat_template),
+            fewshot_as_multiturn=harness.fewshot_as_multiturn,
+            chat_template=defer_chat_template if harness.apply_chat_template else None,
+        )
+    if own_examples:
+        warn(
+            f"Some items of {label} are among their own few-shot examples: {len(own_examples):,} of "
+            f"{len({request.doc_id for request in task.instances}):,}. Their prompts show the answer, and "
+            "are kept as lm-eval makes them. To avoid that, give the task a fewshot_split with other items."
+        )
     content, code = task_content(task)
+    if not (is_plain := has_plain_graders(task)):
+        # A pool of processes finds a grader's functions by the name of their module.
+        code = replace(code, imported_late=code.modules)
+    generates = any(request.request_type == "generate_until" for request in task.instances)
     definition = Description(
-        follows=["limit", "dtype", "masked_scoring"],
+        follows=[
+            "limit",
+            "masked_scoring",
+            "add_bos_token",
+            "max_length",
+            *(["think_end_token"] if generates else []),
+        ],
         settings=task_settings(task, harness, chosen_ids),
         defaults={"num_fewshot": usual_shots},
         content=content,
+        grades_anywhere=is_plain,
     )
     measure = HarnessTask(task, chosen_ids, harness, definition)
     sections = {

@@ -15,7 +15,7 @@ _ON_THE_GRID = "it belongs to the grid, as in PythiaCheckpoints(device='cuda', c
 # These are accepted only when they are None or False.
 _REFUSED = {
     "model": "the grid supplies the models",
-    "model_args": "the grid supplies the models; there is dtype= for their precision",
+    "model_args": "give dtype, add_bos_token, max_length or think_end_token as options of their own",
     "device": _ON_THE_GRID,
     "clean_cache": _ON_THE_GRID,
     "trust_remote_code": _ON_THE_GRID,
@@ -60,7 +60,15 @@ class HarnessOptions:
             if name in known:
                 options[name] = _checked(name, value)
             elif name not in _REFUSED:
-                common = ["limit", "dtype", "batch_size", "output_dir"]
+                common = [
+                    "limit",
+                    "dtype",
+                    "batch_size",
+                    "output_dir",
+                    "add_bos_token",
+                    "max_length",
+                    "think_end_token",
+                ]
                 raise InputError(f"There is no option {name!r}. {nearest(name, common + known)}")
             elif value not in (None, False):
                 raise InputError(f"The option {name} cannot be honoured: {_REFUSED[name]}.")

@@ -38,13 +38,13 @@ def _generate(checkpoint: LoadedCheckpoint, requests: Sequence[Any], seed: int) 
     texts, is_truncated = np.empty(len(requests), dtype=object), np.zeros(len(requests), dtype=bool)
     for numbers in by_options.values():
         prompts = [requests[number][0] for number in numbers]
-        options = {"seed": seed, **_our_options(requests[numbers[0]][1])}
+        options = {"seed": seed, **generation_options(requests[numbers[0]][1])}
         written = checkpoint.generate(prompts, **options)
         texts[numbers], is_truncated[numbers] = np.array(written.texts, dtype=object), written.is_truncated
     return texts.tolist(), is_truncated
 
 
-def _our_options(gen_kwargs: Any) -> dict[str, Any]:
+def generation_options(gen_kwargs: Any) -> dict[str, Any]:
     options = dict(normalize_gen_kwargs(gen_kwargs))
     options["max_new_tokens"] = options.pop("max_gen_toks")
     if not options["do_sample"]:

@@ -3,12 +3,13 @@
 import copy
 import json
 import math
+import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from lm_eval.api import metrics as aggregations
@@ -20,16 +21,23 @@ from stepgrid.harness._entries import metrics_in, sample_line, to_json
 from stepgrid.harness._gold import answer_key_of, grades_with_own_code
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._responses import respond
+from stepgrid.harness._responses import generation_options, respond
 from stepgrid.harness._stderr import standard_error
 from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
 from stepgrid.measures.private_api import ItemError, choice_means, list_column
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name
+from stepgrid.scoring import options_see_padding
 
 # For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.
 _NOT_MEANS = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
 
 Grades = dict[tuple[str, str], dict[int, Any]]  # For each metric and filter, each item's value.
+
+
+class _Responses(NamedTuple):
+    by_request: list[list[Any]]
+    n_truncated: int
+    arguments: Sequence[tuple[Any, ...]] | None  # Of each request, if samples are to be logged.
 
 
 class HarnessTask(Measure):
@@ -52,7 +60,7 @@ class HarnessTask(Measure):
         self.doc_ids = [chosen_ids[i] if chosen_ids else i for i in present.tolist()]
         self._answer_key = answer_key_of(task, self._requests, self._offsets)
         self._generates = any(request.request_type == "generate_until" for request in self._requests)
-        self._definition = definition
+        self._definition, self._grades_anywhere = definition, definition.grades_anywhere
         drop_dataset(task)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,16 +81,40 @@ class HarnessTask(Measure):
             generates=self._generates,
         )
 
-    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+    def run(self, checkpoint: LoadedCheckpoint) -> "_Responses":
         arguments = self._arguments(checkpoint)
-        truncated_items = self._collect_responses(checkpoint, arguments)
+        by_request, truncated_items = self._collect_responses(checkpoint, arguments)
+        return _Responses(by_request, len(truncated_items), arguments if checkpoint.log_samples else None)
+
+    def grade(self, output: "_Responses") -> Result:
+        for request, responses in zip(self._requests, output.by_request, strict=True):
+            request.resps, request.filtered_resps = responses, {}
+        if (
+            not self._grades_anywhere
+        ):  # Other threads draw from these too, so only a main thread may seed them.
+            random.seed(self._options.random_seed)
+            np.random.seed(self._options.numpy_random_seed)
         with quiet(), reusing_templates():
-            grades, samples = self._grade(arguments, checkpoint.log_samples)
+            grades, samples = self._grade_items(output.arguments)
             entry = self._aggregate(grades)
         metrics, items = metrics_in(entry), self._items(grades)
         self._check_metric_names(metrics)
-        metrics |= choice_means(items) | {"n_truncated": len(truncated_items)}
+        metrics |= choice_means(items) | {"n_truncated": output.n_truncated}
         return Result(metrics, items, samples=samples, details=entry)
+
+    def _corrections(self) -> set[str]:
+        """See `measures/_corrections.py`."""
+        reads_context = any(r.args[0] or r.request_type != "loglikelihood" for r in self._requests)
+        options = (
+            generation_options(r.args[1]) for r in self._requests if r.request_type == "generate_until"
+        )
+        flags = {
+            "appended tokens": reads_context,
+            "generation": self._generates,
+            "graders": not self._grades_anywhere,
+            "generation options": any(options_see_padding({}, _without_stops(own)) for own in options),
+        }
+        return {name for name, applies in flags.items() if applies}
 
     def _check_metric_names(self, names: Iterable[str]) -> None:
         if taken := [name for name in names if name in RESERVED or name in SHARED_METRICS]:
@@ -104,12 +136,12 @@ class HarnessTask(Measure):
 
     def _collect_responses(
         self, checkpoint: LoadedCheckpoint, arguments: Sequence[tuple[Any, ...]]
-    ) -> set[int]:
-        """Give every request its responses. Returns the items whose context was cut."""
+    ) -> tuple[list[list[Any]], set[int]]:
+        """Each request's responses, and the items whose context was cut."""
         by_kind: dict[str, list[int]] = defaultdict(list)
         for number, request in enumerate(self._requests):
-            request.resps, request.filtered_resps = [], {}
             by_kind[request.request_type] += [number] * (request.repeats or 1)
+        by_request: list[list[Any]] = [[] for _ in self._requests]
         truncated = set()
         for kind, numbers in by_kind.items():
             asked = [arguments[number] for number in numbers]
@@ -121,11 +153,11 @@ class HarnessTask(Measure):
                     f"Item {self.doc_ids[item]} of {self.name} cannot be scored: {error.problem}"
                 ) from None
             for number, response in zip(numbers, responses, strict=True):
-                self._requests[number].resps.append(response)
+                by_request[number].append(response)
             truncated |= {self._requests[numbers[i]].doc_id for i in np.flatnonzero(is_truncated)}
-        return truncated
+        return by_request, truncated
 
-    def _grade(self, arguments: Sequence[tuple[Any, ...]], log_samples: bool) -> tuple[Grades, list[str]]:
+    def _grade_items(self, arguments: Sequence[tuple[Any, ...]] | None) -> tuple[Grades, list[str]]:
         """Apply the task's filters, and have it grade each item under each of them."""
         self._task.apply_filters()
         grades: Grades = defaultdict(dict)
@@ -139,7 +171,7 @@ class HarnessTask(Measure):
                 own = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
                 for metric, value in own.items():
                     grades[metric, filter_name][item] = value
-                if log_samples:
+                if arguments:
                     asked = arguments[start:stop]
                     samples.append(
                         sample_line(self._task, self.doc_ids[item], requests, asked, filter_name, own)
@@ -182,6 +214,10 @@ class HarnessTask(Measure):
         scores = np.array([first[0] if isinstance(first, tuple) else first for first in firsts])
         choices = self._answer_key.items(scores) if self._answer_key else {}
         return choices | {"loglikelihoods": list_column(scores, self._offsets)}
+
+
+def _without_stops(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "until"}
 
 
 def _aggregated_alone(aggregate: Any, value: Any) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from stepgrid.corpora import tokens_around
 from stepgrid.errors import RunError
 from stepgrid.scoring import MaskedRequest, Request
 
@@ -24,8 +25,17 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, max_length: int, *, seq2seq: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, max_length: int, *, seq2seq: bool = False, add_bos_token: bool | None = None
+    ) -> None:
         self.tokenizer, self.max_length, self._seq2seq = tokenizer, max_length, seq2seq
+        self._add_bos_token = add_bos_token
+        self._before, self._after = tokens_around(tokenizer)
+
+    @property
+    def drops_appended_tokens(self) -> bool:
+        """A decoder's text goes on after its context, so an EOS token there would be a fault."""
+        return bool(self._after) and not self._seq2seq and self._add_bos_token is not False
 
     @property
     def start(self) -> int:
@@ -96,6 +106,7 @@ class Encoder:
         """With the tokenizer's special tokens, unless a text already begins with the start token."""
         start = self.tokenizer.bos_token or self.tokenizer.eos_token
         groups: dict[bool, list[str]] = {True: [], False: []}
+        special = special and self._add_bos_token is not False
         for text in dict.fromkeys(texts):
             groups[special and not (start and text.startswith(start))].append(text)
         encoded: dict[str, list[int]] = {}
@@ -103,8 +114,14 @@ class Encoder:
             for first in range(0, len(group), _TEXTS_AT_ONCE):
                 part = group[first : first + _TEXTS_AT_ONCE]
                 output = self.tokenizer(part, add_special_tokens=add, return_attention_mask=False)
-                encoded.update(zip(part, output["input_ids"], strict=True))
+                rows = map(self._with_right_ends, output["input_ids"]) if add else output["input_ids"]
+                encoded.update(zip(part, rows, strict=True))
         return encoded
+
+    def _with_right_ends(self, ids: list[int]) -> list[int]:
+        if self.drops_appended_tokens:
+            ids = ids[: -len(self._after)]
+        return [self.start, *ids] if self._add_bos_token and not (self._before or self._seq2seq) else ids
 
     @staticmethod
     def check(number: int, context: str, continuation: str, tokens: int, room: int) -> None:
@@ -127,15 +144,14 @@ class MaskedEncoder(Encoder):
     In the "l2r" form the rest of that token's word is hidden with it.
     """
 
+    drops_appended_tokens = False
+
     def __init__(self, tokenizer: Any, max_length: int, form: str) -> None:
         super().__init__(tokenizer, min(max_length, tokenizer.model_max_length))
         if tokenizer.mask_token_id is None or not tokenizer.is_fast:
             raise RunError("A masked model needs a fast tokenizer with a mask token.")
         self._whole_words = form == "l2r"
-        probe = tokenizer("a")
-        inner = [i for i, text in enumerate(probe.sequence_ids()) if text is not None]
-        self._head, self._tail = probe["input_ids"][: inner[0]], probe["input_ids"][inner[-1] + 1 :]
-        self._room = self.max_length - len(self._head) - len(self._tail)
+        self._room = self.max_length - len(self._before) - len(self._after)
 
     def pairs(self, pairs: Sequence[tuple[str, str]]) -> Encoded:
         requests, truncated = [], set()
@@ -165,18 +181,18 @@ class MaskedEncoder(Encoder):
     def rows(self, texts: Sequence[str]) -> Encoded:
         """Every row has the special tokens around it."""
         encoded = self.encode(texts, special=False)
-        return _cut_into_rows([encoded[text] for text in texts], self._room, self._head, self._tail)
+        return _cut_into_rows([encoded[text] for text in texts], self._room, self._before, self._after)
 
     def _request(self, whole: Any, start: int, first: int, stop: int) -> MaskedRequest:
         """Show tokens start to stop, and score those from first on."""
-        words, shift = whole.word_ids(), len(self._head) - start
+        words, shift = whole.word_ids(), len(self._before) - start
         spans = []
         for position in range(first, stop):
             end = position + 1
             while self._whole_words and end < stop and words[end] == words[position]:
                 end += 1
             spans.append((position + shift, end + shift))
-        return MaskedRequest([*self._head, *whole["input_ids"][start:stop], *self._tail], spans)
+        return MaskedRequest([*self._before, *whole["input_ids"][start:stop], *self._after], spans)
 
 
 def _cut_into_rows(texts: Sequence[list[int]], width: int, head: list[int], tail: list[int]) -> Encoded:

@@ -13,7 +13,7 @@ import importlib.util
 import os
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -44,12 +44,15 @@ _CLASS_NOISE = {
 class Fingerprint:
     """Describes values, and notes what it meets on the way."""
 
-    def __init__(self, *, paths_by_content: bool = False) -> None:
+    def __init__(
+        self, *, paths_by_content: bool = False, is_library: Callable[[str | None], bool] = is_library
+    ) -> None:
         self.own_modules: set[str] = set()
         self.imported_late: set[str] = set()  # Own modules that are imported only when a function runs.
         self.libraries: set[str] = set()  # Installed modules.
         self.obstacles: list[str] = []  # Values that cannot be compared between runs, such as locks.
-        self._paths_by_content = paths_by_content
+        self.names: set[str] = set()  # Every global and attribute that the code mentions.
+        self._paths_by_content, self._is_library = paths_by_content, is_library
         self._seen: dict[int, tuple[Any, str]] = {}  # It holds each value, so that its id stays its own.
 
     def of(self, value: Any) -> str:
@@ -119,13 +122,14 @@ class Fingerprint:
     def _function(self, function: types.FunctionType) -> Any:
         code = function.__code__
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        if is_library(code.co_filename):  # A decorator's closure may still hold the user's function.
+        if self._is_library(code.co_filename):  # A decorator's closure may still hold the user's function.
             module_name = function.__globals__.get("__name__")
             self.libraries.add(module_name or "builtins")
             return module_name, code.co_qualname, self.of(cells)
         self.own_modules.add(function.__module__)
         bytecode = Bytecode(code)
         names, used_whole = bytecode.names, bytecode.used_whole
+        self.names.update(names)
 
         def describe(name: str, value: Any) -> Any:
             """Of a module, only the attributes that the code names count, unless it is passed on whole."""
@@ -156,7 +160,7 @@ class Fingerprint:
         """Do what an import statement would, if it names a module of the user's own."""
         name = importlib.util.resolve_name("." * statement.level + statement.module, package)
         top = name.partition(".")[0]
-        if not _is_own_package(top):
+        if not self._is_own_package(top):
             self.libraries.add(name)
             return None
         try:
@@ -181,7 +185,7 @@ class Fingerprint:
         above: tuple[str, ...] = (),
     ) -> Any:
         """Of a user's module, those of `names` that it defines. Of a library, its name."""
-        if not _is_own(module):
+        if not self._is_own(module):
             self.libraries.add(module.__name__)
             return module.__name__
         if module.__name__ in above:
@@ -189,7 +193,7 @@ class Fingerprint:
         self.own_modules.add(module.__name__)
 
         def describe(name: str, member: Any) -> Any:
-            if isinstance(member, types.ModuleType) and not (name in used_whole and _is_own(member)):
+            if isinstance(member, types.ModuleType) and not (name in used_whole and self._is_own(member)):
                 return self._module(member, names, used_whole, (*above, module.__name__))
             return self.of(member)
 
@@ -197,12 +201,26 @@ class Fingerprint:
 
     def _class(self, kind: type) -> Any:
         module = sys.modules.get(kind.__module__)
-        if module and not _is_own(module):
+        if module and not self._is_own(module):
             self.libraries.add(kind.__module__)
             return kind.__module__, kind.__qualname__
         self.own_modules.add(kind.__module__)
         members = {name: v for name, v in vars(kind).items() if name not in _CLASS_NOISE}
         return kind.__qualname__, self.of(kind.__bases__), self.of(members)
+
+    def _is_own(self, module: types.ModuleType) -> bool:
+        place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", [])), None)
+        return module.__name__ == "__main__" or not self._is_library(place)
+
+    def _is_own_package(self, name: str) -> bool:
+        """Whether a top-level module is the user's own. Nothing is imported to find out."""
+        if name in sys.modules:
+            return self._is_own(sys.modules[name])
+        if (spec := importlib.util.find_spec(name)) is None:
+            return False
+        return not self._is_library(
+            spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or []), None)
+        )
 
 
 def content_of(path: Path) -> Any:
@@ -220,19 +238,3 @@ def content_of(path: Path) -> Any:
 def _is_worth_entering(folder: Path) -> bool:
     is_loop = folder.parent.resolve().is_relative_to(folder.resolve())
     return not folder.name.startswith((".", "__pycache__")) and not is_loop
-
-
-def _is_own(module: types.ModuleType) -> bool:
-    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", [])), None)
-    return module.__name__ == "__main__" or not is_library(place)
-
-
-def _is_own_package(name: str) -> bool:
-    """Whether a top-level module is the user's own. Nothing is imported to find out."""
-    if name in sys.modules:
-        return _is_own(sys.modules[name])
-    if (spec := importlib.util.find_spec(name)) is None:
-        return False
-    return not is_library(
-        spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or []), None)
-    )

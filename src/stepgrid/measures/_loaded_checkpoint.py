@@ -9,6 +9,7 @@ from stepgrid._support import quiet
 from stepgrid.checkpoints import Checkpoint
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._model_guard import ModelGuard
+from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import remembered
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._shared_model import SharedModel
@@ -27,13 +28,14 @@ class LoadedCheckpoint:
         self,
         shared: SharedModel,
         task_key: Hashable,
+        options: Options,
         *,
         guarded: bool,
         reference: "LoadedCheckpoint | None" = None,
     ) -> None:
         self._shared, self._task_key, self._reference = shared, task_key, reference
-        self._text_scorer = TextScorer(shared, task_key)
         self._guard = ModelGuard() if guarded else None
+        self._text_scorer = TextScorer(shared, task_key, options, self._guard)
 
     def __repr__(self) -> str:
         return f"LoadedCheckpoint({self._shared.spec.name})"
@@ -71,13 +73,13 @@ class LoadedCheckpoint:
 
     @property
     def max_length(self) -> int:
-        """The most tokens that the model reads at once."""
-        return self._shared.max_length
+        """The most tokens that the model reads at once, or the sweep's `max_length`."""
+        return self._text_scorer.max_length
 
     @property
     def vocabulary_size(self) -> int:
         """How many tokens the model chooses among, which can be more than the tokenizer has."""
-        return self._shared.scorer.head.vocabulary
+        return self._text_scorer.vocabulary_size
 
     @property
     def device(self) -> "torch.device":
@@ -171,7 +173,7 @@ class LoadedCheckpoint:
         texts = list(sequence_of(texts))
         if all(isinstance(text, str) for text in texts):
             with quiet():
-                rows, text_ids, _ = self._shared.encoder.rows(texts)
+                rows, text_ids, _ = self._text_scorer.encoder.rows(texts)
         else:
             rows, text_ids = list(map(as_ids, texts)), list(range(len(texts)))
             require_context_length(self, max(map(len, rows)))

@@ -47,6 +47,15 @@ class Measure(ABC):
     def run(self, checkpoint: LoadedCheckpoint) -> Any:
         """Measure one checkpoint. Return a `Result`, or anything that a plain function may return."""
 
+    def grade(self, output: Any) -> Any:
+        """Turn what `run` returned into the result, once the device has been given to the next checkpoint.
+
+        Override it for slow work that needs no model, such as running generated code. It is called on the
+        main thread of a process that may start others, with `random` seeded. On a worker that is a process
+        of its own, so `output` must be picklable.
+        """
+        return output
+
     def combine(self, parts: Mapping[str, Result]) -> Any:
         """For a measure that describes `parts`, its own result from their metrics. It replaces `run`."""
         raise RunError(f"{type(self).__name__} has parts, so it needs a `combine` method.")
@@ -67,8 +76,9 @@ class Description:
         label: The task's label, unless the caller gives another. By default, the name of the class.
         higher_is_better: For each metric whose direction is known.
         chance: The accuracy of guessing.
-        follows: The options of `evaluate` that change the numbers, among "dtype", "masked_scoring"
-            and "limit".
+        follows: The options of `evaluate` that change the numbers, among "masked_scoring",
+            "add_bos_token", "max_length", "think_end_token" and "limit". Any other has no effect on the
+            measure, apart from "dtype", which counts whenever weights are needed.
         settings: Options of the measure's own that `open_results` should keep apart, as in
             `val[sequence_length=128]`. Values must be ones that JSON can hold.
         defaults: The values at which those settings are left out of the label.
@@ -78,13 +88,15 @@ class Description:
         context_length: The least number of tokens that a model must take.
         generates: Whether it generates text, so that masked models are refused before any download.
         needs_weights: False if the tokenizer and config are enough, so that no weights are fetched.
+        grades_anywhere: True if `grade` needs no main thread, child processes or random numbers, and
+            changes nothing that `run` reads. It is then spared the process of its own.
         parts: Measures that each get a cell, labelled `label/name`. `combine` then gives this one's.
     """
 
     label: str | None = None
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
     chance: float | None = None
-    follows: Sequence[str] = ("dtype", "masked_scoring")
+    follows: Sequence[str] = ("masked_scoring", "add_bos_token", "max_length", "think_end_token")
     settings: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     content: Any = None
@@ -92,6 +104,7 @@ class Description:
     context_length: int | None = None
     generates: bool = False
     needs_weights: bool = True
+    grades_anywhere: bool = False
     parts: Mapping[str, Measure] = field(default_factory=dict)
 
 

@@ -1,11 +1,12 @@
 """The options of `evaluate` that apply to every measure."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from stepgrid._support import one_of, whole_number
+from stepgrid._support import flag, one_of, whole_number
 from stepgrid.errors import RunError
 
 _DTYPES = ["float32", "float64", "bfloat16", "float16"]
@@ -13,6 +14,8 @@ _MASKED_FORMS = ["original", "l2r"]
 
 # The options that can change a number, with their defaults.
 SHARED_SETTINGS = {"limit": None, "dtype": "float32", "masked_scoring": "original"}
+# lm-eval's options of the model. They are settings only when they are given.
+TEXT_SETTINGS = ("add_bos_token", "max_length", "think_end_token")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,14 @@ class Options:
     limit: int | float | None = None
     dtype: str = "float32"
     masked_scoring: str = "original"
+    add_bos_token: bool | None = None
+    max_length: int | None = None
+    think_end_token: str | int | None = None
+
+    def as_followed(self, follows: Collection[str]) -> "Options":
+        """A measure gets the default of any option that is not among its settings."""
+        defaults: dict[str, Any] = {"masked_scoring": "original", **dict.fromkeys(TEXT_SETTINGS)}
+        return replace(self, **{name: value for name, value in defaults.items() if name not in follows})
 
     @classmethod
     def checked(
@@ -34,6 +45,9 @@ class Options:
         limit: float | None = None,
         dtype: object = "float32",
         masked_scoring: str = "original",
+        add_bos_token: bool | None = None,
+        max_length: int | None = None,
+        think_end_token: str | int | None = None,
     ) -> "Options":
         if limit is not None and not (isinstance(limit, Real) and 0 < limit < 1):
             limit = whole_number("limit, unless it is a share between 0 and 1,", limit, least=1)
@@ -44,7 +58,17 @@ class Options:
             limit=limit,
             dtype=one_of(*_DTYPES)("dtype", str(dtype).removeprefix("torch.")),
             masked_scoring=one_of(*_MASKED_FORMS)("masked_scoring", masked_scoring),
+            add_bos_token=None if add_bos_token is None else flag("add_bos_token", add_bos_token),
+            max_length=None if max_length is None else whole_number("max_length", max_length, least=2),
+            think_end_token=_checked_token(think_end_token),
         )
+
+
+def _checked_token(token: Any) -> str | int | None:
+    """As in lm-eval, digits are a token's id."""
+    if token is None or (isinstance(token, str) and not token.isdecimal()):
+        return token or None
+    return whole_number("think_end_token, unless it is text,", token)
 
 
 @dataclass

@@ -3,7 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
+
+from stepgrid import scoring
 
 T = TypeVar("T")
 
@@ -20,9 +23,12 @@ class TokenizerPlans:
 
 class PlanCache:
     def __init__(self) -> None:
-        self.exact_packers: set[Hashable] = set()  # Architectures that are confirmed to pack exactly.
         self.of_token_ids = TokenizerPlans(tokenizer=None)  # For work that needs no tokenizer.
         self._recent: OrderedDict[Hashable, TokenizerPlans] = OrderedDict()
+
+    @cached_property
+    def confirmations(self) -> "scoring.Confirmations":
+        return scoring.Confirmations()
 
     def of_tokenizer(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> TokenizerPlans:
         self._recent[key] = plans = self._recent.pop(key, None) or TokenizerPlans(load_tokenizer())

@@ -3,7 +3,8 @@
 import json
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pyarrow as pa
 import xarray as xr
 
 from stepgrid import scoring
-from stepgrid._support import reason
+from stepgrid._support import reason, seeded
 from stepgrid.errors import RunError, StepgridError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
 from stepgrid.measures._options import Options
@@ -21,13 +22,25 @@ from stepgrid.measures._task import Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
 
 
-def run_task(task: Task, blank: CellResult, shared: SharedModel, reference: SharedModel | None) -> CellResult:
+@dataclass(frozen=True)
+class Ungraded:
+    """A cell whose measure has run, and has yet to grade what it returned."""
+
+    cell: CellResult
+    output: Any
+
+
+def run_task(
+    task: Task, blank: CellResult, shared: SharedModel, reference: SharedModel | None
+) -> CellResult | Ungraded:
     """Fill in `blank`, which has the cell's labels and provenance, or raise."""
     import torch
 
     key, guarded = task.info.key, not task.is_built_in
-    other = LoadedCheckpoint(reference, (key, "reference"), guarded=guarded) if reference else None
-    checkpoint = LoadedCheckpoint(shared, key, guarded=guarded, reference=other)
+    other = (
+        LoadedCheckpoint(reference, (key, "reference"), task.options, guarded=guarded) if reference else None
+    )
+    checkpoint = LoadedCheckpoint(shared, key, task.options, guarded=guarded, reference=other)
     with task.measure.opened() as prepared, scoring.default_torch_state(shared.device):
         measure = prepared.ready()
         _check_model_suits(task, type(measure).__name__, checkpoint)
@@ -35,7 +48,17 @@ def run_task(task: Task, blank: CellResult, shared: SharedModel, reference: Shar
             # A function has a model of its own, and may train it.
             with torch.set_grad_enabled(task.is_function):
                 returned = _call(task, measure.run, checkpoint)
-            cell = _filled(blank, as_result(returned, task.label), shared.options)
+            scorer = checkpoint._text_scorer
+            cell = replace(
+                blank,
+                method=scorer.method or (shared.kind if task.generates else ""),
+                scoring_path=scorer.path,
+            )
+            outcome = (
+                _filled(cell, as_result(returned, task.label), task.options)
+                if task.grading == "none"
+                else Ungraded(cell, returned)
+            )
         finally:
             shared.drop_private_copies()
             _undo_changes(task, checkpoint)
@@ -43,10 +66,17 @@ def run_task(task: Task, blank: CellResult, shared: SharedModel, reference: Shar
                 _undo_changes(task, other)
     if other:
         shared.fetched.notices += other._shared.fetched.notices
-    scorer = checkpoint._text_scorer
-    return replace(
-        cell, method=scorer.method or (shared.kind if task.generates else ""), scoring_path=scorer.path
-    )
+    return outcome
+
+
+def grade_task(task: Task, ungraded: Ungraded) -> CellResult:
+    """Finish the cell on this thread, or raise."""
+    with (
+        task.measure.opened("grade") as prepared,
+        nullcontext() if task.grading == "anywhere" else seeded(0, 0),
+    ):
+        returned = _call(task, prepared.ready().grade, ungraded.output)
+    return _filled(ungraded.cell, as_result(returned, task.label), task.options)
 
 
 def combine_task(

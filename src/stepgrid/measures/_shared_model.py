@@ -10,7 +10,6 @@ from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, reason
 from stepgrid.checkpoints import Checkpoint, Spec
 from stepgrid.errors import RunError, StepgridError
-from stepgrid.measures._encoding import Encoder, MaskedEncoder
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import PlanCache, TokenizerPlans
 
@@ -66,24 +65,28 @@ class SharedModel:
         stated = weights.stated_max_length(self.config)
         if not stated and weights.can_tokenize(self.fetched):
             stated = weights.stated_max_length(self.config, self.tokenizer)
-        return stated or _DEFAULT_MAX_LENGTH
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        if self.kind == "masked":
-            return MaskedEncoder(self.tokenizer, self.max_length, self.options.masked_scoring)
-        return Encoder(self.tokenizer, self.max_length, seq2seq=self.kind == "seq2seq")
+        taken = weights.virtual_tokens(self.fetched.parts["model"].folder) if self.spec.base else 0
+        return (stated or _DEFAULT_MAX_LENGTH) - taken
 
     @cached_property
     def scorer(self) -> "scoring.Scorer":
-        options: dict[str, Any] = {"batch_size": self.options.batch_size, "cancellation": self.cancellation}
+        return self.new_scorer()
+
+    def new_scorer(self, *, plain: bool = False) -> "scoring.Scorer":
+        options = {
+            "batch_size": self.options.batch_size,
+            "cancellation": self.cancellation,
+            "confirmations": self.plan_cache.confirmations,
+            "plain": plain or getattr(self.model, "needs_plain_scoring", False),
+        }
         if self.kind == "masked":
-            mask_id = self.tokenizer.mask_token_id
-            return scoring.MaskedScorer(self.model, mask_id, self.options.masked_scoring, **options)
+            return scoring.MaskedScorer(
+                self.model, self.tokenizer.mask_token_id, self.options.masked_scoring, **options
+            )
         if self.kind == "seq2seq":
             return scoring.Seq2SeqScorer(self.model, **options)
         kind = scoring.PrefixScorer if self.kind == "prefix" else scoring.CausalScorer
-        return kind(self.model, self.max_length, confirmed=self.plan_cache.exact_packers, **options)
+        return kind(self.model, self.max_length, **options)
 
     @property
     def outlives_its_files(self) -> bool:

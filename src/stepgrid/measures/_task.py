@@ -6,14 +6,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from stepgrid._support import listing, whole_number
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
+from stepgrid.measures._corrections import corrections_for
 from stepgrid.measures._keys import derive_key
 from stepgrid.measures._measure import Description, Measure, is_built_in
-from stepgrid.measures._options import SHARED_SETTINGS, Limit, Options
+from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
 from stepgrid.measures._result import described
 from stepgrid.measures._users_code import Portable, UsersCode
 from stepgrid.results import TaskInfo
@@ -42,12 +43,15 @@ class Task:
 
     info: TaskInfo
     measure: Portable  # It holds a PreparedMeasure.
+    options: Options  # As they apply to this task.
     is_built_in: bool
     kinds: Sequence[str]
     context_length: int | None
     generates: bool
     needs_weights: bool
     reference: Reference | None
+    grading: Literal["none", "anywhere", "on a main thread"]
+    corrections: frozenset[str]  # Which of the corrections in `_corrections.py` could change its numbers.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
 
     @property
@@ -89,6 +93,8 @@ def prepare_tasks(
         follows.add("dtype")  # It decides the model that the measure is given.
     prepared.limit.is_allowed = "limit" in follows
     settings = {name: getattr(options, name) for name in SHARED_SETTINGS if name in follows}
+    options = options.as_followed(follows)
+    settings |= {name: value for name in TEXT_SETTINGS if (value := getattr(options, name)) is not None}
     settings |= description.settings
     defaults = {**SHARED_SETTINGS, **description.defaults}
     if reference is not None:
@@ -108,12 +114,15 @@ def prepare_tasks(
             label, key, settings, variant, chance, directions, [member.label for member in members]
         ),
         measure=Portable(prepared, label, code or found_code),
+        options=options,
         is_built_in=is_built_in(type(measure)),
         kinds=tuple(description.kinds),
         context_length=description.context_length,
         generates=description.generates,
         needs_weights=description.needs_weights and not members,
         reference=reference,
+        grading=_grading_of(measure, description),
+        corrections=corrections_for(prepared.measure, description),
     )
     return [*tasks, task]
 
@@ -136,8 +145,8 @@ def _describe(measure: Measure) -> Description:
     name, description = type(measure).__name__, measure.describe()
     if not isinstance(description, Description):
         raise InputError(f"{name}.describe must return a Description, not {described(description)}.")
-    if unknown := set(description.follows) - set(SHARED_SETTINGS):
-        raise InputError(f"{name} cannot follow {listing(unknown)}. Choose from {listing(SHARED_SETTINGS)}.")
+    if unknown := set(description.follows) - set(known := [*SHARED_SETTINGS, *TEXT_SETTINGS]):
+        raise InputError(f"{name} cannot follow {listing(unknown)}. Choose from {listing(known)}.")
     try:
         json.dumps(dict(description.settings))
     except TypeError as error:
@@ -145,6 +154,14 @@ def _describe(measure: Measure) -> Description:
             f"The settings of {name} must be numbers, text or lists of those. {error}."
         ) from None
     return description
+
+
+def _grading_of(
+    measure: Measure, description: Description
+) -> Literal["none", "anywhere", "on a main thread"]:
+    if type(measure).grade is Measure.grade:
+        return "none"
+    return "anywhere" if description.grades_anywhere else "on a main thread"
 
 
 def _reference_of(measure: Measure) -> Reference | None:

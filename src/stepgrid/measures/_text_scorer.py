@@ -3,20 +3,24 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from stepgrid import scoring
-from stepgrid.errors import RunError
-from stepgrid.measures._encoding import Encoded, ItemError
-from stepgrid.measures._plan_cache import RecentPlans, TokenizerPlans
+from stepgrid.errors import InputError, RunError
+from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
+from stepgrid.measures._model_guard import ModelGuard, is_hooked
+from stepgrid.measures._options import Options
+from stepgrid.measures._plan_cache import RecentPlans, TokenizerPlans, remembered
 from stepgrid.measures._result import described
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.scoring import Bools, Ints, Plan, Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
+_UNBOUNDED_POSITIONS = ("rope_parameters", "alibi", "state_size")
 
 
 @dataclass(frozen=True)
@@ -29,37 +33,75 @@ class _PlannedTexts:
 class TextScorer:
     """`LoadedCheckpoint` documents these methods."""
 
-    def __init__(self, shared: SharedModel, task_key: Hashable) -> None:
-        self._shared, self._task_key = shared, task_key
-        self._recent: dict[int, RecentPlans] = {}
+    def __init__(
+        self, shared: SharedModel, task_key: Hashable, options: Options, guard: ModelGuard | None
+    ) -> None:
+        self._shared, self._task_key, self._options, self._guard = shared, task_key, options, guard
+        self._recent: dict[Hashable, RecentPlans] = {}
         self._planned_ids = 0
         self.method = self.path = ""  # How the model was scored, once it has been.
 
+    @cached_property
+    def max_length(self) -> int:
+        asked, own = self._options.max_length, self._shared.max_length
+        config = self._shared.config.get_text_config()
+        # Rotary and ALiBi models can be tried beyond their training length. A table of positions just ends.
+        if asked and asked > own and not any(getattr(config, name, None) for name in _UNBOUNDED_POSITIONS):
+            raise InputError(
+                f"max_length is {asked}, but {self._shared.spec.model_name} takes at most {own} tokens. "
+                "Lower it."
+            )
+        return asked or own
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        shared, options = self._shared, self._options
+        if shared.kind == "masked":
+            return MaskedEncoder(shared.tokenizer, self.max_length, options.masked_scoring)
+        return Encoder(
+            shared.tokenizer,
+            self.max_length,
+            seq2seq=shared.kind == "seq2seq",
+            add_bos_token=options.add_bos_token,
+        )
+
+    @property
+    def vocabulary_size(self) -> int:
+        has_model = self._guard and self._guard.has_handed_out_model
+        return (self._shared.new_scorer(plain=True) if has_model else self._shared.scorer).head.vocabulary
+
     def pairs(self, texts: Iterable[str | Sequence[str]]) -> Scores:
         pairs = tuple(map(_as_pair, sequence_of(texts)))
-        return self._score_texts(pairs, len(pairs), lambda: self._shared.encoder.pairs(pairs))
+        if any(context for context, _ in pairs):
+            self._note_appended_tokens()
+        return self._score_texts(pairs, len(pairs), lambda: self.encoder.pairs(pairs))
 
     def documents(self, documents: Iterable[str], window: int | None, special_tokens: bool) -> Scores:
         texts = tuple(sequence_of(documents))
+        if special_tokens:
+            self._note_appended_tokens()
         return self._score_texts(
             ("documents", window, special_tokens, texts),
             len(texts),
-            lambda: self._shared.encoder.documents(texts, window, special=special_tokens),
+            lambda: self.encoder.documents(texts, window, special=special_tokens),
         )
 
     def token_ids(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Scores:
         requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]
         self._check_requests(requests)
+        scorer = self._scorer()
 
         def plan() -> _PlannedTexts:
-            return self._plan(Encoded(requests, list(range(len(requests))), set()), len(requests))
+            return _plan(scorer, Encoded(requests, list(range(len(requests))), set()), len(requests))
 
         parts = [part for request in requests for part in request]
         self._planned_ids += sum(map(len, parts))
         if self._planned_ids > _MOST_PLANNED_IDS + 2 * len(requests):
-            return self._score(plan())
+            return _score(scorer, plan())
         content = hashlib.sha256(flatten([[len(part) for part in parts], *parts]).data).digest()
-        return self._score(self._plans(self._shared.plan_cache.of_token_ids).get(content, plan))
+        return _score(
+            scorer, self._recent_plans(self._shared.plan_cache.of_token_ids, scorer).get(content, plan)
+        )
 
     def generate(
         self,
@@ -72,6 +114,7 @@ class TextScorer:
         shared, texts = self._shared, tuple(sequence_of(prompts))
         if shared.kind not in ("causal", "seq2seq"):
             raise RunError(f"Generation needs a causal or seq2seq model, but this one is {shared.kind}.")
+        self._note_appended_tokens()
         tokenizer = shared.tokenizer
         stops = [stop for stop in [*until, tokenizer.eos_token] if stop]
         # Every token holds at least a byte, so no stop string that has just ended began further back.
@@ -81,52 +124,60 @@ class TextScorer:
             tail = tokenizer.decode(tokens[-reach:])
             return any(stop in tail for stop in stops)
 
-        encoded = self._plans(shared.tokenizer_plans).get(
-            ("prompts", new_tokens, texts), lambda: shared.encoder.prompts(texts, new_tokens)
+        scorer = self._scorer()
+        encoded = self._recent_plans(shared.tokenizer_plans, scorer).get(
+            ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
         padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
         pad_id = next(token for token in padding if token is not None)
         decoding = scoring.Decoding(new_tokens, pad_id, is_finished, {"do_sample": False, **options}, seed)
-        outputs = scoring.generate(self._scorer(), encoded.requests, decoding)
-        written = [_cut_at(tokenizer.decode(tokens, skip_special_tokens=True), stops) for tokens in outputs]
+        outputs = scoring.generate(scorer, encoded.requests, decoding)
+        written = [_cut_at(self._after_thinking(tokens), stops) for tokens in outputs]
         return Generations(written, _flags(encoded.truncated, len(texts)))
 
+    def _after_thinking(self, tokens: list[int]) -> str:
+        end = self._options.think_end_token
+        if end in tokens:
+            tokens = tokens[len(tokens) - tokens[::-1].index(end) :]
+        text = self._shared.tokenizer.decode(tokens, skip_special_tokens=True)
+        if isinstance(end, str):
+            text = text.rpartition(end)[2]
+        return text if end is None else text.lstrip()
+
+    def _note_appended_tokens(self) -> None:
+        if self.encoder.drops_appended_tokens:
+            self._shared.fetched.notices.append(
+                f"The tokenizer of {self._shared.spec.model_name} ends every text with a special token. It "
+                "was left out, since the text goes on. lm-eval keeps it, and so gives other numbers."
+            )
+
     def _scorer(self) -> "scoring.Scorer":
-        scorer = self._shared.scorer
-        self.method, self.path = scorer.method, scorer.path
+        """A measure that holds the model may have changed it since its last call, as an ablation does.
+
+        It then gets a scorer of its own. If it has set hooks, they must see each text as it is, alone.
+        """
+        if self._guard and self._guard.has_handed_out_model:
+            scorer = self._shared.new_scorer(plain=is_hooked(self._shared.model))
+        else:
+            scorer = self._shared.scorer
+        self.path = scorer.path
+        self.method = (
+            f"masked-{self._options.masked_scoring}" if self._shared.kind == "masked" else scorer.method
+        )
         return scorer
 
-    def _plans(self, plans: TokenizerPlans) -> RecentPlans:
+    def _recent_plans(self, plans: TokenizerPlans, scorer: "scoring.Scorer") -> RecentPlans:
         """A plan serves every model that has the same tokenizer and is packed in the same way."""
-        if id(plans) not in self._recent:
-            scorer = self._scorer()
-            key = "plans", self._task_key, scorer.method, scorer.geometry, self._shared.max_length
-            self._recent[id(plans)] = RecentPlans(plans, key)
-        return self._recent[id(plans)]
+        key = "plans", self._task_key, scorer.method, scorer.geometry, self.max_length
+        return remembered(self._recent, (id(plans), key), lambda: RecentPlans(plans, key))
 
     def _score_texts(self, key: Hashable, count: int, encode: Callable[[], Encoded]) -> Scores:
-        plans = self._plans(self._shared.tokenizer_plans)
-        return self._score(plans.get(key, lambda: self._plan(encode(), count)))
-
-    def _plan(self, encoded: Encoded, count: int) -> _PlannedTexts:
-        if not encoded.requests:
-            raise RunError("The task's texts have no tokens, so there is nothing to score.")
-        plan = self._scorer().plan(encoded.requests)
-        return _PlannedTexts(plan, np.array(encoded.owners), _flags(encoded.truncated, count))
-
-    def _score(self, planned: _PlannedTexts) -> Scores:
-        windows, count = self._scorer().score(planned.plan), len(planned.is_truncated)
-        return Scores(
-            loglikelihoods=np.bincount(planned.window_texts, windows.totals, count).astype(float),
-            is_greedy=np.bincount(planned.window_texts, ~windows.greedy, count) == 0,
-            is_truncated=planned.is_truncated.copy(),
-            logprobs=windows.logprobs,
-            window_offsets=windows.offsets.copy(),
-            window_texts=planned.window_texts.copy(),
-        )
+        scorer = self._scorer()
+        plans = self._recent_plans(self._shared.tokenizer_plans, scorer)
+        return _score(scorer, plans.get(key, lambda: _plan(scorer, encode(), count)))
 
     def _check_requests(self, requests: Sequence[Request]) -> None:
-        kind, most = self._shared.kind, self._shared.max_length
+        kind, most = self._shared.kind, self.max_length
         if kind == "masked":
             raise RunError("A masked model can score only text, not token ids.")
         for number, (context, continuation) in enumerate(requests):
@@ -137,6 +188,26 @@ class TextScorer:
                 raise ItemError(
                     number, f"the model would read {length} tokens, and takes {most}. Shorten it."
                 )
+
+
+def _plan(scorer: "scoring.Scorer", encoded: Encoded, count: int) -> _PlannedTexts:
+    if not encoded.requests:
+        raise RunError("The task's texts have no tokens, so there is nothing to score.")
+    return _PlannedTexts(
+        scorer.plan(encoded.requests), np.array(encoded.owners), _flags(encoded.truncated, count)
+    )
+
+
+def _score(scorer: "scoring.Scorer", planned: _PlannedTexts) -> Scores:
+    windows, count = scorer.score(planned.plan), len(planned.is_truncated)
+    return Scores(
+        loglikelihoods=np.bincount(planned.window_texts, windows.totals, count).astype(float),
+        is_greedy=np.bincount(planned.window_texts, ~windows.greedy, count) == 0,
+        is_truncated=planned.is_truncated.copy(),
+        logprobs=windows.logprobs,
+        window_offsets=windows.offsets.copy(),
+        window_texts=planned.window_texts.copy(),
+    )
 
 
 def sequence_of(texts: Any) -> Any:

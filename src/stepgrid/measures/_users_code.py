@@ -46,16 +46,16 @@ class Portable:
         # They are held here, since two tasks from different folders can each have a module of one name.
         self._modules = {name: sys.modules[name] for name in code.modules if name in sys.modules}
         self._late_modules = {name: self._modules.get(name) for name in code.imported_late}
-        self._in_use = threading.RLock()
+        self._in_use = {"run": threading.RLock(), "grade": threading.RLock()}
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self, stage: str = "run") -> Iterator[Any]:
         """The value. Within the block, importing one of the user's modules gives the caller's version.
 
         Workers that are threads of one process can share this object. A measure may keep state as it
-        runs, as lm-eval's tasks do, so they take turns.
+        runs, as lm-eval's tasks do, so they take turns at each stage.
         """
-        with self._in_use:
+        with self._in_use[stage]:
             if self._value is None and self._as_sent:
                 self._check_releases()
                 self._value, self._late_modules = pickle.loads(self._as_sent)

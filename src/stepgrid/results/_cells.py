@@ -62,6 +62,7 @@ class Provenance:
     params: float | None = None
     tokens: float | None = None
     software: str = ""  # As `software_versions` gives it.
+    rules: str = ""  # Which edition of stepgrid's rules of scoring it was computed under.
     host: str = ""
     device: str = ""
 

@@ -43,7 +43,7 @@ _PRIVATE = {
     "file": _TEXT,
     "time": pa.int64(),
 }
-_SINCE_FORMAT_2 = {"reference": _TEXT, "arrays": _TEXT}
+_SINCE_FORMAT_2 = {"reference": _TEXT, "rules": _TEXT, "arrays": _TEXT}
 SCHEMA = pa.schema(_PUBLIC | _PRIVATE | _SINCE_FORMAT_2)
 
 

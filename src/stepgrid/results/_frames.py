@@ -69,7 +69,7 @@ def _is_needless_failure(frame: pd.DataFrame) -> pd.Series:
 
     # What could not be fetched has no version, and so gives no sign that its weights have changed.
     return ~done & (
-        has_result_with_same("version", "reference")
-        | (has_result_with_same("version") & (frame["reference"] == ""))
+        has_result_with_same("version", "rules", "reference")
+        | (has_result_with_same("version", "rules") & (frame["reference"] == ""))
         | (has_result_with_same() & (frame["version"] == ""))
     )

@@ -10,7 +10,15 @@ from stepgrid._support import as_list, listing, match_labels, nearest
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._names import CHECKPOINT, DIMENSIONS, IMPORTED, with_settings
 
-_COMMON_SETTINGS = ["limit", "num_fewshot", "dtype", "masked_scoring"]
+_COMMON_SETTINGS = [
+    "limit",
+    "num_fewshot",
+    "dtype",
+    "masked_scoring",
+    "add_bos_token",
+    "max_length",
+    "think_end_token",
+]
 
 
 class _StoredTask(NamedTuple):

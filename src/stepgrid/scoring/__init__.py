@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
+from stepgrid.scoring._generation_options import options_see_padding
 from stepgrid.scoring._plan import (
     Bools,
     Floats,
@@ -18,6 +19,7 @@ from stepgrid.scoring._plan import (
 if TYPE_CHECKING:
     from stepgrid.scoring._causal import CausalScorer
     from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer, require_custom_masks
+    from stepgrid.scoring._confirming import Confirmations
     from stepgrid.scoring._generation import Decoding, generate
     from stepgrid.scoring._kernels import fast_inference
     from stepgrid.scoring._layers import LayerBatch, read_layers
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 __getattr__ = lazy_exports(
     __name__,
+    "_confirming",
     "_causal",
     "_conditional",
     "_generation",
@@ -42,6 +45,7 @@ __getattr__ = lazy_exports(
 __all__ = [
     "Bools",
     "CausalScorer",
+    "Confirmations",
     "Decoding",
     "Floats",
     "Ints",
@@ -62,6 +66,7 @@ __all__ = [
     "generate",
     "logits_at",
     "offsets_of",
+    "options_see_padding",
     "padded",
     "read_layers",
     "require_custom_masks",

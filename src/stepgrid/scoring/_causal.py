@@ -1,16 +1,19 @@
 """Causal models, packed into prefix trees wherever that is shown to change nothing."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stepgrid.errors import RunError
+from stepgrid.scoring._calling import embedding_shape, takes
+from stepgrid.scoring._confirming import is_only_rounding
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._packing import Geometry, TreePlan, pack
 from stepgrid.scoring._plan import Request
-from stepgrid.scoring._scorer import Scorer
+from stepgrid.scoring._scorer import Scorer, with_other_start
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
 
@@ -19,37 +22,54 @@ class CausalScorer(Scorer):
     method = "causal"
     geometry: Geometry
 
-    def __init__(
-        self, model: Any, max_length: int, *, confirmed: set[Hashable] | None = None, **options: Any
-    ) -> None:
-        """`confirmed` collects the architectures that are known to pack exactly, to save checking again."""
-        super().__init__(model, **options)
+    def __init__(self, model: Any, max_length: int, **options: Any) -> None:
         config = model.config.get_text_config()
+        options["plain"] = options.get("plain") or _selects_keys(config, max_length)
+        super().__init__(model, max_length=max_length, **options)
         window = min([max_length, *_windows(config)])
-        packs = not _ruled_out(config) and self._confirm(window, set() if confirmed is None else confirmed)
-        self.path = "packed" if packs else "padded"
-        features = model.get_input_embeddings().weight.shape[1]
-        self.geometry = Geometry(packs, max_length, window, attention_parity=3 * features)
+        could_pack = not self.is_plain and not _ruled_out(config) and takes(model, "position_ids")
+        if could_pack and self.confirmations.holds(
+            model, "packing", lambda: self._packing_is_exact(min(window, 6))
+        ):
+            self.path = "packed"
+        elif not self.is_plain and not self._ignores_what_follows():
+            self._refuse_if_it_looks_ahead()
+            self._stop_padding()
+        features = embedding_shape(model)[1]
+        self.geometry = Geometry(
+            self.path == "packed", max_length, window, 3 * features, shares=self.path != "plain"
+        )
 
     def plan(self, requests: Sequence[Request]) -> TreePlan:
         return pack(requests, self.geometry)
 
-    def _confirm(self, window: int, confirmed: set[Hashable]) -> bool:
-        """Only success is remembered: a failure may be the fault of this checkpoint's weights."""
-        model = self.model
-        architecture = (
-            model.config.to_json_string(),
-            *map(str, (type(model), model.config._attn_implementation, model.dtype, model.device)),
-        )
-        if architecture not in confirmed:
-            try:
-                with fast_inference(model):
-                    if not self._packing_is_exact(min(window, 6)):
-                        return False
-            except Exception:  # models reject a 4D mask or position ids in all manner of ways
-                return False
-            confirmed.add(architecture)
-        return True
+    def _ignores_what_follows(self) -> bool:
+        """Whether a sequence may be padded on the right, or read as the start of a longer one."""
+
+        def check() -> bool:
+            ids = self._probe_ids()
+            alone, mistaken = (
+                self._states(own[:, : self._probe_real]) for own in (ids, with_other_start(ids))
+            )
+            return is_only_rounding(self._states(ids), alone, mistaken, self.model.dtype)
+
+        return self.confirmations.holds(self.model, "padding", check)
+
+    def _refuse_if_it_looks_ahead(self) -> None:
+        ids = self._probe_ids()[:1]
+        other_end = np.where(np.arange(ids.shape[1]) < self._probe_real, ids, ids + 1)
+        with fast_inference(self.model):
+            usual, again, mistaken, ahead = map(self._states, (ids, ids, with_other_start(ids), other_end))
+        noise, mistake, leak = (float((states - usual).float().norm()) for states in (again, mistaken, ahead))
+        if 10 * noise > mistake:
+            raise RunError(
+                f"This {self.model.config.model_type} model gives other scores each time that it is run."
+            )
+        if 10 * leak > mistake:
+            raise RunError(
+                f"This {self.model.config.model_type} model lets each token see those after it, so it cannot "
+                "be scored from left to right. If it was trained as a decoder, its config.json must say so."
+            )
 
     def _packing_is_exact(self, length: int) -> bool:
         """Compare a small tree with plain passes over its branches.
@@ -57,7 +77,7 @@ class CausalScorer(Scorer):
         No fixed tolerance would do, since an untrained model hardly reacts to position. So the tree
         is also run with wrong positions and with a wrong mask, and must do far better than either.
         """
-        size = len(self.model.get_input_embeddings().weight)
+        size = embedding_shape(self.model)[0]
         ids = np.random.default_rng(0).integers(size, size=(3, length))
         ids[:, :2] = ids[0, :2]
         ids = np.unique(ids, axis=0)  # sorted, as the tree's branches are
@@ -88,6 +108,12 @@ def _ruled_out(config: Any) -> bool:
         or getattr(config, "alibi", False)  # ALiBi measures distance in columns
         or "local" in getattr(config, "attention_layers", ())  # so does GPT-Neo's window
     )
+
+
+def _selects_keys(config: Any, max_length: int) -> bool:
+    """Such attention keeps only its best few keys, and breaks ties among them by the width of the batch."""
+    counts = [getattr(config, name, None) for name in ("index_topk", "keep_window_size")]
+    return any(isinstance(count, int) and count < max_length for count in counts)
 
 
 def _windows(config: Any) -> list[int]:

@@ -3,7 +3,7 @@
 A context's states then depend on all of it, so requests share nothing and each takes a row.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._causal import CausalScorer
+from stepgrid.scoring._confirming import Confirmations
 from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, Request, cells_of, flatten, offsets_of
 from stepgrid.scoring._scorer import Scorer
 
@@ -58,6 +59,11 @@ class _PairPlan(Plan):
 class Seq2SeqScorer(Scorer):
     method = "seq2seq"
 
+    def __init__(self, model: Any, **options: Any) -> None:
+        super().__init__(model, **options)
+        if not self.is_plain and not self._padding_is_exact():
+            self._stop_padding()
+
     def plan(self, requests: Sequence[Request]) -> Plan:
         start = getattr(self.model.config, "decoder_start_token_id", None)
         if start is None:
@@ -68,19 +74,18 @@ class Seq2SeqScorer(Scorer):
 class PrefixScorer(Scorer):
     method = "prefix"
 
-    def __init__(
-        self, model: Any, max_length: int, *, confirmed: set[Hashable] | None = None, **options: Any
-    ) -> None:
-        require_custom_masks(model, max_length, confirmed)
-        super().__init__(model, **options)
+    def __init__(self, model: Any, max_length: int, **options: Any) -> None:
+        super().__init__(model, max_length=max_length, **options)
+        if not self.is_plain:
+            require_custom_masks(model, max_length, self.confirmations)
 
     def plan(self, requests: Sequence[Request]) -> Plan:
         return _PairPlan.of(requests, None)
 
 
-def require_custom_masks(model: Any, length: int, confirmed: set[Hashable] | None = None) -> None:
+def require_custom_masks(model: Any, length: int, confirmations: Confirmations | None = None) -> None:
     """A prefix model is a causal one under another mask, which some architectures would ignore."""
-    geometry = CausalScorer(model, length, confirmed=confirmed).geometry
+    geometry = CausalScorer(model, length, confirmations=confirmations).geometry
     if not geometry.branches or geometry.window < length:
         raise RunError(
             f"This {model.config.model_type} model could not be shown to honour a custom attention "

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._calling import call_for_logits, embedding_shape, output_embeddings
 from stepgrid.scoring._kernels import Linear, linear, pad_rows
 from stepgrid.scoring._plan import Bools, Floats, Ints
 
@@ -25,24 +26,41 @@ class Head:
     Logits are kept in bits, not nats, because exp2 is several times faster than exp.
     """
 
-    def __init__(self, model: Any, budget: Budget, any_inputs: Mapping[str, Any]) -> None:
-        """`any_inputs` is a minimal valid call of the model."""
-        self._model, self._budget, self._any_inputs = model, budget, any_inputs
-        self._module: nn.Module = model.get_output_embeddings() or nn.Identity()
+    def __init__(self, model: Any, budget: Budget, any_inputs: Mapping[str, Any] | None) -> None:
+        """`any_inputs` is a minimal valid call of the model. With None, the model is not split, or called."""
+        self._model, self._budget, self._any_inputs = model, budget, any_inputs or {}
+        module = output_embeddings(model)
+        self._module = module if module is not None and any_inputs else nn.Identity()
+        self._blocks: list[Linear] = [lambda logits: logits.float() * _BITS_PER_NAT]
+        weight = getattr(module, "weight", None)
+        self._columns = self.vocabulary = (
+            len(weight) if isinstance(weight, Tensor) else embedding_shape(model)[0]
+        )
+        if not any_inputs:
+            return
         sample, reached = self._run(any_inputs)
-        self._blocks: list[Linear]
-        if reached and self._is_linear(sample.shape[-1]):
+        if not reached:
+            self._columns = self.vocabulary = sample.shape[-1]
+        elif self._is_linear(sample.shape[-1]):
             self._blocks, self._columns = list(self._linear_blocks()), budget.block_columns
-            self.vocabulary = len(self._module.weight)  # type: ignore[arg-type]
-        else:
-            # Soft-capping, scaling or an unusual head: the model's own code must make the logits.
-            logits: Linear = self._own_logits if reached else nn.Identity()
-            self._blocks = [lambda hidden: logits(hidden).float() * _BITS_PER_NAT]
-            self._columns = self.vocabulary = logits(sample[0]).shape[-1]
+        else:  # It caps or scales its logits, or is otherwise unusual, so its own code must make them.
+            self._blocks = [lambda hidden: self._own_logits(hidden).float() * _BITS_PER_NAT]
+            self._columns = self.vocabulary = self._own_logits(sample[0]).shape[-1]
 
     def hidden(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the head would be given: [row, column, feature]."""
         return self._run(inputs)[0]
+
+    def is_exact(self, inputs: Mapping[str, Any]) -> bool:
+        """Whether the two halves give the whole model's probabilities."""
+        expected = call_for_logits(self._model, inputs).flatten(0, 1).float().log_softmax(-1)
+        hidden = self.hidden(inputs).flatten(0, 1)
+        found = (torch.cat([block(hidden).float() for block in self._blocks], 1) / _BITS_PER_NAT).log_softmax(
+            -1
+        )
+        # In half precision, the whole model's own logits are the less exact.
+        tolerance = 1e-3 if self._model.dtype.itemsize >= 4 else 0.5
+        return found.shape == expected.shape and bool((found - expected).std() <= tolerance * expected.std())
 
     def score(self, hidden: Tensor, positions: Ints, targets: Ints) -> tuple[Floats, Bools]:
         """Each target's log-probability at hidden[position], and whether it is the argmax."""
@@ -109,7 +127,7 @@ class Head:
         return torch.equal(self._own_logits(probe).float(), self._module(probe[None])[0].float())
 
     def _own_logits(self, hidden: Tensor) -> Tensor:
-        return self._call(self._any_inputs, lambda _, __: hidden[None]).logits[0]
+        return self._call(self._any_inputs, lambda _, __: hidden[None])[0]
 
     def _run(self, inputs: Mapping[str, Any]) -> tuple[Tensor, bool]:
         """The head's input and True; or the logits and False, if the model never calls it."""
@@ -120,10 +138,10 @@ class Head:
             raise _HeadReached
 
         try:
-            return self._call(inputs, stop).logits, False
+            return self._call(inputs, stop), False
         except _HeadReached:
             return seen[0], True
 
-    def _call(self, inputs: Mapping[str, Any], before_head: Callable[..., Any]) -> Any:
+    def _call(self, inputs: Mapping[str, Any], before_head: Callable[..., Any]) -> Tensor:
         with self._module.register_forward_pre_hook(before_head):
-            return self._model(**inputs)
+            return call_for_logits(self._model, inputs)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._calling import embedding_shape
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import padded
 from stepgrid.scoring._scorer import require_finite, require_known_ids
@@ -34,7 +35,7 @@ def read_layers(
     body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
     for start in range(0, len(rows), size):
         ids, mask = padded(rows[start : start + size], 0, model.device)
-        require_known_ids(int(ids.min()), int(ids.max()), len(model.get_input_embeddings().weight))
+        require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(model)[0])
         with fast_inference(model), _attention_visible(model, attention):
             output = body(
                 input_ids=ids,

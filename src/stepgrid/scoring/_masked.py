@@ -40,6 +40,8 @@ class MaskedScorer(Scorer):
     def __init__(self, model: Any, mask_id: int, form: str, **options: Any) -> None:
         super().__init__(model, **options)
         self.method, self._mask_id = f"masked-{form}", mask_id
+        if not self.is_plain and not self._padding_is_exact():
+            self.path, self.budget.padding = "plain", 0  # Only rows of one length share a batch.
 
     def plan(self, requests: Sequence[MaskedRequest]) -> MaskedPlan:
         texts = sorted({tuple(request.tokens) for request in requests}, key=lambda t: (-len(t), t))

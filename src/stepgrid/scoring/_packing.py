@@ -34,6 +34,7 @@ class Geometry:
     max_width: int
     window: int  # longer sequences are never packed, nor batched with shorter ones
     attention_parity: int  # the row width at which attention costs as much as all else
+    shares: bool = True  # whether a sequence may be read from the start of a longer one
 
 
 class _Row(NamedTuple):
@@ -117,6 +118,8 @@ def _rows(sequences: Sequence[Tokens], geometry: Geometry, *, long: bool) -> lis
     shared = np.array([0, *(_common_prefix(a, b) for a, b in pairwise(sequences))])
     if geometry.branches and not long:
         cuts = _cheapest_cuts(lengths, shared, geometry)
+    elif not geometry.shares:
+        cuts = list(range(len(sequences) + 1))
     else:
         cuts = [0, *(np.flatnonzero(shared[1:] < lengths[:-1]) + 1), len(sequences)]
     shared[cuts[:-1]] = 0

@@ -12,10 +12,14 @@ from torch import Tensor
 from stepgrid._support import NEVER_CANCELLED, Cancellation
 from stepgrid.errors import InputError, RunError
 from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._calling import embedding_shape
+from stepgrid.scoring._confirming import Confirmations, is_only_rounding
 from stepgrid.scoring._head import Head
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import additive_mask
-from stepgrid.scoring._plan import Plan, Scores
+from stepgrid.scoring._plan import Ints, Plan, Scores
+
+_PROBE_WIDTH = 13  # Tokens, of which the second half stands for padding.
 
 
 class NotFiniteError(RunError):
@@ -26,19 +30,82 @@ class Scorer(ABC):
     """Scores plans with one model, which must be in eval mode."""
 
     method: str
-    path = "padded"  # or "packed"
-    geometry: Hashable = None  # scorers of one method and geometry can share plans
+    path = "padded"  # Or "packed", or "plain".
+    geometry: Hashable = None  # Scorers of one method and geometry can share plans.
 
     def __init__(
-        self, model: Any, *, batch_size: int | None = None, cancellation: Cancellation = NEVER_CANCELLED
+        self,
+        model: Any,
+        *,
+        batch_size: int | None = None,
+        cancellation: Cancellation = NEVER_CANCELLED,
+        confirmations: Confirmations | None = None,
+        plain: bool = False,
+        max_length: int = _PROBE_WIDTH,
     ) -> None:
-        """`cancellation` is checked between batches."""
+        """
+        Args:
+            cancellation: It is checked between batches.
+            confirmations: Shared between scorers, it saves checking an architecture again.
+            plain: Take no shortcut. Each sequence gets a whole forward pass, and no other pass is made.
+            max_length: No probe of the model is longer.
+        """
         self.model, self.cancellation = model, cancellation
+        self.confirmations = confirmations or Confirmations()
+        self._probe_width = min(max_length, _PROBE_WIDTH)
+        self._probe_real = self._probe_width // 2
         self.budget = Budget.suited_to(model.device, batch_size)
-        names = ["input_ids", *(["decoder_input_ids"] if model.config.is_encoder_decoder else [])]
-        one_token = {name: np.ones((1, 1), dtype=int) for name in names}
-        with fast_inference(model):
-            self.head = Head(model, self.budget, self.arguments(one_token))
+        self.head = (None if plain else self._split_head()) or Head(model, self.budget, None)
+        self.is_plain = plain
+        if plain:
+            self._stop_padding()
+
+    def _split_head(self) -> Head | None:
+        try:
+            with fast_inference(self.model):
+                head = Head(self.model, self.budget, self.arguments(self._probe(np.ones((1, 1), dtype=int))))
+        except Exception:  # Some models cannot take a single token. Any real fault shows again in scoring.
+            return None
+        inputs = self.arguments(self._probe(self._probe_ids()))
+        return head if self.confirmations.holds(self.model, "head", lambda: head.is_exact(inputs)) else None
+
+    def _stop_padding(self) -> None:
+        self.path, self.budget.rows = "plain", 1
+
+    def _padding_is_exact(self) -> bool:
+        """For a model that reads in both directions: whether its mask hides padding completely."""
+
+        def check() -> bool:
+            ids, is_real = (
+                self._probe_ids(),
+                np.arange(self._probe_width)[None].repeat(2, 0) < self._probe_real,
+            )
+            alone = self._states(ids[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real])
+            mistaken = self._states(
+                with_other_start(ids)[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real]
+            )
+            return is_only_rounding(
+                self._states(ids, attention_mask=is_real), alone, mistaken, self.model.dtype
+            )
+
+        return self.confirmations.holds(self.model, "padding", check)
+
+    def _probe_ids(self) -> Ints:
+        """Two rows of ordinary tokens. Special ones tend to be at either end of a vocabulary."""
+        size = min(embedding_shape(self.model)[0], 1000)
+        return np.random.default_rng(0).integers(size // 4, size - size // 4, size=(2, self._probe_width))
+
+    def _probe(self, ids: Ints) -> dict[str, np.ndarray]:
+        decoder = (
+            {"decoder_input_ids": ids[:, : self._probe_real] * 0 + 1}
+            if self.model.config.is_encoder_decoder
+            else {}
+        )
+        return {"input_ids": ids, **decoder}
+
+    def _states(self, ids: Ints, **inputs: np.ndarray) -> Tensor:
+        """At the probe's real positions, apart from the first."""
+        return self.head.hidden(self.arguments(self._probe(ids) | inputs))[:, 1 : self._probe_real]
 
     @abstractmethod
     def plan(self, requests: Sequence[Any]) -> Plan:
@@ -63,7 +130,7 @@ class Scorer(ABC):
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """A plan's batch as the model takes it."""
-        arguments: dict[str, Any] = {"use_cache": False}
+        arguments: dict[str, Any] = {}
         for name, array in inputs.items():
             tensor = torch.as_tensor(array, device=self.model.device)
             if array.ndim == 3:
@@ -95,9 +162,14 @@ class Scorer(ABC):
         return hidden.flatten(0, 1).index_select(0, index), rows.stop
 
     def _check_ids(self, plan: Plan) -> None:
-        readable = len(self.model.get_input_embeddings().weight)
+        readable = embedding_shape(self.model)[0]
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
             require_known_ids(int(ids.min()), int(ids.max()), size)
+
+
+def with_other_start(ids: Ints) -> Ints:
+    """A real mistake, to compare a shortcut's error with: each row begins with another token."""
+    return np.concatenate([ids[:, :1] + 1, ids[:, 1:]], axis=1)
 
 
 def require_known_ids(lowest: int, highest: int, vocabulary: int) -> None:

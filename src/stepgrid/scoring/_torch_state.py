@@ -1,11 +1,11 @@
 """Giving each task the same torch, whatever the caller or the task before it has set."""
 
-import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
 import torch
+
+from stepgrid._support import seeded
 
 
 @contextmanager
@@ -27,16 +27,14 @@ def default_torch_state(device: torch.device) -> Iterator[None]:
             stack.callback(_set_matmul_precision, precision)
             _set_matmul_precision("highest")
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        _seed_everything(device)
+        # Random numbers must not depend on which worker a cell falls to, or on what ran there before.
+        stack.enter_context(seeded(0, 0))
+        _seed_torch(device)
         yield
 
 
-def _seed_everything(device: torch.device) -> None:
-    """Random numbers must not depend on which worker a cell falls to, or on what ran there before."""
-    random.seed(0)
-    np.random.seed(0)
+def _seed_torch(device: torch.device) -> None:
+    """`torch.manual_seed` would also seed the GPUs whose state has not been saved."""
     torch.default_generator.manual_seed(0)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index or 0].manual_seed(0)

@@ -59,8 +59,9 @@ def evaluate(
             is deleted once scored.
         items: Store each item's scores, for `open_items`.
         progress: Show a progress bar.
-        **harness_options: `include_path`, and arguments of `lm_eval.simple_evaluate` such as
-            `gen_kwargs`. One that cannot be honoured is refused.
+        **harness_options: `include_path`; the model's `add_bos_token`, `max_length` and `think_end_token`;
+            and arguments of `lm_eval.simple_evaluate` such as `gen_kwargs`. One that cannot
+            be honoured is refused.
     """
     if client is not None and not hasattr(client, "register_plugin"):
         raise InputError(f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster).")

@@ -46,7 +46,7 @@ class InProcessExecutor:
         return result
 
     def close(self) -> None:
-        self._runtime.state_of(self._workload).cancellation.cancel()
+        self._runtime.state_of(self._workload).close()
         for _, inputs in self._waiting:
             inputs.add_done_callback(_release)
         if self._latest_fetch:

@@ -1,4 +1,4 @@
-"""One job: fetch a checkpoint, run its tasks, and let it go. Faults become failed cells."""
+"""One job: fetch a checkpoint, run its tasks, let it go, and grade. Faults become failed cells."""
 
 import time
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from stepgrid import weights
 from stepgrid._support import logger, reason_with_traceback
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures.private_api import SharedModel, Task, combine_task, run_task
+from stepgrid.measures.private_api import CURRENT_RULES, SharedModel, Task, Ungraded, combine_task, run_task
 from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_versions
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._references import NotInGrid, identify_reference
@@ -43,6 +44,7 @@ def run_job(
             return failed_job(inputs.job, workload, error, running.provenance)
         finally:
             inputs.release()
+    running.grade()
     running.combine_groups()
     return running.result()
 
@@ -53,6 +55,7 @@ class _RunningJob:
         self._state = runtime.state_of(workload)
         self._tasks = workload.tasks_of(inputs.job)
         self._cells: dict[str, CellResult] = {}
+        self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
         self._has_bad_input = False
         self.provenance = provenance_of(inputs.job.spec)
 
@@ -82,6 +85,15 @@ class _RunningJob:
                 cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
             )
 
+    def grade(self) -> None:
+        """The device and the checkpoint's files have been let go by now."""
+        for label in list(self._ungraded):
+            self._state.cancellation.check()
+            ungraded = Ungraded(self._cells[label], self._ungraded.pop(label))
+            self._keep(
+                ungraded.cell, partial(self._state.grading.grade, self._workload.tasks[label], ungraded)
+            )
+
     def combine_groups(self) -> None:
         finished = {cell.task.label: cell for cell in self._job.finished}
         for task in (task for task in self._tasks if task.is_group):
@@ -109,7 +121,7 @@ class _RunningJob:
             self._job.spec, task.info, replace(self.provenance, reference=self._reference_text(task))
         )
 
-        def compute() -> CellResult:
+        def compute() -> CellResult | Ungraded:
             reference = self._reference_model(task)
             if blank.provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
                 return replace(blank, items=pa.table({}), samples=[])
@@ -135,7 +147,7 @@ class _RunningJob:
             )
         return held
 
-    def _keep(self, blank: CellResult, compute: Callable[[], CellResult]) -> None:
+    def _keep(self, blank: CellResult, compute: Callable[[], CellResult | Ungraded]) -> None:
         """Whatever goes wrong in one task costs only that task's cell."""
         start = time.perf_counter()
         try:
@@ -143,7 +155,12 @@ class _RunningJob:
         except Exception as error:
             cell = failed_cell(blank, error)
             self._has_bad_input |= isinstance(error, InputError)
-        self._cells[blank.task.label] = replace(cell, seconds=time.perf_counter() - start)
+        if isinstance(cell, Ungraded):
+            self._ungraded[blank.task.label] = cell.output
+            cell = cell.cell
+        self._cells[blank.task.label] = replace(
+            cell, seconds=(blank.seconds or 0) + time.perf_counter() - start
+        )
 
 
 def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:
@@ -154,5 +171,6 @@ def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: st
         commit=listing.commit if listing else "",
         weights=" ".join(fetched.weight_hashes),
         software=software_versions(),
+        rules=CURRENT_RULES,
         device=device,
     )

@@ -52,7 +52,7 @@ class WorkloadPlugin(WorkerPlugin):
     async def teardown(self, worker: Any) -> None:
         if self._workload:
             runtime = Runtime.of_worker(worker)
-            runtime.state_of(self._workload).cancellation.cancel()
+            runtime.state_of(self._workload).close()
             await asyncio.to_thread(runtime.wait_for_device, 2)  # A worker that exits inside torch aborts.
 
 

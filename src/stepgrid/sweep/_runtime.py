@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from stepgrid._support import Cancellation, prime_allocator, release_free_memory, tune_allocator_for_scoring
-from stepgrid.measures.private_api import PlanCache, SharedModel
+from stepgrid.measures.private_api import GradingProcess, PlanCache, SharedModel
 from stepgrid.sweep._workload import Workload
 
 _JOBS_ADMITTED = 3  # Checkpoints held at once, however many threads a worker has.
@@ -32,6 +32,13 @@ class SweepState:
     plan_cache: PlanCache = field(default_factory=PlanCache)
     references: dict[Any, SharedModel | Exception] = field(default_factory=dict)
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
+
+    def __post_init__(self) -> None:
+        self.grading = GradingProcess(self.cancellation)
+
+    def close(self) -> None:
+        self.cancellation.cancel()
+        self.grading.close()
 
 
 class Runtime:

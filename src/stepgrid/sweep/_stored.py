@@ -12,6 +12,7 @@ from stepgrid import checkpoints
 from stepgrid._support import quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.results import CHECKPOINT, Store, current, to_frame
+from stepgrid.sweep._corrected import without_wrong_cells
 from stepgrid.sweep._references import References
 from stepgrid.sweep._workload import Workload
 
@@ -46,6 +47,7 @@ def read_stored(
             last_seen[spec] = versions.get(spec) or last_seen.get(spec)
         with quiet():
             versions |= checkpoints.current_versions(last_seen)
+        candidates = without_wrong_cells(candidates, specs, workload.tasks, versions)
     return Stored(candidates, newest, versions)
 
 

@@ -7,6 +7,7 @@ from stepgrid.weights._file_names import has_tokenizer, needed_files, tokenizer_
 from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
 
 if TYPE_CHECKING:
+    from stepgrid.weights._adapters import read_adapter, virtual_tokens
     from stepgrid.weights._devices import choose_device, describe_device
     from stepgrid.weights._disk_budget import clear_dead_leases
     from stepgrid.weights._fetch import Fetched, Fetcher, local_files
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     )
     from stepgrid.weights._hub_faults import UnreachableError
     from stepgrid.weights._inventory import Inventory
+    from stepgrid.weights._lengths import stated_max_length
     from stepgrid.weights._loading import (
         can_tokenize,
         kind_of,
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
         load_tokenizer,
         peek_config,
         quiet_transformers,
-        stated_max_length,
         tokenizer_id,
     )
 
@@ -43,6 +44,8 @@ __getattr__ = lazy_exports(
     "_devices",
     "_gpt_files",
     "_loading",
+    "_adapters",
+    "_lengths",
 )
 
 __all__ = [
@@ -71,6 +74,7 @@ __all__ = [
     "needed_files",
     "peek_config",
     "quiet_transformers",
+    "read_adapter",
     "ref_names",
     "resolve_branch",
     "source_named",
@@ -78,5 +82,6 @@ __all__ = [
     "step_in_gpt_file",
     "tokenizer_files",
     "tokenizer_id",
+    "virtual_tokens",
     "weight_files",
 ]

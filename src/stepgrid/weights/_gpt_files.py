@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stepgrid._support import listing, reason
 from stepgrid.errors import InputError, RunError
+from stepgrid.weights._wrappers import unwrapped
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
@@ -123,7 +124,7 @@ def _config(saved: dict[str, Any]) -> Any:
 def _as_gpt2(state: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
     weights = {}
     for key, tensor in state.items():
-        key = key.removeprefix("_orig_mod.").removeprefix("transformer.")
+        key = unwrapped(key).removeprefix("transformer.")
         for pattern, name in _GIGAGPT_NAMES.items():
             key = re.sub(pattern, name, key)
         if not key.endswith(".attn.bias"):  # nanoGPT's causal mask

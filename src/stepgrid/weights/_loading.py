@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from transformers.models.auto import modeling_auto
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, digest, listing, quiet, reason
 from stepgrid.errors import RunError, StepgridError
-from stepgrid.weights import _file_names, _gpt_files, _hub
+from stepgrid.weights import _adapters, _file_names, _gpt_files, _hub, _wrappers
 from stepgrid.weights._fetch import Fetched, Part
 from stepgrid.weights._location import Branch, Location
 
@@ -33,13 +34,6 @@ def quiet_transformers() -> Iterator[None]:
             yield
         finally:
             transformers.utils.logging.set_tqdm_hook(previous)
-
-
-def stated_max_length(config: Any, tokenizer: Any = None) -> int | None:
-    """The longest sequence that the model takes, by lm-eval's rules, or None if nothing says."""
-    from lm_eval.models.utils import resolve_max_length
-
-    return resolve_max_length(config, tokenizer, default=0) or None
 
 
 def kind_of(config: Any) -> str:
@@ -87,7 +81,8 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
         "masked": transformers.AutoModelForMaskedLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
     }.get(kind_of(config), transformers.AutoModelForCausalLM)
-    model, report = _load(
+    load = partial(
+        _load,
         fetched,
         automatic,
         _model_part(fetched),
@@ -95,13 +90,17 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
         dtype=getattr(torch, dtype),
         device_map=None if device.type == "cpu" else str(device),
         weights_only=True,
-        ignore_mismatched_sizes=True,  # so that the report names them
+        ignore_mismatched_sizes=True,  # The report then names them.
         output_loading_info=True,
     )
+    model, report = load()
+    if wrapped := [key for key in report["unexpected_keys"] if _wrappers.unwrapped(key) != key]:
+        del model
+        model, report = load(key_mapping=_wrappers.renamings(wrapped))
     _check_report(location.base or location.source, model, report)
     if location.base:
         with quiet_transformers():
-            model = _merge_adapter(model, fetched.parts["model"].folder)
+            model = _adapters.apply_adapter(model.eval(), fetched.parts["model"].folder)
     return model.eval()
 
 
@@ -192,22 +191,3 @@ def _check_report(source: object, model: Any, report: dict[str, Any]) -> None:
     for fault, keys in faults.items():
         if keys:
             raise RunError(f"{source} {fault}: {listing(sorted(keys))}.")
-
-
-def _merge_adapter(model: Any, folder: Path) -> Any:
-    try:
-        import peft
-    except ImportError:
-        raise RunError(f"{folder} is a PEFT adapter. Install peft to load it.") from None
-    config = peft.PeftConfig.from_pretrained(str(folder))
-    if config.is_prompt_learning:
-        raise RunError(f"{folder} is a prompt-tuning adapter, which cannot be merged into a model.")
-    config.inference_mode = True
-    adapted = peft.PeftModel(model, config)
-    try:
-        report = adapted.load_adapter(str(folder), "default", torch_device="cpu")
-    except pickle.UnpicklingError as error:
-        raise _gpt_files.unsafe_pickle(folder, error) from None
-    if faulty := [*report.missing_keys, *report.unexpected_keys]:
-        raise RunError(f"{folder} is missing weights, or does not fit its base: {listing(faulty)}.")
-    return adapted.merge_and_unload()

@@ -9,6 +9,7 @@ import torch
 from stepgrid import StepgridWarning, evaluate, open_items, open_results
 from stepgrid.measures import Description, Measure, Result, WeightStats
 
+from support.measures import seen_by_measure
 from support.reference import token_logprobs
 
 
@@ -52,21 +53,6 @@ class Both(Measure):
 
     def combine(self, parts):
         return {"total": parts["many"].metrics["total"] - parts["few"].metrics["total"]}
-
-
-def seen_by_measure(grid, function):
-    """What `function` gives for the grid's first checkpoint, within a measure."""
-    seen = []
-
-    class Probe(Measure):
-        version = 1
-
-        def run(self, checkpoint):
-            seen.append(function(checkpoint))
-            return 0
-
-    evaluate(grid[:1], Probe())
-    return seen[0]
 
 
 def test_the_default_label_is_the_name_of_the_class(run):
@@ -209,3 +195,22 @@ def test_a_measure_that_changes_the_tokenizer_cannot_alter_other_tasks(run):
         "size": Calling(lambda c: len(c.tokenizer)),
     }
     assert evaluate(run[:1], tasks)["value"].sel(task="size").item() == len(run[0].tokenizer)
+
+
+@pytest.mark.parametrize("module", ["lm_head", "gpt_neox.layers.0.mlp"])
+def test_a_hook_sees_each_text_as_a_plain_forward_pass_would(run, module):
+    pairs = [("The author near", " the children"), ("The author near", " the doctors have left")]
+
+    def ablate(_, inputs, output):
+        return output.index_fill(1, torch.tensor([2]), 0)
+
+    def ablated_and_not(checkpoint):
+        with checkpoint.model.get_submodule(module).register_forward_hook(ablate):
+            ablated = checkpoint.score(pairs).loglikelihoods
+        return [*ablated, *checkpoint.score(pairs).loglikelihoods]
+
+    own = run[0]
+    plain = lambda: [token_logprobs(own.model, *map(own.tokenizer.encode, pair))[0].sum() for pair in pairs]  # noqa: E731
+    with own.model.get_submodule(module).register_forward_hook(ablate):
+        expected = plain()
+    assert seen_by_measure(run, ablated_and_not) == pytest.approx(expected + plain(), abs=1e-4)

@@ -20,9 +20,7 @@ _LOWER_IS_BETTER = dict.fromkeys(
 def describe_loss(settings: Mapping[str, Any], **details: Any) -> Description:
     """`settings` are the measure's own. Those that are None are left out."""
     given = {name: value for name, value in settings.items() if value is not None}
-    return Description(
-        follows=["limit", "dtype"], higher_is_better=_LOWER_IS_BETTER, settings=given, **details
-    )
+    return Description(higher_is_better=_LOWER_IS_BETTER, settings=given, **{"follows": ["limit"], **details})
 
 
 def summed_losses(

@@ -38,7 +38,16 @@ class TargetLoss(Measure):
 
     def describe(self) -> Description:
         content = ["targets", self.prepared.key]
-        return describe_loss({}, label=self._label, content=content, kinds=["causal", "prefix", "seq2seq"])
+        return describe_loss(
+            {},
+            label=self._label,
+            follows=["limit", "max_length"],
+            content=content,
+            kinds=["causal", "prefix", "seq2seq"],
+        )
+
+    def _corrections(self) -> set[str]:
+        return {"appended tokens"} if self.prepared.is_text else set()
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         examples, most, seq2seq = (

@@ -61,10 +61,14 @@ class TextLoss(Measure):
         return describe_loss(
             {"sequence_length": self._length, "icl_positions": self._icl_positions},
             label=self._path.stem,
+            follows=["limit", "add_bos_token", "max_length"],
             content=["text", self.prepared],
             kinds=["causal", "prefix"],
             context_length=self._length,
         )
+
+    def _corrections(self) -> set[str]:
+        return {"appended tokens"}
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         documents, window = self.prepared, self._length or checkpoint.max_length

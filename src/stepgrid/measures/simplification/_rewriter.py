@@ -1,5 +1,6 @@
 """A model that rewrites paragraphs, and the probability of what it wrote."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -81,6 +82,10 @@ class Rewriter:
         temperature: float | None = None,
     ) -> list[list[int]]:
         """Greedily, or sampled at a temperature. An output includes its EOS, unless it ran out of room."""
+        # Padding would shift the positions of a decoder that cannot be told them.
+        takes_padding = self._seq2seq or "position_ids" in inspect.signature(self.model.forward).parameters
+        if not takes_padding and len(set(map(len, sources))) > 1:
+            return [self.write([source], temperature)[0] for source in sources]
         outputs: list[list[int]] = [[] for _ in sources]
         bans, writing = [Bans(source) for source in sources], set(range(len(sources)))
         with fast_inference(self.model, hot=self.model.get_output_embeddings()):

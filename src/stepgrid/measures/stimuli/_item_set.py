@@ -14,7 +14,7 @@ from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.scoring import offsets_of
 
-_FOLLOWS = ("limit", "dtype", "masked_scoring")
+_FOLLOWS = ("limit", "dtype", "masked_scoring", "add_bos_token", "max_length")
 
 
 class Item(NamedTuple):
@@ -44,6 +44,9 @@ class ItemSet:
             follows=_FOLLOWS,
             content=[(item.doc_id, item.context, item.choices, item.gold) for item in self.items],
         )
+
+    def corrections(self) -> set[str]:
+        return {"appended tokens"} if any(item.context for item in self.items) else set()
 
     def score(self, checkpoint: LoadedCheckpoint) -> Result:
         try:
@@ -86,6 +89,9 @@ class Condition(Measure):
 
     def describe(self) -> Description:
         return self._items.describe()
+
+    def _corrections(self) -> set[str]:
+        return self._items.corrections()
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         return self._items.score(checkpoint)

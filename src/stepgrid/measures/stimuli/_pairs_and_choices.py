@@ -64,6 +64,9 @@ class _Stimuli(Measure):
             else describe_conditions(self.prepared, label)
         )
 
+    def _corrections(self) -> set[str]:
+        return set().union(*(own.corrections() for own in self.prepared.values()))
+
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         return self.prepared[""].score(checkpoint)
 

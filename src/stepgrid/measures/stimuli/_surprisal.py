@@ -89,6 +89,7 @@ class Surprisal(Measure):
         return Description(
             label=self._path.stem,
             higher_is_better={"surprisal": False},
+            follows=["masked_scoring", "max_length"],
             content=self.prepared,
             kinds=["causal", "prefix", "masked"],
         )

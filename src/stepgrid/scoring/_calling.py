@@ -1,0 +1,46 @@
+"""Calling any language model, including one with its own code and nothing but a plain `forward`."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from torch import Tensor, nn
+
+
+def takes(model: Any, argument: str) -> bool:
+    parameters = inspect.signature(model.forward).parameters
+    return argument in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+
+
+def call_for_logits(model: Any, inputs: Mapping[str, Any]) -> Tensor:
+    """[row, column, word]. The ids go first, as in lm-eval, whatever the model calls that argument."""
+    options = {name: value for name, value in inputs.items() if name != "input_ids"}
+    if takes(model, "use_cache"):
+        options["use_cache"] = False
+    if "input_ids" in inspect.signature(model.forward).parameters:
+        output = model(input_ids=inputs["input_ids"], **options)
+    else:
+        output = model(inputs["input_ids"], **options)
+    if isinstance(output, Mapping):
+        return output["logits"]
+    if isinstance(output, tuple | list):  # A loss may come first.
+        return next(part for part in output if isinstance(part, Tensor) and part.ndim == 3)
+    return getattr(output, "logits", output)
+
+
+def output_embeddings(model: Any) -> nn.Module | None:
+    with suppress(NotImplementedError, AttributeError):
+        return module if isinstance(module := model.get_output_embeddings(), nn.Module) else None
+    return None
+
+
+def embedding_shape(model: Any) -> tuple[int, int]:
+    """How many token ids the model can read, and how many features it gives each."""
+    with suppress(NotImplementedError, AttributeError, ValueError):
+        rows, features = model.get_input_embeddings().weight.shape
+        return rows, features
+    tables = [module for module in model.modules() if isinstance(module, nn.Embedding)]
+    stated = getattr(model.config.get_text_config(), "vocab_size", None)
+    rows = stated or max(table.num_embeddings for table in tables)
+    return rows, max((table.embedding_dim for table in tables), default=1024)

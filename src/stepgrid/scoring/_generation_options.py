@@ -1,0 +1,27 @@
+"""Which options of transformers' `generate` would let a prompt's padding change what is written."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Anything else may read the prompt or count its length, as `min_length` and `repetition_penalty` do.
+_BLIND_TO_PADDING = {
+    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "suppress_tokens"),
+    *("do_sample", "temperature", "top_k", "top_p", "min_p", "typical_p"),
+    *("num_beams", "early_stopping", "length_penalty", "max_new_tokens", "min_new_tokens"),
+    *("use_cache", "cache_implementation", "output_attentions", "output_hidden_states"),
+    *("transformers_version", "_from_model_config"),
+}
+
+
+def options_see_padding(of_model: Mapping[str, Any], of_task: Mapping[str, Any]) -> bool:
+    """`of_model` is its generation config. The task's number of new tokens replaces its `max_length`."""
+    options = {name: value for name, value in of_model.items() if name != "max_length"} | dict(of_task)
+    return any(
+        name not in _BLIND_TO_PADDING and not _has_no_effect(name, value) for name, value in options.items()
+    )
+
+
+def _has_no_effect(name: str, value: Any) -> bool:
+    if name.endswith("_token_id"):
+        return value is None
+    return value == 1 if name.endswith("repetition_penalty") else not value

@@ -1,0 +1,51 @@
+"""How many tokens a model can read at once."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import torch
+import transformers
+from lm_eval.models.utils import resolve_max_length
+
+from stepgrid._support import PROCESS_SETTINGS_LOCK, quiet
+
+# Hard limits that lm-eval does not look for.
+_OTHER_NAMES = (
+    "max_seq_len",
+    "max_target_positions",
+    "max_decoder_position_embeddings",
+    "block_size",
+    "n_context",
+)
+_POSITION_TABLE = re.compile(r"(^|\.)(position_embeddings|embed_positions)$")
+
+
+def stated_max_length(config: Any, tokenizer: Any = None) -> int | None:
+    """The longest sequence that the model takes, or None if nothing says.
+
+    It is lm-eval's figure, unless the model has fewer positions than that.
+    """
+    text_config = config.get_text_config()
+    stated = resolve_max_length(config, default=0)
+    if stated <= 0:  # Some configs say -1 for no limit.
+        others = [
+            value for name in _OTHER_NAMES if isinstance(value := getattr(text_config, name, None), int)
+        ]
+        stated = resolve_max_length(None, tokenizer, default=0)
+        return min(length for length in [*others, stated] if length > 0) if any(others) else stated or None
+    return stated - _reserved_positions(text_config, stated)
+
+
+def _reserved_positions(config: Any, positions: int) -> int:
+    """RoBERTa and its kin number their tokens from just after the padding id, so 514 positions hold 512."""
+    if getattr(config, "rope_parameters", None) or not isinstance(getattr(config, "pad_token_id", None), int):
+        return 0
+    with suppress(Exception), PROCESS_SETTINGS_LOCK, quiet(), torch.device("meta"):
+        for name, module in transformers.AutoModel.from_config(
+            config, trust_remote_code=False
+        ).named_modules():
+            is_table = _POSITION_TABLE.search(name) and getattr(module, "num_embeddings", None) == positions
+            if is_table and getattr(module, "padding_idx", None) is not None:
+                return module.padding_idx + 1
+    return 0
