@@ -55,6 +55,13 @@ _SMALL = [
     (tiny.VOCABULARY, "vocab_size vocab_size_per_layer_input"),
 ]
 _SIZES = {name: value for value, names in _SMALL for name in names.split()}
+_OFTEN_UNSET = {
+    "head_dim": 16,
+    "num_key_value_heads": 4,
+    "vocab_size": tiny.VOCABULARY,
+    "pad_token_id": 0,
+    "layer_types": ["full_attention"] * 4,
+}
 _DEPTHS = "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers".split()
 _SPECIAL = {
     "bamba": {"mamba_d_head": 32, "attn_layer_indices": [1]},
@@ -66,6 +73,19 @@ _SPECIAL = {
     "falcon_h1": {"mamba_d_ssm": 128, "mamba_d_head": 32},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]], "attention_layers": ["global", "local"] * 2},
     "granitemoehybrid": {"mamba_d_head": 32, "layer_types": ["linear_attention", "full_attention"] * 2},
+    "mbart": {"decoder_start_token_id": 0},
+    "luke": {"entity_vocab_size": 10},
+    "blenderbot": {"num_hidden_layers": 2, "encoder_layers": 2, "decoder_layers": 2},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "kimi_linear": {"layer_types": ["linear_attention", "full_attention"] * 2},
+    "longcat_flash": {"qk_head_dim": 16, "head_dim": 8},
+    "xlstm": {"qk_dim_factor": 1.0},
+    "zamba2": {
+        "layers_block_type": ["linear_attention"] * 3 + ["hybrid"],
+        "hybrid_layer_ids": [3],
+        "n_mamba_heads": 4,
+    },
+    "zaya": {"num_experts_per_tok": 1},
     "mamba2": {"head_dim": 32},
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local"] * 2, "local_attn_chunk_length": 8},
     "squeezebert": {"q_groups": 1},
@@ -77,7 +97,14 @@ def build(model_type, kind):
     """The first of a few ways of shrinking its default config that gives a model that runs, or None."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for depth, heads in (4, {}), (None, {}), (4, {"head_dim": None}), (4, {"head_dim": 8}), (6, {}):
+        for depth, heads in (
+            (4, {}),
+            (None, {}),
+            (4, {"head_dim": None}),
+            (4, {"head_dim": 8}),
+            (6, {}),
+            (4, {"fill": 1}),
+        ):
             try:
                 return _build(model_type, kind, depth, heads)
             except Exception:
@@ -88,8 +115,7 @@ def build(model_type, kind):
 def _build(model_type, kind, depth, changes):
     default = transformers.AutoConfig.for_model(model_type)
     settings = _shrunk(default.to_dict(), depth, changes) | _SPECIAL.get(model_type, {})
-    if "is_decoder" in settings:
-        settings["is_decoder"] = kind == "causal"
+    settings |= {name: kind == "causal" for name in ("is_decoder", "causal") if name in settings}
     config, automatic = type(default).from_dict(settings), KINDS[kind][1]
     with torch.device("meta"):
         assert automatic.from_config(copy.deepcopy(config)).num_parameters() < _MOST_PARAMETERS
@@ -106,10 +132,18 @@ def _shrunk(settings, depth, changes):
     layers = next((settings[name] for name in _DEPTHS if isinstance(settings.get(name), int)), None)
     small = {}
     for name, value in settings.items():
-        if isinstance(value, dict) and name.endswith("config"):
+        if name == "per_layer_config" and value:
+            value = {
+                layer: _shrunk(own, depth, changes)
+                for layer, own in value.items()
+                if int(layer) < (depth or 999)
+            }
+        elif isinstance(value, dict) and name.endswith("config"):
             value = _shrunk(value, depth, changes)
         elif name in _SIZES and type(value) is int and value > 0:
             value = changes.get(name, _SIZES[name])
+        elif value is None and name in _OFTEN_UNSET and "fill" in changes:
+            value = _OFTEN_UNSET[name]
         elif name in _DEPTHS and depth and type(value) is int:
             value = min(value, depth)
         elif depth and isinstance(value, list) and len(value) == layers:
@@ -122,7 +156,8 @@ def _shrunk(settings, depth, changes):
 
 @torch.no_grad()
 def _logprobs(model, ids):
-    return model(input_ids=torch.tensor([ids])).logits[0].double().log_softmax(-1)
+    row = torch.tensor([ids])
+    return model(input_ids=row, attention_mask=torch.ones_like(row)).logits[0].double().log_softmax(-1)
 
 
 WORDS = tiny.TEXT.split()
@@ -169,7 +204,8 @@ def compare(model, kind, folder):
         dataset = evaluate(grid, Trial(score), progress=False)
     except StepgridError as error:
         problem = str(error).partition(": ")[2].splitlines()[0]
-        return Findings("WRONG" if re.match(r"\w+Error: ", problem) else "refused", problem)
+        is_clear = not re.match(r"\w+Error: ", problem) or _fails_by_itself(model, tokenizer)
+        return Findings("refused" if is_clear else "WRONG", problem)
     plain = {"causal": _plain_causal, "seq2seq": _plain_seq2seq}.get(dataset["method"].item(), _plain_masked)
     expected = [plain(model, tokenizer, pair, seen["length"]) for pair in [*PAIRS, TOO_LONG]]
     if (error := np.abs(seen["scores"] - expected).max()) > TOLERANCE:
@@ -177,6 +213,14 @@ def compare(model, kind, folder):
     if kind == "causal" and (fault := _fault_in_generation(model, tokenizer, grid)):
         return Findings("WRONG", fault)
     return Findings("agrees", dataset.attrs["scoring_paths"], error)
+
+
+def _fails_by_itself(model, tokenizer):
+    try:
+        _logprobs(model, tokenizer.encode("".join(PAIRS[0])))
+    except RuntimeError:
+        return True
+    return False
 
 
 def _plain_causal(model, tokenizer, pair, length):

@@ -16,7 +16,7 @@ from stepgrid.scoring._confirming import is_only_rounding
 from stepgrid.scoring._generation_options import options_see_padding
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._packing import Geometry
-from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
+from stepgrid.scoring._scorer import Scorer, ordinary_ids, require_finite, require_known_ids
 
 _PREFILL = 128  # Tokens of each prompt at a time.
 
@@ -79,8 +79,7 @@ def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
 
 def _padding_is_exact(model: Any, pad_id: int, **caching: Any) -> bool:
     """Whether a short prompt beside a long one gets the logits that it gets alone, with the default cache."""
-    size = min(embedding_shape(model)[0], 1000)
-    long = np.random.default_rng(0).integers(size // 4, size - size // 4, size=11).tolist()
+    long = ordinary_ids(model, (11,)).tolist()
     short = long[5:9]
 
     def first_logits(*prompts: list[int], **options: Any) -> Tensor:

@@ -18,6 +18,9 @@ from stepgrid.scoring._plan import (
 )
 from stepgrid.scoring._scorer import Scorer
 
+# These attend or pool in blocks, so padding matters only in texts that are longer than a probe.
+_IN_BLOCKS = ("big_bird", "funnel", "reformer")
+
 
 @dataclass(frozen=True)
 class MaskedPlan(Plan):
@@ -40,7 +43,7 @@ class MaskedScorer(Scorer):
     def __init__(self, model: Any, mask_id: int, form: str, **options: Any) -> None:
         super().__init__(model, **options)
         self.method, self._mask_id = f"masked-{form}", mask_id
-        if not self.is_plain and not self._padding_is_exact():
+        if not self.is_plain and (model.config.model_type in _IN_BLOCKS or not self._padding_is_exact()):
             self.path, self.budget.padding = "plain", 0  # Only rows of one length share a batch.
 
     def plan(self, requests: Sequence[MaskedRequest]) -> MaskedPlan:

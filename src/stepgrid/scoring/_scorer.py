@@ -91,9 +91,7 @@ class Scorer(ABC):
         return self.confirmations.holds(self.model, "padding", check)
 
     def _probe_ids(self) -> Ints:
-        """Two rows of ordinary tokens. Special ones tend to be at either end of a vocabulary."""
-        size = min(embedding_shape(self.model)[0], 1000)
-        return np.random.default_rng(0).integers(size // 4, size - size // 4, size=(2, self._probe_width))
+        return ordinary_ids(self.model, (2, self._probe_width))
 
     def _probe(self, ids: Ints) -> dict[str, np.ndarray]:
         decoder = (
@@ -158,6 +156,13 @@ class Scorer(ABC):
         rows = slice(row, row + self.budget.take(plan.widths[row:end]))
         inputs, scored = plan.batch(rows)
         hidden = self.head.hidden(self.arguments(inputs))
+        if self.model.config.model_type == "perceiver":  # It answers for every position that it could take.
+            hidden = hidden[:, : scored.shape[1]]
+        if hidden.shape[:2] != scored.shape:
+            raise RunError(
+                f"Given {scored.shape[1]} tokens, this {self.model.config.model_type} model answers with the "
+                f"shape {tuple(hidden.shape)}. Scoring needs [row, token, word], with logits for each token."
+            )
         index = torch.as_tensor(np.flatnonzero(scored), device=hidden.device)
         return hidden.flatten(0, 1).index_select(0, index), rows.stop
 
@@ -165,6 +170,12 @@ class Scorer(ABC):
         readable = embedding_shape(self.model)[0]
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
             require_known_ids(int(ids.min()), int(ids.max()), size)
+
+
+def ordinary_ids(model: Any, shape: tuple[int, ...]) -> Ints:
+    """For probes, which may raise an id by 1. Special tokens tend to be at either end of a vocabulary."""
+    size = min(embedding_shape(model)[0], 1000)
+    return np.random.default_rng(0).integers(size // 4, max(1, size - 1 - size // 4), size=shape)
 
 
 def with_other_start(ids: Ints) -> Ints:

@@ -45,7 +45,7 @@ def _reserved_positions(config: Any, positions: int) -> int:
         for name, module in transformers.AutoModel.from_config(
             config, trust_remote_code=False
         ).named_modules():
-            is_table = _POSITION_TABLE.search(name) and getattr(module, "num_embeddings", None) == positions
+            is_table = _POSITION_TABLE.search(name) and len(getattr(module, "weight", ())) == positions
             if is_table and getattr(module, "padding_idx", None) is not None:
-                return module.padding_idx + 1
+                return module.padding_idx + 1 + hasattr(config, "ngram")  # ProphetNet looks one ahead.
     return 0

@@ -43,7 +43,7 @@ def kind_of(config: Any) -> str:
         return "seq2seq"
     if "ForMaskedLM" in architectures or (
         config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        and not getattr(config, "is_decoder", False)
+        and not (getattr(config, "is_decoder", False) or getattr(config, "causal", False))
     ):
         return "masked"
     return "prefix" if getattr(config, "is_prefix_lm", False) else "causal"
