@@ -7,7 +7,7 @@ from typing import Any
 
 from stepgrid import measures
 from stepgrid.cli._flags import flag_of
-from stepgrid.corpora import TABLE_SUFFIXES
+from stepgrid.corpora import TABLE_SUFFIXES, format_of
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs
 from stepgrid.measures.private_api import pairs_or_choices
@@ -24,12 +24,17 @@ _FILE_MEASURES = {
     "morphemes": (measures.Morphemes, "tokens against these morphemes"),
     "word_boundaries": (measures.WordBoundaries, "tokens against the words of these texts"),
 }
-_PAIR_FLAGS = {"good", "bad"}
-_CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator"}
+_PAIR_FLAGS = {"good", "bad", "sentence", "label", "pair", "first"}
+_CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator", "header"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "by": {"help": "a column of conditions in a file of stimuli"},
     "good": {"help": "the column of good sentences"},
     "bad": {"help": "the column of bad sentences"},
+    "sentence": {"help": "for one sentence a row: its column"},
+    "label": {"help": "the column in which 1 marks the good sentence"},
+    "pair": {"help": "the column that a pair's two rows share"},
+    "first": {"choices": ["good", "bad"], "help": "in alternating lines, or two columns with no header"},
+    "header": {"action": argparse.BooleanOptionalAction, "help": "whether a table has one (default: yes)"},
     "question": {"help": "the column of questions"},
     "choices": {"nargs": "+", "help": "a column of lists, or a column for each choice"},
     "answer": {"help": "the column of answers"},
@@ -85,7 +90,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def tasks_from(arguments: argparse.Namespace) -> list[Labelled]:
     options, tasks = _FileOptions(arguments), []
     for label, name in map(_labelled, names_in(arguments.tasks)):
-        is_table = Path(name).suffix.lower() in TABLE_SUFFIXES
+        is_table = format_of(Path(name)) in TABLE_SUFFIXES or (
+            arguments.first and Path(name).is_file() and format_of(Path(name)) not in (".yaml", ".yml")
+        )
         tasks.append(Labelled(label, options.build(options.kind_of_stimuli(), name) if is_table else name))
     for flag, (measure, _) in _FILE_MEASURES.items():
         for label, path in map(_labelled, getattr(arguments, flag)):

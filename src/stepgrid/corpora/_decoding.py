@@ -8,10 +8,10 @@ from typing import Any
 
 import charset_normalizer
 
-from stepgrid._support import in_bytes, warn
+from stepgrid._support import warn
+from stepgrid.corpora._compression import read_bytes
 from stepgrid.errors import InputError, NotFoundError
 
-MOST_BYTES = 10**9
 MOST_NESTING = 64
 
 # With every encoding that it knows to choose from, the detector misreads many short files.
@@ -27,14 +27,6 @@ def existing(path: Any) -> Path:
     return found.absolute()
 
 
-def check_size(name: object, size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(
-            f"{name} holds {in_bytes(size)}, and the limit is {in_bytes(MOST_BYTES)}. "
-            "Use a part of it; a corpus this large is best tokenised and given to TokenLoss."
-        )
-
-
 def checked_encoding(encoding: str | None) -> str | None:
     """An `encoding` argument, which must be None or a name that Python knows."""
     if encoding is not None:
@@ -47,9 +39,6 @@ def checked_encoding(encoding: str | None) -> str | None:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """A file's text, with no byte-order mark and with every line ending in \\n."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file.")
-    check_size(path, path.stat().st_size)
     text = _decode_as(path, encoding) if encoding else _decode_as_detected(path)
     if "\0" in text:
         raise InputError(f"{path} is not text: it holds NUL bytes. {_NAME_IT}")
@@ -58,7 +47,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def _decode_as(path: Path, encoding: str) -> str:
     try:
-        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+        return read_bytes(path).decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         raise InputError(f"{path} is not in {encoding} ({error}). Check encoding=.") from None
 
@@ -67,7 +56,7 @@ def _decode_as_detected(path: Path) -> str:
     # The default threshold rejects tables and code as too messy to be text. A charset that the text
     # declares is ignored, since a corpus may quote any.
     match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=_DETECTED, threshold=0.5, preemptive_behaviour=False
+        read_bytes(path), cp_isolation=_DETECTED, threshold=0.5, preemptive_behaviour=False
     ).best()
     if match is None:
         raise InputError(f"{path} is not text, or is in an unknown encoding. {_NAME_IT}")

@@ -1,63 +1,123 @@
 """A corpus as a list of documents."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from stepgrid._support import listing
-from stepgrid.corpora._decoding import check_size, json_lines, read_text
+from stepgrid._support import counted, listing, warn
+from stepgrid.corpora._cells import whole_characters
+from stepgrid.corpora._compression import check_size, format_of, read_bytes
+from stepgrid.corpora._decoding import json_lines, parse_json, read_text
+from stepgrid.corpora._table import field_of, plain_name
+from stepgrid.corpora._tables import read_table
 from stepgrid.errors import InputError
 
 _JSON_LINES = (".jsonl", ".ndjson")
-_IN_FOLDERS = (".txt", ".text", ".md", *_JSON_LINES)
-_NOT_PROSE = (".csv", ".tsv", ".json", ".parquet", ".xlsx", ".bin", ".idx")
+_PROSE = (".txt", ".text", ".md")
+_TABLES = (".csv", ".tsv", ".json", ".parquet", ".xlsx")
+_NOT_TEXT = (".bin", ".idx", ".arrow", ".zip", ".tar")
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|citation|notice|changelog)(\..*)?|(dataset_(infos?|dict)|state|metadata)\.json",
+    re.IGNORECASE,
+)
 
 
 def read_documents(path: Path, field: str = "text", encoding: str | None = None) -> list[str]:
-    """A text file is one document, and each line of JSON Lines is one. Blank ones are left out."""
-    files = [path]
-    if path.is_dir():
-        visible = (
-            p for p in path.rglob("*") if not any(n.startswith(".") for n in p.relative_to(path).parts)
-        )
-        files = sorted(p for p in visible if p.suffix.lower() in _IN_FOLDERS and p.is_file())
-        check_size(path, sum(file.stat().st_size for file in files))
-    elif path.suffix.lower() in _NOT_PROSE:
-        raise InputError(
-            f"{path} is not a corpus of text. Give a text file, JSON Lines, or a folder of those."
-        )
-    documents = [text for file in files for text in _documents_in(file, field, encoding) if text.strip()]
+    """A text file is one document, and so is each row of JSON Lines or a table. Blank ones are left out."""
+    documents, size = [], 0
+    for file in _data_files(path) if path.is_dir() else [path]:
+        own = [text for text in _documents_in(file, field, encoding) if text.strip()]
+        check_size(path, size := size + sum(len(text.encode()) for text in own))
+        documents += own
     if not documents:
-        kinds = f" in files ending in {listing(_IN_FOLDERS)}" if path.is_dir() else ""
+        kinds = (
+            f" in files ending in {listing([*_PROSE, *_JSON_LINES, *_TABLES], 10)}" if path.is_dir() else ""
+        )
         raise InputError(f"{path} holds no text{kinds}.")
     return documents
 
 
+def _data_files(folder: Path) -> list[Path]:
+    """Every visible file that is not read is named in a warning."""
+    inside = (path for path in folder.rglob("*") if path.is_file() or path.is_symlink())
+    visible = sorted(
+        p for p in inside if not any(n.startswith((".", "__MACOSX")) for n in p.relative_to(folder).parts)
+    )
+    notes = [path for path in visible if _ABOUT_THE_DATA.fullmatch(path.name)]
+    data = [path for path in visible if path not in notes and _is_readable(path)]
+    if len(notes) + len(data) == len(visible) and all(format_of(path) == ".md" for path in data):
+        data = [
+            path for path in visible if format_of(path) == ".md"
+        ]  # Among other Markdown, a README is text too.
+    if left_out := [path.relative_to(folder) for path in visible if path not in data]:
+        warn(
+            f"In {folder}, {counted(len(left_out), 'file')} did not look like text data, and so "
+            f"will not be scored: {listing(left_out)}. To include one, give it a name that ends in .txt or "
+            ".jsonl."
+        )
+    return data
+
+
+def _is_readable(file: Path) -> bool:
+    if not file.is_file():  # It is a link to a folder, or to nothing.
+        return False
+    if format_of(file) in (*_PROSE, *_JSON_LINES, *_TABLES):
+        return True
+    with suppress(InputError):
+        return format_of(file) not in _NOT_TEXT and _starts_with_an_object(
+            read_bytes(file)[: 10**7].decode("utf-8-sig", "replace")
+        )
+    return False
+
+
 def _documents_in(file: Path, field: str, encoding: str | None) -> list[str]:
-    content = read_text(file, encoding)
-    if file.suffix.lower() not in _JSON_LINES:
-        return [content]
-    documents = []
-    for line, row in json_lines(content, file):
-        keys = list(row) if isinstance(row, dict) else []
-        key = field if field in keys else next((k for k in keys if k.strip().lower() == field.lower()), None)
-        text = row if isinstance(row, str) else key and row[key]
-        if not isinstance(text, str):
+    suffix = format_of(file)
+    if suffix in _NOT_TEXT:
+        raise InputError(
+            f"{file} is not a corpus of text. Give a text file, JSON Lines, a table, or a folder of those."
+        )
+    if suffix in _TABLES:
+        table = read_table(file, lambda names: plain_name(field) in names, encoding)
+        if not table.has(field):
             raise InputError(
-                f"{file}, line {line}, has no text under {field!r}. Its keys are {listing(keys) or 'none'}: "
-                "name the right one with field=."
+                f"{file} has no column {field!r}. Name one of {listing(table.header, 12)} with field=, or "
+                "leave the file out of the corpus."
             )
-        documents.append(whole_characters(text, f"{file}, line {line},"))
-    return documents
+        cells = enumerate(table.cells(field))
+        return [
+            whole_characters(c, table.where(n))
+            if isinstance(c, str)
+            else table.text(c, n, field, may_be_empty=True)
+            for n, c in cells
+        ]
+    content = read_text(file, encoding)
+    if suffix not in _JSON_LINES and not _starts_with_an_object(content):
+        return [content]
+    return [_text_of(row, field, f"{file}, line {line},") for line, row in json_lines(content, file)]
 
 
-def whole_characters(text: str, where: str) -> str:
-    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError(f"{where} holds half of a Unicode character. Mend the text.") from None
-    return text
+def _starts_with_an_object(text: str) -> bool:
+    """JSON Lines are found under all manner of suffixes."""
+    with suppress(InputError):
+        first_line = re.match(r"\s*(\{.*)", text)
+        return first_line is not None and isinstance(parse_json(first_line[1], ""), dict)
+    return False
+
+
+def _text_of(row: Any, field: str, where: str) -> str:
+    text = row
+    if isinstance(row, dict) and field in row:
+        text = row[field]
+    elif not isinstance(row, str):
+        for name in field.split("."):
+            text = field_of(text, name)
+    if not isinstance(text, str):
+        keys = listing(row) if isinstance(row, dict) else ""
+        advice = f"Name one of {keys} with field=." if keys else "Each line must be an object or a string."
+        raise InputError(f"{where} has no text under {field!r}. {advice}")
+    return whole_characters(text, where)
 
 
 def lines_of(documents: Sequence[str]) -> list[str]:

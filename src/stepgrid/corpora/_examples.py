@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import listing
+from stepgrid.corpora._compression import stem_of
 from stepgrid.corpora._decoding import existing
 from stepgrid.corpora._special_tokens import tokens_around
 from stepgrid.corpora._tables import read_table
@@ -80,7 +81,7 @@ def locate_examples(path: Any) -> tuple[Path, str]:
         raise InputError(
             f"{path} is neither a table nor one of PREFIX_inputs_document and PREFIX_targets_document."
         )
-    return table, table.stem
+    return table, stem_of(table)
 
 
 def read_examples(path: Path, encoding: str | None = None) -> Examples:

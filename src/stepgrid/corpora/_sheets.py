@@ -2,16 +2,18 @@
 
 import csv
 import io
-import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing
-from stepgrid.corpora._decoding import MOST_BYTES, check_size, read_text
+from stepgrid.corpora._cells import as_shown
+from stepgrid.corpora._compression import MOST_BYTES, check_size, format_of, read_bytes
+from stepgrid.corpora._decoding import read_text
 from stepgrid.errors import InputError
 
 Row = Sequence[Any]
@@ -24,7 +26,7 @@ _TITLE_ROWS = 100  # the header is looked for this far down
 def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None) -> Sheet:
     """The delimiter is the one that makes a header of some line."""
     lines = read_text(path, encoding).split("\n")
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    delimiters = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
     candidates = [
         (start, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
         for start, line in enumerate(lines[:_TITLE_ROWS])
@@ -49,6 +51,31 @@ def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None
                 f"Put quotes around any text that holds {delimiter!r}, and name every column."
             )
     return header, [(number, row) for number, row in rows if row != header]
+
+
+def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
+    """The delimiter is the one that gives every row the same number of cells, and the most."""
+    text, readings, failure = read_text(path, encoding), [], None
+    for delimiter in "\t" if format_of(path) == ".tsv" else "\t,;|":
+        parse = partial(_parse, path, text, 0, delimiter=delimiter)
+        try:
+            width = text.lstrip("\n").partition("\n")[0].count("\t") + 1
+            rows = [
+                (n, row)
+                for n, row in (_tab_separated(path, parse, width) if delimiter == "\t" else parse())
+                if any(row)
+            ]
+        except InputError as error:
+            failure = error
+            continue
+        if len({len(row) for _, row in rows}) == 1 and len(rows[0][1]) > 1:
+            readings.append(rows)
+    if len(readings) != 1:
+        raise (not readings and failure) or InputError(
+            f"Cannot tell how the rows of {path} are divided. Give every row the same number of cells, or "
+            "add a header."
+        )
+    return readings[0]
 
 
 def _tab_separated(path: Path, parse: Callable[..., Rows], width: int) -> Rows:
@@ -89,24 +116,15 @@ def _parse(path: Path, body: str, above: int, **dialect: Any) -> Rows:
 
 def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
     """The one sheet that has such a header."""
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
-    book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    try:
-        found: dict[str, Sheet] = {}
-        widest: Row = []
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs record them wrongly
-            rows = _numbered(sheet)
+    found: dict[str, Sheet] = {}
+    widest: Row = []
+    with _sheets_of(path) as sheets:
+        for title, rows in sheets.items():
             for _, row in islice(rows, _TITLE_ROWS):
                 if is_header(row):
-                    found[sheet.title] = row, list(rows)
+                    found[title] = row, list(rows)
                     break
                 widest = max(widest, row, key=len)
-    finally:
-        book.close()
     if len(found) > 1:
         raise InputError(
             f"{path} has such columns on several sheets: {listing(found)}. Save each as a file of its own."
@@ -114,18 +132,37 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
     return found.popitem()[1] if found else (widest, [(2, ["?"])] if widest else [])
 
 
-def _numbered(sheet: Any) -> Iterator[tuple[int, Row]]:
-    for number, row in enumerate(sheet.iter_rows(), start=1):
-        yield number, [_as_shown(cell) for cell in row]
+def workbook_with_no_header(path: Path) -> Rows:
+    with _sheets_of(path) as sheets:
+        filled = {
+            title: own for title, rows in sheets.items() if (own := [(n, row) for n, row in rows if any(row)])
+        }
+    if len(filled) > 1:
+        raise InputError(f"{path} has several sheets: {listing(filled)}. Save each as a file of its own.")
+    return next(iter(filled.values()), [])
 
 
-def _as_shown(cell: Any) -> Any:
-    """Excel keeps 007 and 1.50 as numbers with a format."""
-    value = cell.value
-    if cell.data_type == "e":  # such as #REF!
-        return None
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and (form := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format)):
-        return f"{value:0{len(form[0])}.{len(form[2] or '')}f}"
-    return value.replace("_x000D_", "").replace("\r\n", "\n") if isinstance(value, str) else value
+@contextmanager
+def _sheets_of(path: Path) -> Iterator[dict[str, Iterator[tuple[int, Row]]]]:
+    """openpyxl gives either the values or the formulas, so the book is opened twice."""
+    import openpyxl
+
+    content = read_bytes(path)
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+    load = partial(openpyxl.load_workbook, read_only=True)
+    with (
+        closing(load(io.BytesIO(content), data_only=True)) as values,
+        closing(load(io.BytesIO(content))) as formulas,
+    ):
+        yield {sheet.title: _numbered(sheet, formulas[sheet.title]) for sheet in values.worksheets}
+
+
+def _numbered(values: Any, formulas: Any) -> Iterator[tuple[int, Row]]:
+    for sheet in values, formulas:
+        sheet.reset_dimensions()  # Some programs record them wrongly.
+    for number, rows in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), start=1):
+        yield (
+            number,
+            [as_shown(value, formula.data_type == "f") for value, formula in zip(*rows, strict=True)],
+        )

@@ -1,122 +1,108 @@
-"""Users' tables, from any of the usual formats, with their text left as text."""
+"""Reading users' tables, from any of the usual formats."""
 
+import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from stepgrid._support import listing, reason
+from stepgrid._support import reason
 from stepgrid.corpora import _sheets
-from stepgrid.corpora._decoding import check_size, json_lines, parse_json, read_text
-from stepgrid.corpora._documents import whole_characters
+from stepgrid.corpora._cells import is_empty
+from stepgrid.corpora._compression import check_size, format_of, read_bytes
+from stepgrid.corpora._decoding import existing, json_lines, parse_json, read_text
+from stepgrid.corpora._table import Table, plain_name
 from stepgrid.errors import InputError, StepgridError, StepgridWarning
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 10_000
-MOST_CHARACTERS = 1_000_000  # in a cell
+
+Source: TypeAlias = Path | pd.DataFrame
 
 
-def plain_name(name: object) -> str:
-    """A header, without regard to case, stray spaces, or a space in place of an underscore."""
-    return re.sub(r"[\s_-]+", "_", str(name).replace("\ufeff", "").strip().lower())
+def is_frame(value: Any) -> bool:
+    """Whether it is a DataFrame of pandas, Dask or polars, an Arrow table or a `datasets` Dataset."""
+    return (
+        isinstance(value, pd.DataFrame)
+        or hasattr(value, "to_pandas")
+        or (hasattr(value, "columns") and hasattr(value, "compute"))
+    )
 
 
-@dataclass
-class Table:
-    name: str
-    header: list[str]
-    rows: list[Sequence[Any]]  # none is blank
-    numbers: list[int]  # each row's number as the user sees it
-
-    def has(self, *columns: str) -> bool:
-        return {*map(plain_name, columns)} <= {*map(plain_name, self.header)}
-
-    def where(self, row: int) -> str:
-        return f"{self.name}, row {self.numbers[row]},"
-
-    def cells(self, column: str) -> list[Any]:
-        matches = [i for i, name in enumerate(self.header) if plain_name(name) == plain_name(column)]
-        if len(matches) != 1:
-            fault, remedy = ("several columns", "Rename") if matches else ("no column", "Name")
-            raise InputError(
-                f"{self.name} has {fault} called {column!r}. {remedy} one of: {listing(self.header, 12)}."
-            )
-        return [row[matches[0]] if matches[0] < len(row) else None for row in self.rows]
-
-    def texts(self, column: str, *, may_be_empty: bool = False) -> list[str]:
-        return [
-            self.text(cell, row, column, may_be_empty=may_be_empty)
-            for row, cell in enumerate(self.cells(column))
-        ]
-
-    def text(self, cell: Any, row: int, column: str, *, may_be_empty: bool = False) -> str:
-        if is_empty(cell):
-            if may_be_empty:
-                return ""
-            raise InputError(
-                f"{self.where(row)} has nothing under {column!r}. Fill it in, or delete the row."
-            )
-        if isinstance(cell, Real | np.bool_):
-            return str(cell).removesuffix(".0")
-        if not isinstance(cell, str):
-            raise InputError(
-                f"{self.where(row)} has a {type(cell).__name__} under {column!r}, not text. Store it as text."
-            )
-        if len(cell) > MOST_CHARACTERS:
-            raise InputError(
-                f"{self.where(row)} has more than {MOST_CHARACTERS:,} characters under {column!r}."
-            )
-        return whole_characters(cell, self.where(row))
-
-    def to_frame(self) -> pd.DataFrame:
-        width = len(self.header)
-        frame = pd.DataFrame(
-            [[*row[:width], *[None] * (width - len(row))] for row in self.rows], columns=self.header
-        )
-        return frame.loc[:, [bool(name) for name in self.header]]
-
-
-def is_empty(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell is None or (not isinstance(cell, list | tuple | dict | np.ndarray) and bool(pd.isna(cell)))
+def table_source(given: Any) -> Source:
+    if not is_frame(given):
+        return existing(given)
+    return (
+        given
+        if isinstance(given, pd.DataFrame)
+        else given.to_pandas()
+        if hasattr(given, "to_pandas")
+        else given.compute()
+    )
 
 
 def read_table(
-    source: Path | pd.DataFrame, is_header: Callable[[set[str]], bool], encoding: str | None = None
+    source: Source, is_header: Callable[[set[str]], bool] | None, encoding: str | None = None
 ) -> Table:
-    """`is_header` is given a row's plain names, to find the header below any title."""
+    """`is_header` is given a row's plain names, to find the header below any title.
+
+    With None, there is no header, and the columns are called by their numbers, from 0.
+    """
     if isinstance(source, pd.DataFrame):
-        _check_shape("The DataFrame", *source.shape)
-        return _table(
-            "The DataFrame", list(source.columns), enumerate(source.itertuples(index=False, name=None))
+        table = _frame(source, with_index=is_header is not None)
+    else:
+        try:
+            table = _read_file(source, is_header, encoding)
+        except (StepgridError, StepgridWarning):  # A caller may have turned warnings into errors.
+            raise
+        except Exception as error:  # Each format's library has faults of its own.
+            raise InputError(
+                f"{source} is damaged, or is not a {format_of(source)} file. {reason(error)}"
+            ) from error
+    if is_header is None:
+        table.header = list(map(str, range(max(map(len, table.rows)))))
+    return table
+
+
+def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None) -> Table:
+    suffix = format_of(path)
+    if suffix == ".parquet":
+        return _parquet(path)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _json(path, encoding)
+    if suffix == ".xls":
+        raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or CSV.")
+    if is_header is None:
+        rows = (
+            _sheets.workbook_with_no_header(path)
+            if suffix == ".xlsx"
+            else _sheets.delimited_with_no_header(path, encoding)
         )
+        return _table(str(path), [], rows)
 
     def accepts(row: Sequence[Any]) -> bool:
         return is_header({plain_name(cell) for cell in row})
 
-    suffix = source.suffix.lower()
-    try:
-        check_size(source, source.stat().st_size)
-        if suffix == ".parquet":
-            return _parquet(source)
-        if suffix in (".json", ".jsonl", ".ndjson"):
-            return _json(source, encoding)
-        if suffix == ".xls":
-            raise InputError(f"{source} is in Excel's old format. Save it as .xlsx or CSV.")
-        if suffix == ".xlsx":
-            return _table(str(source), *_sheets.workbook(source, accepts))
-        return _table(str(source), *_sheets.delimited(source, accepts, encoding))
-    except (StepgridError, StepgridWarning):  # A caller may have turned warnings into errors.
-        raise
-    except Exception as error:  # each format's library has faults of its own
-        raise InputError(f"{source} is damaged, or is not a {suffix} file. {reason(error)}") from error
+    sheet = (
+        _sheets.workbook(path, accepts) if suffix == ".xlsx" else _sheets.delimited(path, accepts, encoding)
+    )
+    return _table(str(path), *sheet)
+
+
+def _frame(frame: pd.DataFrame, *, with_index: bool) -> Table:
+    """A named index counts as a column, and the levels of a column's name are joined with dots."""
+    _check_shape("The DataFrame", *frame.shape)
+    if with_index:
+        frame = frame.reset_index(
+            [name for name in frame.index.names if name is not None and name not in frame]
+        )
+    header = [
+        ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else name for name in frame.columns
+    ]
+    return _table("The DataFrame", header, enumerate(frame.itertuples(index=False, name=None)))
 
 
 def _table(name: str, header: Sequence[Any], numbered: Any) -> Table:
@@ -141,11 +127,12 @@ def _check_shape(name: object, rows: int, columns: int) -> None:
 def _parquet(path: Path) -> Table:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(io.BytesIO(read_bytes(path))) as file:
         facts = file.metadata
         _check_shape(path, facts.num_rows, facts.num_columns)
         check_size(path, sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups)))
         table = file.read()
+    check_size(path, table.nbytes)  # Parquet stores a repeated value only once.
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
     return _table(str(path), table.column_names, enumerate(rows, start=1))
 
@@ -156,7 +143,7 @@ def _json(path: Path, encoding: str | None) -> Table:
     text = whole.strip()
     if text.startswith("{") and re.match(r"[^\n]*\}[ \t]*(\n\s*\ufeff?\{|$)", text):
         records = json_lines(whole, path)
-        content = records[0][1] if len(records) == 1 and path.suffix.lower() == ".json" else None
+        content = records[0][1] if len(records) == 1 and format_of(path) == ".json" else None
     else:
         content, records = parse_json(text or "[]", str(path)), []
     if content is not None:

@@ -11,14 +11,18 @@ from typing import Any
 
 from stepgrid import harness
 from stepgrid._support import installed_plugins, listing, load_plugin, logger, warn
-from stepgrid.corpora import TABLE_SUFFIXES
+from stepgrid.corpora import TABLE_SUFFIXES, format_of, is_frame
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure
 from stepgrid.measures.private_api import Function, Task, pairs_or_choices, prepare_tasks
 from stepgrid.sweep._named_code import CodeLoader, as_task, names_code
 from stepgrid.sweep._settings import Settings
 
-_NEED_A_MEASURE = {".txt": "TextLoss or Surprisal", ".bin": "TokenLoss", ".idx": "TokenLoss"}
+_NEED_A_MEASURE = {
+    ".txt": "TextLoss, Surprisal or Pairs(path, first=)",
+    ".bin": "TokenLoss",
+    ".idx": "TokenLoss",
+}
 
 
 @dataclass(frozen=True)
@@ -88,17 +92,19 @@ class _Finder:
         task = entry.task
         if isinstance(task, str | os.PathLike):
             return self._find_by_name(entry.label, os.fspath(task))
+        if is_frame(task):
+            return Labelled(entry.label, pairs_or_choices(task))
         if isinstance(task, dict):
             return Labelled(entry.label, self._harness_request(task))
         if isinstance(task, Measure) or (callable(task) and not isinstance(task, type)):
             return entry
         raise InputError(
             f"{task!r:.80} is not a task. Give an lm-eval name, a file, a function, or an "
-            "instance from stepgrid.measures, such as Pairs(dataframe) or WeightStats()."
+            "instance from stepgrid.measures, such as WeightStats()."
         )
 
     def _find_by_name(self, label: str | None, name: str) -> Labelled:
-        suffix = Path(name).suffix.lower()
+        suffix = format_of(Path(name))
         if suffix in (*TABLE_SUFFIXES, ".xls"):
             return Labelled(label, pairs_or_choices(name))
         if suffix in _NEED_A_MEASURE:

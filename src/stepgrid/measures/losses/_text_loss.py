@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import whole_number
-from stepgrid.corpora import checked_encoding, existing, read_documents
+from stepgrid.corpora import checked_encoding, existing, read_documents, stem_of
 from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
@@ -60,7 +60,7 @@ class TextLoss(Measure):
     def describe(self) -> Description:
         return describe_loss(
             {"sequence_length": self._length, "icl_positions": self._icl_positions},
-            label=self._path.stem,
+            label=stem_of(self._path),
             follows=["limit", "add_bos_token", "max_length"],
             content=["text", self.prepared],
             kinds=["causal", "prefix"],
@@ -75,9 +75,9 @@ class TextLoss(Measure):
         scores = checkpoint.score_documents(documents, window=window)
         if checkpoint.per_tokenizer("is lossy", lambda: _is_lossy(checkpoint.tokenizer, documents)):
             checkpoint.warn(
-                f"The tokenizer of {checkpoint.model_name} drops or changes some of {self._path.stem}, such "
-                "as capitals or spaces. What it never sees costs no bits, so bits_per_byte is too low to "
-                "compare with other models'. Score text that is normalised as its training text was."
+                f"The tokenizer of {checkpoint.model_name} drops or changes some of {stem_of(self._path)}, "
+                "such as capitals or spaces. What it never sees costs no bits, so bits_per_byte is too low "
+                "to compare with other models'. Score text that is normalised as its training text was."
             )
         nats = -scores.loglikelihoods
         n_bytes = np.array([len(document.encode()) for document in documents])

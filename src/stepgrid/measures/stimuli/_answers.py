@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import listing, nearest, warn
-from stepgrid.corpora import Table, parse_json
+from stepgrid.corpora import Table, field_of, parse_json
 from stepgrid.errors import InputError
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+# An object's lists as JSON, Python or NumPy writes them.
+_LISTS_IN_OBJECT = re.compile(
+    rf"""['"](text|label)['"]:\s*(?:array\()?(\[(?:{_QUOTED.pattern}|[^\]'"])*\])"""
+)
 
 
 def _by_text(answer: str, choices: Sequence[str]) -> int:
@@ -26,6 +30,13 @@ def _by_count(first: int) -> Callable[[str, Sequence[str]], int]:
 
 def _by_letter(answer: str, _: Sequence[str]) -> int:
     return string.ascii_uppercase.find(answer.upper()) if len(answer) == 1 else -1
+
+
+def _by_label(answer: str, choices: Sequence[str], labels: Sequence[str] | None) -> int:
+    if labels is None:
+        return _by_letter(answer.strip(), choices)
+    exact = _by_text(answer.strip(), labels)
+    return exact if exact >= 0 else _by_text(answer.strip().upper(), [label.upper() for label in labels])
 
 
 _READINGS = {"text": _by_text, "index": _by_count(0), "letter": _by_letter, "number": _by_count(1)}
@@ -55,8 +66,43 @@ def choices_in(table: Table, columns: Sequence[str]) -> list[list[str]]:
 
 
 def _as_list(table: Table, row: int, column: str, cell: Any) -> list[Any]:
-    if isinstance(cell, dict) and "text" in cell:  # as ARC has them
-        cell = cell["text"]
+    cell = _parsed(table, row, column, cell)
+    return list(cell if (texts := field_of(cell, "text")) is None else texts)
+
+
+def labels_in(
+    table: Table, columns: Sequence[str], choices: Sequence[Sequence[str]]
+) -> list[list[str] | None]:
+    """The labels that each row gives its own choices, if it does."""
+    if len(columns) > 1:
+        return [None] * len(choices)
+    column, found = columns[0], []
+    outer, _, field = column.rpartition(".")
+    beside = (
+        f"{outer}.label" if field == "text" else next((n for n in ("labels", "label") if table.has(n)), None)
+    )
+    cells_beside = table.cells(beside) if beside and table.has(beside) else [None] * len(choices)
+    for row, (cell, other) in enumerate(zip(table.cells(column), cells_beside, strict=True)):
+        labels = field_of(_parsed(table, row, column, cell), "label")
+        if labels is None and (isinstance(other, list | np.ndarray) or str(other).startswith("[")):
+            labels = _parsed(table, row, str(beside), other)
+        own = None if labels is None else [table.text(label, row, "label").strip() for label in labels]
+        if own is not None and not len(set(own)) == len(own) == len(choices[row]):
+            raise InputError(
+                f"{table.where(row)} has the labels {listing(own)}. Give each of its choices one of its own."
+            )
+        found.append(own)
+    return found
+
+
+def _parsed(table: Table, row: int, column: str, cell: Any) -> Any:
+    """A list, or an object with lists of `text` and `label`. A text file holds either as text."""
+    if isinstance(cell, str) and (lists := _LISTS_IN_OBJECT.findall(cell)) and cell.lstrip().startswith("{"):
+        cell = {name: _parsed(table, row, column, own) for name, own in lists}
+    if isinstance(cell, dict) and field_of(cell, "text") is None and all(len(str(key)) == 1 for key in cell):
+        cell = {"text": list(cell.values()), "label": list(cell)}  # {"A": "warm", "B": "cold"}
+    if isinstance(cell, dict) and isinstance(field_of(cell, "text"), list | tuple | np.ndarray):
+        return cell
     if isinstance(cell, list | tuple | np.ndarray):
         return list(cell)
     text = table.text(cell, row, column).strip()
@@ -72,13 +118,22 @@ def _as_list(table: Table, row: int, column: str, cell: Any) -> list[Any]:
 
 
 def golds(
-    table: Table, answers: Sequence[str], choices: Sequence[Sequence[str]], form: str | None
+    table: Table,
+    answers: Sequence[str],
+    choices: Sequence[Sequence[str]],
+    labels: Sequence[Sequence[str] | None],
+    form: str | None,
 ) -> list[int]:
     """The index of each row's right choice. One way of reading the answers must suit every row."""
     readings = {
         name: [_READINGS[name](answer.strip(), own) for answer, own in zip(answers, choices, strict=True)]
         for name in ([form] if form else _READINGS)
     }
+    if any(labels) and form in (None, "letter"):
+        # The rows' own labels replace the alphabet. If every answer is one of them, nothing else is meant.
+        readings["letter"] = [_by_label(*row) for row in zip(answers, choices, labels, strict=True)]
+        if -1 not in readings["letter"]:
+            return readings["letter"]
     misses = {
         name: [row for row, gold in enumerate(reading) if not 0 <= gold < len(choices[row])]
         for name, reading in readings.items()

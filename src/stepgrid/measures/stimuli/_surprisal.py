@@ -2,7 +2,7 @@
 
 import math
 import os
-import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +14,19 @@ from stepgrid.corpora import (
     TABLE_SUFFIXES,
     checked_encoding,
     existing,
+    format_of,
     lines_of,
     plain_name,
     read_documents,
     read_table,
     read_text,
+    stem_of,
+    word_spans,
 )
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-
-_WORD = re.compile(r"\w[\w\u0300-\u036f]*(?:['\u2019-][\w\u0300-\u036f]+)*")
 
 
 class _Occurrence(NamedTuple):
@@ -51,7 +52,8 @@ class Surprisal(Measure):
         path: Text as for `TextLoss`, where each line is a context of its own; or a table with a
             column `text` or `sentence`.
         words: A list, a file with one a line, or a table with a column `word`. They match whole
-            words in any case. By default, every word.
+            words in any case. Chinese, Japanese and Thai are matched character by character.
+            By default, every word.
         field: The column or key of the text.
         encoding: Of the text, such as "cp1250". By default it is detected.
     """
@@ -77,7 +79,12 @@ class Surprisal(Measure):
 
     def prepare(self) -> _Passages:
         texts, wanted = self._read_texts(), self._wanted_words()
-        by_text = [own for number, text in enumerate(texts) if (own := _occurrences(text, number, wanted))]
+        most_words = max((len(word_spans(word)) for word in wanted or ()), default=1)
+        by_text = [
+            own
+            for number, text in enumerate(texts)
+            if (own := _occurrences(text, number, wanted, most_words))
+        ]
         if not by_text:
             raise InputError(f"None of the words occurs in {self._path}.")
         if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
@@ -87,7 +94,7 @@ class Surprisal(Measure):
 
     def describe(self) -> Description:
         return Description(
-            label=self._path.stem,
+            label=stem_of(self._path),
             higher_is_better={"surprisal": False},
             follows=["masked_scoring", "max_length"],
             content=self.prepared,
@@ -99,6 +106,13 @@ class Surprisal(Measure):
         first, stop = checkpoint.per_tokenizer(
             "spans", lambda: _token_spans(self.prepared, checkpoint.tokenizer)
         )
+        if shared := checkpoint.per_tokenizer(
+            "shared", lambda: _count_sharing_a_token(self.prepared, checkpoint.tokenizer)
+        ):
+            checkpoint.warn(
+                f"In {stem_of(self._path)}, {counted(shared, 'word')} begin or end within a token of "
+                f"{checkpoint.model_name}. Each is given that whole token's surprisal."
+            )
         scores = checkpoint.score_documents(texts.values(), special_tokens=False)
         running_total = np.concatenate([[0], np.cumsum(scores.logprobs)])
         bits = (running_total[first] - running_total[stop]) / math.log(2)
@@ -116,18 +130,24 @@ class Surprisal(Measure):
         return Result({"surprisal": bits.mean(), "n_truncated": n_truncated}, items)
 
     def _read_texts(self) -> list[str]:
-        if self._path.suffix.lower() in TABLE_SUFFIXES:
+        if format_of(self._path) in TABLE_SUFFIXES:
             return self._column(self._path, [self._field] if self._field else ["text", "sentence"])
         return lines_of(read_documents(self._path, self._field or "text", self._encoding))
 
     def _wanted_words(self) -> dict[str, str] | None:
         """The words as given, by the form in which they are matched. None means every word."""
         words = self._words
-        if isinstance(words, Path) and words.suffix.lower() in TABLE_SUFFIXES:
+        if isinstance(words, Path) and format_of(words) in TABLE_SUFFIXES:
             words = self._column(words, ["word"])
         elif isinstance(words, Path):
             words = read_text(words, self._encoding).split("\n")
-        return None if words is None else {_folded(str(w)): str(w).strip() for w in words if str(w).strip()}
+        if words is None:
+            return None
+        return {
+            unicodedata.normalize("NFC", _folded(word)): word.strip()
+            for word in map(str, words)
+            if word.strip()
+        }
 
     def _column(self, path: Path, names: list[str]) -> list[str]:
         table = read_table(
@@ -170,12 +190,24 @@ def _folded(word: str) -> str:
     return " ".join(word.casefold().replace("\u2019", "'").split())
 
 
-def _occurrences(text: str, number: int, wanted: dict[str, str] | None) -> list[_Occurrence]:
-    """A wanted entry may be a phrase of up to four words, such as 'ice cream'."""
-    matches, found = list(_WORD.finditer(text)), []
-    for position, first in enumerate(matches):
-        for last in matches[position : position + (1 if wanted is None else 4)]:
-            form = _folded(text[first.start() : last.end()])
-            if word := form if wanted is None else wanted.get(form):
-                found.append(_Occurrence(word, number, position, first.start(), last.end()))
+def _occurrences(text: str, number: int, wanted: dict[str, str] | None, most_words: int) -> list[_Occurrence]:
+    """A wanted entry may be a phrase, such as 'ice cream', or several characters of an unspaced script."""
+    spans, found = word_spans(text), []
+    for position, (start, _) in enumerate(spans):
+        for _, stop in spans[position : position + most_words]:
+            form = _folded(text[start:stop])
+            if word := form if wanted is None else wanted.get(unicodedata.normalize("NFC", form)):
+                found.append(_Occurrence(word, number, position, start, stop))
     return found
+
+
+def _count_sharing_a_token(passages: _Passages, tokenizer: Any) -> int:
+    """Words of an unspaced script can begin or end in the middle of a token."""
+    encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
+    inner_edges = set()
+    for (number, text), offsets in zip(passages.texts.items(), encoded["offset_mapping"], strict=True):
+        inside = (at for start, stop in offsets for at in range(start + 1, stop))
+        inner_edges |= {(number, at) for at in inside if text[at - 1 : at + 1].isalpha()}
+    return sum(
+        (o.text, o.start) in inner_edges or (o.text, o.stop) in inner_edges for o in passages.occurrences
+    )

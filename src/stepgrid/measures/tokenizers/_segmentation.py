@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import require_extra
-from stepgrid.corpora import checked_encoding, existing, lines_of, read_documents, read_text
+from stepgrid.corpora import (
+    checked_encoding,
+    existing,
+    lines_of,
+    read_documents,
+    read_text,
+    stem_of,
+)
 from stepgrid.errors import InputError
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
@@ -50,7 +57,7 @@ class Morphemes(TokenizerMeasure):
             "morpheme_precision": True,
             "morpheme_recall": True,
         }
-        return self._description(self._path.stem, higher_is_better=better)
+        return self._description(stem_of(self._path), higher_is_better=better)
 
     def _measure(self, pieces: Pieces) -> Result:
         return _morphemes(pieces, self.prepared)
@@ -82,7 +89,7 @@ class WordBoundaries(TokenizerMeasure):
 
     def describe(self) -> Description:
         better = {"boundary_precision": True, "boundary_recall": True}
-        return self._description(self._path.stem, higher_is_better=better)
+        return self._description(stem_of(self._path), higher_is_better=better)
 
     def _measure(self, pieces: Pieces) -> Result:
         return _boundaries(pieces, self.prepared)

@@ -7,8 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepgrid._support import listing
-from stepgrid.corpora import Table, checked_encoding, existing, plain_name, read_table
+from stepgrid._support import listing, warn
+from stepgrid.corpora import (
+    Table,
+    Unreadable,
+    checked_encoding,
+    existing,
+    plain_name,
+    read_table,
+    stem_of,
+)
 from stepgrid.errors import InputError
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
@@ -16,6 +24,7 @@ from stepgrid.measures.tokenizers._base import TokenizerMeasure, ratio
 from stepgrid.measures.tokenizers._pieces import Pieces
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+_SUMMARIES = {"total", "totals", "subtotal", "sum", "mean", "average", "avg", "median", "overall", "sd"}
 
 
 class VocabularyOverlap(TokenizerMeasure):
@@ -88,15 +97,18 @@ class WordAcquisition(TokenizerMeasure):
         table = read_table(self._path, lambda names: not names.isdisjoint(headers), self._encoding)
         field = next(filter(table.has, self._fields), self._fields[0])
         ages: dict[str, float] = {}
-        for item, age in zip(table.texts(field), _ages(table, self._age), strict=True):
-            if age is not None:  # A word with two senses gets the earlier age.
-                ages |= {word: min(age, ages.get(word, age)) for word in words_in_item(item)}
+        rows = zip(table.texts(field), _ages(table, self._age), strict=True)
+        for item, age in _without_summaries(
+            [(item, age) for item, age in rows if age is not None], table.name
+        ):
+            # A word with two senses gets the earlier age.
+            ages |= {word: min(age, ages.get(word, age)) for word in words_in_item(item)}
         if not ages:
             raise InputError(f"{self._path} has no single word with an age under {self._age!r}.")
         return self.limited(list(ages.items()))
 
     def describe(self) -> Description:
-        return self._description(self._path.stem, higher_is_better={"acquired": True})
+        return self._description(stem_of(self._path), higher_is_better={"acquired": True})
 
     def _measure(self, pieces: Pieces) -> Result:
         words, ages = map(list, zip(*self.prepared, strict=True))
@@ -112,8 +124,33 @@ def words_in_item(item: str) -> list[str]:
     return [words[0] for words in map(str.split, alternatives) if len(words) == 1]
 
 
+def _without_summaries(rows: list[tuple[str, float]], table: str) -> list[tuple[str, float]]:
+    """A row such as "Total" is a word only if it lies among the others, and is no sum or mean of them."""
+    named = {n for n, (item, _) in enumerate(rows) if item.strip(" :*").lower() in _SUMMARIES}
+    others = [age for n, (_, age) in enumerate(rows) if n not in named]
+    if not (named and others):
+        return rows
+    last_word = max(set(range(len(rows))) - named)
+    summaries = [
+        n
+        for n in sorted(named)
+        if n > last_word or np.isclose(rows[n][1], [sum(others), np.mean(others)], atol=0.005).any()
+    ]
+    if summaries:
+        warn(
+            f"In {table}, {listing(repr(rows[n][0]) for n in summaries)} was taken for a summary of the "
+            "other rows, and left out. If it is a word, move it above the last row."
+        )
+    return [row for n, row in enumerate(rows) if n not in summaries]
+
+
 def _ages(table: Table, column: str) -> Iterator[float | None]:
-    for row, cell in enumerate(table.texts(column, may_be_empty=True)):
+    for row, stored in enumerate(table.cells(column)):
+        # An age is a number however it is formatted, and #N/A is how a sheet says that there is none.
+        is_usable = isinstance(stored, Unreadable) and (
+            stored.value == "#N/A" or isinstance(stored.value, int | float)
+        )
+        cell = table.text(stored.value if is_usable else stored, row, column, may_be_empty=True)
         if cell.strip().lower() in _MISSING:
             yield None
             continue

@@ -3,7 +3,7 @@
 import pytest
 
 from stepgrid import evaluate
-from stepgrid.corpora import _decoding, _tables
+from stepgrid.corpora import _compression, _tables
 
 from support.stimuli import PAIRS, save
 
@@ -58,6 +58,6 @@ def test_a_file_with_too_many_rows_is_refused(run, tmp_path, refused, monkeypatc
 
 def test_a_file_with_too_many_bytes_is_refused(run, tmp_path, refused, monkeypatch):
     file = save(tmp_path / "a.csv", PAIRS)
-    monkeypatch.setattr(_decoding, "MOST_BYTES", 10)
+    monkeypatch.setattr(_compression, "MOST_BYTES", 10)
     with refused("the limit is 10 B"):
         evaluate(run, file)

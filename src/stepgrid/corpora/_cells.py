@@ -1,0 +1,67 @@
+"""One cell of a user's table: whether it is empty, and what a workbook shows in it."""
+
+import re
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepgrid.errors import InputError
+
+_NUMBER_FORMAT = re.compile(r"(?P<thousands>#,##)?(?P<digits>0+)(?:\.(?P<decimals>0+))?(?P<percent>%)?")
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A workbook's cell that gives no sure text. That is an error only if its column is used."""
+
+    address: str
+    problem: str
+    value: Any = None
+
+
+def is_empty(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (not isinstance(cell, list | tuple | dict | np.ndarray) and pd.isna(cell) is True)
+
+
+def as_shown(cell: Any, has_formula: bool) -> Any:
+    """Excel keeps 007, 1.50 and 50% as numbers with a format."""
+    value = cell.value
+    if value is None and has_formula and cell.data_type == "n":
+        return Unreadable(
+            cell.coordinate, "a formula with no saved value. Open the file in a spreadsheet, and save it"
+        )
+    if cell.data_type == "e":
+        return Unreadable(cell.coordinate, f"the error {value}. Mend it", value)
+    if value is None or isinstance(value, str):
+        return value and value.replace("_x000D_", "").replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and cell.number_format in ("General", "@"):
+        return value if isinstance(value, int) else float(f"{value:.15g}")  # A sheet keeps 15 digits.
+    if isinstance(value, int | float) and (form := _NUMBER_FORMAT.fullmatch(cell.number_format)):
+        return _formatted(value, form)
+    problem = f"{value} in the format {cell.number_format!r}, whose look depends on the locale. Make it text"
+    return Unreadable(cell.coordinate, problem, value)
+
+
+def _formatted(value: float, form: re.Match[str]) -> str:
+    places = len(form["decimals"] or "")
+    number = Decimal(f"{value:.15g}") * (100 if form["percent"] else 1)
+    rounded = number.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP)
+    width = len(form["digits"]) + (places + 1 if places else 0) + (rounded < 0)
+    return f"{rounded:0{width}{',' if form['thousands'] else ''}f}{form['percent'] or ''}"
+
+
+def whole_characters(text: str, where: str) -> str:
+    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{where} holds half of a Unicode character. Mend the text.") from None
+    return text

@@ -1,0 +1,57 @@
+"""Files that may be compressed, such as `shard.jsonl.gz`."""
+
+import lzma
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from stepgrid._support import in_bytes, reason
+from stepgrid.errors import InputError
+
+MOST_BYTES = 10**9
+
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+
+
+def format_of(path: Path) -> str:
+    """The suffix that says what a file holds: ".csv" for both a.CSV and a.csv.gz."""
+    return _unpacked(path).suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    return _unpacked(path).stem
+
+
+def read_bytes(path: Path) -> bytes:
+    """Unpacking stops at the limit, however much more the file would give."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    check_size(path, path.stat().st_size)
+    if (codec := _CODECS.get(path.suffix.lower())) is None:
+        return path.read_bytes()
+    content = bytearray()
+    try:
+        with _open(path, codec) as file:
+            while len(content) <= MOST_BYTES and (chunk := file.read(2**24)):
+                content += chunk
+    except (OSError, EOFError, lzma.LZMAError) as error:
+        raise InputError(f"{path} is damaged, or is not a {codec} file. {reason(error)}") from None
+    check_size(path, len(content))
+    return bytes(content)
+
+
+def check_size(name: object, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{name} holds at least {in_bytes(size)}, and the limit is {in_bytes(MOST_BYTES)}. "
+            "Use a part of it; a corpus this large is best tokenised and given to TokenLoss."
+        )
+
+
+def _open(path: Path, codec: str) -> IO[bytes]:
+    return lzma.open(path) if codec == "xz" else pa.CompressedInputStream(str(path), codec)
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _CODECS else path

@@ -1,0 +1,107 @@
+"""A user's table once it has been read, with its text left as text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepgrid._support import listing
+from stepgrid.corpora._cells import Unreadable, is_empty, whole_characters
+from stepgrid.errors import InputError
+
+MOST_CHARACTERS = 1_000_000  # In a cell.
+
+
+def plain_name(name: object) -> str:
+    """A header, without regard to case, stray spaces, or a space in place of an underscore."""
+    return re.sub(r"[\s_-]+", "_", str(name).replace("\ufeff", "").strip().lower())
+
+
+@dataclass
+class Table:
+    name: str
+    header: list[str]
+    rows: list[Sequence[Any]]  # none is blank
+    numbers: list[int]  # each row's number as the user sees it
+
+    def has(self, *columns: str) -> bool:
+        names = {*map(plain_name, self.header)}
+        return all(
+            plain_name(column) in names or any(cell is not None for cell in self._nested_cells(column))
+            for column in columns
+        )
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, row {self.numbers[row]},"
+
+    def cells(self, column: str) -> list[Any]:
+        matches = [i for i, name in enumerate(self.header) if plain_name(name) == plain_name(column)]
+        if len(matches) > 1:
+            raise InputError(f"{self.name} has several columns called {column!r}. Rename all but one.")
+        if not matches:
+            if self.has(column):
+                return self._nested_cells(column)
+            raise InputError(
+                f"{self.name} has no column called {column!r}. Its columns are: {listing(self.header, 12)}."
+            )
+        return [row[matches[0]] if matches[0] < len(row) else None for row in self.rows]
+
+    def _nested_cells(self, column: str) -> list[Any]:
+        """`question.stem` is the field `stem` of the objects in the column `question`."""
+        outer, _, field = str(column).rpartition(".")
+        if not outer or not self.has(outer):
+            return []
+        return [field_of(cell, field) for cell in self.cells(outer)]
+
+    def texts(self, column: str, *, may_be_empty: bool = False) -> list[str]:
+        return [
+            self.text(cell, row, column, may_be_empty=may_be_empty)
+            for row, cell in enumerate(self.cells(column))
+        ]
+
+    def text(self, cell: Any, row: int, column: str, *, may_be_empty: bool = False) -> str:
+        if is_empty(cell):
+            if may_be_empty:
+                return ""
+            raise InputError(
+                f"{self.where(row)} has nothing under {column!r}. Fill it in, or delete the row."
+            )
+        if isinstance(cell, Unreadable):
+            raise InputError(f"In {self.name}, the cell {cell.address} holds {cell.problem}.")
+        if isinstance(cell, dict):
+            fields = listing(f"'{column}.{name}'" for name in cell)
+            raise InputError(
+                f"{self.where(row)} has an object under {column!r}. Name one of its fields: {fields}."
+            )
+        if isinstance(cell, Real | np.bool_):
+            return str(cell).removesuffix(".0")
+        if not isinstance(cell, str):
+            raise InputError(
+                f"{self.where(row)} has a {type(cell).__name__} under {column!r}, not text. Store it as text."
+            )
+        if len(cell) > MOST_CHARACTERS:
+            raise InputError(
+                f"{self.where(row)} has more than {MOST_CHARACTERS:,} characters under {column!r}."
+            )
+        return whole_characters(cell, self.where(row))
+
+    def to_frame(self) -> pd.DataFrame:
+        width = len(self.header)
+        frame = pd.DataFrame(
+            [[*row[:width], *[None] * (width - len(row))] for row in self.rows], columns=self.header
+        )
+        frame = frame.map(lambda cell: cell.value if isinstance(cell, Unreadable) else cell)
+        return frame.loc[:, [bool(name) for name in self.header]]
+
+
+def field_of(cell: Any, name: str) -> Any:
+    """The field of an object, or of each of a list of objects. None where there is no such field."""
+    if isinstance(cell, list | np.ndarray):
+        fields = [field_of(each, name) for each in cell]
+        return fields if any(field is not None for field in fields) else None
+    fields_by_name = {plain_name(key): value for key, value in cell.items()} if isinstance(cell, dict) else {}
+    return fields_by_name.get(plain_name(name))

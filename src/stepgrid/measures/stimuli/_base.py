@@ -1,0 +1,92 @@
+"""What minimal pairs and multiple-choice questions share: a table of items, perhaps in conditions."""
+
+import os
+import re
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from stepgrid._support import counted, flag, listing, warn
+from stepgrid.corpora import Table, checked_encoding, read_table, stem_of, table_source
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._result import Result
+from stepgrid.measures.stimuli._item_set import Item, ItemSet, describe_conditions, pool_conditions
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+_UNSEEN = re.compile(r"^\s|\s$|[\x00-\x08\x1b\xa0\u200b\ufeff]")
+
+
+class Stimuli(Measure):
+    """The file is read afresh by each call of `evaluate`, so that an edit to it is never missed."""
+
+    prepared: dict[str, ItemSet]  # By condition. Without conditions, there is one set under "".
+
+    def __init__(self, path: Source, by: str | None, encoding: str | None, header: bool) -> None:
+        self._source, self._has_header = table_source(path), flag("header", header)
+        self._by, self._encoding = by, checked_encoding(encoding)
+
+    @abstractmethod
+    def _is_header(self, names: set[str]) -> bool: ...
+
+    @abstractmethod
+    def _items(self, table: Table) -> list[Item]: ...
+
+    def _read(self) -> Table:
+        return read_table(self._source, self._is_header if self._has_header else None, self._encoding)
+
+    def _rows_of(self, table: Table) -> pd.DataFrame:
+        """One for each item."""
+        return table.to_frame()
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table as it is read, with the `doc_id` on which to join it to `open_items`."""
+        frame = self._rows_of(self._read())
+        frame = frame.rename(columns={"doc_id": "original_doc_id"})
+        frame.insert(0, "doc_id", range(len(frame)))
+        return frame
+
+    def prepare(self) -> dict[str, ItemSet]:
+        table = self._read()
+        items = self._items(table)
+        conditions = [""] * len(table.rows) if self._by is None else table.texts(self._by)
+        of_row = dict(zip(table.numbers, conditions, strict=True))
+        by_condition = defaultdict(list)
+        for item in items:
+            by_condition[of_row[item.row].strip()].append(item)
+        return {name: ItemSet(table.name, self.limited(own)) for name, own in by_condition.items()}
+
+    def describe(self) -> Description:
+        label = stem_of(self._source) if isinstance(self._source, Path) else type(self).__name__.lower()
+        return (
+            self.prepared[""].describe(label)
+            if self._by is None
+            else describe_conditions(self.prepared, label)
+        )
+
+    def _corrections(self) -> set[str]:
+        return set().union(*(own.corrections() for own in self.prepared.values()))
+
+    def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        return self.prepared[""].score(checkpoint)
+
+    def combine(self, parts: Mapping[str, Result]) -> Result:
+        return pool_conditions(parts)
+
+    def __repr__(self) -> str:
+        source = str(self._source) if isinstance(self._source, Path) else "a DataFrame"
+        return f"{type(self).__name__}({source})"
+
+
+def warn_of_spaces(source: str, by_row: Mapping[int, Sequence[str]]) -> None:
+    """Such characters change a text's tokens, and cannot be seen in a spreadsheet."""
+    if rows := [row for row, texts in by_row.items() if any(map(_UNSEEN.search, texts))]:
+        warn(
+            f"In {source}, text has a control character, a no-break space, or leading or trailing "
+            f"whitespace in {counted(len(rows), 'row')} ({listing(rows, 3)}). It is scored as it stands."
+        )

@@ -1,0 +1,92 @@
+"""Users' own multiple-choice questions."""
+
+from collections.abc import Sequence
+
+from stepgrid.corpora import Table, plain_name
+from stepgrid.errors import InputError
+from stepgrid.measures.stimuli import _answers
+from stepgrid.measures.stimuli._base import Source, Stimuli, warn_of_spaces
+from stepgrid.measures.stimuli._item_set import Item
+
+# Where a default column is missing, ARC's names are tried.
+_OTHER_NAMES = {
+    "question": ["question.stem"],
+    "choices": ["question.choices"],
+    "answer": ["answerKey", "answer_key"],
+}
+
+
+class Choices(Stimuli):
+    """Multiple choice: is the right answer the most probable continuation of the question?
+
+    Choices that tie for the best share the credit.
+
+    Args:
+        path: CSV, TSV, JSON Lines, JSON, Parquet, xlsx or a DataFrame.
+        question, answer: The columns. A nested field is written "question.stem".
+        choices: A column of lists (in a text file, JSON or `a|b|c`), or a column for each choice.
+            If each choice comes with a `label`, as in ARC, the answer names that.
+        answer_is: "text", "index" (from 0), "number" (from 1) or "letter". Needed only where
+            the answers can be read in more than one way.
+        separator: Goes between question and choice, unless whitespace is already there.
+        header: False if the table has none, as in MMLU. A row is then a question, choices and an answer.
+        by, encoding: As in `Pairs`.
+    """
+
+    version = 1
+
+    def __init__(
+        self,
+        path: Source,
+        *,
+        question: str = "question",
+        choices: str | Sequence[str] = "choices",
+        answer: str = "answer",
+        answer_is: str | None = None,
+        separator: str = " ",
+        by: str | None = None,
+        header: bool = True,
+        encoding: str | None = None,
+    ) -> None:
+        super().__init__(path, by, encoding, header)
+        _answers.check_form(answer_is)
+        self._question, self._answer, self._answer_is = str(question), str(answer), answer_is
+        self._choices = list(map(str, [choices] if isinstance(choices, str | int) else choices))
+        self._separator = separator
+
+    def _is_header(self, names: set[str]) -> bool:
+        def has(column: str) -> bool:
+            candidates = [column, *_OTHER_NAMES.get(column, ())]
+            return any(
+                plain_name(part) in names for name in candidates for part in (name, name.partition(".")[0])
+            )
+
+        return all(map(has, [self._question, *self._choices, self._answer]))
+
+    def _columns_in(self, table: Table) -> list[str]:
+        """Those of the question, the choices and the answer."""
+        columns = [self._question, *self._choices, self._answer]
+        if not self._has_header and columns == list(_OTHER_NAMES):
+            if len(table.header) < 3:
+                raise InputError(
+                    f"Each row of {table.name} needs a question, its choices and then the answer."
+                )
+            return table.header
+        if self._question == "question" and table.has("question.stem"):
+            columns[0] = "question.stem"
+        return [next(filter(table.has, [name, *_OTHER_NAMES.get(name, ())]), name) for name in columns]
+
+    def _items(self, table: Table) -> list[Item]:
+        question_column, *choice_columns, answer_column = columns = self._columns_in(table)
+        for column in columns:
+            table.cells(column)  # A missing column is reported before any empty cell.
+        questions, choices = table.texts(question_column), _answers.choices_in(table, choice_columns)
+        labels = _answers.labels_in(table, choice_columns, choices)
+        golds = _answers.golds(table, table.texts(answer_column), choices, labels, self._answer_is)
+        visible = ([q.rstrip(), *map(str.lstrip, own)] for q, own in zip(questions, choices, strict=True))
+        warn_of_spaces(table.name, dict(zip(table.numbers, visible, strict=True)))
+        items = []
+        for row, (question, own, gold) in enumerate(zip(questions, choices, golds, strict=True)):
+            texts = [c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in own]
+            items.append(Item(row, table.numbers[row], question, texts, gold))
+        return items
