@@ -9,6 +9,7 @@ from typing import Any
 from stepgrid._support import as_list, match_labels, nearest, whole_number
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
+from stepgrid.suites import MULTIBERTS_STEPS
 
 Names = str | float | Iterable[str | float] | None
 Numbers = int | Iterable[int] | None
@@ -75,13 +76,24 @@ def _apply(rule: int | range | str, run: Sequence[Spec]) -> list[Spec]:
     if isinstance(rule, int):
         return [spec for spec in run if rule in (spec.step, spec.short_step)]
     if isinstance(rule, range):
-        # A range that ends before the first step after 0 can only be meant in the short unit.
-        first = min((spec.step for spec in run if spec.step), default=0)
-        short = max(rule.start, rule.stop) <= first
-        return [spec for spec in run if (spec.short_step if short else spec.step) in rule]
+        is_short = _is_in_short_unit(rule, run)
+        return [spec for spec in run if (spec.short_step if is_short else spec.step) in rule]
     count = whole_number("The number of log-spaced steps", re.findall(r"\d+", rule)[0], least=1)
     steps = log_spaced(sorted(spec.step for spec in run), count)
     return [spec for spec in run if spec.step in steps]
+
+
+def _is_in_short_unit(rule: range, run: Sequence[Spec]) -> bool:
+    """MultiBERTs' steps may be given in thousands, of which there are 2,000. The first true step is 20,000.
+
+    So "..2000" is in thousands and "..10000" is not, whichever steps the grid has been narrowed to.
+    """
+    highest = max(rule[0], rule[-1]) if rule else 0
+    unit = run[0].step_unit
+    if unit == 1 or highest * unit <= MULTIBERTS_STEPS[-1]:
+        return True
+    # With a stride or a start of its own, a range that ends before the first true step can mean no other.
+    return highest < MULTIBERTS_STEPS[1] and (rule.start > 0 or rule.step != 1)
 
 
 def log_spaced(steps: Sequence[int], count: int) -> list[int]:

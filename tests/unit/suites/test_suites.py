@@ -115,3 +115,11 @@ def test_each_discovered_suite_reads_its_branch_names(hub, name, repo, branches,
     for branch in branches:
         hub.publish(repo, branch, {})
     assert suite(name, size="7b" if name in ("olmo", "olmo3-stage3") else None).steps == steps
+
+
+@pytest.mark.parametrize(
+    ("step", "thousands"),
+    [("..10000", [0]), ("..40", [0, 20, 40]), ("..40000", [0, 20, 40]), ("1900..5000", [1900, 2000])],
+)
+def test_a_range_of_multiberts_steps_is_in_thousands_only_if_it_can_be(step, thousands):
+    assert MultiBERTCheckpoints(step=step, seed=0).steps == thousands
