@@ -3,11 +3,12 @@
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from stepgrid._support import digest
-from stepgrid.results._cells import CellResult
+from stepgrid.results._cells import CellResult, CheckpointLabels
 from stepgrid.results._folder import Folder
 from stepgrid.results._store import ROOT
 
@@ -30,24 +31,37 @@ class Tree:
         fixed = {name: section for name, section in sections.items() if name != "groups"}
         self._fixed = _dumps(fixed, indent=2).removeprefix("{")
 
-    def has(self, model_name: str, step: int, version: str, sampled: Sequence[str]) -> bool:
+    def has(
+        self, checkpoint: CheckpointLabels, model_name: str, step: int, version: str, sampled: Sequence[str]
+    ) -> bool:
         """Whether the files are there, and are of these weights and these tasks."""
-        at = _step_folder(model_name, step)
-        start = self._folder.read_start(f"{at}/{self._results_name}", 100)
-        samples = (self._folder.exists(f"{at}/{_samples_name(task)}") for task in sampled)
-        return digest(self._key, version).encode() in start and all(samples)
+        for at in _step_folders(checkpoint, model_name, step):
+            if digest(self._key, version).encode() in self._folder.read_start(
+                f"{at}/{self._results_name}", 100
+            ):
+                return all(self._folder.exists(f"{at}/{_samples_name(task)}") for task in sampled)
+        return False
 
-    def write(self, model_name: str, step: int, revision: str, cells: Sequence[CellResult]) -> None:
-        """`cells` are all of one checkpoint's, and all done. A limited run never replaces a full one."""
-        at = _step_folder(model_name, step)
+    def write(
+        self, model_name: str, step: int, revision: str, cells: Sequence[CellResult], *, yields: bool
+    ) -> None:
+        """`cells` are all of one checkpoint's, and all done. A limited run never replaces a full one.
+
+        Runs can share a model's name, as the seeds in one repo do. The usual folder then stays with the
+        checkpoint that has it already. If it is free, one that `yields` leaves it to another.
+        """
+        usual, own = _step_folders(cells[0].checkpoint, model_name, step)
+        owner = self._owner_of(usual)
+        is_free = owner is None and not yields and not self._folder.files(own)
+        at = usual if is_free or owner == cells[0].checkpoint._asdict() else own
         protected = {} if _is_full(self._config) else self._full_runs(at)
         for cell in cells:
             if cell.samples and not any(cell.task.label in tasks for tasks in protected.values()):
                 lines = "".join(f"{line}\n" for line in cell.samples)
                 self._folder.write(f"{at}/{_samples_name(cell.task.label)}", lines.encode())
         if self._results_name not in protected:
-            own = _dumps(self._own_sections(model_name, revision, cells), indent=2)
-            text = own.removesuffix("\n}") + "," + self._fixed
+            start = _dumps(self._own_sections(model_name, revision, cells), indent=2)
+            text = start.removesuffix("\n}") + "," + self._fixed
             self._folder.write(f"{at}/{self._results_name}", text.encode())
 
     def _own_sections(self, model_name: str, revision: str, cells: Sequence[CellResult]) -> dict[str, Any]:
@@ -77,16 +91,20 @@ class Tree:
 
     def _full_runs(self, at: str) -> dict[str, set[str]]:
         """The tasks of each results file here that a limited run may not replace."""
-        found = {}
+        return {
+            name: set(file.get("results", ()))
+            for name, file in self._results_in(at)
+            if "config" in file and _is_full(file["config"])
+        }
+
+    def _owner_of(self, at: str) -> dict[str, Any] | None:
+        return next((file["stepgrid"] for _, file in self._results_in(at) if "stepgrid" in file), None)
+
+    def _results_in(self, at: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for name in self._folder.files(at):
             if name.startswith("results_") and name.endswith(".json"):
-                try:
-                    content = json.loads(self._folder.read(f"{at}/{name}"))
-                    if _is_full(content["config"]):
-                        found[name] = set(content["results"])
-                except (ValueError, KeyError):
-                    continue
-        return found
+                with suppress(ValueError):
+                    yield name, json.loads(self._folder.read(f"{at}/{name}"))
 
 
 def _is_full(config: Mapping[str, Any]) -> bool:
@@ -99,8 +117,11 @@ def _entry(cell: CellResult) -> Mapping[str, Any]:
     return {"alias": cell.task.label, **{f"{name},none": value for name, value in cell.metrics.items()}}
 
 
-def _step_folder(model_name: str, step: int) -> str:
-    return "/".join([*map(_safe, model_name.split("/")), f"step_{step}"])
+def _step_folders(checkpoint: CheckpointLabels, model_name: str, step: int) -> tuple[str, str]:
+    """The usual one, and one that no other run can have."""
+    labelled = f"{model_name}@{checkpoint.family}@{checkpoint.size}@seed{checkpoint.seed}"
+    usual, own = ("/".join([*map(_safe, name.split("/")), f"step_{step}"]) for name in (model_name, labelled))
+    return usual, own
 
 
 def _samples_name(task: str) -> str:

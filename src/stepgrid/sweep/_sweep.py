@@ -80,7 +80,9 @@ class Sweep:
         tree = None
         if self._store:
             self._announce(self._store)
-            tree = TreeSink(self._store.folder, self._prepared, self._settings, self._load_finished)
+            tree = TreeSink(
+                self._store.folder, plan.specs, self._prepared, self._settings, self._load_finished
+            )
             keeping = [StoreSink(self._store), collector, tree]
         try:
             with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:

@@ -6,7 +6,7 @@ from typing import Any
 
 from stepgrid._support import digest
 from stepgrid.checkpoints import Spec
-from stepgrid.results import CellResult, Folder, Tree
+from stepgrid.results import CellResult, CheckpointLabels, Folder, Tree
 from stepgrid.sweep._plan import Plan
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._tasks import PreparedTasks
@@ -20,6 +20,7 @@ class TreeSink:
     def __init__(
         self,
         folder: Folder,
+        specs: Sequence[Spec],
         prepared: PreparedTasks,
         settings: Settings,
         load_finished: Callable[[Spec], list[CellResult]],
@@ -28,6 +29,11 @@ class TreeSink:
         self._labels = [task.label for task in prepared.tasks]
         self._log_samples, self._load_finished = settings.options.log_samples, load_finished
         key = digest(sorted((task.label, task.info.key) for task in prepared.tasks), self._log_samples)
+        # Where runs would share a path, it goes to the first by its labels, in whatever order they finish.
+        by_labels = sorted(specs, key=lambda spec: spec.labels, reverse=True)
+        self._first_at_its_path = set(
+            {(spec.model_name, spec.short_step): spec for spec in by_labels}.values()
+        )
         self._tree = Tree(folder, prepared.names, _sections(prepared), _config(settings), key)
 
     def receive(self, result: JobResult) -> None:
@@ -41,13 +47,25 @@ class TreeSink:
             if self._log_samples:
                 cells = plan.finished_cells(spec)
                 with_samples = cells["task"][cells["n_samples"] > 0].tolist()
-            if not self._tree.has(spec.model_name, spec.short_step, plan.versions[spec], with_samples):
+            if not self._tree.has(
+                CheckpointLabels(*spec.labels),
+                spec.model_name,
+                spec.short_step,
+                plan.versions[spec],
+                with_samples,
+            ):
                 self._write(spec, [])
 
     def _write(self, spec: Spec, new: Sequence[CellResult]) -> None:
         cells = {cell.task.label: cell for cell in [*self._load_finished(spec), *new]}
         revision = spec.source.revision if isinstance(spec.source, Branch) else "main"
-        self._tree.write(spec.model_name, spec.short_step, revision, [cells[label] for label in self._labels])
+        self._tree.write(
+            spec.model_name,
+            spec.short_step,
+            revision,
+            [cells[label] for label in self._labels],
+            yields=spec not in self._first_at_its_path,
+        )
 
 
 def _sections(prepared: PreparedTasks) -> dict[str, dict[str, Any]]:
