@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid.analysis._inputs import along, reduced, selected, share, with_all_dimensions
-from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, metric_names
+from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, is_a_shared_start, metric_names
 
 
 def seed_spread(
@@ -75,8 +75,9 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     """Pairs of checkpoints with identical scores on every task and metric that both have.
 
     A row has the labels of a checkpoint, those of its earliest twin (`twin_family`, ...), the
-    `n_scores` compared, and whether it is `expected`, as it is at steps 0 and 1. Elsewhere it is a
-    sign of mislabelled weights, or of a coincidence if there are only a few coarse scores.
+    `n_scores` compared, and whether it is `expected`, as it is at steps 0 and 1, unless a step 1
+    equals another run's step 0 and not its own. Otherwise it is a sign of mislabelled weights, or of a
+    coincidence if there are only a few coarse scores.
     """
     dataset = with_all_dimensions(selected(dataset, metric, selectors))
     names = (
@@ -101,7 +102,17 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
                 twin = earliest.setdefault(scores[row, both].tobytes(), row)
                 if twin != row and ((measured[row] & measured[twin]) == both).all():
                     pairs[row, twin] = int(both.sum())
-    rows = [[*labels[a], *labels[b], count, labels[a][3] <= 1] for (a, b), count in sorted(pairs.items())]
+    row_of = {own: row for row, own in enumerate(labels)}
+
+    def is_expected(row: int, twin: int) -> bool:
+        start = row_of.get((*labels[row][:3], 0))
+        both = measured[row] & measured[row if start is None else start]
+        if start is None or not both.any():
+            return is_a_shared_start([labels[row], labels[twin]], [])
+        own_start = [labels[start]] if (scores[start, both] == scores[row, both]).all() else []
+        return is_a_shared_start([labels[row], labels[twin], *own_start], [labels[row][:3]])
+
+    rows = [[*labels[a], *labels[b], count, is_expected(a, b)] for (a, b), count in sorted(pairs.items())]
     return pd.DataFrame(
         rows, columns=[*CHECKPOINT, *(f"twin_{name}" for name in CHECKPOINT), "n_scores", "expected"]
     )

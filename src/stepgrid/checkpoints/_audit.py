@@ -15,7 +15,7 @@ from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import NotFoundError, StepgridError
-from stepgrid.suites import SUITES
+from stepgrid.suites import SUITES, is_a_shared_start
 from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
 
 if TYPE_CHECKING:
@@ -94,6 +94,7 @@ def _sameness(files: "Inventory", names: list[str]) -> str:
 
 def _twins(grid: Run) -> Iterator[Finding]:
     holders = defaultdict(list)
+    at_step_0 = {spec.run for spec, files in grid.items() if spec.step == 0 and _hashes(files)}
     for spec, files in grid.items():
         for file_hash in set(_hashes(files).values()):
             holders[file_hash].append(spec)
@@ -107,6 +108,12 @@ def _twins(grid: Run) -> Iterator[Finding]:
             detail = f"{listing(shared, 2)}: the same as in {listing(names, 4)}."
             if max(other.step for other in [spec, *others]) > 1:
                 yield spec, _sameness(files, list(shared)), detail
+            elif not is_a_shared_start([spec.labels, *(o.labels for o in others if o.step == 0)], at_step_0):
+                yield (
+                    spec,
+                    "foreign_start",
+                    f"{detail} It differs from its own step 0, so the run began elsewhere.",
+                )
             else:
                 yield spec, "expected", f"{detail} That is expected of steps 0 and 1."
 

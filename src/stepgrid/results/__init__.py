@@ -30,6 +30,7 @@ from stepgrid.results._reading import open_results
 from stepgrid.results._store import Store, is_store
 from stepgrid.results._tree import Tree
 from stepgrid.results._warnings import warn_about_suspect_cells
+from stepgrid.suites import is_a_shared_start
 
 __all__ = [
     "CHECKPOINT",
@@ -56,6 +57,7 @@ __all__ = [
     "export",
     "group_members",
     "import_into",
+    "is_a_shared_start",
     "is_store",
     "join",
     "main_metric",

@@ -7,6 +7,7 @@ import pandas as pd
 from stepgrid._support import counted, listing, warn
 from stepgrid.results._identical_weights import sharing_weights
 from stepgrid.results._names import CHECKPOINT, IMPORTED, METRIC, RUN, checkpoint_name
+from stepgrid.suites import is_a_shared_start
 
 HIGH_TIE_RATE = 0.1
 
@@ -26,8 +27,13 @@ def warn_about_mixed_cells(cells: pd.DataFrame) -> None:
 
 def _warn_about_identical_weights(cells: pd.DataFrame) -> None:
     scored = cells[cells["weights"] != ""].drop_duplicates(CHECKPOINT, keep="last")
-    # Steps 0 and 1 are equal wherever the first learning rate is 0, as are runs from one start.
-    if suspects := [rows for rows in sharing_weights(scored) if rows["step"].max() > 1]:
+    at_step_0 = set(scored.loc[scored["step"] == 0, RUN].itertuples(index=False, name=None))
+    suspects = [
+        rows
+        for rows in sharing_weights(scored)
+        if not is_a_shared_start(list(rows[CHECKPOINT].itertuples(index=False, name=None)), at_step_0)
+    ]
+    if suspects:
         groups = (" = ".join(map(checkpoint_name, rows.head(4).itertuples())) for rows in suspects)
         warn(
             f"Different checkpoints have an identical weight file, so some may be mislabelled: "
