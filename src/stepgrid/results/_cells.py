@@ -36,7 +36,7 @@ class TaskInfo:
 
     @cached_property
     def about_json(self) -> str:
-        """Empty for a task that is known only by its label, as in a plain table of scores."""
+        """Empty for a task that is known only by its label, as in a record made by hand."""
         about = {
             "settings": self.settings,
             "chance": self.chance,

@@ -11,19 +11,19 @@ from stepgrid._support import Template
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult, TaskInfo
 from stepgrid.results._harness_labels import identify_checkpoint
+from stepgrid.results._known_tasks import chance_of, directions_of
 from stepgrid.results._names import IMPORTED, RESERVED, metric_name
 
 _MOST_BYTES = 500 * 10**6
 _RENAMED = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 _NOT_METRICS = {"sample_len", "samples"}
-_HIGHER = re.compile(r"acc|em$|exact|f1|mcc|mc\d|bleu|rouge|chrf")
-_LOWER = re.compile(r".*perplexity|bits_per_byte|likelihood_diff|pct_stereotype|ter$")
 
 
 class HarnessFileReader:
     def __init__(self, template: Template | None) -> None:
         self._template = template
         self._tasks: dict[str, TaskInfo] = {}  # Thousands of files describe the same few tasks.
+        self.runs: dict[str, tuple[str, ...]] = {}  # For each file, the path that its family was named after.
 
     def read(self, file: Path) -> list[CellResult]:
         """A cell for each task in the file, or none if it is not a usable result file."""
@@ -34,7 +34,7 @@ class HarnessFileReader:
         default_shots = given.pop("num_fewshot", int(shots_in_path[-1]) if shots_in_path else 0)
         if (identified := identify_checkpoint(file, content, given)) is None:
             return []
-        checkpoint, provenance = identified
+        checkpoint, provenance, self.runs[str(file)] = identified
         cells = []
         for name, entry in content["results"].items():
             if metrics := _metrics(entry):
@@ -73,8 +73,10 @@ class HarnessFileReader:
         signature = repr((name, settings, stated, list(metrics)))
         if signature not in self._tasks:
             variant = {setting: value for setting, value in settings.items() if value is not None}
-            directions, members = _directions(metrics, stated), groups.get(name) or ()
-            self._tasks[signature] = TaskInfo(name, IMPORTED, settings, variant, None, directions, members)
+            directions, members = directions_of(metrics, stated), groups.get(name) or ()
+            self._tasks[signature] = TaskInfo(
+                name, IMPORTED, settings, variant, chance_of(name), directions, members
+            )
         return self._tasks[signature]
 
 
@@ -110,14 +112,3 @@ def _shots(task: str, stated: Mapping[str, Any], groups: Mapping[str, Any]) -> i
     others = {name: members for name, members in groups.items() if name != task}
     found = {_shots(member, stated, others) for member in groups.get(task) or ()}
     return "mixed" if len(found) > 1 else next(iter(found), None)
-
-
-def _directions(metrics: Mapping[str, float], stated: Mapping[str, Any]) -> dict[str, bool]:
-    """Whether higher is better. Version 0.3 does not say, so its usual metrics are known by name."""
-    directions = {}
-    for name in (name for name in metrics if "_stderr" not in name):
-        if isinstance(stated.get(name), bool):
-            directions[name] = stated[name]
-        elif _HIGHER.match(name) or _LOWER.match(name):
-            directions[name] = bool(_HIGHER.match(name))
-    return directions

@@ -4,26 +4,43 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepgrid._support import Template, warn
 from stepgrid.results._cells import CheckpointLabels, Provenance
 from stepgrid.results._names import CHECKPOINT
+from stepgrid.results._run_paths import run_in, step_in
 from stepgrid.suites import SUITES, Series
 
-_STEP = re.compile(r"(?<![a-z])(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)", re.IGNORECASE)
 _BACKENDS = {"hf", "hf-causal", "hf-causal-experimental", "hf-auto", "gpt2", "vllm", "HFLM"}
+# Where lm-eval's back ends and forks record the weights. An adapter comes before the model that it adapts.
+_ADAPTER_KEYS = ("lora_local_path", "lora_path", "peft", "adapter_path", "delta")
+_MODEL_KEYS = (
+    *("load", "checkpoint_path", "checkpoint_dir", "checkpoint", "ckpt_path", "ckpt_dir", "ckpt", "path"),
+    *("pretrained", "model_path", "model_name_or_path", "model", "model_id"),
+)
+_STEP_KEYS = ("ckpt_step", "iteration", "global_step", "step")
+
+
+class _Weights(NamedTuple):
+    """What a file's config says of the weights. Whatever it does not say is empty."""
+
+    path: str
+    revision: str
+    step: int | None
 
 
 def identify_checkpoint(
     file: Path, content: Mapping[str, Any], given: Mapping[str, Any]
-) -> tuple[CheckpointLabels, Provenance] | None:
-    """Labels that are `given` win, then those in the config, then those in the path."""
+) -> tuple[CheckpointLabels, Provenance, tuple[str, ...]] | None:
+    """Labels that are `given` win, then those in the config, then those in the path.
+
+    Also returns the path that the family was named after, if it had to be.
+    """
     config = content["config"] if isinstance(content.get("config"), dict) else {}
-    model, revision = _model_and_revision(content, config)
-    series, labels = _guess_labels(file, model, revision)
+    series, labels, run = _guess_labels(file, _weights_in(content, config))
     if isinstance(content.get("stepgrid"), dict):
-        labels |= {name: content["stepgrid"][name] for name in CHECKPOINT}
+        given = {name: content["stepgrid"][name] for name in CHECKPOINT} | dict(given)
     labels |= given
     if "step" not in labels:
         remedy = "Give a template for its path, such as '{family}/{step}.json'."
@@ -33,44 +50,51 @@ def identify_checkpoint(
         warn(f"No step was found for {labels['family']}, so it is labelled 0. {remedy}")
         labels["step"] = 0
     checkpoint = CheckpointLabels(**labels)
-    return checkpoint, _provenance(file, config, checkpoint)
+    return checkpoint, _provenance(file, config, checkpoint), () if "family" in given else run
 
 
-def _model_and_revision(content: Mapping[str, Any], config: Mapping[str, Any]) -> tuple[str, str]:
-    """Either is empty if the file does not say."""
+def _weights_in(content: Mapping[str, Any], config: Mapping[str, Any]) -> _Weights:
     arguments = config.get("model_args") or {}
     if isinstance(arguments, str):
         arguments = dict(part.strip().partition("=")[::2] for part in arguments.split(","))
-    candidates = (
-        arguments.get("peft"),
-        arguments.get("pretrained"),
-        content.get("model_name"),
-        config.get("model"),
+
+    def first_text(*values: Any) -> str:
+        return next((value for value in values if isinstance(value, str) and value not in ("", "None")), "")
+
+    if adapter := first_text(*map(arguments.get, _ADAPTER_KEYS)):
+        return _Weights(adapter, "", None)  # A revision would be that of the base model.
+    names = content.get("model_name"), config.get("load"), config.get("model")
+    model = first_text(
+        *map(arguments.get, _MODEL_KEYS), *(name for name in names if str(name) not in _BACKENDS)
     )
-    names = (
-        name.rstrip("/") for name in candidates if isinstance(name, str) and name and name not in _BACKENDS
+    path = "/".join(
+        filter(None, [model, first_text(arguments.get("subfolder")), first_text(arguments.get("gguf_file"))])
     )
-    return next(names, ""), str(arguments.get("revision") or config.get("model_revision") or "")
+    steps = (str(place.get(key)) for place in (arguments, config) for key in _STEP_KEYS)
+    step = next((int(text) for text in steps if text.isdecimal()), None)
+    return _Weights(path, str(arguments.get("revision") or config.get("model_revision") or ""), step)
 
 
-def _guess_labels(file: Path, model: str, revision: str) -> tuple[Series | None, dict[str, Any]]:
-    """The suite's row, if the model is a known one, and the labels. The step may be missing."""
-    folders = file.parent.parts[::-1]
+def _guess_labels(file: Path, weights: _Weights) -> tuple[Series | None, dict[str, Any], tuple[str, ...]]:
+    """The suite's row, if the model is known; the labels, which may lack the step; and the run's path."""
+    folders, parts = file.parent.parts[::-1], re.split(r"[/\\]", weights.path.rstrip("/\\"))
     labels: dict[str, Any] = {"size": "unknown", "seed": 0}
-    for text in revision, model, file.name, *folders[:3]:
-        if steps := _STEP.findall(text):
-            labels["step"] = int(steps[-1])
-            break
+    steps = [weights.step, *map(step_in, [weights.revision, weights.path, file.name, *folders[:3]])]
+    if (step := next((step for step in steps if step is not None), None)) is not None:
+        labels["step"] = step
     # lm-eval's command names its folder after the model, with __ for each slash.
-    names = [model.rpartition("/")[2]] if model else [name.rpartition("__")[2] for name in folders]
-    series, known = next(filter(None, (_in_suites(name, revision) for name in names)), (None, {}))
+    names = [parts[-1]] if weights.path else [name.rpartition("__")[2] for name in folders]
+    series, known = next(filter(None, (_in_suites(name, weights.revision) for name in names)), (None, {}))
     if series is None:
-        parts = model.split("/")[::-1] if model else folders
-        return None, labels | {"family": next((p for p in parts if p and not _STEP.match(p)), "unknown")}
+        if weights.path and step_in(weights.path) is None and weights.step is not None:
+            parts.append(f"step{weights.step}")
+        is_of_a_step = step_in("/".join(folders[:3])) is not None
+        run = run_in(parts if weights.path else folders[2::-1] if is_of_a_step else folders[:1])
+        return None, labels | {"family": run[-1] if run else "unknown"}, run if weights.path else ()
     labels |= known | {"family": series.family, "size": series.size}
     if "step" in labels and labels["step"] not in (series.steps or ()):
         labels["step"] *= series.step_unit
-    return series, labels
+    return series, labels, ()
 
 
 def _provenance(file: Path, config: Mapping[str, Any], checkpoint: CheckpointLabels) -> Provenance:

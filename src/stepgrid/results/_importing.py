@@ -3,11 +3,12 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from stepgrid._support import Template, as_list, counted, listing, warn
@@ -17,8 +18,12 @@ from stepgrid.results._codec import to_table
 from stepgrid.results._dataset import build_dataset
 from stepgrid.results._frames import current, to_frame
 from stepgrid.results._harness_files import HarnessFileReader
+from stepgrid.results._merging import identity_of, merge_cells
 from stepgrid.results._names import IMPORTED, with_settings
+from stepgrid.results._plain import cells_of_table
+from stepgrid.results._run_paths import names_apart
 from stepgrid.results._store import ROOT, Store
+from stepgrid.results._text_numbers import with_numbers
 
 Paths = str | os.PathLike[str] | list[str | os.PathLike[str]]
 
@@ -47,16 +52,24 @@ def read_harness(paths: Paths, *, template: str | None = None) -> xr.Dataset:
     return build_dataset(to_frame([to_table(cells)]), order=order).assign_attrs(skipped=json.dumps(skipped))
 
 
-def import_into(store: Store, paths: Paths, template: str | None) -> tuple[int, int]:
-    """Add files' cells to a store, or none if any conflicts. Returns how many are new, and how many old."""
-    cells, _ = _read_cells(paths, template)
+def import_into(
+    store: Store, paths: Paths, template: str | None, tables: Mapping[str, pd.DataFrame]
+) -> tuple[int, int]:
+    """Add the cells of files and of tables to a store, or none if any conflicts.
+
+    `tables` hold text, by the name of their file. Returns how many cells are new, and how many old.
+    """
+    cells = _read_cells(paths, template)[0] if paths else []
+    for name, table in tables.items():
+        cells += [cell for cell in cells_of_table(with_numbers(table, name), name) if cell.is_done]
+    cells = merge_cells(cells)
     stored = store.records({cell.checkpoint[:3] for cell in cells})
-    imported = {_identity(cell): cell for cell in store.load(current(stored[stored["method"] == IMPORTED]))}
+    imported = {identity_of(cell): cell for cell in store.load(current(stored[stored["method"] == IMPORTED]))}
     new = defaultdict(list)
     for cell in cells:
-        earlier = imported.get(_identity(cell))
-        merged = _merged(earlier, cell) if earlier else cell
-        if not earlier or merged.metrics != earlier.metrics:
+        earlier = imported.get(identity_of(cell))
+        merged = merge_cells([earlier, cell])[0] if earlier else cell
+        if not earlier or (merged.metrics, merged.task.chance) != (earlier.metrics, earlier.task.chance):
             new[cell.checkpoint].append(merged)
     for own in new.values():
         store.add(own)
@@ -67,15 +80,9 @@ def import_into(store: Store, paths: Paths, template: str | None) -> tuple[int, 
 def _read_cells(paths: Paths, template: str | None) -> tuple[list[CellResult], list[str]]:
     """One result for each cell, and the files that held none."""
     reader = HarnessFileReader(None if template is None else Template(template, _PLACEHOLDERS))
-    cells: dict[tuple[Any, ...], CellResult] = {}
-    skipped = []
-    for file in _files(paths):
-        found = reader.read(file)
-        if not found:
-            skipped.append(str(file))
-        for cell in found:
-            earlier = cells.get(_identity(cell))
-            cells[_identity(cell)] = _merged(earlier, cell) if earlier else cell
+    by_file = {file: reader.read(file) for file in _files(paths)}
+    skipped = [str(file) for file, found in by_file.items() if not found]
+    cells = merge_cells(_with_runs_apart([cell for found in by_file.values() for cell in found], reader.runs))
     if not cells:
         raise InputError(
             f"Found no lm-eval results in {listing(as_list('paths', paths))}, "
@@ -85,7 +92,29 @@ def _read_cells(paths: Paths, template: str | None) -> tuple[list[CellResult], l
         warn(
             f"Skipped {counted(len(skipped), 'file')} with no usable lm-eval results: {listing(skipped, 10)}."
         )
-    return list(cells.values()), skipped
+    return cells, skipped
+
+
+def _with_runs_apart(cells: Sequence[CellResult], runs: Mapping[str, tuple[str, ...]]) -> list[CellResult]:
+    """Runs in different folders can have one name. Nothing in the files says whether they are the same."""
+    by_labels = defaultdict(set)
+    for cell in cells:
+        if run := runs[cell.provenance.source]:
+            by_labels[cell.checkpoint[:3]].add(run)
+    families: dict[tuple[str, ...], str] = {}
+    for labels, paths in by_labels.items():
+        if len(set((names := names_apart(sorted(paths))).values())) > 1:
+            families |= names
+            warn(
+                f"Several runs are called {labels[0]}, so they are labelled "
+                f"{listing(sorted(set(names.values())))}. "
+                "If they are one run, give a template with {family} for the files' paths."
+            )
+    relabelled = ((cell, families.get(runs[cell.provenance.source])) for cell in cells)
+    return [
+        replace(cell, checkpoint=cell.checkpoint._replace(family=name)) if name else cell
+        for cell, name in relabelled
+    ]
 
 
 def _files(paths: Paths) -> list[Path]:
@@ -119,18 +148,3 @@ def _labelled_by_differing_settings(cells: Sequence[CellResult]) -> list[CellRes
         replace(cell, task=replace(cell.task, label=relabelled[cell.task.label, cell.task.variant_json]))
         for cell in cells
     ]
-
-
-def _identity(cell: CellResult) -> tuple[Any, ...]:
-    return *cell.checkpoint, cell.task.label, cell.task.variant_json
-
-
-def _merged(first: CellResult, second: CellResult) -> CellResult:
-    for name, value in second.metrics.items():
-        if first.metrics.get(name, value) != value:
-            raise InputError(
-                f"{first.provenance.source} and {second.provenance.source} give different values for {name} "
-                f"of {listing([*first.checkpoint, first.task.label])}: {first.metrics[name]} and {value}. "
-                "Leave one out, or label them apart with a template."
-            )
-    return replace(second, metrics={**first.metrics, **second.metrics})

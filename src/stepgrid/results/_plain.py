@@ -12,6 +12,8 @@ from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, Ta
 from stepgrid.results._codec import from_record, to_table
 from stepgrid.results._dataset import build_dataset
 from stepgrid.results._frames import to_frame
+from stepgrid.results._known_tasks import chance_of, directions_of
+from stepgrid.results._merging import merge_cells
 from stepgrid.results._names import DIMENSIONS, IMPORTED, RESERVED, metric_name
 from stepgrid.results._warnings import warn_about_suspect_cells
 
@@ -26,7 +28,9 @@ def to_dataset(records: Iterable[Mapping[str, Any]] | pd.DataFrame) -> xr.Datase
     `tokens`. Every other numeric column is a metric; or the table has `metric` and `value` columns.
     """
     cells = (
-        _cells_of_table(records) if isinstance(records, pd.DataFrame) else list(map(_cell_of_record, records))
+        cells_of_table(records, "the table")
+        if isinstance(records, pd.DataFrame)
+        else list(map(_cell_of_record, records))
     )
     if not cells:
         raise InputError("There are no records to make a Dataset of.")
@@ -50,12 +54,22 @@ def _cell_of_record(record: Any) -> CellResult:
     return from_record(record)
 
 
-def _cells_of_table(table: pd.DataFrame) -> list[CellResult]:
+def cells_of_table(table: pd.DataFrame, source: str) -> list[CellResult]:
+    """Rows that give different metrics of one cell are merged."""
     table = _with_all_labels(_with_plain_columns(table))
-    if {"metric", "value"} <= set(table):
-        table = _with_a_column_per_metric(table)
-    metrics = _metric_columns(table)
-    return [_cell_of_row(row, metrics) for row in table.to_dict("records")]
+    is_long = {"metric", "value"} <= set(table)
+    metrics = _metric_columns(table[["value"]] if is_long else table)
+    names = [metric_name(str(name)) for name in (table["metric"].unique() if is_long else metrics)]
+    if taken := [name for name in names if name in RESERVED]:
+        raise InputError(
+            f"The table has a metric named {taken[0]!r}, which the Dataset uses for something else. Rename "
+            "it."
+        )
+    directions, cells = directions_of(names, {}), []
+    for index, row in zip(table.index, table.to_dict("records"), strict=True):
+        values = {row["metric"]: row["value"]} if is_long else {name: row[name] for name in metrics}
+        cells.append(_cell_of_row(row, values, directions, f"row {index} of {source}"))
+    return merge_cells(cells)
 
 
 def _with_plain_columns(table: pd.DataFrame) -> pd.DataFrame:
@@ -80,13 +94,6 @@ def _with_all_labels(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _with_a_column_per_metric(table: pd.DataFrame) -> pd.DataFrame:
-    if table.duplicated([*DIMENSIONS, "metric"]).any():
-        raise InputError("The table gives some cell's metric twice. Drop one, or label them apart.")
-    index = [name for name in (*DIMENSIONS, "params", "tokens") if name in table]
-    return table.pivot(index=index, columns="metric", values="value").reset_index()
-
-
 def _metric_columns(table: pd.DataFrame) -> list[str]:
     others = [name for name in table if name not in RESERVED and not str(name).startswith("Unnamed:")]
     metrics = [name for name in others if pd.api.types.is_numeric_dtype(table[name])]
@@ -99,17 +106,24 @@ def _metric_columns(table: pd.DataFrame) -> list[str]:
     return metrics
 
 
-def _cell_of_row(row: Mapping[Any, Any], metrics: list[str]) -> CellResult:
-    values = {metric_name(str(name)): float(row[name]) for name in metrics if not pd.isna(row[name])}
+def _cell_of_row(
+    row: Mapping[Any, Any], values: Mapping[Any, Any], directions: Mapping[str, bool], source: str
+) -> CellResult:
+    metrics = {metric_name(str(name)): float(value) for name, value in values.items() if not pd.isna(value)}
     status = row.get("status")
     if status not in ("failed", "pending"):
-        status = "done" if values else "absent"
+        status = "done" if metrics else "absent"
     family, size, task = (str(row[name]).strip() for name in ("family", "size", "task"))
+    params, tokens, chance = (
+        None if pd.isna(row.get(name)) else row[name] for name in ("params", "tokens", "chance")
+    )
     return CellResult(
         CheckpointLabels(family, size, whole_number("seed", row["seed"]), whole_number("step", row["step"])),
-        TaskInfo(task),
+        TaskInfo(
+            task, IMPORTED, chance=chance_of(task) if chance is None else chance, higher_is_better=directions
+        ),
         status,
-        metrics=values,
-        provenance=Provenance(params=row.get("params"), tokens=row.get("tokens")),
-        method=IMPORTED if values else "",
+        metrics=metrics,
+        provenance=Provenance(source=source, params=params, tokens=tokens),
+        method=IMPORTED if metrics else "",
     )

@@ -64,9 +64,13 @@ def _stored_tasks(rows: Iterable[tuple[str, str, str, str]]) -> list[_StoredTask
     rows = list(rows)
     tasks = [_StoredTask(label, json.loads(v), json.loads(about)["settings"]) for label, v, about, _ in rows]
     # An import does not know its task's default shots. Computed cells may tell; otherwise it is 0.
-    usual = {t.label: t.settings.get("num_fewshot") for t in tasks if "num_fewshot" not in t.variant}
+    usual = {
+        t.label: t.settings.get("num_fewshot")
+        for t in tasks
+        if "num_fewshot" in t.settings.keys() - t.variant.keys()
+    }
     for task, (*_, key) in zip(tasks, rows, strict=True):
-        if key == IMPORTED and task.variant["num_fewshot"] == (usual.get(task.label) or 0):
+        if key == IMPORTED and task.variant.get("num_fewshot") == (usual.get(task.label) or 0):
             del task.variant["num_fewshot"]
     return tasks
 

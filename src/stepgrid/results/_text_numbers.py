@@ -1,0 +1,47 @@
+"""The numbers in a table of scores that was read as text. What could be read in two ways is refused."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from stepgrid.errors import InputError
+
+_TEXT_COLUMNS = ("family", "size", "task", "metric", "status")
+_WHOLE_COLUMNS = ("step", "seed", "params", "tokens")
+_MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_GROUPED = r"-?[1-9]\d{0,2}([.,]\d{3})+"  # 143.000 is 143 in one country and 143,000 in the next.
+
+
+def with_numbers(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """A table with no `family` is one run of its own, named after its file."""
+    columns = {}
+    for name, cells in table.items():
+        plain, texts = str(name).strip().lower(), cells.fillna("").astype(str).str.strip()
+        if plain in _TEXT_COLUMNS:
+            # An export puts an apostrophe before what a spreadsheet would take for a formula.
+            columns[plain] = texts.str.replace(r"^'(?=[-=+@])", "", regex=True).replace("", None)
+        else:
+            columns[name] = _numbers(texts.mask(texts.str.lower().isin(_MISSING)), plain, source)
+    return pd.DataFrame({"family": Path(source).name.partition(".")[0]} | columns)
+
+
+def _numbers(texts: pd.Series, column: str, source: str) -> pd.Series:
+    """The column as it is, if it holds anything but numbers."""
+    present = texts.dropna()
+    grouped = present[present.str.fullmatch(_GROUPED)]
+    with_comma = present[present.str.fullmatch(r"-?\d+,\d+")]
+    # Among scores, a comma is a decimal one if some value, such as 0,25, can have no other.
+    is_unclear = len(with_comma) and (
+        with_comma.isin(grouped).all() or present.str.contains(".", regex=False).any()
+    )
+    if doubtful := list(grouped if column in _WHOLE_COLUMNS else with_comma if is_unclear else []):
+        raise InputError(
+            f"{source} has {doubtful[0]} under {column!r}, which could be {re.sub('[.,]', '', doubtful[0])} "
+            "or a decimal number. Save the table with no separator between thousands, and with decimal "
+            "points."
+        )
+    try:
+        return texts.str.replace(",", ".").astype(float)
+    except ValueError:
+        return texts
