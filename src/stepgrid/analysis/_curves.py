@@ -11,7 +11,16 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import nearest, whole_number
-from stepgrid.analysis._inputs import along, chance_level, reduced, selected, share, sign, standard_error
+from stepgrid.analysis._inputs import (
+    along,
+    chance_level,
+    reduced,
+    selected,
+    share,
+    sign,
+    standard_error,
+    wants_log_scale,
+)
 from stepgrid.errors import InputError
 from stepgrid.results import RUN
 
@@ -36,8 +45,8 @@ def emergence(
 
     Args:
         rule: "fraction" (the default) puts the level that share of the way from chance to the
-            run's best. "threshold" fixes it, and is implied by giving one. "significant" asks for
-            better than chance in a one-sided z-test at `alpha`.
+            run's best, on a log scale for perplexities. "threshold" fixes it, and is implied by giving
+            one. "significant" asks for better than chance in a one-sided z-test at `alpha`.
         chance: By default the task's, for accuracies. Where it is unknown, the run's first value.
     """
     rule = rule or ("fraction" if threshold is None else "threshold")
@@ -53,26 +62,37 @@ def emergence(
     fraction = 1 if fraction == 1 else share("fraction", fraction)
 
     def one(steps: np.ndarray, values: np.ndarray, error: np.ndarray, chances: np.ndarray) -> Sequence[float]:
-        values, start = up * values, up * (values[0] if np.isnan(chances[0]) else chances[0])
+        start = values[0] if np.isnan(chances[0]) else chances[0]
         if threshold is not None:
-            level = np.full(len(values), up * threshold, dtype=float)
-            past = values >= level
+            level = np.full(len(values), threshold, dtype=float)
+            is_past = up * values >= up * level
+        elif rule == "significant":
+            level = start + up * z * error
+            is_past = (up * (values - start) >= z * error) & (up * values > up * start)
         else:
-            rise = (
-                z * error
-                if rule == "significant"
-                else np.full(len(values), fraction * (values.max() - start))
-            )
-            level = start + rise
-            past = (values - start >= rise) & (values > start)
-        first = len(past) - int(np.cumprod(past[::-1]).sum())
-        if first == len(past):
-            return np.nan, np.nan, up * level[-1]
-        return steps[first], steps[first - 1] if first else np.nan, up * level[first]
+            level, is_past = _part_of_the_way(values, start, fraction, up, wants_log_scale(metric))
+        first = len(is_past) - int(np.cumprod(is_past[::-1]).sum())
+        if first == len(is_past):
+            return np.nan, np.nan, level[-1]
+        return steps[first], steps[first - 1] if first else np.nan, level[first]
 
     baseline = chance_level(dataset, metric) if chance is None else xr.DataArray(float(chance))
     found = _per_curve(one, ["step", "before", "level"], dataset[metric], errors, baseline)
     return found.assign_attrs(rule=rule)
+
+
+def _part_of_the_way(
+    values: np.ndarray, start: float, fraction: float, up: int, in_logs: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The level that is `fraction` of the way from `start` to the best value, and which values reach it."""
+    if in_logs and min(start, values.min()) > 0:
+        # An untrained model's perplexity can overflow.
+        logs = np.log(np.minimum([start, *values], np.finfo(float).max))
+        level, is_past = _part_of_the_way(logs[1:], logs[0], fraction, up, in_logs=False)
+        return np.exp(level), is_past
+    gains = up * (values - start)
+    needed = fraction * gains.max()
+    return np.full(len(values), start + up * needed), (gains >= needed) & (gains > 0)
 
 
 def decline(

@@ -89,3 +89,15 @@ def share(name: str, value: float) -> float:
     if not 0 < value < 1:
         raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
     return value
+
+
+def wants_log_scale(metric: str) -> bool:
+    """A perplexity is the exponential of a loss, and falls through orders of magnitude."""
+    return ("perplexity" in metric.lower() or "ppl" in metric.lower().split("_")) and "_stderr" not in metric
+
+
+def mean_over_seeds(values: xr.DataArray) -> xr.DataArray:
+    """For a perplexity it is the geometric mean, which one slow seed does not swamp."""
+    if wants_log_scale(str(values.name)) and not (values <= 0).any():
+        return xr.ufuncs.exp(xr.ufuncs.log(values).mean("seed")).assign_attrs(values.attrs)
+    return values.mean("seed", keep_attrs=True)

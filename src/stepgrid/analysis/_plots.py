@@ -9,8 +9,14 @@ import xarray as xr
 
 from stepgrid._support import listing
 from stepgrid.analysis._curves import emergence
-from stepgrid.analysis._inputs import chance_level, selected, with_all_dimensions
-from stepgrid.analysis._series import Curve, colour, curves, model_name, wants_log_scale
+from stepgrid.analysis._inputs import (
+    chance_level,
+    mean_over_seeds,
+    selected,
+    wants_log_scale,
+    with_all_dimensions,
+)
+from stepgrid.analysis._series import Curve, colour, curves, model_name
 from stepgrid.errors import InputError
 from stepgrid.results import group_members
 
@@ -181,7 +187,7 @@ def _short(value: float, *, exponent: bool = False) -> str:
 def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
     from matplotlib import colormaps, colors
 
-    means = dataset[metric].mean("seed", keep_attrs=True)
+    means = mean_over_seeds(dataset[metric])
     models = np.argwhere(means.notnull().any(["step", "task"]).values).tolist()
     names = max(len(str(task)) for task in dataset["task"].values)
     size = (

@@ -13,9 +13,9 @@ from bokeh.resources import Resources
 
 from stepgrid._support import counted, listing
 from stepgrid.analysis._curves import decline, emergence
-from stepgrid.analysis._inputs import chance_level, with_all_dimensions
+from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale, with_all_dimensions
 from stepgrid.analysis._runs import outlier_runs, twins
-from stepgrid.analysis._series import colour, curves, model_name, wants_log_scale
+from stepgrid.analysis._series import colour, curves, model_name
 from stepgrid.results import COUNTS, cell_table, checkpoint_name, main_metric, metric_names
 
 _CLEAR_DECLINE = 4  # standard errors
@@ -108,7 +108,7 @@ def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
         ]
         if "higher_is_better" not in part[metric].attrs:
             continue
-        found = emergence(part[[metric]].mean("seed", keep_attrs=True), metric)
+        found = emergence(mean_over_seeds(part[metric]).to_dataset(name=metric), metric)
         for task in part["task"].values:
             steps, levels = (found[name].sel(task=task).values for name in ("step", "level"))
             texts = [

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from stepgrid.analysis._inputs import mean_over_seeds
+
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
 _DISTINCT = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
@@ -29,8 +31,7 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
         present | np.isin(dataset["status"].values, ["failed", "pending"]) if "status" in dataset else present
     )
     axis = dataset[x].broadcast_like(dataset[metric].isel(seed=0, task=0, drop=True)).values
-    with np.errstate(invalid="ignore"):
-        means = np.nansum(values, 2) / present.sum(2)
+    means = mean_over_seeds(dataset[metric]).values
     summaries = means, np.fmin.reduce(values, 2), np.fmax.reduce(values, 2)
     for task in range(values.shape[-1]):
         own = []
@@ -59,7 +60,3 @@ def colour(dataset: xr.Dataset, family: int, size: int) -> str:
 def model_name(dataset: xr.Dataset, family: int, size: int) -> str:
     labels = dataset["family"].values[family], dataset["size"].values[size]
     return " ".join(label for label in labels if label != "unknown") or "model"
-
-
-def wants_log_scale(metric: str) -> bool:
-    return "perplexity" in metric
