@@ -18,7 +18,10 @@ CURRENT_RULES = "2"  # The first release recorded none.
 
 _EMBEDDINGS = re.compile(r"embed|lm_head|wte|shared|\.decoder\.(lora|base_layer)|output_projection")
 # Their scores depended on padding, or on tokens that they should not have seen.
-_MISSCORED_TYPES: set[str] = set()
+_MISSCORED_TYPES = {
+    *("axk2", "cpmant", "deepseek_v32", "deepseek_v4", "doge", "glm_moe_dsa", "hy_v4"),
+    *("big_bird", "convbert", "fnet", "funnel", "mobilebert", "nystromformer", "reformer", "yoso"),
+}
 # Their scoring was not packed, but they are known to have generated the same text in any batch.
 _PADDED_EXACTLY = {"bloom", "gpt_neo", "mpt", "mt5", "t5", "umt5"}
 
