@@ -87,6 +87,7 @@ def needs_correction(corrections: frozenset[str], traits: dict[str, Any], method
     if corrections & {"graders", "generation options"} or any(traits.get(name) for name in corrections):
         return True
     model_type = traits.get("model type")
-    if "generation" in corrections and path != "packed" and model_type not in (None, *_PADDED_EXACTLY):
+    padded_exactly = model_type in (None, *_PADDED_EXACTLY) or (path == "packed" and model_type != "git")
+    if "generation" in corrections and not padded_exactly:
         return True
     return bool(method) and model_type in _MISSCORED_TYPES
