@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+LOWEST := .venv-lowest
 # A file's tests stay in one process, since they share its fixtures.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PARALLEL := --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
-.PHONY: demo quick test lint
+.PHONY: demo quick lowest test lint
 
 demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
 
 quick: $(READY)
 	$(PYTEST) tests/unit
+
+lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(PARALLEL) tests/unit
 
 test: $(READY)
 	$(PYTEST)
@@ -24,4 +29,11 @@ lint: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda,recipes]"
+	touch $@
+
+# The quick tests need only these tools of the dev extra.
+$(LOWEST)/.installed: pyproject.toml constraints-lowest.txt
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable ".[recipes]" \
+		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@
