@@ -9,7 +9,7 @@ from stepgrid._support import seeded
 
 
 @contextmanager
-def default_torch_state(device: torch.device) -> Iterator[None]:
+def default_torch_state(device: torch.device, *, seed: bool = True) -> Iterator[None]:
     """Run as a fresh worker would, and afterwards undo any change to the defaults and random states.
 
     A caller's autocast or default dtype would otherwise change numbers that are stored under one key.
@@ -27,9 +27,9 @@ def default_torch_state(device: torch.device) -> Iterator[None]:
             stack.callback(_set_matmul_precision, precision)
             _set_matmul_precision("highest")
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        # Random numbers must not depend on which worker a cell falls to, or on what ran there before.
-        stack.enter_context(seeded(0, 0))
-        _seed_torch(device)
+        if seed:  # Random numbers must not depend on which worker a cell falls to, or on what ran before.
+            stack.enter_context(seeded(0, 0))
+            _seed_torch(device)
         yield
 
 

@@ -112,7 +112,12 @@ def _load_reference(
                 wanted.spec, fetched, device, workload.options, state.plan_cache, state.cancellation
             )
             # Loading changes torch's defaults for a moment, so nothing may be scored meanwhile.
-            with runtime.turn_on_device(state.cancellation), scoring.default_torch_state(device), quiet():
+            # A grader may be drawing random numbers on another thread, so those are left alone.
+            with (
+                runtime.turn_on_device(state.cancellation),
+                scoring.default_torch_state(device, seed=False),
+                quiet(),
+            ):
                 model.read_into_memory(with_weights=wanted.with_weights)
             fetched.check_unchanged()
     except Exception as error:
