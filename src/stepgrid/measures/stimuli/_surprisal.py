@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from stepgrid._support import counted, listing, warn
 from stepgrid.corpora import (
     TABLE_SUFFIXES,
+    Source,
     checked_encoding,
-    existing,
     format_of,
+    is_frame,
     lines_of,
     plain_name,
     read_documents,
     read_table,
     read_text,
     stem_of,
+    table_source,
     word_spans,
 )
 from stepgrid.errors import InputError, RunError
@@ -49,7 +52,7 @@ class Surprisal(Measure):
     and `chance_surprisal`. The Dataset has their mean. `limit` counts lines that hold a word.
 
     Args:
-        path: Text as for `TextLoss`, where each line is a context of its own; or a table with a
+        path: Text as for `TextLoss`, where each line is a context of its own; or a table or DataFrame with a
             column `text` or `sentence`.
         words: A list, a file with one a line, or a table with a column `word`. They match whole
             words in any case. Chinese, Japanese and Thai are matched character by character.
@@ -63,19 +66,26 @@ class Surprisal(Measure):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | pd.DataFrame,
         *,
         words: Iterable[str] | str | os.PathLike[str] | None = None,
         field: str | None = None,
         encoding: str | None = None,
     ) -> None:
-        self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
-        self._words: Path | list[str] | None = None
+        self._path, self._field, self._encoding = table_source(path), field, checked_encoding(encoding)
+        is_file = isinstance(self._path, Path)
+        self._name = str(self._path) if is_file else "the DataFrame"
+        self._label = stem_of(self._path) if is_file else "surprisal"
+        self._words: Source | list[str] | None = None
         if words is not None:
-            self._words = existing(words) if isinstance(words, str | os.PathLike) else list(words)
+            self._words = (
+                table_source(words)
+                if isinstance(words, str | os.PathLike) or is_frame(words)
+                else list(words)
+            )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._path})"
+        return f"{type(self).__name__}({self._name})"
 
     def prepare(self) -> _Passages:
         texts, wanted = self._read_texts(), self._wanted_words()
@@ -86,15 +96,15 @@ class Surprisal(Measure):
             if (own := _occurrences(text, number, wanted, most_words))
         ]
         if not by_text:
-            raise InputError(f"None of the words occurs in {self._path}.")
+            raise InputError(f"None of the words occurs in {self._name}.")
         if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
-            warn(f"{self._path} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
+            warn(f"{self._name} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
         occurrences = [occurrence for own in self.limited(by_text) for occurrence in own]
         return _Passages({occurrence.text: texts[occurrence.text] for occurrence in occurrences}, occurrences)
 
     def describe(self) -> Description:
         return Description(
-            label=stem_of(self._path),
+            label=self._label,
             higher_is_better={"surprisal": False},
             follows=["masked_scoring", "max_length"],
             content=self.prepared,
@@ -110,7 +120,7 @@ class Surprisal(Measure):
             "shared", lambda: _count_sharing_a_token(self.prepared, checkpoint.tokenizer)
         ):
             checkpoint.warn(
-                f"In {stem_of(self._path)}, {counted(shared, 'word')} begin or end within a token of "
+                f"In {self._label}, {counted(shared, 'word')} begin or end within a token of "
                 f"{checkpoint.model_name}. Each is given that whole token's surprisal."
             )
         scores = checkpoint.score_documents(texts.values(), special_tokens=False)
@@ -130,14 +140,14 @@ class Surprisal(Measure):
         return Result({"surprisal": bits.mean(), "n_truncated": n_truncated}, items)
 
     def _read_texts(self) -> list[str]:
-        if format_of(self._path) in TABLE_SUFFIXES:
+        if _is_table(self._path):
             return self._column(self._path, [self._field] if self._field else ["text", "sentence"])
         return lines_of(read_documents(self._path, self._field or "text", self._encoding))
 
     def _wanted_words(self) -> dict[str, str] | None:
         """The words as given, by the form in which they are matched. None means every word."""
         words = self._words
-        if isinstance(words, Path) and format_of(words) in TABLE_SUFFIXES:
+        if isinstance(words, Path | pd.DataFrame) and _is_table(words):
             words = self._column(words, ["word"])
         elif isinstance(words, Path):
             words = read_text(words, self._encoding).split("\n")
@@ -149,11 +159,15 @@ class Surprisal(Measure):
             if word.strip()
         }
 
-    def _column(self, path: Path, names: list[str]) -> list[str]:
+    def _column(self, path: Source, names: list[str]) -> list[str]:
         table = read_table(
             path, lambda header: any(plain_name(name) in header for name in names), self._encoding
         )
         return table.texts(next((name for name in names if table.has(name)), names[0]))
+
+
+def _is_table(source: Source) -> bool:
+    return not isinstance(source, Path) or format_of(source) in TABLE_SUFFIXES
 
 
 def _token_spans(passages: _Passages, tokenizer: Any) -> np.ndarray:

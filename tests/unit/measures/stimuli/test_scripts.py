@@ -2,6 +2,7 @@
 
 import math
 
+import pandas as pd
 import pytest
 
 from stepgrid import StepgridWarning, evaluate, open_items
@@ -52,3 +53,10 @@ def test_a_row_of_totals_is_no_word(tmp_path, rows):
             "mean",
             "cat",
         ]
+
+
+def test_texts_and_words_may_be_dataframes():
+    measure = Surprisal(
+        pd.DataFrame({"sentence": ["A dog.", "The cat."]}), words=pd.DataFrame({"word": ["cat"]})
+    )
+    assert prepared_data(measure).texts == {1: "The cat."}
