@@ -5,7 +5,7 @@ import json
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,22 +23,36 @@ _PROBE = [[5, 17, 9, 23, 11, 2, 30, 8]]
 _SECOND_COPY = re.compile(r"^prompt_embeddings$|\.(modules_to_save|original_module)\.|trainable_tokens_delta")
 
 
-def apply_adapter(model: Any, folder: Path) -> Any:
+def load_adapted(load_base: Callable[[], Any], folder: Path) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="peft")  # They advise on tying, which is seen to here.
+        adapted = _adapted(load_base(), folder)
+        config = adapted.active_peft_config
+        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+            return UnmergedModel(adapted)
+        if (merged := _merged(adapted)) is not None:
+            return merged
+        del adapted  # The attempt may have changed some of its weights.
+        return UnmergedModel(_adapted(load_base(), folder))
+
+
+def _adapted(model: Any, folder: Path) -> Any:
     try:
         import peft
     except ImportError:
         raise RunError(f"{folder} is a PEFT adapter. Install peft to load it.") from None
     config = peft.PeftConfig.from_pretrained(str(folder))
     config.inference_mode = True
+    if str(getattr(config, "init_lora_weights", "")).startswith("pissa_niter"):
+        raise RunError(
+            f"{folder} changed its base by a random decomposition, which cannot be made again. Save it with "
+            "path_initial_model_for_weight_conversion=, or save the merged model."
+        )
     weights = read_adapter(folder)
     _resize_vocabulary(model, weights)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="peft")  # They advise on tying, which is seen to here.
-        adapted = peft.get_peft_model(model, config).eval()
-        _load_weights(adapted, weights, folder)
-        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-            return UnmergedModel(adapted)
-        return _merged(adapted, folder)
+    adapted = peft.get_peft_model(model, config).eval()
+    _load_weights(adapted, weights, folder)
+    return adapted
 
 
 def read_adapter(folder: Path) -> dict[str, Tensor]:
@@ -78,19 +92,16 @@ def _load_weights(adapted: Any, weights: dict[str, Tensor], folder: Path) -> Non
         raise RunError(f"{folder} is missing weights, or does not fit its base: {listing(faulty)}.")
 
 
-def _merged(adapted: Any, folder: Path) -> Any:
+def _merged(adapted: Any) -> Any:
+    """None if merging fails, or changes the scores."""
     expected = _probe(adapted)
     _untie(adapted.get_base_model())
     try:
         merged = adapted.merge_and_unload()
-    except (NotImplementedError, ValueError, AttributeError):  # Some kinds of adapter cannot be merged.
-        merged = UnmergedModel(adapted)
+    except (RuntimeError, ValueError, AttributeError):
+        return None
     tolerance = 1e-2 if merged.dtype.itemsize >= 4 else 0.5
-    if (_probe(merged) - expected).std() > tolerance * expected.std():
-        raise RunError(
-            f"Merging the adapter {folder} changes its scores. Save the adapted model whole instead."
-        )
-    return merged
+    return None if (_probe(merged) - expected).std() > tolerance * expected.std() else merged
 
 
 @torch.no_grad()

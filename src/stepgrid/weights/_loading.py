@@ -74,6 +74,14 @@ def peek_config(location: Location) -> Any:
 
 def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
     """In eval mode, on `device`. It is a language model, unless another Auto class is given."""
+    load = partial(_load_whole_model, fetched, device, dtype, automatic)
+    if not fetched.location.base:
+        return load()
+    with quiet_transformers():
+        return _adapters.load_adapted(load, fetched.parts["model"].folder).eval()
+
+
+def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:
     location, config = fetched.location, load_config(fetched)
     if isinstance(location.source, Path) and location.source.is_file():
         return _gpt_files.load(location.source).to(device, getattr(torch, dtype)).eval()
@@ -98,9 +106,6 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
         del model
         model, report = load(key_mapping=_wrappers.renamings(wrapped))
     _check_report(location.base or location.source, model, report)
-    if location.base:
-        with quiet_transformers():
-            model = _adapters.apply_adapter(model.eval(), fetched.parts["model"].folder)
     return model.eval()
 
 

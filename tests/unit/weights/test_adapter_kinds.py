@@ -29,6 +29,7 @@ ADAPTERS = {
         target_modules=["q_proj"], trainable_token_indices=[260, 261], **RANDOM
     ),
     "DoRA": lambda: peft.LoraConfig(target_modules=["q_proj", "lm_head"], use_dora=True, **RANDOM),
+    "with a bias": lambda: peft.LoraConfig(target_modules=["q_proj"], lora_bias=True, **RANDOM),
     "IA3": lambda: peft.IA3Config(task_type="CAUSAL_LM"),
     "a learned prompt": lambda: peft.PromptTuningConfig(**VIRTUAL),
     "a learned prefix": lambda: peft.PrefixTuningConfig(**VIRTUAL),
