@@ -116,7 +116,14 @@ class TextScorer:
             raise RunError(f"Generation needs a causal or seq2seq model, but this one is {shared.kind}.")
         self._note_appended_tokens()
         tokenizer = shared.tokenizer
-        stops = [stop for stop in [*until, tokenizer.eos_token] if stop]
+        own = (
+            options.get("stop_strings")
+            or getattr(getattr(shared.model, "generation_config", None), "stop_strings", None)
+            or []
+        )
+        stops = [
+            stop for stop in [*until, *([own] if isinstance(own, str) else own), tokenizer.eos_token] if stop
+        ]
         # Every token holds at least a byte, so no stop string that has just ended began further back.
         reach = max((len(stop.encode()) for stop in stops), default=0) + 1
 

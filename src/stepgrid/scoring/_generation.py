@@ -19,6 +19,8 @@ from stepgrid.scoring._packing import Geometry
 from stepgrid.scoring._scorer import Scorer, ordinary_ids, require_finite, require_known_ids
 
 _PREFILL = 128  # Tokens of each prompt at a time.
+# Whatever a model's config says, each prompt gets one row of ids. Stop strings are `Decoding.finished`'s job.
+_ONE_SEQUENCE = {"num_return_sequences": 1, "return_dict_in_generate": False, "stop_strings": None}
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def _padding_is_exact(model: Any, pad_id: int, **caching: Any) -> bool:
     short = long[5:9]
 
     def first_logits(*prompts: list[int], **options: Any) -> Tensor:
-        options |= {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+        options |= _ONE_SEQUENCE | {"do_sample": False, "min_new_tokens": 0}
+        options |= {"output_logits": True, "return_dict_in_generate": True}
         written = model.generate(
             **_padded(model, prompts, pad_id), max_new_tokens=2, pad_token_id=pad_id, **options
         )
@@ -167,6 +170,6 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
         stopping_criteria=[stop],
         logits_processor=[check],
         pad_token_id=_pad_id(model, decoding),
-        **{**caching, **limit, **_caching(scorer, decoding), **decoding.options},
+        **{**caching, **limit, **_caching(scorer, decoding), **decoding.options, **_ONE_SEQUENCE},
     )
     return [row[: lengths.get(i)] for i, row in enumerate(sequences[:, start:].tolist())]

@@ -92,3 +92,15 @@ def test_they_are_settings_of_just_the_tasks_that_they_affect(grids, out):
         "agreement[add_bos_token=true,limit=1]",
         "weights",
     ]
+
+
+def test_a_models_own_stop_strings_end_its_text_whatever_else_its_config_asks(grids, tmp_path):
+    whole = seen_by_measure(grids["bare"], lambda c: c.generate(PAIR[:1]).texts[0])
+    stop = next(letter for letter in whole[3:] if letter.isalpha())
+    folder = tiny.save(tmp_path, tiny.model())
+    (folder / "generation_config.json").write_text(
+        json.dumps({"stop_strings": [stop], "return_dict_in_generate": True})
+    )
+    assert seen_by_measure(LocalCheckpoints(folder), lambda c: c.generate(PAIR[:1]).texts) == [
+        whole.partition(stop)[0]
+    ]
