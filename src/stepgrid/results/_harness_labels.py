@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from stepgrid._support import Template, warn
 from stepgrid.results._cells import CheckpointLabels, Provenance
 from stepgrid.results._names import CHECKPOINT
-from stepgrid.results._run_paths import run_in, step_in
+from stepgrid.results._run_paths import run_in, step_in, without_step
 from stepgrid.suites import SUITES, Series
 
 _BACKENDS = {"hf", "hf-causal", "hf-causal-experimental", "hf-auto", "gpt2", "vllm", "HFLM"}
@@ -90,6 +90,11 @@ def _guess_labels(file: Path, weights: _Weights) -> tuple[Series | None, dict[st
             parts.append(f"step{weights.step}")
         is_of_a_step = step_in("/".join(folders[:3])) is not None
         run = run_in(parts if weights.path else folders[2::-1] if is_of_a_step else folders[:1])
+        if run and step_in(weights.revision) is not None:  # One repo can hold several seeds or stages.
+            rest = without_step(weights.revision)
+            if seed := re.search(r"[-_]?seed[-_=]?(\d+)", rest):
+                labels["seed"], rest = int(seed[1]), rest.replace(seed[0], "").strip("-_")
+            run = (*run[:-1], "-".join(filter(None, [run[-1], rest])))
         return None, labels | {"family": run[-1] if run else "unknown"}, run if weights.path else ()
     labels |= known | {"family": series.family, "size": series.size}
     if "step" in labels and labels["step"] not in (series.steps or ()):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -61,7 +62,8 @@ def import_into(
     """
     cells = _read_cells(paths, template)[0] if paths else []
     for name, table in tables.items():
-        cells += [cell for cell in cells_of_table(with_numbers(table, name), name) if cell.is_done]
+        family = _family_of_table(name, list(tables))
+        cells += [cell for cell in cells_of_table(with_numbers(table, name, family), name) if cell.is_done]
     cells = merge_cells(cells)
     stored = store.records({cell.checkpoint[:3] for cell in cells})
     imported = {identity_of(cell): cell for cell in store.load(current(stored[stored["method"] == IMPORTED]))}
@@ -75,6 +77,16 @@ def import_into(
         store.add(own)
     added = sum(map(len, new.values()))
     return added, len(cells) - added
+
+
+def _family_of_table(name: str, among: Sequence[str]) -> str:
+    """The file's name, and as many of its folders as it takes to tell it from others of that name."""
+
+    def parts(file: str) -> tuple[str, ...]:
+        path = Path(file).absolute()
+        return *path.parts[:-1], re.sub(r"\.[ct]sv(\.\w+)?$", "", path.name, flags=re.IGNORECASE)
+
+    return names_apart([own for own in map(parts, among) if own[-1] == parts(name)[-1]])[parts(name)]
 
 
 def _read_cells(paths: Paths, template: str | None) -> tuple[list[CellResult], list[str]]:

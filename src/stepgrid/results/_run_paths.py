@@ -4,40 +4,50 @@ import re
 from collections.abc import Sequence
 
 _STEP = re.compile(
-    r"(?<![a-z])(?:global[-_]?steps?|steps?|checkpoint|ckpt|iter(?:ation)?|(?<=\d-)ba)[-_=]?(\d+)(k(?![a-z]))?",
+    # In "1000steps-2e-5", the word follows its number, and the next number is something else.
+    r"(?<![a-z])(?:global[-_]?steps?|(?<!\d)(?<!\d[-_])steps|step|checkpoint(?:_\d+(?=_\d))?|ckpt|iter(?:ation)?|(?<=\d-)ba)"
+    r"[-_=]?(?P<number>\d+(?:\.\d+(?=[km]))?)(?P<unit>[km])?(?![a-z\d]|\.\d)",
     re.IGNORECASE,
 )
+_UNITS = {"": 1, "k": 10**3, "m": 10**6}
 # Beside a step, a name may hold other things that change from one checkpoint to the next.
 _ALSO_VARYING = re.compile(
-    r"(?<![a-z])(?:(?:epoch|ep|tokens|consumed_samples|(?:val_)?loss|rank)[-_=]?\d[\d.]*[a-z]?|\.(?:ckpt|pt|pth|nemo|gguf|bin)$)",
+    r"(?<![a-z])(?:(?:epoch|ep|tokens?|consumed_samples|(?:val_)?loss)[-_=]?\d[\d.]*[a-z]?|rank\d+(?=\.pt))"
+    r"|\.(?:ckpt|pt|pth|nemo|gguf|bin)$",
     re.IGNORECASE,
 )
+_TOKENS_AT_END = re.compile(r"(?<=[km])-[\d.]+[bt]$", re.IGNORECASE)  # As in "step-240k-503b".
 # These names are given to a folder within every run.
 _GENERIC = re.compile(
-    r"(hf[-_])?(checkpoints?|ckpts?|models?|weights|saves?|outputs?|exports?|converted|merged|adapter|lora|actor|policy)"
+    r"(hf[-_])?(checkpoints?|ckpts?|models?|weights|saves?|outputs?|exports?|converted|merged|adapter|lora|actor|policy|pretrained_model|pytorch_model)"
     r"([-_]hf)?|hf|huggingface|unsharded|final|best|last|latest|\.*",
     re.IGNORECASE,
 )
 
 
 def step_in(text: str) -> int | None:
-    found = _STEP.findall(text)
-    return int(found[-1][0]) * (1000 if found[-1][1] else 1) if found else None
+    found = list(_STEP.finditer(text))
+    return round(float(found[-1]["number"]) * _UNITS[(found[-1]["unit"] or "").lower()]) if found else None
+
+
+def without_step(name: str) -> str:
+    """What the names of a run's checkpoints have in common."""
+    rest = _STEP.sub("", _ALSO_VARYING.sub("", _TOKENS_AT_END.sub("", name)))
+    return re.sub(r"([-_.])[-_.]+", r"\1", rest).strip("-_.")
 
 
 def run_in(parts: Sequence[str]) -> tuple[str, ...]:
     """The path as far as the run's name: runs/small/checkpoints/global_step100/hf gives runs/small."""
     stepped = [number for number, part in enumerate(parts) if _STEP.search(part)]
+    variants = []  # A step's folder can hold several models, such as an average of the weights.
     if stepped:
-        rest = re.sub(
-            r"([-_.])[-_.]+", r"\1", _STEP.sub("", _ALSO_VARYING.sub("", parts[stepped[-1]]))
-        ).strip("-_.")
-        parts = [*parts[: stepped[-1]], rest]
+        variants = [part for part in parts[stepped[-1] + 1 :] if not _GENERIC.fullmatch(part)]
+        parts = [*parts[: stepped[-1]], without_step(parts[stepped[-1]])]
     named = [number for number, part in enumerate(parts) if not _GENERIC.fullmatch(part)]
     if not named:
         return tuple(filter(None, parts))
     if stepped:
-        return tuple(filter(None, parts[: named[-1] + 1]))
+        return *filter(None, parts[: named[-1]]), "-".join([parts[named[-1]], *variants])
     # With no step, runs/small/final cannot be placed among the steps of runs/small, so it is kept apart.
     return *filter(None, parts[: named[-1]]), "-".join(filter(None, parts[named[-1] :]))
 

@@ -1,20 +1,22 @@
 """The numbers in a table of scores that was read as text. What could be read in two ways is refused."""
 
 import re
-from pathlib import Path
 
 import pandas as pd
 
 from stepgrid.errors import InputError
+from stepgrid.results._names import with_settings
 
-_TEXT_COLUMNS = ("family", "size", "task", "metric", "status")
+_TEXT_COLUMNS = ("family", "size", "task", "metric", "status", "model", "filter")
+_SETTINGS = ("num_fewshot", "filter")
+_RENAMED = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 _WHOLE_COLUMNS = ("step", "seed", "params", "tokens")
 _MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _GROUPED = r"-?[1-9]\d{0,2}([.,]\d{3})+"  # 143.000 is 143 in one country and 143,000 in the next.
 
 
-def with_numbers(table: pd.DataFrame, source: str) -> pd.DataFrame:
-    """A table with no `family` is one run of its own, named after its file."""
+def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
+    """`family` is for a table that names none."""
     columns = {}
     for name, cells in table.items():
         plain, texts = str(name).strip().lower(), cells.fillna("").astype(str).str.strip()
@@ -22,8 +24,32 @@ def with_numbers(table: pd.DataFrame, source: str) -> pd.DataFrame:
             # An export puts an apostrophe before what a spreadsheet would take for a formula.
             columns[plain] = texts.str.replace(r"^'(?=[-=+@])", "", regex=True).replace("", None)
         else:
-            columns[name] = _numbers(texts.mask(texts.str.lower().isin(_MISSING)), plain, source)
-    return pd.DataFrame({"family": Path(source).name.partition(".")[0]} | columns)
+            columns[plain if plain in _SETTINGS else name] = _numbers(
+                texts.mask(texts.str.lower().isin(_MISSING)), plain, source
+            )
+    if "model" in columns and "family" not in columns:
+        columns["family"] = columns.pop("model")
+    frame = pd.DataFrame({"family": family} | columns).rename(columns=_RENAMED)
+    return _with_settings_in_task(frame.replace({"metric": _RENAMED}))
+
+
+def _with_settings_in_task(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows that differ in shots or filter must not share a curve."""
+    if not (names := [name for name in _SETTINGS if name in frame]):
+        return frame
+    tasks = frame["task"].fillna("unknown") if "task" in frame else ["unknown"] * len(frame)
+    labels = [
+        with_settings(
+            task,
+            {
+                name: int(value) if name == "num_fewshot" else value
+                for name, value in row.items()
+                if not pd.isna(value) and value not in (0, "none")
+            },
+        )
+        for task, row in zip(tasks, frame[names].to_dict("records"), strict=True)
+    ]
+    return frame.drop(columns=names).assign(task=labels)
 
 
 def _numbers(texts: pd.Series, column: str, source: str) -> pd.Series:

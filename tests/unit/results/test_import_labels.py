@@ -90,3 +90,39 @@ def test_a_table_of_scores_is_imported(tmp_path, name, text):
 def test_a_number_that_can_be_read_in_two_ways_is_refused(tmp_path, capsys, row, number):
     assert imported(tmp_path, "a.csv", f"step;acc\n{row}\n") == 2
     assert f"has {number} under" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:No step was found")
+@pytest.mark.parametrize(
+    ("arguments", "labels"),
+    [
+        ("pretrained=lab/a,revision=seed2-step100", ("a", 2, 100)),
+        ("pretrained=lab/a,revision=stage2-step100-tokens4B", ("a-stage2", 0, 100)),
+        ("pretrained=/r/a-rank8-step100", ("a-rank8", 0, 100)),
+        ("pretrained=/r/a/step100/ema", ("a-ema", 0, 100)),
+        ("pretrained=/r/a/step_1.5k", ("a", 0, 1500)),
+        ("pretrained=/r/a/checkpoint_2_10000.pt", ("a", 0, 10000)),
+        ("pretrained=lab/a-step-240k-503b", ("a", 0, 240000)),
+        ("pretrained=/r/sft-1000steps-2e-5", ("sft-1000steps-2e-5", 0, 0)),
+    ],
+)
+def test_what_tells_runs_apart_is_kept(tmp_path, arguments, labels):
+    dataset = read_harness(result_file(tmp_path / "a.json", arguments))
+    assert tuple(dataset[name].item() for name in ("family", "seed", "step")) == labels
+
+
+def test_rows_of_other_models_or_shots_share_no_curve(tmp_path):
+    imported(tmp_path, "a.csv", "model,step,task,num_fewshot,acc\nx,1,piqa,0,0.5\ny,2,piqa,5,0.6\n")
+    dataset = open_results(tmp_path / "out")
+    assert (list(dataset["family"].values), list(dataset["task"].values)) == (
+        ["x", "y"],
+        ["piqa", "piqa[num_fewshot=5]"],
+    )
+
+
+def test_tables_of_one_name_are_different_runs(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "1.4b.csv").write_text("step,acc\n1,0.5\n")
+    main(["import", *map(str, tmp_path.glob("*/*.csv")), "--output", str(tmp_path / "out")])
+    assert open_results(tmp_path / "out")["family"].values.tolist() == ["a-1.4b", "b-1.4b"]
