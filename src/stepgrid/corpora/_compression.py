@@ -11,6 +11,7 @@ from stepgrid.errors import InputError
 
 MOST_BYTES = 10**9
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
 
 
@@ -28,6 +29,9 @@ def read_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     check_size(path, path.stat().st_size)
+    with path.open("rb") as start:
+        if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is only Git LFS's pointer to the data. Fetch that with `git lfs pull`.")
     if (codec := _CODECS.get(path.suffix.lower())) is None:
         return path.read_bytes()
     content = bytearray()

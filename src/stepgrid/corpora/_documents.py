@@ -19,7 +19,8 @@ _PROSE = (".txt", ".text", ".md")
 _TABLES = (".csv", ".tsv", ".json", ".parquet", ".xlsx")
 _NOT_TEXT = (".bin", ".idx", ".arrow", ".zip", ".tar")
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|citation|notice|changelog)(\..*)?|(dataset_(infos?|dict)|state|metadata)\.json",
+    r"(readme|licen[cs]e|copying|citation|notice|changelog|requirements|checksums?|md5sums?|sha\d+sums?)([._-].*)?"
+    r"|(dataset_(infos?|dict)|state|metadata)\.json",
     re.IGNORECASE,
 )
 
@@ -47,15 +48,14 @@ def _data_files(folder: Path) -> list[Path]:
     )
     notes = [path for path in visible if _ABOUT_THE_DATA.fullmatch(path.name)]
     data = [path for path in visible if path not in notes and _is_readable(path)]
-    if len(notes) + len(data) == len(visible) and all(format_of(path) == ".md" for path in data):
+    if data and len(notes) + len(data) == len(visible) and all(format_of(path) == ".md" for path in data):
         data = [
             path for path in visible if format_of(path) == ".md"
         ]  # Among other Markdown, a README is text too.
     if left_out := [path.relative_to(folder) for path in visible if path not in data]:
         warn(
             f"In {folder}, {counted(len(left_out), 'file')} did not look like text data, and so "
-            f"will not be scored: {listing(left_out)}. To include one, give it a name that ends in .txt or "
-            ".jsonl."
+            f"will not be scored: {listing(left_out)}. To include one, name it as in part1.txt."
         )
     return data
 
@@ -109,13 +109,17 @@ def _starts_with_an_object(text: str) -> bool:
 def _text_of(row: Any, field: str, where: str) -> str:
     text = row
     if isinstance(row, dict) and field in row:
-        text = row[field]
+        text = "" if row[field] is None else row[field]
     elif not isinstance(row, str):
         for name in field.split("."):
             text = field_of(text, name)
     if not isinstance(text, str):
-        keys = listing(row) if isinstance(row, dict) else ""
-        advice = f"Name one of {keys} with field=." if keys else "Each line must be an object or a string."
+        keys = listing(key for key in row if key != field) if isinstance(row, dict) else ""
+        advice = (
+            f"Name one of {keys} with field=."
+            if keys
+            else "Each line must be a string, or an object with one."
+        )
         raise InputError(f"{where} has no text under {field!r}. {advice}")
     return whole_characters(text, where)
 

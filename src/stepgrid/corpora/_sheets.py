@@ -56,6 +56,7 @@ def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None
 def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
     """The delimiter is the one that gives every row the same number of cells, and the most."""
     text, readings, failure = read_text(path, encoding), [], None
+    single_column: Rows = []
     for delimiter in "\t" if format_of(path) == ".tsv" else "\t,;|":
         parse = partial(_parse, path, text, 0, delimiter=delimiter)
         try:
@@ -68,12 +69,18 @@ def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
         except InputError as error:
             failure = error
             continue
-        if len({len(row) for _, row in rows}) == 1 and len(rows[0][1]) > 1:
+        widths = {len(row) for _, row in rows}
+        if delimiter == ("\t" if format_of(path) == ".tsv" else ",") and widths == {1}:
+            single_column = rows
+        # A comma with a space after it, in every row, is as likely to be part of a sentence.
+        is_prose = delimiter == "," and all(cell.startswith(" ") for _, row in rows for cell in row[1:])
+        if len(widths) == 1 and widths != {1} and not is_prose:
             readings.append(rows)
-    if len(readings) != 1:
+    if len(readings := readings or ([single_column] if single_column else [])) != 1:
         raise (not readings and failure) or InputError(
-            f"Cannot tell how the rows of {path} are divided. Give every row the same number of cells, or "
-            "add a header."
+            f"Cannot tell how the rows of {path} are divided. If each line is one sentence, end the file's "
+            "name in .txt. Otherwise give every row the same number of cells, with no space after the "
+            "delimiter."
         )
     return readings[0]
 
@@ -122,7 +129,7 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
         for title, rows in sheets.items():
             for _, row in islice(rows, _TITLE_ROWS):
                 if is_header(row):
-                    found[title] = row, list(rows)
+                    found[title] = row, [(number, below) for number, below in rows if below != row]
                     break
                 widest = max(widest, row, key=len)
     if len(found) > 1:
@@ -162,7 +169,7 @@ def _numbered(values: Any, formulas: Any) -> Iterator[tuple[int, Row]]:
     for sheet in values, formulas:
         sheet.reset_dimensions()  # Some programs record them wrongly.
     for number, rows in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), start=1):
-        yield (
-            number,
-            [as_shown(value, formula.data_type == "f") for value, formula in zip(*rows, strict=True)],
-        )
+        cells = [as_shown(value, formula.data_type == "f") for value, formula in zip(*rows, strict=True)]
+        while cells and cells[-1] is None:  # A cell that is only formatted is stored too.
+            cells.pop()
+        yield number, cells

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
+import pyarrow as pa
 
 from stepgrid._support import reason
 from stepgrid.corpora import _sheets
@@ -72,7 +73,7 @@ def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encodin
     if suffix == ".parquet":
         return _parquet(path)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return _json(path, encoding)
+        return _json(path, is_header, encoding)
     if suffix == ".xls":
         raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or CSV.")
     if is_header is None:
@@ -133,11 +134,20 @@ def _parquet(path: Path) -> Table:
         check_size(path, sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups)))
         table = file.read()
     check_size(path, table.nbytes)  # Parquet stores a repeated value only once.
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    rows = zip(*(_in_shortest_form(column).to_pylist() for column in table.columns), strict=True)
     return _table(str(path), table.column_names, enumerate(rows, start=1))
 
 
-def _json(path: Path, encoding: str | None) -> Table:
+def _in_shortest_form(column: Any) -> Any:
+    """As a Python float, a float32 such as 0.1 would gain digits that nobody wrote."""
+    if column.type == pa.float32():
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_list(column.type) and column.type.value_type == pa.float32():
+        return column.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
+    return column
+
+
+def _json(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None) -> Table:
     """A list of objects, one object a line, or an object of columns. The suffix is only a hint."""
     whole = read_text(path, encoding)
     text = whole.strip()
@@ -147,7 +157,9 @@ def _json(path: Path, encoding: str | None) -> Table:
     else:
         content, records = parse_json(text or "[]", str(path)), []
     if content is not None:
-        records = list(enumerate(_records_in(content), start=1))
+        records = list(
+            enumerate([content] if _is_one_row(content, is_header) else _records_in(content), start=1)
+        )
     header: dict[str, str] = {}
     rows: list[tuple[int, list[Any]]] = []
     for number, record in records:
@@ -163,6 +175,13 @@ def _json(path: Path, encoding: str | None) -> Table:
         _check_shape(path, len(rows), len(header))
         rows.append((number, [cells.get(name) for name in header]))
     return _table(str(path), list(header.values()), rows)
+
+
+def _is_one_row(content: Any, is_header: Callable[[set[str]], bool] | None) -> bool:
+    """An object with the wanted fields is a row itself, whatever lists of objects it also holds."""
+    if not (isinstance(content, dict) and is_header and is_header(set(map(plain_name, content)))):
+        return False
+    return not all(isinstance(value, list | dict) for value in content.values())
 
 
 def _records_in(content: Any) -> list[Any]:

@@ -10,7 +10,8 @@ _LETTER = rf"[[\p{{L}}\p{{N}}_]--{_UNSPACED}--{_KATAKANA}]"
 _RUN = rf"{_LETTER}(?:{_LETTER}|{_MARK})*"
 # Unlike those rules, a hyphen joins two parts into one word, and a full stop never does.
 _WORD = regex.compile(
-    rf"{_RUN}(?:['\u2019-]{_RUN})*|(?:{_KATAKANA}{_MARK}*)+|(?={_UNSPACED})\X", regex.VERSION1
+    rf"{_RUN}(?:['\u2019\u00b7\u05f4\u2010\u2011-]{_RUN})*|(?:{_KATAKANA}{_MARK}*)+|(?={_UNSPACED})\X",
+    regex.VERSION1,
 )
 
 

@@ -72,3 +72,22 @@ def test_a_shard_that_was_cut_short_is_refused(tmp_path, refused):
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(LINES)[:-12])
     with refused("a.jsonl.gz is damaged"):
         read_documents(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:In .* will not be scored")
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("README.md", "# A dataset", "holds no text"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_download_that_lacks_its_data_is_refused(tmp_path, refused, name, text, message):
+    (tmp_path / name).write_text(text)
+    with refused(message):
+        read_documents(tmp_path)
+
+
+def test_an_object_is_not_replaced_by_a_list_within_it(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"text": "Whole.", "entities": [{"text": "Part"}]}))
+    assert read_documents(tmp_path) == ["Whole."]

@@ -4,6 +4,7 @@ import ast
 import re
 import string
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from stepgrid.corpora import Table, field_of, parse_json
 from stepgrid.errors import InputError
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_LABEL_FIELDS = ("labels", "label", "key")
+_MARKS = {"0", "1", "True", "False"}  # Labels of only these may say which choice is right, and not name it.
 # An object's lists as JSON, Python or NumPy writes them.
 _LISTS_IN_OBJECT = re.compile(
-    rf"""['"](text|label)['"]:\s*(?:array\()?(\[(?:{_QUOTED.pattern}|[^\]'"])*\])"""
+    rf"""['"](text|labels?)['"]:\s*(?:array\()?(\[(?:{_QUOTED.pattern}|[^\]'"])*\])"""
 )
 
 
@@ -74,29 +77,39 @@ def labels_in(
     table: Table, columns: Sequence[str], choices: Sequence[Sequence[str]]
 ) -> list[list[str] | None]:
     """The labels that each row gives its own choices, if it does."""
-    if len(columns) > 1:
-        return [None] * len(choices)
+    if (
+        len(columns) > 1
+    ):  # Columns that are named by letter are those letters, in whatever order they are given.
+        letters = [column.strip() for column in columns]
+        are_letters = all(len(letter) == 1 and letter.isalpha() for letter in letters)
+        return [letters[: len(own)] if are_letters else None for own in choices]
     column, found = columns[0], []
     outer, _, field = column.rpartition(".")
-    beside = (
-        f"{outer}.label" if field == "text" else next((n for n in ("labels", "label") if table.has(n)), None)
-    )
-    cells_beside = table.cells(beside) if beside and table.has(beside) else [None] * len(choices)
+    names = [f"{outer}.{name}" if field == "text" else name for name in _LABEL_FIELDS]
+    beside = next(filter(table.has, names), None)
+    cells_beside = table.cells(beside) if beside else [None] * len(choices)
     for row, (cell, other) in enumerate(zip(table.cells(column), cells_beside, strict=True)):
-        labels = field_of(_parsed(table, row, column, cell), "label")
-        if labels is None and (isinstance(other, list | np.ndarray) or str(other).startswith("[")):
+        parsed = _parsed(table, row, column, cell)
+        labels = next((own for name in _LABEL_FIELDS if (own := field_of(parsed, name)) is not None), None)
+        if labels is None and (isinstance(other, list | np.ndarray) or re.search(r"^\[|\|", str(other))):
             labels = _parsed(table, row, str(beside), other)
-        own = None if labels is None else [table.text(label, row, "label").strip() for label in labels]
-        if own is not None and not len(set(own)) == len(own) == len(choices[row]):
+        own = [] if labels is None else [table.text(label, row, "label").strip() for label in labels]
+        are_names = len(set(own)) == len(own) == len(choices[row])
+        if own and not are_names and not set(own) <= _MARKS:
             raise InputError(
                 f"{table.where(row)} has the labels {listing(own)}. Give each of its choices one of its own."
             )
-        found.append(own)
+        found.append(own if are_names else None)
     return found
 
 
 def _parsed(table: Table, row: int, column: str, cell: Any) -> Any:
     """A list, or an object with lists of `text` and `label`. A text file holds either as text."""
+    if isinstance(cell, str) and re.match(r"\s*\[?\s*\{", cell):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            cell = ast.literal_eval(
+                cell.strip()
+            )  # JSON of this kind is Python too, and pandas writes Python.
     if isinstance(cell, str) and (lists := _LISTS_IN_OBJECT.findall(cell)) and cell.lstrip().startswith("{"):
         cell = {name: _parsed(table, row, column, own) for name, own in lists}
     if isinstance(cell, dict) and field_of(cell, "text") is None and all(len(str(key)) == 1 for key in cell):
@@ -132,7 +145,8 @@ def golds(
     if any(labels) and form in (None, "letter"):
         # The rows' own labels replace the alphabet. If every answer is one of them, nothing else is meant.
         readings["letter"] = [_by_label(*row) for row in zip(answers, choices, labels, strict=True)]
-        if -1 not in readings["letter"]:
+        could_be_marks = all(set(own or ()) <= _MARKS for own in labels)
+        if -1 not in readings["letter"] and (form or not could_be_marks):
             return readings["letter"]
     misses = {
         name: [row for row, gold in enumerate(reading) if not 0 <= gold < len(choices[row])]

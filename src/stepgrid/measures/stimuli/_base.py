@@ -12,6 +12,7 @@ import pandas as pd
 
 from stepgrid._support import counted, flag, listing, warn
 from stepgrid.corpora import Table, checked_encoding, read_table, stem_of, table_source
+from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
@@ -89,4 +90,12 @@ def warn_of_spaces(source: str, by_row: Mapping[int, Sequence[str]]) -> None:
         warn(
             f"In {source}, text has a control character, a no-break space, or leading or trailing "
             f"whitespace in {counted(len(rows), 'row')} ({listing(rows, 3)}). It is scored as it stands."
+        )
+
+
+def refuse_numbered_rows(table: Table, remedy: str) -> None:
+    """With no header, a first column of ids would be taken for text."""
+    if all(text.strip().isdecimal() for text in table.texts(table.header[0])):
+        raise InputError(
+            f"The first column of {table.name} holds only numbers, which look like ids. {remedy}"
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stepgrid.corpora import Table, plain_name
 from stepgrid.errors import InputError
 from stepgrid.measures.stimuli import _answers
-from stepgrid.measures.stimuli._base import Source, Stimuli, warn_of_spaces
+from stepgrid.measures.stimuli._base import Source, Stimuli, refuse_numbered_rows, warn_of_spaces
 from stepgrid.measures.stimuli._item_set import Item
 
 # Where a default column is missing, ARC's names are tried.
@@ -71,6 +71,9 @@ class Choices(Stimuli):
                 raise InputError(
                     f"Each row of {table.name} needs a question, its choices and then the answer."
                 )
+            refuse_numbered_rows(
+                table, "Give the columns' numbers, from 0, with question=, choices= and answer=."
+            )
             return table.header
         if self._question == "question" and table.has("question.stem"):
             columns[0] = "question.stem"

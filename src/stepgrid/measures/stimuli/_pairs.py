@@ -8,7 +8,7 @@ import pandas as pd
 from stepgrid._support import listing, one_of
 from stepgrid.corpora import TABLE_SUFFIXES, Table, format_of, plain_name, read_text
 from stepgrid.errors import InputError
-from stepgrid.measures.stimuli._base import Source, Stimuli, warn_of_spaces
+from stepgrid.measures.stimuli._base import Source, Stimuli, refuse_numbered_rows, warn_of_spaces
 from stepgrid.measures.stimuli._item_set import Item
 
 _PAIR_COLUMNS = [("sentence_good", "sentence_bad"), ("good", "bad"), ("grammatical", "ungrammatical")]
@@ -113,7 +113,7 @@ class Pairs(Stimuli):
         sentence, label = (next(filter(table.has, names), None) for names in (self._sentences, self._labels))
         if self._is_labelled or (sentence and label and not found):
             pair = self._pair or _column_of_pairs(table)
-            return _by_label(table, sentence or self._sentences[0], label or self._labels[0], pair)
+            return _by_label(table, sentence or self._sentences[0], label or self._labels[0], pair, self._by)
         fault = "no columns" if not found else "several sets of columns"
         raise InputError(
             f"{table.name} has {fault} like {' or '.join('/'.join(pair) for pair in self._columns)}. "
@@ -129,6 +129,7 @@ def _named(column: object, default: str) -> str:
 
 def _in_order(table: Table) -> list[tuple[Place, Place]]:
     if len(table.header) == 2:
+        refuse_numbered_rows(table, "Keep only the sentences, or add a header that names the columns.")
         return list(zip(*(enumerate(table.texts(column)) for column in table.header), strict=True))
     if len(table.header) > 2:
         raise InputError(
@@ -149,7 +150,9 @@ def _column_of_pairs(table: Table) -> str | None:
     return next((name for name in columns if len(set(table.texts(name))) < len(table.rows)), None)
 
 
-def _by_label(table: Table, sentence: str, label: str, pair: str | None) -> list[tuple[Place, Place]]:
+def _by_label(
+    table: Table, sentence: str, label: str, pair: str | None, by: str | None
+) -> list[tuple[Place, Place]]:
     texts, labels = (
         table.texts(sentence),
         [text.strip().lower().removesuffix(".0") for text in table.texts(label)],
@@ -160,10 +163,11 @@ def _by_label(table: Table, sentence: str, label: str, pair: str | None) -> list
             "sentence, and 0 for the bad."
         )
     groups = defaultdict(list)
-    for row, key in enumerate(table.texts(pair) if pair else (row // 2 for row in range(len(texts)))):
+    conditions, ids = (table.texts(column) if column else [""] * len(texts) for column in (by, pair))
+    for row, key in enumerate(zip(conditions, ids, strict=True)):
         groups[key].append(row)
     pairs = []
-    # An id may come back, as it does where each condition counts from 1. Its rows then pair up in order.
+    # Within a group, rows pair up in order. An id may come back, as where each paradigm counts from 1.
     for rows in (own[start : start + 2] for own in groups.values() for start in range(0, len(own), 2)):
         good, bad = ([row for row in rows if _IS_GOOD[labels[row]] == wanted] for wanted in (True, False))
         if len(good) != 1 or len(bad) != 1:

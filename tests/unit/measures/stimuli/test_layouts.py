@@ -176,3 +176,66 @@ def test_a_choice_that_a_sheet_does_not_spell_out_is_refused_by_address(
 ):
     with refused(f"the cell D2 holds {message}"):
         prepared_data(workbook(tmp_path / "a.xlsx", value, number_format))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.csv", "question,choices,labels,answer\nq,x|y,B|A,A\n", {}),
+        ("a.csv", "question,B,A,answer\nq,x,y,A\n", {"choices": ["B", "A"]}),
+        ("a.csv", """question,choices,answer\nq,"{'B': 'x', 'A': 'y'}",A\n""", {}),
+        (
+            "a.csv",
+            """question,choices,answer\nq,"[{'label': 'B', 'text': 'x'}, {'label': 'A', 'text': 'y'}]",A\n""",
+            {},
+        ),
+        (
+            "a.json",
+            json.dumps(
+                {
+                    "question": "q",
+                    "choices": [{"key": "B", "text": "x"}, {"key": "A", "text": "y"}],
+                    "answer": "A",
+                }
+            ),
+            {},
+        ),
+        (
+            "a.jsonl",
+            json.dumps({"question": "q", "choices": ["x", "y", "z"], "labels": [0, 1, 0], "answer": "B"}),
+            {},
+        ),
+    ],
+)
+def test_labels_are_found_wherever_a_row_keeps_them(tmp_path, name, text, options):
+    assert read_answers(Choices(written(tmp_path / name, text), **options)) == [" y"]
+
+
+def test_labels_that_may_mark_the_right_choice_are_not_guessed_to_name_it(tmp_path, refused):
+    row = {"question": "q", "choices": ["x", "y"], "labels": [1, 0], "answer": 0}
+    with refused("Say which with answer_is"):
+        read_answers(written(tmp_path / "a.jsonl", json.dumps(row)))
+
+
+def test_a_pair_is_never_made_across_conditions(tmp_path):
+    rows = "item,cond,sentence,label\n1,one,It is,1\n1,many,They is,0\n1,one,It are,0\n1,many,They are,1\n"
+    frame = Pairs(written(tmp_path / "a.csv", rows), by="cond").to_frame()
+    assert frame[["good", "bad"]].values.tolist() == [["It is", "It are"], ["They are", "They is"]]
+
+
+def test_alternating_lines_may_be_one_column_of_a_table(tmp_path):
+    assert (
+        read_pairs(Pairs(written(tmp_path / "a.csv", "Owls fly.\nOwls flies.\n"), first="good")) == PAIRS[:1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "1\tOwls fly.\n1\tOwls flies.\n", "look like ids"),
+        ("a.csv", "Oh, it is.\nOh, it are.\n", "name in .txt"),
+    ],
+)
+def test_what_only_looks_like_two_sentences_a_row_is_refused(tmp_path, refused, name, text, message):
+    with refused(message):
+        read_pairs(Pairs(written(tmp_path / name, text), first="good"))
