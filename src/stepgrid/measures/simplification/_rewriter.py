@@ -82,8 +82,9 @@ class Rewriter:
         temperature: float | None = None,
     ) -> list[list[int]]:
         """Greedily, or sampled at a temperature. An output includes its EOS, unless it ran out of room."""
-        # Padding would shift the positions of a decoder that cannot be told them.
-        takes_padding = self._seq2seq or "position_ids" in inspect.signature(self.model.forward).parameters
+        # Padding would shift the positions of a decoder that cannot be told them, unless it uses ALiBi.
+        is_relative = self._seq2seq or self.model.config.model_type in ("bloom", "mpt")
+        takes_padding = is_relative or "position_ids" in inspect.signature(self.model.forward).parameters
         if not takes_padding and len(set(map(len, sources))) > 1:
             return [self.write([source], temperature)[0] for source in sources]
         outputs: list[list[int]] = [[] for _ in sources]
