@@ -35,5 +35,5 @@ $(READY): pyproject.toml constraints.txt
 $(LOWEST)/.installed: pyproject.toml constraints-lowest.txt
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable ".[recipes]" \
-		hypothesis peft pytest pytest-timeout pytest-xdist
+		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@

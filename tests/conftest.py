@@ -1,7 +1,7 @@
 """The hooks and fixtures that every tier shares.
 
 - `unit` mirrors the packages of stepgrid. It starts no process and needs no data, and `make quick` runs it.
-- `integration` has clusters, subprocesses, the browser, training runs, the shared data and the GPU.
+- `integration` has whole sweeps, clusters, subprocesses, the browser, training, the shared data and the GPU.
 - `real_models` has whatever needs a model from the real hub.
 - `released` holds the promises made to users of earlier releases.
 
@@ -21,6 +21,7 @@ import transformers
 from hypothesis import settings
 
 from stepgrid import LocalCheckpoints, StepgridError, read_harness
+from stepgrid.cli import main
 from stepgrid.weights import _loading
 
 from support import refusals, tiny
@@ -182,3 +183,16 @@ def val(tmp_path):
     """A flat file of held-out tokens."""
     TOKENS.astype("uint16").tofile(tmp_path / "val.bin")
     return tmp_path / "val.bin"
+
+
+@pytest.fixture
+def stepgrid(capsys, tmp_path, monkeypatch):
+    """Runs a command line in tmp_path, checks its status, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, status=0):
+        capsys.readouterr()
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return command
