@@ -11,12 +11,12 @@ from stepgrid.corpora._cells import whole_characters
 from stepgrid.corpora._compression import check_size, format_of, read_bytes
 from stepgrid.corpora._decoding import json_lines, parse_json, read_text
 from stepgrid.corpora._table import field_of, plain_name
-from stepgrid.corpora._tables import read_table
+from stepgrid.corpora._tables import TABLE_SUFFIXES, read_table
 from stepgrid.errors import InputError
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _PROSE = (".txt", ".text", ".md")
-_TABLES = (".csv", ".tsv", ".json", ".parquet", ".xlsx")
+_TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in _JSON_LINES)
 _NOT_TEXT = (".bin", ".idx", ".arrow", ".zip", ".tar")
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|notice|changelog|requirements|checksums?|md5sums?|sha\d+sums?)([._-].*)?"
@@ -46,18 +46,17 @@ def _data_files(folder: Path) -> list[Path]:
     visible = sorted(
         p for p in inside if not any(n.startswith((".", "__MACOSX")) for n in p.relative_to(folder).parts)
     )
-    notes = [path for path in visible if _ABOUT_THE_DATA.fullmatch(path.name)]
-    data = [path for path in visible if path not in notes and _is_readable(path)]
-    if data and len(notes) + len(data) == len(visible) and all(format_of(path) == ".md" for path in data):
-        data = [
-            path for path in visible if format_of(path) == ".md"
-        ]  # Among other Markdown, a README is text too.
+    notes = {path for path in visible if _ABOUT_THE_DATA.fullmatch(path.name)}
+    data = {path for path in visible if path not in notes and _is_readable(path)}
+    markdown = {path for path in visible if format_of(path) == ".md"}
+    if data and data <= markdown and len(notes) + len(data) == len(visible):
+        data = markdown  # Among other Markdown, a README is text too.
     if left_out := [path.relative_to(folder) for path in visible if path not in data]:
         warn(
             f"In {folder}, {counted(len(left_out), 'file')} did not look like text data, and so "
             f"will not be scored: {listing(left_out)}. To include one, name it as in part1.txt."
         )
-    return data
+    return sorted(data)
 
 
 def _is_readable(file: Path) -> bool:

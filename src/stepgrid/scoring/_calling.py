@@ -9,16 +9,20 @@ from torch import Tensor, nn
 
 
 def takes(model: Any, argument: str) -> bool:
-    parameters = inspect.signature(model.forward).parameters
+    return _is_accepted(argument, inspect.signature(model.forward).parameters)
+
+
+def _is_accepted(argument: str, parameters: Mapping[str, inspect.Parameter]) -> bool:
     return argument in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
 def call_for_logits(model: Any, inputs: Mapping[str, Any]) -> Tensor:
     """[row, column, word]. The ids go first, as in lm-eval, whatever the model calls that argument."""
     options = {name: value for name, value in inputs.items() if name != "input_ids"}
-    if takes(model, "use_cache"):
+    parameters = inspect.signature(model.forward).parameters
+    if _is_accepted("use_cache", parameters):
         options["use_cache"] = False
-    if "input_ids" in inspect.signature(model.forward).parameters:
+    if "input_ids" in parameters:
         output = model(input_ids=inputs["input_ids"], **options)
     else:
         output = model(inputs["input_ids"], **options)

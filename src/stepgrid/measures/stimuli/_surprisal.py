@@ -31,6 +31,8 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 
+_Offsets = list[list[tuple[int, int]]]  # For each text, where each token starts and stops, in characters.
+
 
 class _Occurrence(NamedTuple):
     word: str
@@ -113,12 +115,10 @@ class Surprisal(Measure):
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         texts, occurrences = self.prepared
-        first, stop = checkpoint.per_tokenizer(
-            "spans", lambda: _token_spans(self.prepared, checkpoint.tokenizer)
+        (first, stop), shared = checkpoint.per_tokenizer(
+            "spans", lambda: _align(self.prepared, checkpoint.tokenizer)
         )
-        if shared := checkpoint.per_tokenizer(
-            "shared", lambda: _count_sharing_a_token(self.prepared, checkpoint.tokenizer)
-        ):
+        if shared:
             checkpoint.warn(
                 f"In {self._label}, {counted(shared, 'word')} begin or end within a token of "
                 f"{checkpoint.model_name}. Each is given that whole token's surprisal."
@@ -170,19 +170,25 @@ def _is_table(source: Source) -> bool:
     return not isinstance(source, Path) or format_of(source) in TABLE_SUFFIXES
 
 
-def _token_spans(passages: _Passages, tokenizer: Any) -> np.ndarray:
-    """[2, occurrence]: its first token and the one after its last, counted over all the texts' tokens."""
+def _align(passages: _Passages, tokenizer: Any) -> tuple[np.ndarray, int]:
+    """Each occurrence's tokens, and how many occurrences share a token with a neighbour."""
     if not tokenizer.is_fast:
         raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
     encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
+    by_text = encoded["offset_mapping"]
+    return _token_spans(passages, by_text), _count_sharing_a_token(passages, by_text)
+
+
+def _token_spans(passages: _Passages, offsets_by_text: _Offsets) -> np.ndarray:
+    """[2, occurrence]: its first token and the one after its last, counted over all the texts' tokens."""
     places, before = {}, 0
-    for number, offsets in zip(passages.texts, encoded["offset_mapping"], strict=True):
+    for number, offsets in zip(passages.texts, offsets_by_text, strict=True):
         places[number] = before, np.array(offsets).reshape(-1, 2)
         before += len(offsets)
     spans = []
     for occurrence in passages.occurrences:
-        before, offsets = places[occurrence.text]
-        first, stop = _span_in_text(occurrence, passages.texts[occurrence.text], offsets)
+        before, edges = places[occurrence.text]
+        first, stop = _span_in_text(occurrence, passages.texts[occurrence.text], edges)
         spans.append((before + first, before + stop))
     return np.array(spans).T
 
@@ -215,11 +221,10 @@ def _occurrences(text: str, number: int, wanted: dict[str, str] | None, most_wor
     return found
 
 
-def _count_sharing_a_token(passages: _Passages, tokenizer: Any) -> int:
+def _count_sharing_a_token(passages: _Passages, offsets_by_text: _Offsets) -> int:
     """Words of an unspaced script can begin or end in the middle of a token."""
-    encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
     inner_edges = set()
-    for (number, text), offsets in zip(passages.texts.items(), encoded["offset_mapping"], strict=True):
+    for (number, text), offsets in zip(passages.texts.items(), offsets_by_text, strict=True):
         inside = (at for start, stop in offsets for at in range(start + 1, stop))
         inner_edges |= {(number, at) for at in inside if text[at - 1 : at + 1].isalpha()}
     return sum(
