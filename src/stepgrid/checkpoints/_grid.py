@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Self, overload
 from stepgrid._support import counted, device_name, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
-from stepgrid.checkpoints._spec import Labels, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
+from stepgrid.suites import Labels
 
 if TYPE_CHECKING:
     import pandas as pd

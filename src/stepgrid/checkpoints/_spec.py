@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
+from stepgrid.suites import Labels, Run
 from stepgrid.weights import Location
-
-Run = tuple[str, str, int]  # family, size and seed
-Labels = tuple[str, str, int, int]  # family, size, seed and step
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ from pathlib import Path
 from stepgrid._support import counted, digest, hash_files, listing, warn
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._spec import Labels, Spec
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
+from stepgrid.suites import Labels
 from stepgrid.weights import (
     Branch,
     UnreachableError,

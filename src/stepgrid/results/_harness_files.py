@@ -11,11 +11,10 @@ from stepgrid._support import Template
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult, TaskInfo
 from stepgrid.results._harness_labels import identify_checkpoint
-from stepgrid.results._known_tasks import chance_of, directions_of
+from stepgrid.results._known_tasks import RENAMED_METRICS, chance_of, directions_of
 from stepgrid.results._names import IMPORTED, RESERVED, metric_name
 
 _MOST_BYTES = 500 * 10**6
-_RENAMED = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 _NOT_METRICS = {"sample_len", "samples"}
 
 
@@ -100,7 +99,7 @@ def _metrics(entry: Any) -> dict[str, float]:
     for key, value in entry.items() if isinstance(entry, dict) else ():
         if type(value) in (int, float) and key not in _NOT_METRICS and not math.isnan(value):
             metric, _, filter_name = key.partition(",")
-            name = metric_name(_RENAMED.get(metric, metric), filter_name or "none")
+            name = metric_name(RENAMED_METRICS.get(metric, metric), filter_name or "none")
             metrics[f"{name}_metric" if name in RESERVED else name] = float(value)
     return metrics
 

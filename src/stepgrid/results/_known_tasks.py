@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+RENAMED_METRICS = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
+
 _HIGHER = re.compile(r"acc|em$|exact|f1|mcc|mc\d|bleu|rouge|chrf")
 _LOWER = re.compile(r".*perplexity|ppl$|bits_per_byte|likelihood_diff|pct_stereotype|ter$")
 

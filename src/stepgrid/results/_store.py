@@ -27,11 +27,10 @@ from stepgrid.results._folder import Folder
 from stepgrid.results._frames import to_frame
 from stepgrid.results._item_tables import describe_columns, stack
 from stepgrid.results._names import CHECKPOINT, RUN
+from stepgrid.suites import Run
 
 FORMAT = 2
 ROOT = "_store"
-
-Run = tuple[str, str, int]
 
 _FORMAT_FILE = f"{ROOT}/format.json"
 _NOT_IN_FRAMES = ("harness", "host", "device", "seconds")

@@ -5,11 +5,11 @@ import re
 import pandas as pd
 
 from stepgrid.errors import InputError
+from stepgrid.results._known_tasks import RENAMED_METRICS
 from stepgrid.results._names import with_settings
 
 _TEXT_COLUMNS = ("family", "size", "task", "metric", "status", "model", "filter")
 _SETTINGS = ("num_fewshot", "filter")
-_RENAMED = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 _WHOLE_COLUMNS = ("step", "seed", "params", "tokens")
 _MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _GROUPED = r"-?[1-9]\d{0,2}([.,]\d{3})+"  # 143.000 is 143 in one country and 143,000 in the next.
@@ -29,8 +29,8 @@ def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
             )
     if "model" in columns and "family" not in columns:
         columns["family"] = columns.pop("model")
-    frame = pd.DataFrame({"family": family} | columns).rename(columns=_RENAMED)
-    return _with_settings_in_task(frame.replace({"metric": _RENAMED}))
+    frame = pd.DataFrame({"family": family} | columns).rename(columns=RENAMED_METRICS)
+    return _with_settings_in_task(frame.replace({"metric": RENAMED_METRICS}))
 
 
 def _with_settings_in_task(frame: pd.DataFrame) -> pd.DataFrame:
