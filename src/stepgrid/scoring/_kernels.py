@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.integrations import sdpa_attention
 from transformers.pytorch_utils import Conv1D
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK, quiet
+from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -36,6 +37,7 @@ def fast_inference(model: nn.Module, *, hot: Any = None) -> Iterator[None]:
         quiet(),
         _onednn_layers(model, hot),
         _full_precision(),
+        _attention_in_linear_memory(),
         torch.inference_mode(),
     ):
         yield
@@ -53,6 +55,21 @@ def _full_precision() -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
+
+
+@contextmanager
+def _attention_in_linear_memory() -> Iterator[None]:
+    """In float32, CUDA's only kernel for grouped queries holds every query's weight on every key.
+
+    With the keys repeated for each group instead, the memory-efficient kernel applies.
+    """
+    usual = sdpa_attention.use_gqa_in_sdpa
+
+    def leaves_keys_grouped(mask: Tensor | None, key: Tensor, *others: Any) -> bool:
+        return not (key.is_cuda and key.dtype == torch.float32) and usual(mask, key, *others)
+
+    with patched(sdpa_attention, "use_gqa_in_sdpa", leaves_keys_grouped):
+        yield
 
 
 @contextmanager
