@@ -95,8 +95,7 @@ class CausalScorer(Scorer):
         def error(**changes: np.ndarray) -> float:
             return float((run(**inputs | changes)[0] - expected).norm())
 
-        wrong_mask = np.tri(width, dtype=bool)[None]
-        mistakes = error(position_ids=columns), error(attention_mask=wrong_mask)
+        mistakes = error(position_ids=columns), error(subtree_ends=np.full_like(columns, width))
         margin = 100 if self.model.dtype.itemsize >= 4 else 10
         return all(margin * error() < mistake for mistake in mistakes)
 

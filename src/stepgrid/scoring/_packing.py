@@ -63,9 +63,7 @@ class TreePlan(Plan):
         depths = self.depths[index]
         # Chains, padded on the right, need only the model's own causal mask, which is faster.
         if (real & (depths != columns)).any():
-            ends = np.where(real, self.ends[index], columns + 1)  # padding attends to itself
-            queries = columns[:, None]
-            inputs["attention_mask"] = (columns <= queries) & (queries < ends[:, None, :])
+            inputs["subtree_ends"] = np.where(real, self.ends[index], columns + 1)  # Padding sees itself.
             inputs["position_ids"] = depths
         return inputs, real & self.scored[index]
 

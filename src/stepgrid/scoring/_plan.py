@@ -76,7 +76,8 @@ class Plan(ABC):
     def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
         """The model's arguments for some rows, and which output positions are scored.
 
-        A boolean `attention_mask` of [row, query, key] says what may be attended to.
+        A boolean `attention_mask` of [row, query, key] says what may be attended to. For a tree,
+        `subtree_ends` stands for it, and the mask is made on the device.
         """
 
 

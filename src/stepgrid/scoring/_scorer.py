@@ -17,7 +17,9 @@ from stepgrid.scoring._confirming import Confirmations, is_only_rounding
 from stepgrid.scoring._head import Head
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import additive_mask
-from stepgrid.scoring._plan import Ints, Plan, Scores
+from stepgrid.scoring._plan import Bools, Floats, Ints, Plan, Scores
+from stepgrid.scoring._softmax import Picks, read_picks
+from stepgrid.scoring._transfer import to_device
 
 _PROBE_WIDTH = 13  # Tokens, of which the second half stands for padding.
 
@@ -110,28 +112,34 @@ class Scorer(ABC):
         """Lay requests out for `score`."""
 
     def score(self, plan: Plan) -> Scores:
+        """A GPU is given all of the plan's work before its first answer is waited for."""
         self._check_ids(plan)
-        predictions = plan.predictions
-        logprobs = np.full(len(predictions.targets), np.nan)
-        is_argmax = np.zeros(len(logprobs), dtype=bool)
-        done = 0
+        predictions, picks, done = plan.predictions, [], 0
         with fast_inference(self.model):
             for hidden in self._scored_states(plan):
                 part = slice(*np.searchsorted(predictions.positions, [done, done + len(hidden)]))
                 positions, targets = predictions.positions[part] - done, predictions.targets[part]
-                project = partial(self.head.score, hidden, positions, targets)
-                logprobs[part], is_argmax[part] = self.budget.attempt(project)
-                require_finite(bool(np.isfinite(logprobs[part]).all()), self.model)
+                picks.append(self.budget.attempt(partial(self.head.softmax.pick, hidden, positions, targets)))
+                if hidden.is_cpu:  # Here it costs nothing to learn early that the model is broken.
+                    self._read(picks[-1:])
                 done += len(hidden)
+            logprobs, is_argmax = self._read(picks)
         order = predictions.of_token
         return Scores(logprobs[order], is_argmax[order], predictions.offsets)
+
+    def _read(self, picks: Sequence[Picks]) -> tuple[Floats, Bools]:
+        logprobs, is_argmax = read_picks(picks)
+        require_finite(bool(np.isfinite(logprobs).all()), self.model)
+        return logprobs, is_argmax
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """A plan's batch as the model takes it."""
         arguments: dict[str, Any] = {}
         for name, array in inputs.items():
-            tensor = torch.as_tensor(array, device=self.model.device)
-            if array.ndim == 3:
+            tensor = to_device(array, self.model.device)
+            if name == "subtree_ends":
+                arguments["attention_mask"] = additive_mask(_ancestors(tensor), self.model.dtype)
+            elif array.ndim == 3:
                 arguments[name] = additive_mask(tensor, self.model.dtype)
             else:
                 arguments[name] = tensor.long()
@@ -163,13 +171,19 @@ class Scorer(ABC):
                 f"Given {scored.shape[1]} tokens, this {self.model.config.model_type} model answers with the "
                 f"shape {tuple(hidden.shape)}. Scoring needs [row, token, word], with logits for each token."
             )
-        index = torch.as_tensor(np.flatnonzero(scored), device=hidden.device)
+        index = to_device(np.flatnonzero(scored), hidden.device)
         return hidden.flatten(0, 1).index_select(0, index), rows.stop
 
     def _check_ids(self, plan: Plan) -> None:
         readable = embedding_shape(self.model)[0]
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
             require_known_ids(int(ids.min()), int(ids.max()), size)
+
+
+def _ancestors(subtree_ends: Tensor) -> Tensor:
+    """[row, query, key]: whether the query lies in the key's subtree. See `_packing.py`."""
+    columns = torch.arange(subtree_ends.shape[1], device=subtree_ends.device)
+    return (columns <= columns[:, None]) & (columns[:, None] < subtree_ends[:, None, :])
 
 
 def ordinary_ids(model: Any, shape: tuple[int, ...]) -> Ints:

@@ -49,10 +49,11 @@ def test_every_scored_token_sees_exactly_its_own_prefix(asked, branches, window,
     for row in range(len(plan.widths)):
         inputs, scored = plan.batch(slice(row, row + 1))
         ids, width = inputs["input_ids"][0], plan.widths[row]
-        mask = inputs.get("attention_mask", np.tri(width, dtype=bool)[None])[0]
+        ends = inputs.get("subtree_ends", np.full((1, width), width))[0]
+        mask = np.tri(width, dtype=bool) & (np.arange(width)[:, None] < ends)
         depths = inputs.get("position_ids", np.arange(width)[None])[0]
         assert width <= 24
-        assert "attention_mask" not in inputs or (branches and depths.max() < window)
+        assert "subtree_ends" not in inputs or (branches and depths.max() < window)
         for column in np.flatnonzero(scored[0]):
             assert depths[mask[column]].tolist() == list(range(depths[column] + 1))
             seen.append(ids[mask[column]].tolist())
