@@ -13,7 +13,16 @@ import humanize
 
 from stepgrid.errors import StepgridError, StepgridWarning
 
-_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )\S+|(?<=://)[^/\s@]+(?=@)")
+_SECRETS = re.compile(
+    r"\b(?:hf_|ghp_|AKIA)[A-Za-z0-9]{16,}|\bsk-[\w-]{20,}|(?<=Bearer )\S+|(?<=://)[^/\s@]+(?=@)"
+)
+_SECRET_NAME = r"secret|passw|api[-_]?key|access[-_]?key|credential|authorization"
+_NAMED_SECRETS = re.compile(
+    rf"""((?:{_SECRET_NAME})\w*["']?\s*(?::\s*str\s*)?[=:]\s*["'])[^"'\n]+"""
+    r"""|(token["']?\s*(?::\s*str\s*)?[=:]\s*["'])[\w.-]{16,}""",  # A short token is a piece of text.
+    re.IGNORECASE,
+)
+_SECRET_VARIABLES = re.compile(rf"{_SECRET_NAME}|token$", re.IGNORECASE)
 _QUERIES = re.compile(r"(https?://[^\s?]+)\?[^\s'\")]+")  # signed links carry credentials
 
 
@@ -39,10 +48,11 @@ def reason_with_traceback(error: BaseException) -> str:
 
 
 def redact(text: str) -> str:
-    """The text without tokens, passwords or signed links."""
-    if len(token := os.environ.get("HF_TOKEN", "")) >= 8:
-        text = text.replace(token, "***")
-    return _SECRETS.sub("***", _QUERIES.sub(r"\1", text))
+    """The text without tokens, keys, passwords or signed links."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_VARIABLES.search(name):
+            text = text.replace(value, "***")
+    return _SECRETS.sub("***", _NAMED_SECRETS.sub(r"\1\2***", _QUERIES.sub(r"\1", text)))
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:
