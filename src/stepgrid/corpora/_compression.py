@@ -53,6 +53,11 @@ def check_size(name: object, size: int) -> None:
         )
 
 
+def open_bytes(path: Path) -> IO[bytes]:
+    """For going through a file without holding it."""
+    return _open(path, codec) if (codec := _CODECS.get(path.suffix.lower())) else path.open("rb")
+
+
 def _open(path: Path, codec: str) -> IO[bytes]:
     return lzma.open(path) if codec == "xz" else pa.CompressedInputStream(str(path), codec)
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepgrid._support import listing
 from stepgrid.corpora._cells import as_shown
@@ -20,26 +20,38 @@ Row = Sequence[Any]
 Rows = list[tuple[int, Row]]  # each with its number
 Sheet = tuple[Row, Rows]  # the header, and the rows below it
 
-_TITLE_ROWS = 100  # the header is looked for this far down
+TITLE_ROWS = 100  # the header is looked for this far down
 
 
-def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None) -> Sheet:
+class Layout(NamedTuple):
+    start: int  # The number of lines above the header.
+    delimiter: str
+    header: list[str]
+    is_spaced: bool  # Whether a space follows each delimiter.
+    is_found: bool  # If not, the widest early line stands in, so that the caller can say what it lacks.
+
+
+def layout_of(path: Path, lines: Sequence[str], is_header: Callable[[Row], bool]) -> Layout:
     """The delimiter is the one that makes a header of some line."""
-    lines = read_text(path, encoding).split("\n")
     delimiters = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
     candidates = [
         (start, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
-        for start, line in enumerate(lines[:_TITLE_ROWS])
+        for start, line in enumerate(lines[:TITLE_ROWS])
         for delimiter in delimiters
     ]
     headers = [c for c in candidates if is_header(c[2])]
-    # With none, the widest early line stands in, so that the caller can say which columns it lacks.
     start, delimiter, header = max(
         [c for c in headers if c[0] == headers[0][0]] if headers else candidates[:20], key=lambda c: len(c[2])
     )
-    if not headers:
+    is_spaced = lines[start].count(f"{delimiter} ") == lines[start].count(delimiter) > 0
+    return Layout(start, delimiter, header, is_spaced, bool(headers))
+
+
+def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None) -> Sheet:
+    lines = read_text(path, encoding).split("\n")
+    start, delimiter, header, spaced, is_found = layout_of(path, lines, is_header)
+    if not is_found:
         return header, [(start + 2, ["?"])] if any(lines) else []
-    spaced = lines[start].count(f"{delimiter} ") == lines[start].count(delimiter) > 0
     body = "\n".join(lines[start + 1 :])
     parse = partial(_parse, path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
     rows = _tab_separated(path, parse, len(header)) if delimiter == "\t" else parse()
@@ -127,7 +139,7 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
     widest: Row = []
     with _sheets_of(path) as sheets:
         for title, rows in sheets.items():
-            for _, row in islice(rows, _TITLE_ROWS):
+            for _, row in islice(rows, TITLE_ROWS):
                 if is_header(row):
                     found[title] = row, [(number, below) for number, below in rows if below != row]
                     break

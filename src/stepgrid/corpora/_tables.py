@@ -14,6 +14,7 @@ from stepgrid.corpora import _sheets
 from stepgrid.corpora._cells import is_empty
 from stepgrid.corpora._compression import check_size, format_of, read_bytes
 from stepgrid.corpora._decoding import existing, json_lines, parse_json, read_text
+from stepgrid.corpora._row_count import has_more_rows
 from stepgrid.corpora._table import Table, plain_name
 from stepgrid.errors import InputError, StepgridError, StepgridWarning
 
@@ -72,6 +73,13 @@ def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encodin
     suffix = format_of(path)
     if suffix == ".parquet":
         return _parquet(path)
+
+    def accepts(row: Sequence[Any]) -> bool:
+        return is_header is not None and is_header({plain_name(cell) for cell in row})
+
+    is_text = suffix in (".csv", ".tsv", ".jsonl", ".ndjson")
+    if is_text and has_more_rows(path, MOST_ROWS, accepts if is_header else None, encoding):
+        _check_shape(path, MOST_ROWS + 1, 0)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _json(path, is_header, encoding)
     if suffix == ".xls":
@@ -83,10 +91,6 @@ def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encodin
             else _sheets.delimited_with_no_header(path, encoding)
         )
         return _table(str(path), [], rows)
-
-    def accepts(row: Sequence[Any]) -> bool:
-        return is_header({plain_name(cell) for cell in row})
-
     sheet = (
         _sheets.workbook(path, accepts) if suffix == ".xlsx" else _sheets.delimited(path, accepts, encoding)
     )
