@@ -48,6 +48,7 @@ class Fingerprint:
         self, *, paths_by_content: bool = False, is_library: Callable[[str | None], bool] = is_library
     ) -> None:
         self.own_modules: set[str] = set()
+        self.own_code: list[types.FunctionType | type] = []
         self.imported_late: set[str] = set()  # Own modules that are imported only when a function runs.
         self.libraries: set[str] = set()  # Installed modules.
         self.obstacles: list[str] = []  # Values that cannot be compared between runs, such as locks.
@@ -127,6 +128,7 @@ class Fingerprint:
             self.libraries.add(module_name or "builtins")
             return module_name, code.co_qualname, self.of(cells)
         self.own_modules.add(function.__module__)
+        self.own_code.append(function)
         bytecode = Bytecode(code)
         names, used_whole = bytecode.names, bytecode.used_whole
         self.names.update(names)
@@ -205,6 +207,7 @@ class Fingerprint:
             self.libraries.add(kind.__module__)
             return kind.__module__, kind.__qualname__
         self.own_modules.add(kind.__module__)
+        self.own_code.append(kind)
         members = {name: v for name, v in vars(kind).items() if name not in _CLASS_NOISE}
         return kind.__qualname__, self.of(kind.__bases__), self.of(members)
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
@@ -52,6 +52,7 @@ class Task:
     reference: Reference | None
     grading: Literal["none", "anywhere", "on a main thread"]
     corrections: frozenset[str]  # Which of the corrections in `_corrections.py` could change its numbers.
+    source: Mapping[str, str]  # Of the user's own functions and classes that it runs.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
 
     @property
@@ -123,6 +124,7 @@ def prepare_tasks(
         reference=reference,
         grading=_grading_of(measure, description),
         corrections=corrections_for(prepared.measure, description),
+        source=(code or found_code).source,
     )
     return [*tasks, task]
 

@@ -1,9 +1,10 @@
 """Taking a measure to a worker, with the user's own modules, which the worker may lack or have stale."""
 
+import inspect
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -24,12 +25,26 @@ class UsersCode:
     modules: frozenset[str] = frozenset()  # The user's own modules.
     imported_late: frozenset[str] = frozenset()  # Those of them that a function imports as it runs.
     releases: Mapping[str, str] = field(default_factory=dict)  # The installed libraries that are in its key.
+    source: Mapping[str, str] = field(default_factory=dict)  # Of its functions and classes, by name.
 
     @classmethod
     def met_by(cls, *fingerprints: Fingerprint, releases: Mapping[str, str] | None = None) -> "UsersCode":
         late = frozenset(name for fingerprint in fingerprints for name in fingerprint.imported_late)
         own = frozenset(name for fingerprint in fingerprints for name in fingerprint.own_modules if name)
-        return cls(own | late, late, releases or {})
+        source = _source_of([code for fingerprint in fingerprints for code in fingerprint.own_code])
+        return cls(own | late, late, releases or {}, source)
+
+
+def _source_of(definitions: Sequence[Any]) -> dict[str, str]:
+    """Code that was typed at a prompt has none. A method is left out where its class is given whole."""
+    source: dict[str, str] = {}
+    for definition in definitions:
+        with suppress(OSError, TypeError, SyntaxError):
+            text = inspect.getsource(getattr(definition, "__code__", definition))
+            if not any(text in other for other in source.values()):
+                name = f"{definition.__module__}.{definition.__qualname__}"
+                source[name if name not in source else f"{name}#{len(source)}"] = text
+    return source
 
 
 class Portable:
