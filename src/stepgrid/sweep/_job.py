@@ -75,15 +75,26 @@ class _RunningJob:
         with self._runtime.turn_on_device(self._state.cancellation):
             self._runtime.make_way_for_next_job()
             try:
-                for task in tasks:
-                    self._run_task(task, shared)
+                self._run_while_unchanged(tasks, shared)
             finally:
                 shared.unload()
-        fetched.check_unchanged()
         for label, cell in self._cells.items():
             self._cells[label] = replace(
                 cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
             )
+
+    def _run_while_unchanged(self, tasks: list[Task], shared: SharedModel) -> None:
+        """If a trainer deletes or replaces the checkpoint, the cells that had finished by then are kept."""
+        for number, task in enumerate(tasks):
+            self._run_task(task, shared)
+            try:
+                shared.fetched.check_unchanged()
+            except RunError as error:
+                self._ungraded.pop(task.label, None)
+                for lost in tasks[number:]:
+                    blank = blank_cell(self._job.spec, lost.info, provenance_of(self._job.spec))
+                    self._cells[lost.label] = failed_cell(blank, error)
+                return
 
     def grade(self) -> None:
         """The device and the checkpoint's files have been let go by now."""

@@ -41,7 +41,7 @@ class Fetched:
     parts: dict[str, Part] = field(default_factory=dict)
     listings: dict[str, _hub.Listing] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    stamps: dict[Path, list[int]] = field(default_factory=dict)
+    stamps: dict[Path, tuple[list[int], str]] = field(default_factory=dict)  # Each with the file's hash.
     lease: _disk_budget.Lease | None = None
 
     @property
@@ -55,10 +55,17 @@ class Fetched:
         return [part.hashes[name] for name in part.weights]
 
     def check_unchanged(self) -> None:
-        """A trainer may have written over local files since they were hashed."""
-        for path, before in self.stamps.items():
-            if not path.exists() or stamp(path) != before:
-                raise RunError(f"{path} changed while it was being scored. Run again.")
+        """A trainer may have deleted or written over local files since they were hashed.
+
+        A new link or owner changes a file's stamp too, so then its content decides.
+        """
+        for path, (before, hashed) in self.stamps.items():
+            try:
+                if (now := stamp(path)) != before and hash_file(path) != hashed:
+                    raise RunError(f"{path} changed while it was being scored. Run again.")
+            except FileNotFoundError:
+                raise RunError(f"{path} was deleted while it was being scored.") from None
+            self.stamps[path] = now, hashed
 
     def release(self) -> None:
         if self.lease:
@@ -119,8 +126,9 @@ class Fetcher:
         folder, names = local_files(source, role, code=self.location.trust_remote_code)
         if source.is_dir():
             self._needed(role, source, [path.name for path in source.iterdir()])
-        self.fetched.stamps |= {folder / name: stamp(folder / name) for name in names}
+        stamps = {name: stamp(folder / name) for name in names}
         hashes = hash_files(folder, names)
+        self.fetched.stamps |= {folder / name: (stamps[name], hashes[name]) for name in names}
         weights = _file_names.weight_files(names) if source.is_dir() else names
         self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights)
 
