@@ -45,7 +45,7 @@ def run_script(grid):
         (folder / "script.py").write_text(source)
         with chdir(folder):
             runpy.run_path("script.py", run_name="__main__")
-        return len(Store(folder / "results").records())
+        return len(Store(folder / "results").records().query("status == 'done'"))
 
     with (
         stepgrid.local_cluster(workers=2, device="cpu") as cluster,

@@ -1,9 +1,11 @@
 """The report: one HTML file that holds its own data and charting library."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 import jinja2
@@ -13,20 +15,28 @@ from bokeh.resources import Resources
 
 from stepgrid._support import counted, listing
 from stepgrid.analysis._curves import decline, emergence
-from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale, with_all_dimensions
+from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
 from stepgrid.analysis._runs import outlier_runs, twins
-from stepgrid.analysis._series import colour, curves, model_name
-from stepgrid.results import COUNTS, cell_table, checkpoint_name, main_metric, metric_names
+from stepgrid.analysis._series import Curve, colour, curves, model_name
+from stepgrid.results import (
+    COUNTS,
+    ModelResults,
+    by_model,
+    cell_table,
+    checkpoint_name,
+    main_metrics,
+    metric_names,
+)
 
 _CLEAR_DECLINE = 4  # standard errors
 _ROWS = 200
+_UNUSED_COORDINATES = ["params", "tokens", "flops", "same_weights_as", "chance"]
 
 
 def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
     """`notes` are the warnings that opening the results gave."""
-    cells, tasks = cell_table(dataset), dataset["task"].values.tolist()
-    main = {task: metric for task in tasks if (metric := main_metric(dataset, task))}
-    models = np.argwhere((dataset["status"] != "absent").any(["seed", "step", "task"]).values).tolist()
+    cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
+    tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
     failed = cells[cells["status"] == "failed"]
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
@@ -40,9 +50,9 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
         extent=listing(counted(len(these), noun) for noun, these in extent.items()),
         statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
         data=_chart_data(dataset, main, models),
-        models=[model_name(dataset, *model) for model in models],
-        **_findings(dataset, main, models),
-        warnings=[*notes, *_truncation(cells), *_twins(dataset)],
+        models=[model_name(dataset, model.family, model.size) for model in models],
+        **_findings(main, models),
+        warnings=[*notes, *_truncation(cells), *_twins(dataset, has_scores=bool(main))],
         failures=[
             (
                 error,
@@ -64,44 +74,44 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
     )
 
 
-def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]) -> dict[str, Any]:
-    def numbers(values: np.ndarray) -> list[float | None]:
-        return [float(f"{value:.6g}") if np.isfinite(value) else None for value in values.tolist()]
-
+def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelResults]) -> dict[str, Any]:
     tasks = dataset["task"].values.tolist()
     charts: dict[str, list[Any]] = {task: [] for task in tasks}
     for metric in (n for n in metric_names(dataset) if "_stderr" not in n and n not in COUNTS):
-        chances = numbers(np.broadcast_to(chance_level(dataset, metric), len(tasks)))
-        for task, own, chance in zip(
-            tasks, curves(with_all_dimensions(dataset), metric), chances, strict=True
-        ):
-            lines = [
-                {
-                    "model": models.index([curve.family, curve.size]),
-                    "steps": curve.x.tolist(),
-                    "mean": numbers(curve.mean),
-                    "range": [numbers(curve.low), numbers(curve.high)]
-                    if (curve.low < curve.high).any()
-                    else None,
-                }
-                for curve in own
-            ]
-            if lines:
+        chances = _numbers(np.broadcast_to(chance_level(dataset, metric), len(tasks)))
+        of_models = [curves(model.dataset[[metric, "status"]].compute(), metric) for model in models]
+        for task, chance, *of_task in zip(tasks, chances, *of_models, strict=True):
+            if lines := [_line(number, curve) for number, own in enumerate(of_task) for curve in own]:
                 chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
                 charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
     return {
         "models": [
-            {"name": model_name(dataset, *m), "colour": colour(dataset, *m), "family": m[0]} for m in models
+            {
+                "name": model_name(dataset, family, size),
+                "colour": colour(dataset, family, size),
+                "family": family,
+            }
+            for family, size, _ in models
         ],
         "tasks": [{"name": task, "charts": own} for task, own in charts.items() if own],
     }
 
 
-def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]) -> dict[str, Any]:
+def _line(model: int, curve: Curve) -> dict[str, Any]:
+    spread = [_numbers(curve.low), _numbers(curve.high)] if (curve.low < curve.high).any() else None
+    return {"model": model, "steps": curve.x.tolist(), "mean": _numbers(curve.mean), "range": spread}
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _findings(main: dict[str, str], models: list[ModelResults]) -> dict[str, Any]:
     """Each task by its main metric, where it is known which way that improves."""
-    emerged, declines, outliers = {}, [], []
-    for metric in dict.fromkeys(main.values()):
-        part = dataset.sel(task=[task for task in main if main[task] == metric])
+    emerged: dict[str, list[str]] = defaultdict(list)  # For each task, a text for each model.
+    declines, outliers = [], []
+    for metric, model in product(dict.fromkeys(main.values()), models):
+        part = model.dataset.sel(task=[task for task in main if main[task] == metric])
         outliers += [
             (checkpoint_name(r), r.task, metric, r.value, r.z)
             for r in outlier_runs(part, metric).itertuples()
@@ -109,18 +119,14 @@ def _findings(dataset: xr.Dataset, main: dict[str, str], models: list[list[int]]
         if "higher_is_better" not in part[metric].attrs:
             continue
         found = emergence(mean_over_seeds(part[metric]).to_dataset(name=metric), metric)
-        for task in part["task"].values:
-            steps, levels = (found[name].sel(task=task).values for name in ("step", "level"))
-            texts = [
-                "" if np.isnan(levels[f, s]) else "never" if np.isnan(steps[f, s]) else f"{steps[f, s]:,.0f}"
-                for f, s in models
-            ]
-            emerged[task] = (metric, texts)
+        steps, levels = (found[name].values.ravel() for name in ("step", "level"))
+        for task, step, level in zip(part["task"].values, steps, levels, strict=True):
+            emerged[task].append("" if np.isnan(level) else "never" if np.isnan(step) else f"{step:,.0f}")
         drops = decline(part, metric).reset_coords(drop=True).to_dataframe().reset_index()
         declines += [(metric, row) for row in drops[drops["z"] > _CLEAR_DECLINE].itertuples()]
     declines.sort(key=lambda pair: (pair[0], -pair[1].z))
     return {
-        "emergence": [(task, *emerged[task]) for task in main if task in emerged],
+        "emergence": [(task, metric, emerged[task]) for task, metric in main.items() if task in emerged],
         "declines": declines[:_ROWS],
         "more_declines": max(0, len(declines) - _ROWS),
         "clear_decline": _CLEAR_DECLINE,
@@ -134,8 +140,8 @@ def _truncation(cells: Any) -> list[str]:
     return [f"Prompts were truncated to fit the model in {tasks}."] if len(worst) else []
 
 
-def _twins(dataset: xr.Dataset) -> list[str]:
-    if not any(dataset[name].notnull().any() for name in metric_names(dataset)):
+def _twins(dataset: xr.Dataset, *, has_scores: bool) -> list[str]:
+    if not has_scores:
         return []
     found = twins(dataset).query("not expected and n_scores >= 3")
     runs = ["family", "size", "seed", "twin_family", "twin_size", "twin_seed"]

@@ -1,7 +1,7 @@
 """Runs compared with each other."""
 
 from collections import defaultdict
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -85,10 +85,7 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
         if metric
         else [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, "tie_rate"]]
     )
-    scores = np.concatenate(
-        [dataset[name].values.reshape(-1, dataset.sizes["task"]) for name in names], axis=1
-    )
-    labels = pd.MultiIndex.from_product([dataset[name].values for name in CHECKPOINT]).tolist()
+    labels, scores = _scores_by_checkpoint(dataset[names])
     measured = ~np.isnan(scores)
     coverage = defaultdict(list)
     for row in np.flatnonzero(measured.any(1)).tolist():
@@ -116,3 +113,16 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     return pd.DataFrame(
         rows, columns=[*CHECKPOINT, *(f"twin_{name}" for name in CHECKPOINT), "n_scores", "expected"]
     )
+
+
+def _scores_by_checkpoint(dataset: xr.Dataset) -> tuple[list[tuple[Any, ...]], np.ndarray]:
+    """The labels of each checkpoint that has any score, and [checkpoint, metric and task]."""
+    labels, rows = [], []
+    for family, size in product(dataset["family"].values, dataset["size"].values):
+        model = dataset.sel(family=family, size=size)
+        scores = np.concatenate([values.values for values in model.values()], axis=-1)  # [seed, step, score]
+        seeds, steps = np.nonzero(~np.isnan(scores).all(-1))
+        places = zip(model["seed"].values[seeds].tolist(), model["step"].values[steps].tolist(), strict=True)
+        labels += [(family, size, *place) for place in places]
+        rows.append(scores[seeds, steps])
+    return labels, np.concatenate(rows)

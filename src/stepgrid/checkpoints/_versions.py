@@ -1,5 +1,6 @@
 """Find out which version of its weights each checkpoint has now, without downloading them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +20,17 @@ from stepgrid.weights import (
     cached_listing,
     local_files,
     resolve_branch,
+    weight_files,
 )
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
 
 
 def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
-    """Each checkpoint's version now. `stored` has the one last scored, which stands if the hub is silent."""
+    """Each checkpoint's version now. `stored` has the one last scored, which stands if the hub is silent.
+
+    It also stands for a checkpoint that a trainer has deleted since. One that is not known is left out.
+    """
     branches = {source for spec in stored for source in spec.parts.values() if isinstance(source, Branch)}
     commits = _commits(branches)
     if silent := branches - set(commits):
@@ -38,12 +43,15 @@ def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
         before, now = spec.split_version(version), []
         for role, source in spec.parts.items():
             if isinstance(source, Path):
-                now.append(_local_version(source, role, spec.trust_remote_code))
+                is_gone = before.get(role) and role == "model" and _is_being_deleted(source)
+                found = "" if is_gone else _local_version(source, role, spec.trust_remote_code)
+                now.append(found or before.get(role, ""))
             else:
                 now.append(commits.get(source) or before.get(role, ""))
                 if before.get(role) and before[role] != now[-1]:
                     moved.append(f"{source} ({before[role][:7]} to {now[-1][:7]})")
-        versions[spec] = spec.join_versions(now)
+        if all(now):
+            versions[spec] = spec.join_versions(now)
     if moved:
         warn(f"Moved since they were scored, and so scored again: {listing(dict.fromkeys(moved))}.")
     return versions
@@ -55,7 +63,8 @@ def identify_weights(checkpoints: Checkpoint | Checkpoints) -> list[tuple[Labels
     A checkpoint that has other weights in memory drops them, or it would not match that key.
     """
     specs = [checkpoints._spec] if isinstance(checkpoints, Checkpoint) else checkpoints._specs
-    versions = current_versions({spec: _cached_version(spec) for spec in specs})
+    cached = {spec: _cached_version(spec) for spec in specs}
+    versions = cached | current_versions(dict(cached))
     if isinstance(checkpoints, Checkpoint):
         checkpoints._forget_other_versions(versions[specs[0]])
     return [(spec.labels, versions[spec]) for spec in specs]
@@ -68,6 +77,14 @@ def _cached_version(spec: Spec) -> str:
         for source in spec.parts.values()
     )
     return spec.join_versions([found.commit if found else "" for found in listings])
+
+
+def _is_being_deleted(source: Path) -> bool:
+    """Whether a folder lacks its weights or its config, and so is not a new version of anything."""
+    names = os.listdir(source) if source.is_dir() else []  # noqa: PTH208 (several times faster)
+    return not source.is_file() and not (
+        weight_files(names) and {"config.json", "adapter_config.json"} & set(names)
+    )
 
 
 def _local_version(source: Path, role: str, code: bool) -> str:

@@ -95,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
     grid = _flags.grid_from(arguments, device=arguments.device, clean_cache=arguments.clean_cache)
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    sweep = Sweep(grid, _tasks.tasks_from(arguments), arguments.output, **options)
+    sweep = Sweep(grid, _tasks.tasks_from(arguments), arguments.output, command=arguments.typed, **options)
     if arguments.dry_run:
         _describe(sweep.plan)
         return 0
@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
     with _client(arguments, needed=bool(sweep.plan.left)) as client:
         dataset = sweep.run(client, progress=arguments.progress)
     _tables.show(dataset)
-    return int((dataset["status"] == "failed").any())
+    return int(sweep.has_failures)
 
 
 @contextmanager

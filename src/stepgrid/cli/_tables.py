@@ -10,7 +10,7 @@ import xarray as xr
 
 from stepgrid._support import counted, nearest, printable
 from stepgrid.errors import InputError
-from stepgrid.results import group_members, main_metric, metric_names
+from stepgrid.results import by_model, group_members, main_metrics, metric_names
 
 _REASONS_SHOWN = 5
 
@@ -21,38 +21,43 @@ def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: 
     for metric in metrics or ():
         if metric not in known:
             raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
-    tasks = dataset["task"].values.tolist()
     hidden = set() if members else group_members(dataset)
+    main = {} if metrics else main_metrics(dataset)
     columns = [
-        (task, metric)
-        for task in tasks
+        (number, task, metric)
+        for number, task in enumerate(dataset["task"].values.tolist())
         if task not in hidden
-        for metric in metrics or [main_metric(dataset, task) or "n_items"]
+        for metric in metrics or [main.get(task, "n_items")]
     ]
-    present = (dataset["status"] != "absent").any(["step", "task"])
-    for family, size, seed in np.argwhere(present.values):
-        run = dataset.isel(family=family, size=size, seed=seed)
-        name = f"{run['family'].item()} {run['size'].item()}".removesuffix(" unknown")
-        print(f"\n{printable(name)}, seed {run['seed'].item()}")
-        print("\n\n".join(_run_tables(run, columns)))
+    summary = _Summary()
+    for model in by_model(dataset):
+        needed = {"status", "error", "n_truncated", *(metric for *_, metric in columns)}
+        runs = model.dataset[list(needed)].compute().isel(family=0, size=0)
+        summary.add(runs)
+        name = f"{runs['family'].item()} {runs['size'].item()}".removesuffix(" unknown")
+        for seed in runs["seed"].values:
+            print(f"\n{printable(name)}, seed {seed}")
+            print("\n\n".join(_run_tables(runs.sel(seed=seed), columns)))
     if hidden:
         print(f"\n{counted(len(hidden), 'task')} within groups: see `stepgrid show --members`.")
-    _show_status(dataset)
+    summary.show()
 
 
-def _run_tables(run: xr.Dataset, columns: Sequence[tuple[str, str]]) -> Iterator[str]:
+def _run_tables(run: xr.Dataset, columns: Sequence[tuple[int, str, str]]) -> Iterator[str]:
     """As many tables as it takes to keep within the terminal's width."""
     run = run.isel(step=(run["status"] != "absent").any("task").values)
+    by_task = {name: values.values.T.tolist() for name, values in run.items()}  # [task][step]
     steps = ["", "step", *map(str, run["step"].values)]
-    texts = []
-    for task, metric in columns:
-        statuses, values = (run[name].sel(task=task).values for name in ("status", metric))
-        if (statuses != "absent").any():
-            texts.append([printable(task), printable(metric), *map(_cell, statuses, values)])
+    texts = [
+        [printable(task), printable(metric), *map(_cell, by_task["status"][number], by_task[metric][number])]
+        for number, task, metric in columns
+        if set(by_task["status"][number]) != {"absent"}
+    ]
+    widths = [max(map(len, column)) + 2 for column in [steps, *texts]]
     room = shutil.get_terminal_size((120, 0)).columns
     while texts:
-        widths = np.cumsum([max(map(len, column)) + 2 for column in [steps, *texts]])
-        count = max(1, int((widths <= room).sum()) - 1)
+        count = max(1, int((np.cumsum(widths) <= room).sum()) - 1)
+        del widths[1 : count + 1]
         yield aligned(list(zip(steps, *texts[:count], strict=True)))
         texts = texts[count:]
 
@@ -63,19 +68,28 @@ def _cell(status: str, value: float) -> str:
     return f"{value:.4f}" if abs(value) < 100 else f"{value:.1f}" if abs(value) < 1e6 else f"{value:.3e}"
 
 
-def _show_status(dataset: xr.Dataset) -> None:
-    statuses = dataset["status"].values.ravel()
-    counts = Counter(statuses.tolist())
-    print(
-        "\nCells: "
-        + ", ".join(f"{counts[s]:,} {s}" for s in ("done", "failed", "pending") if counts[s])
-        + "."
-    )
-    if truncated := int((dataset["n_truncated"] > 0).sum()):
-        print(f"In {counted(truncated, 'cell')}, some prompts were cut to fit the model: see n_truncated.")
-    reasons = Counter(dataset["error"].values.ravel()[statuses == "failed"].tolist())
-    for error, count in reasons.most_common(_REASONS_SHOWN):
-        print(f"  {count:,} failed: {printable(error.strip().partition(chr(10))[0])}")
+class _Summary:
+    def __init__(self) -> None:
+        self._statuses: Counter[str] = Counter()
+        self._reasons: Counter[str] = Counter()
+        self._truncated = 0
+
+    def add(self, cells: xr.Dataset) -> None:
+        statuses = cells["status"].values.ravel()
+        self._statuses.update(statuses.tolist())
+        self._reasons.update(cells["error"].values.ravel()[statuses == "failed"].tolist())
+        self._truncated += int((cells["n_truncated"] > 0).sum())
+
+    def show(self) -> None:
+        counts = (
+            f"{n:,} {status}" for status in ("done", "failed", "pending") if (n := self._statuses[status])
+        )
+        print(f"\nCells: {', '.join(counts)}.")
+        if self._truncated:
+            cells = counted(self._truncated, "cell")
+            print(f"In {cells}, some prompts were cut to fit the model: see n_truncated.")
+        for error, count in self._reasons.most_common(_REASONS_SHOWN):
+            print(f"  {count:,} failed: {printable(error.strip().partition(chr(10))[0])}")
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:

@@ -1,16 +1,19 @@
 """Typed cell results, the store, the Dataset, items, arrays, import and export. It needs no torch."""
 
-from stepgrid.results._announcements import AnnouncedCheckpoint
+from stepgrid.results._announcements import AnnouncedCheckpoint, pending_records
 from stepgrid.results._array_files import to_array_set
+from stepgrid.results._calls import describe_call
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
 from stepgrid.results._codec import to_record, to_table
 from stepgrid.results._dataset import build_dataset
 from stepgrid.results._export import FORMATS, cell_table, export
 from stepgrid.results._folder import Folder
-from stepgrid.results._frames import current, join, to_frame
+from stepgrid.results._frames import from_frame, metric_values, replaced, to_frame
 from stepgrid.results._importing import import_into, read_harness
 from stepgrid.results._item_tables import to_item_table
-from stepgrid.results._metrics import group_members, main_metric, metric_names
+from stepgrid.results._metrics import group_members, main_metric, main_metrics, metric_names
+from stepgrid.results._mixing import warn_about_mixed_folders
+from stepgrid.results._models import ModelResults, by_model
 from stepgrid.results._names import (
     CHECKPOINT,
     CHOICE_METRICS,
@@ -27,7 +30,8 @@ from stepgrid.results._open_arrays import open_arrays
 from stepgrid.results._open_items import open_items
 from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
-from stepgrid.results._store import Store, is_store
+from stepgrid.results._standing import standing
+from stepgrid.results._store import Store, is_store, stores_under
 from stepgrid.results._tree import Tree
 from stepgrid.results._warnings import warn_about_suspect_cells
 from stepgrid.suites import is_a_shared_start
@@ -46,33 +50,42 @@ __all__ = [
     "CellResult",
     "CheckpointLabels",
     "Folder",
+    "ModelResults",
     "Provenance",
     "Store",
     "TaskInfo",
     "Tree",
     "build_dataset",
+    "by_model",
     "cell_table",
     "checkpoint_name",
-    "current",
+    "describe_call",
     "export",
+    "from_frame",
     "group_members",
     "import_into",
     "is_a_shared_start",
     "is_store",
-    "join",
     "main_metric",
+    "main_metrics",
     "metric_name",
     "metric_names",
+    "metric_values",
     "open_arrays",
     "open_items",
     "open_results",
+    "pending_records",
     "read_harness",
+    "replaced",
     "software_versions",
+    "standing",
+    "stores_under",
     "to_array_set",
     "to_dataset",
     "to_frame",
     "to_item_table",
     "to_record",
     "to_table",
+    "warn_about_mixed_folders",
     "warn_about_suspect_cells",
 ]

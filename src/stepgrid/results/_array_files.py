@@ -92,14 +92,18 @@ def _plain(name: str, variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, values, attrs)
 
 
-def encode_arrays(arrays: xr.Dataset, file: str) -> tuple[bytes, str]:
-    """The file's content, and the JSON for the record. Users' names stay out of the archive."""
-    described, members, content = {}, [], io.BytesIO()
+def encode_arrays(arrays: xr.Dataset) -> bytes:
+    """The file's content. Users' names stay out of the archive."""
+    content = io.BytesIO()
+    np.savez_compressed(content, *map(_stored_values, arrays.variables.values()))
+    return content.getvalue()
+
+
+def describe_arrays(arrays: xr.Dataset, file: str) -> str:
+    """The JSON for the record."""
+    described = {}
     for number, (name, variable) in enumerate(arrays.variables.items()):
-        # xarray keeps the text of an index as Python objects, which NumPy could only pickle.
-        values = variable.values.astype(str) if variable.values.dtype.hasobject else variable.values
-        members.append(values)
-        is_coordinate = name in arrays.coords
+        values, is_coordinate = _stored_values(variable), name in arrays.coords
         stored = StoredArray(
             file=file,
             member=f"arr_{number}",
@@ -111,8 +115,12 @@ def encode_arrays(arrays: xr.Dataset, file: str) -> tuple[bytes, str]:
             digest=hashlib.sha256(values.tobytes()).hexdigest()[:16] if is_coordinate else "",
         )
         described[name] = asdict(stored)
-    np.savez_compressed(content, *members)
-    return content.getvalue(), json.dumps(described)
+    return json.dumps(described)
+
+
+def _stored_values(variable: xr.Variable) -> np.ndarray:
+    """xarray keeps the text of an index as Python objects, which NumPy could only pickle."""
+    return variable.values.astype(str) if variable.values.dtype.hasobject else variable.values
 
 
 def stored_arrays(description: str) -> dict[str, StoredArray]:

@@ -29,6 +29,7 @@ class TaskInfo:
     chance: float | None = None
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
     members: Sequence[str] = ()  # The labels of the tasks that this one combines, if it is a group.
+    usual_shots: int | None = None  # For an import: the number of shots that is left out of its label.
 
     @cached_property
     def variant_json(self) -> str:
@@ -37,12 +38,14 @@ class TaskInfo:
     @cached_property
     def about_json(self) -> str:
         """Empty for a task that is known only by its label, as in a record made by hand."""
-        about = {
+        about: dict[str, Any] = {
             "settings": self.settings,
             "chance": self.chance,
             "higher_is_better": self.higher_is_better,
             "members": self.members,
         }
+        if self.usual_shots is not None:
+            about["usual_shots"] = self.usual_shots
         return json.dumps(about, sort_keys=True) if self.key else ""
 
     @classmethod

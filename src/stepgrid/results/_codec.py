@@ -1,11 +1,14 @@
 """Cell results as rows of an Arrow table, and back. docs/results.md describes each column."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.results._names import CHECKPOINT
@@ -43,8 +46,19 @@ _PRIVATE = {
     "file": _TEXT,
     "time": pa.int64(),
 }
-_SINCE_FORMAT_2 = {"reference": _TEXT, "rules": _TEXT, "arrays": _TEXT}
+_SINCE_FORMAT_2 = {
+    "reference": _TEXT,
+    "rules": _TEXT,
+    "arrays": _TEXT,
+    "samples_file": _TEXT,
+    "stored_as": _TEXT,
+    "id": pa.uint64(),
+    "sweep": pa.int64(),
+    "writer": pa.int64(),
+    "order": pa.int64(),
+}
 SCHEMA = pa.schema(_PUBLIC | _PRIVATE | _SINCE_FORMAT_2)
+FORMAT_1_COLUMNS = frozenset(_PUBLIC | _PRIVATE)
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,13 @@ class Storage:
     """The columns that say when a cell was stored, and what the store's other files hold of it."""
 
     file: str = ""
-    time: int | None = None
+    samples_file: str = ""
+    stored_as: str = ""
+    id: int = 0
+    time: int = 0
+    sweep: int = 0
+    writer: int = 0
+    order: int = 0
     item_columns: str = ""
     n_samples: int | None = None
     arrays: str = ""
@@ -69,13 +89,51 @@ def from_table(table: pa.Table) -> list[CellResult]:
     return [_from_row(row) for row in table.to_pylist()]
 
 
-def upgraded(table: pa.Table, columns: Sequence[str]) -> pa.Table:
-    """Some columns of a record file, with empty text for those that its format did not have."""
-    present = table.schema.names
-    for name in _SINCE_FORMAT_2:
-        if name in columns and name not in present:
-            table = table.append_column(name, pa.repeat("", len(table)))
-    return table
+def filled(columns: Mapping[str, Any], length: int, names: Sequence[str] = SCHEMA.names) -> pa.Table:
+    """A table of records from some of their columns. The others are empty."""
+
+    def empty(kind: pa.DataType) -> pa.Array:
+        if kind == _TEXT:
+            return pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), [""])
+        return pa.array(np.zeros(length, int), kind) if pa.types.is_integer(kind) else pa.nulls(length, kind)
+
+    schema = pa.schema(map(SCHEMA.field, names))
+    table = pa.table({c.name: columns[c.name] if c.name in columns else empty(c.type) for c in schema})
+    return table.cast(schema)
+
+
+def upgraded(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Some columns of records as they were read, with those that format 1 lacks worked out."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    if "id" not in columns:
+        ids = number_for(table["file"]) + number_for(table["task"]) + table["time"].to_numpy().view(np.uint64)
+        columns |= {
+            "id": ids,
+            "order": table["time"],
+            "samples_file": table["file"],
+            "stored_as": table["task"],
+        }
+    return filled(columns, len(table), names)
+
+
+def number_for(texts: pa.ChunkedArray | pa.Array) -> np.ndarray:
+    """A 64-bit digest of each text."""
+    coded = pa.chunked_array([texts] if isinstance(texts, pa.Array) else texts).cast(pa.string())
+    coded = coded.combine_chunks().dictionary_encode()
+    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in coded.dictionary.to_pylist())
+    return np.frombuffer(digests, "<u8")[coded.indices.to_numpy()]
+
+
+def to_parquet(table: pa.Table, *, small: bool = False) -> bytes:
+    """Thousands of small files are opened at once, and zstd or Arrow's schema doubles the cost of each."""
+    sink, compression = pa.BufferOutputStream(), "snappy" if small else "zstd"
+    pq.write_table(table, sink, compression=compression, store_schema=not small, write_statistics=False)
+    return sink.getvalue().to_pybytes()
+
+
+def from_parquet(content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    """All of a file, or those of `columns` that it has."""
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(columns, use_threads=False)
 
 
 def to_record(cell: CellResult) -> dict[str, Any]:

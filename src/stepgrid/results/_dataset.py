@@ -3,10 +3,8 @@
 import json
 import math
 import re
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,12 @@ import xarray as xr
 
 from stepgrid._support import listing
 from stepgrid.errors import InputError
+from stepgrid.results._frames import MetricValues, metric_values
 from stepgrid.results._identical_weights import twin_names
-from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, METRIC, SHARED_METRICS
+from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, SHARED_METRICS
+from stepgrid.results._scattered import Scattered
 
+_MOST_BYTES_AT_ONCE = 200e6  # In a larger Dataset, values are laid out only when they are used.
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _MODEL = ["family", "size"]
 _MODEL_AT_STEP = ["family", "size", "step"]
@@ -29,8 +30,10 @@ def build_dataset(
 ) -> xr.Dataset:
     """`cells` has one row for each cell. Families and tasks come as they first appear, or in `order`."""
     cells = cells.reset_index(drop=True)
-    layout = _Layout(cells, order or {}, chunks)
-    oldest_first = cells.sort_values("time", kind="stable")
+    metrics = metric_values(cells)
+    layout = _Layout(cells, order or {}, chunks, len({*metrics, *SHARED_METRICS, *_TEXT_WHERE_ABSENT}))
+    described = [*DIMENSIONS, "about", "status", "version", "commit", "weights", "order", "time"]
+    oldest_first = cells[described].sort_values(["order", "time"], kind="stable")
     abouts = _task_descriptions(oldest_first)
     chances = [abouts.get(task, {}).get("chance") for task in layout.labels["task"]]
     coords = {
@@ -39,14 +42,16 @@ def build_dataset(
         **_weight_coordinates(oldest_first, layout),
         "chance": ("task", np.array(chances, dtype=float)),
     }
-    variables = _metric_variables(cells, layout, abouts) | _text_variables(cells, layout)
+    variables = _metric_variables(metrics, layout, abouts) | _text_variables(cells, layout)
     return xr.Dataset(variables, coords, _attrs(cells, abouts))
 
 
 class _Layout:
     """The labels along the five dimensions, and each row's place among them."""
 
-    def __init__(self, cells: pd.DataFrame, order: Mapping[str, list[str]], chunks: Any) -> None:
+    def __init__(
+        self, cells: pd.DataFrame, order: Mapping[str, list[str]], chunks: Any, n_variables: int
+    ) -> None:
         labels = {
             "family": list(cells["family"].unique()),
             "size": _ordered_sizes(cells),
@@ -60,9 +65,12 @@ class _Layout:
             for name, values in labels.items()
         }
         # [dimension, row]
-        self._places = np.stack([_positions(cells[name], self.labels[name]) for name in DIMENSIONS])
+        self._places = np.stack(
+            [_positions(cells[name], self.labels[name]) for name in DIMENSIONS], dtype=np.int32
+        )
         self._shape = tuple(len(self.labels[name]) for name in DIMENSIONS)
         self._chunks = None if chunks is None else _normalised_chunks(chunks, self._shape)
+        self._is_large = 8 * n_variables * math.prod(self._shape) > _MOST_BYTES_AT_ONCE
 
     def coordinate(self, values: pd.Series, fill: Any, dims: list[str]) -> xr.Variable:
         """Values of some rows, spread over some of the dimensions."""
@@ -71,20 +79,12 @@ class _Layout:
         array[tuple(self._places[axis, values.index] for axis in axes)] = values.to_numpy()
         return xr.Variable(dims, array)
 
-    def variable(self, values: np.ndarray, fill: Any) -> xr.Variable:
-        """A value for every row, spread over all five dimensions: now, or chunk by chunk."""
-        block = partial(_block, self._places, values, fill)
-        if self._chunks is None:
-            return xr.Variable(DIMENSIONS, block([(0, length) for length in self._shape]))
-        import dask.array
-
-        lazy = dask.array.map_blocks(
-            lambda block_info: block(block_info[None]["array-location"]),
-            name=f"stepgrid-results-{uuid.uuid4().hex}",
-            chunks=self._chunks,
-            meta=np.empty((0,) * len(DIMENSIONS), dtype=values.dtype),
-        )
-        return xr.Variable(DIMENSIONS, lazy)
+    def variable(self, rows: np.ndarray, values: np.ndarray, fill: Any) -> xr.Variable:
+        """Values of some rows, spread over all five dimensions: now, on first use, or chunk by chunk."""
+        scattered = Scattered(self._shape, self._places, rows, values, fill)
+        if self._chunks is not None:
+            return xr.Variable(DIMENSIONS, scattered.in_chunks(self._chunks))
+        return xr.Variable(DIMENSIONS, scattered.on_demand() if self._is_large else scattered.whole())
 
 
 def _task_descriptions(oldest_first: pd.DataFrame) -> dict[str, Any]:
@@ -107,7 +107,8 @@ def _size_coordinates(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Vari
 
 
 def _weight_coordinates(oldest_first: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:
-    fetched = oldest_first[(oldest_first["version"] != "") | (oldest_first["commit"] != "")]
+    is_known = (oldest_first["version"] != "") | (oldest_first["commit"] != "")
+    fetched = oldest_first[is_known & (oldest_first["status"] != "pending")]
     newest = fetched.drop_duplicates(CHECKPOINT, keep="last")
     newest_with_weights = fetched[fetched["weights"] != ""].drop_duplicates(CHECKPOINT, keep="last")
     return {
@@ -117,27 +118,25 @@ def _weight_coordinates(oldest_first: pd.DataFrame, layout: _Layout) -> dict[str
 
 
 def _metric_variables(
-    cells: pd.DataFrame, layout: _Layout, abouts: Mapping[str, Any]
+    metrics: Mapping[str, MetricValues], layout: _Layout, abouts: Mapping[str, Any]
 ) -> dict[str, xr.Variable]:
-    columns = {name.removeprefix(METRIC): cells[name] for name in cells if name.startswith(METRIC)}
-    own = sorted(
-        name for name, values in columns.items() if name not in SHARED_METRICS and values.notna().any()
-    )
-    directions = _directions(abouts.values())
-    variables = {}
-    for name in [*own, *SHARED_METRICS]:
-        values = columns[name].to_numpy() if name in columns else np.full(len(cells), np.nan)
-        variables[name] = layout.variable(values, np.nan)
+    directions, variables = _directions(abouts.values()), {}
+    for name in [*sorted(set(metrics) - set(SHARED_METRICS)), *SHARED_METRICS]:
+        rows, values = metrics.get(name, MetricValues(np.empty(0, int), np.empty(0)))
+        variables[name] = layout.variable(rows, values, np.nan)
         if name in directions:
             variables[name].attrs["higher_is_better"] = directions[name]
     return variables
 
 
 def _text_variables(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:
-    return {
-        name: layout.variable(cells[name].cat.categories.to_numpy(dtype=object)[cells[name].cat.codes], fill)
-        for name, fill in _TEXT_WHERE_ABSENT.items()
-    }
+    variables = {}
+    for name, fill in _TEXT_WHERE_ABSENT.items():
+        rows, texts = np.flatnonzero(cells[name] != fill), cells[name].cat
+        variables[name] = layout.variable(
+            rows, texts.categories.to_numpy(object)[texts.codes.to_numpy()[rows]], fill
+        )
+    return variables
 
 
 def _normalised_chunks(chunks: Any, shape: tuple[int, ...]) -> Any:
@@ -148,15 +147,6 @@ def _normalised_chunks(chunks: Any, shape: tuple[int, ...]) -> Any:
             raise InputError(f"chunks names {listing(unknown)}. Use {listing(DIMENSIONS)}.")
         chunks = tuple(chunks.get(name, -1 if chunks else "auto") for name in DIMENSIONS)
     return normalize_chunks(chunks, shape, dtype=np.dtype(float))
-
-
-def _block(places: np.ndarray, values: np.ndarray, fill: Any, bounds: Any) -> np.ndarray:
-    starts, stops = np.array(bounds).T[:, :, None]
-    inside = ((starts <= places) & (places < stops)).all(axis=0)
-    array = np.empty((stops - starts)[:, 0], dtype=values.dtype)
-    array.fill(fill)  # Unlike np.full, this shares one string among all cells.
-    array[tuple(places[:, inside] - starts)] = values[inside]
-    return array
 
 
 def _positions(column: pd.Series, labels: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ import xarray as xr
 from stepgrid._support import listing, reason
 from stepgrid.errors import ExistsError, InputError, StorageError
 from stepgrid.results._metrics import metric_names
+from stepgrid.results._models import by_model
 from stepgrid.results._names import DIMENSIONS, RUN
 
 FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr", "": "tensorboard"}
@@ -73,10 +74,14 @@ def _is_an_export(folder: Path, form: str) -> bool:
 
 def cell_table(dataset: xr.Dataset) -> pd.DataFrame:
     """A row for each cell that is part of the grid."""
-    places = np.nonzero(dataset["status"].transpose(*DIMENSIONS).values != "absent")
-    cells = dataset.isel({name: xr.Variable("cell", at) for name, at in zip(DIMENSIONS, places, strict=True)})
-    names = dict.fromkeys([*DIMENSIONS, "status", *cells.data_vars, *cells.coords])
-    return pd.DataFrame({name: cells[name].values for name in names})
+    tables = []
+    for model in by_model(dataset):
+        places = np.nonzero(model.dataset["status"].transpose(*DIMENSIONS).values != "absent")
+        indexers = {name: xr.Variable("cell", at) for name, at in zip(DIMENSIONS, places, strict=True)}
+        cells = model.dataset.compute().isel(indexers)
+        names = dict.fromkeys([*DIMENSIONS, "status", *cells.data_vars, *cells.coords])
+        tables.append(pd.DataFrame({name: cells[name].values for name in names}))
+    return pd.concat(tables, ignore_index=True)
 
 
 def _as_text(value: Any) -> Any:

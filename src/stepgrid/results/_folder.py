@@ -2,9 +2,12 @@
 
 import errno
 import os
+import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import fsspec
 
@@ -12,6 +15,11 @@ from stepgrid._support import reason, redact, write_atomically
 from stepgrid.errors import InputError, StorageError
 
 _ATOMIC_PUT = {"s3", "s3a", "gs", "gcs", "abfs", "az", "memory"}
+
+
+class FileStatus(NamedTuple):
+    size: int
+    changed: int  # When, in nanoseconds. It is 0 where the file system does not say.
 
 
 class Folder:
@@ -33,6 +41,11 @@ class Folder:
                 raise InputError(f"{self.name} cannot be opened. {reason(error)}") from None
         self._atomic_put = text.partition("://")[0] in _ATOMIC_PUT
 
+    @property
+    def address(self) -> str:
+        """The same from any working folder."""
+        return self._root if self.is_local else self.name
+
     def read(self, name: str) -> bytes:
         path = self._path(name)
         return Path(path).read_bytes() if self.is_local else self._fs.cat_file(path)
@@ -51,19 +64,39 @@ class Folder:
     def exists(self, name: str) -> bool:
         return self._fs.exists(self._path(name))
 
-    def files(self, folder: str) -> list[str]:
-        """The finished files under `folder`, relative to it."""
+    def files(self, folder: str, *, hidden: bool = False) -> list[str]:
+        """The files under `folder`, relative to it. Those that are still being written are hidden."""
         root = self._path(folder)
         self._fs.invalidate_cache()  # Other callers may have written here since the last listing.
         if self.is_local:
             found = [f"{at}/{name}" for at, _, names in os.walk(root) for name in names]
         else:
             found = self._fs.find(root)
-        return sorted(p[len(root) + 1 :] for p in found if not p.rpartition("/")[2].startswith("."))
+        return sorted(p[len(root) + 1 :] for p in found if p.rpartition("/")[2].startswith(".") == hidden)
+
+    def statuses(self, folder: str) -> dict[str, FileStatus]:
+        """Of all that is directly in `folder`, by name."""
+        statuses = {}
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                for entry in os.scandir(self._path(folder)):
+                    with suppress(FileNotFoundError):
+                        statuses[entry.name] = FileStatus(entry.stat().st_size, entry.stat().st_ctime_ns)
+            else:
+                self._fs.invalidate_cache()
+                for info in self._fs.ls(self._path(folder), detail=True):
+                    statuses[info["name"].rpartition("/")[2]] = FileStatus(info["size"], 0)
+        return statuses
+
+    def age(self, name: str) -> float:
+        """Seconds since a file was written, or 0 if that is not known."""
+        with suppress(OSError, NotImplementedError):
+            return time.time() - self._fs.modified(self._path(name)).timestamp()
+        return 0
 
     def write(self, name: str, data: bytes, *, durable: bool = False) -> None:
         path = self._path(name)
-        try:
+        with self._explaining_faults():
             if self.is_local:
                 write_atomically(Path(path), data, durable=durable)
             elif self._atomic_put:
@@ -73,6 +106,16 @@ class Folder:
                 self._fs.makedirs(parent, exist_ok=True)
                 self._fs.pipe_file(partial := f"{parent}/.{uuid.uuid4().hex}.partial", data)
                 self._fs.mv(partial, path)
+
+    def remove(self, name: str) -> None:
+        """It is no fault if another caller has just done the same."""
+        with self._explaining_faults(), suppress(FileNotFoundError):
+            self._fs.rm_file(self._path(name))
+
+    @contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise StorageError(

@@ -17,14 +17,18 @@ from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._cells import CellResult
 from stepgrid.results._codec import to_table
 from stepgrid.results._dataset import build_dataset
-from stepgrid.results._frames import current, to_frame
+from stepgrid.results._files import ROOT
+from stepgrid.results._frames import to_frame
 from stepgrid.results._harness_files import HarnessFileReader
 from stepgrid.results._merging import identity_of, merge_cells
 from stepgrid.results._names import IMPORTED, with_settings
 from stepgrid.results._plain import cells_of_table
 from stepgrid.results._run_paths import names_apart
-from stepgrid.results._store import ROOT, Store
+from stepgrid.results._selection import usual_shots
+from stepgrid.results._standing import standing
+from stepgrid.results._store import Store
 from stepgrid.results._text_numbers import with_numbers
+from stepgrid.results._tree import is_export_of
 
 Paths = str | os.PathLike[str] | list[str | os.PathLike[str]]
 
@@ -54,27 +58,45 @@ def read_harness(paths: Paths, *, template: str | None = None) -> xr.Dataset:
 
 
 def import_into(
-    store: Store, paths: Paths, template: str | None, tables: Mapping[str, pd.DataFrame]
+    store: Store,
+    paths: Paths,
+    template: str | None,
+    tables: Mapping[str, pd.DataFrame],
+    call: Mapping[str, Any],
+    stores: Sequence[Path] = (),
 ) -> tuple[int, int]:
     """Add the cells of files and of tables to a store, or none if any conflicts.
 
-    `tables` hold text, by the name of their file. Returns how many cells are new, and how many old.
+    `tables` hold text, by the name of their file. `stores` are those among the paths, whose exported files
+    are left out. Returns how many cells are new, and how many old.
     """
-    cells = _read_cells(paths, template)[0] if paths else []
+    files: Any = paths
+    if stores:
+        files = [file for file in _files(paths) if not any(is_export_of(folder, file) for folder in stores)]
+    cells = _read_cells(files, template, may_be_empty=bool(stores))[0] if files else []
     for name, table in tables.items():
         family = _family_of_table(name, list(tables))
         cells += [cell for cell in cells_of_table(with_numbers(table, name, family), name) if cell.is_done]
     cells = merge_cells(cells)
-    stored = store.records({cell.checkpoint[:3] for cell in cells})
-    imported = {identity_of(cell): cell for cell in store.load(current(stored[stored["method"] == IMPORTED]))}
+    stored = store.records()
+    shots = usual_shots(stored)
+    cells = [
+        replace(cell, task=replace(cell.task, usual_shots=shots.get(cell.task.label, 0))) for cell in cells
+    ]
+    imported = {
+        identity_of(cell): cell for cell in store.load(standing(stored[stored["method"] == IMPORTED]))
+    }
     new = defaultdict(list)
     for cell in cells:
         earlier = imported.get(identity_of(cell))
         merged = merge_cells([earlier, cell])[0] if earlier else cell
         if not earlier or (merged.metrics, merged.task.chance) != (earlier.metrics, earlier.task.chance):
             new[cell.checkpoint].append(merged)
+    if new:
+        store.record_call(call)
     for own in new.values():
         store.add(own)
+    store.tidy({checkpoint[:3] for checkpoint in new})
     added = sum(map(len, new.values()))
     return added, len(cells) - added
 
@@ -89,13 +111,15 @@ def _family_of_table(name: str, among: Sequence[str]) -> str:
     return names_apart([own for own in map(parts, among) if own[-1] == parts(name)[-1]])[parts(name)]
 
 
-def _read_cells(paths: Paths, template: str | None) -> tuple[list[CellResult], list[str]]:
+def _read_cells(
+    paths: Paths, template: str | None, *, may_be_empty: bool = False
+) -> tuple[list[CellResult], list[str]]:
     """One result for each cell, and the files that held none."""
     reader = HarnessFileReader(None if template is None else Template(template, _PLACEHOLDERS))
     by_file = {file: reader.read(file) for file in _files(paths)}
     skipped = [str(file) for file, found in by_file.items() if not found]
     cells = merge_cells(_with_runs_apart([cell for found in by_file.values() for cell in found], reader.runs))
-    if not cells:
+    if not cells and not may_be_empty:
         raise InputError(
             f"Found no lm-eval results in {listing(as_list('paths', paths))}, "
             f"among {counted(len(skipped), 'file')}."

@@ -29,9 +29,24 @@ def metric_names(dataset: xr.Dataset) -> list[str]:
 
 def main_metric(dataset: xr.Dataset, task: Any) -> str | None:
     """The metric that a reader would look at first, among those that some tasks have values for."""
+    return next((name for name in _ranked(dataset) if dataset[name].sel(task=task).notnull().any()), None)
+
+
+def main_metrics(dataset: xr.Dataset) -> dict[str, str]:
+    """`main_metric` of each task that has one, in the order of the tasks."""
+    tasks, found = dataset["task"].values.tolist(), dict[str, str]()
+    for name in _ranked(dataset):
+        if not (left := [number for number, task in enumerate(tasks) if task not in found]):
+            break
+        values = dataset[name].variable.isel(task=left)
+        has_values = values.notnull().any([dim for dim in values.dims if dim != "task"]).values
+        found |= {tasks[number]: name for number in np.array(left)[has_values]}
+    return {task: found[task] for task in tasks if task in found}
+
+
+def _ranked(dataset: xr.Dataset) -> list[str]:
     own = [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
-    ranked = sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
-    return next((name for name in ranked if dataset[name].sel(task=task).notnull().any()), None)
+    return sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
 
 
 def group_members(dataset: xr.Dataset) -> set[str]:

@@ -21,7 +21,7 @@ RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take
 
 NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".
 IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
-METRIC = "metric:"  # The prefix of each metric's column in a frame of cells.
+BEFORE_ALL = -(2**62)  # The `order` of what format 1 announced, which never hides a record.
 
 
 def metric_name(metric: str, filter_name: str = "none") -> str:

@@ -11,14 +11,17 @@ import xarray as xr
 from dask.base import tokenize
 
 from stepgrid._support import listing
-from stepgrid.errors import InputError, NotFoundError
+from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.results._array_files import StoredArray, stored_arrays
 from stepgrid.results._dataset import build_dataset
-from stepgrid.results._frames import current, join
+from stepgrid.results._frames import replaced
+from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
 from stepgrid.results._names import CHECKPOINT
+from stepgrid.results._reading import SELDOM_READ
 from stepgrid.results._selection import select_cells
+from stepgrid.results._standing import standing
 from stepgrid.results._store import Store
-from stepgrid.results._warnings import warn_about_mixed_cells, warn_about_suspect_cells
+from stepgrid.results._warnings import warn_about_suspect_cells
 
 Place = tuple[int, ...]  # A checkpoint's position along family, size, seed and step.
 CellArrays = Mapping[str, StoredArray]
@@ -61,8 +64,8 @@ def open_arrays(dir: str | os.PathLike[str], task: str, **selectors: Any) -> xr.
 
 
 def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.DataFrame:
-    pending = store.announced()
-    everything = join([current(store.records()), pending])
+    records = store.records(without=SELDOM_READ)
+    everything = standing(records)
     cells = select_cells(everything, {**selectors, "task": task}, store.folder.name)
     labels = cells["task"].unique().tolist()
     if isinstance(task, str) and task in labels:  # The plain label means the default settings.
@@ -71,6 +74,11 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
         raise InputError(
             f"Arrays are opened one task at a time, and {task!r} could be {listing(labels)}. Name one."
         )
+    is_lost = ~store.outputs.are_whole("arrays", cells)
+    cells = cells.assign(arrays=replaced(cells["arrays"], is_lost, ""))
+    store.files.warn_about_faults()
+    if is_lost.any() and not (cells["arrays"] != "").any():
+        raise StorageError(f"The arrays of {task} are missing or damaged. Run the sweep again.")
     if not (cells["arrays"] != "").any():
         others = everything["task"][everything["arrays"] != ""].unique()
         raise NotFoundError(
@@ -82,6 +90,7 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
             )
         )
     warn_about_mixed_cells(cells)
+    warn_about_mixed_runs(cells, records)
     warn_about_suspect_cells(cells)
     return cells
 
@@ -105,7 +114,7 @@ class _Axis:
         for arrays in by_place.values():
             kind = self._kind(arrays)
             if kind is not None and kind not in entries:
-                labels = store.array(arrays[dim]) if dim in arrays else np.arange(kind[0])
+                labels = store.outputs.array(arrays[dim]) if dim in arrays else np.arange(kind[0])
                 entries[kind] = _counted(labels.tolist())
         union = list(dict.fromkeys(entry for own in entries.values() for entry in own))
         if len(entries) > 1 and not any(isinstance(label, str) or nth for label, nth in union):
@@ -179,7 +188,9 @@ class _LazyVariable:
         place = block_id[: len(CHECKPOINT)]
         block = np.full(self._shape, {"O": "", "f": np.nan, "c": np.nan}.get(dtype.kind, 0), dtype)
         if stored := self._stored.get(place):
-            values = self._store.array(stored).transpose([stored.dims.index(dim) for dim in self._first.dims])
+            values = self._store.outputs.array(stored).transpose(
+                [stored.dims.index(dim) for dim in self._first.dims]
+            )
             block[np.ix_(*self._positions[place])] = values
         return block.reshape((1,) * len(CHECKPOINT) + self._shape)
 

@@ -11,12 +11,10 @@ import pyarrow.compute as pc
 
 from stepgrid._support import counted, warn
 from stepgrid.errors import NotFoundError
-from stepgrid.results._frames import current
 from stepgrid.results._item_tables import ITEM_TYPES, common_type, read_column, stored_names
 from stepgrid.results._names import CHECKPOINT, DIMENSIONS
-from stepgrid.results._selection import select_cells
+from stepgrid.results._reading import SELDOM_READ, shown_cells
 from stepgrid.results._store import Store
-from stepgrid.results._warnings import warn_about_mixed_cells
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -34,10 +32,7 @@ def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
     import dask.dataframe as dd
 
     store = Store(dir, must_exist=True)
-    cells = current(store.records())
-    cells = select_cells(cells.assign(stored_as=cells["task"]), selectors, store.folder.name)
-    warn_about_mixed_cells(cells)
-    cells = _cells_with_items(cells, store)
+    cells = _cells_with_items(shown_cells(store, selectors, without=SELDOM_READ), store)
     schema = _schema_of(cells)
     files: dict[str, _ItemFile] = {}
     rows = zip(*(cells[name].tolist() for name in ["file", "stored_as", *DIMENSIONS]), strict=True)
@@ -50,6 +45,8 @@ def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
 def _cells_with_items(cells: pd.DataFrame, store: Store) -> pd.DataFrame:
     done = cells[cells["status"] == "done"]
     cells = done[~done["item_columns"].isin(["", "{}"])].sort_values(CHECKPOINT)
+    cells = cells[store.outputs.are_whole("items", cells)]
+    store.files.warn_about_faults()
     if cells.empty:
         raise NotFoundError(
             f"{store.folder.name} has no item scores for this selection. Groups have none, and a function "
@@ -89,7 +86,9 @@ def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFra
     """Dask passes `columns` when it needs only some."""
     names = file.schema.names if columns is None else columns
     own_names = [name for name in names if name not in DIMENSIONS]
-    table = file.store.table("items", file.name, ["task", *(s for n in own_names for s in stored_names(n))])
+    table = file.store.outputs.table(
+        "items", file.name, ["task", *(s for n in own_names for s in stored_names(n))]
+    )
     task_numbers = pc.index_in(table["task"], pa.array(list(file.tasks)))
     table = table.filter(task_numbers.is_valid())
     values = {

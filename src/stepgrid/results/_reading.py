@@ -1,15 +1,20 @@
 """Open a store as a Dataset."""
 
 import os
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from stepgrid.results._dataset import build_dataset
-from stepgrid.results._frames import current, join
+from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
 from stepgrid.results._selection import select_cells
+from stepgrid.results._standing import standing
 from stepgrid.results._store import Store
-from stepgrid.results._warnings import warn_about_mixed_cells, warn_about_suspect_cells
+from stepgrid.results._warnings import warn_about_suspect_cells
+
+SELDOM_READ = ["harness", "host", "device", "seconds", "samples_file", "n_samples"]
 
 
 def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors: Any) -> xr.Dataset:
@@ -23,11 +28,17 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
             A setting that is not the default and is not selected on is appended to the task's
             label, as in `arc_easy[limit=5]`.
     """
-    store = Store(dir, must_exist=True)
-    pending = store.announced()
-    stored = store.records(without=["source", "file", "item_columns", "n_samples", "arrays"])
-    cells = select_cells(join([current(stored), pending]), selectors, store.folder.name)
-    warn_about_mixed_cells(cells)
+    unused = [*SELDOM_READ, "file", "stored_as", "item_columns", "arrays"]
+    cells = shown_cells(Store(dir, must_exist=True), selectors, without=unused)
     warn_about_suspect_cells(cells)
     order = {name: sorted(cells[name].unique()) for name in ("family", "task")}
     return build_dataset(cells, chunks=chunks, order=order)
+
+
+def shown_cells(store: Store, selectors: Mapping[str, Any], *, without: Collection[str] = ()) -> pd.DataFrame:
+    """The record that stands for each selected cell, under the label that it is shown with."""
+    records = store.records(without=without)
+    cells = select_cells(standing(records), selectors, store.folder.name)
+    warn_about_mixed_cells(cells)
+    warn_about_mixed_runs(cells, records)
+    return cells

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from stepgrid._support import as_list, listing, match_labels, nearest
@@ -27,10 +28,18 @@ class _StoredTask(NamedTuple):
     label: str
     variant: dict[str, Any]
     settings: dict[str, Any]
+    is_imported: bool
+    is_format_1: bool
+    usual_shots: int | None  # For an import: the number of shots that is left out of its label.
 
 
 def select_cells(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
     """One row for each cell that matches, with `task` replaced by the label that it is shown under."""
+    return _one_row_per_cell(select_rows(cells, selectors, store_name))
+
+
+def select_rows(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
+    """As `select_cells`, but an import is kept beside the computed result that hides it."""
     if cells.empty:
         raise NotFoundError(f"{store_name} has no results yet.")
     cells = _select_tasks(cells, selectors)
@@ -38,41 +47,77 @@ def select_cells(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: 
         if selectors.get(name) is not None:
             present = cells[name].unique().tolist()
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
-    return _one_row_per_cell(cells)
+    return cells
+
+
+def usual_shots(records: pd.DataFrame) -> dict[str, int]:
+    """Each task's default shots, for labelling a new import. Earlier imports say, or else computed cells."""
+    tasks = _stored_tasks(records)[0]
+    return _default_shots(tasks) | {
+        task.label: task.usual_shots for task in tasks if task.usual_shots is not None
+    }
 
 
 def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any]) -> pd.DataFrame:
-    groups = cells.groupby(["task", "variant", "about", "key"], observed=True, sort=False)
-    tasks = _stored_tasks(groups.size().index)
+    tasks, numbers = _stored_tasks(cells)
     shown = _shown_labels(tasks, {name: value for name, value in selectors.items() if name not in DIMENSIONS})
     if selectors.get("task") is not None:
         # A task answers to its plain label, and to its label with settings.
         names = [{task.label, label} if label else set() for task, label in zip(tasks, shown, strict=True)]
         asked = match_labels("task", selectors["task"], sorted(set().union(*names)))
         shown = [label if own.intersection(asked) else None for label, own in zip(shown, names, strict=True)]
-    return cells.assign(task=pd.Categorical(shown).take(groups.ngroup().to_numpy())).dropna(subset="task")
+    cells = cells.assign(task=pd.Categorical(shown).take(numbers))
+    return cells if all(shown) else cells.dropna(subset="task")
 
 
 def _one_row_per_cell(cells: pd.DataFrame) -> pd.DataFrame:
     """Where rows share a label, a computed result goes before an import, and both before the rest."""
     rank = (cells["status"] == "done") * (2 - (cells["key"] == IMPORTED))
-    order = cells[[*DIMENSIONS, "time"]].assign(rank=rank).sort_values(["rank", "time"], kind="stable")
-    return cells[~order.duplicated(DIMENSIONS, keep="last").sort_index()]
+    order = cells[[*DIMENSIONS, "order"]].assign(rank=rank).sort_values(["rank", "order"], kind="stable")
+    is_hidden = order.duplicated(DIMENSIONS, keep="last")
+    return cells[~is_hidden.reindex(cells.index)] if is_hidden.any() else cells
 
 
-def _stored_tasks(rows: Iterable[tuple[str, str, str, str]]) -> list[_StoredTask]:
-    rows = list(rows)
-    tasks = [_StoredTask(label, json.loads(v), json.loads(about)["settings"]) for label, v, about, _ in rows]
-    # An import does not know its task's default shots. Computed cells may tell; otherwise it is 0.
-    usual = {
-        t.label: t.settings.get("num_fewshot")
-        for t in tasks
-        if "num_fewshot" in t.settings.keys() - t.variant.keys()
-    }
-    for task, (*_, key) in zip(tasks, rows, strict=True):
-        if key == IMPORTED and task.variant.get("num_fewshot") == (usual.get(task.label) or 0):
-            del task.variant["num_fewshot"]
+def _stored_tasks(cells: pd.DataFrame) -> tuple[list[_StoredTask], np.ndarray]:
+    """The distinct tasks, and each row's number among them."""
+    columns = [cells["task"], cells["variant"], cells["about"], cells["key"] == IMPORTED, cells["sweep"] == 0]
+    groups, tasks = cells.groupby(columns, observed=True, sort=False), []
+    for label, variant, text, is_imported, is_format_1 in groups.size().index:
+        about = json.loads(text)
+        described = json.loads(variant), about["settings"], is_imported, is_format_1, about.get("usual_shots")
+        tasks.append(_StoredTask(label, *described))
+    return _with_shots_in_labels(tasks), groups.ngroup().to_numpy()
+
+
+def _with_shots_in_labels(tasks: list[_StoredTask]) -> list[_StoredTask]:
+    """An import does not know its task's default shots, so it keeps what was assumed when it was stored.
+
+    Format 1 did not store that. Its imports go by its own computed cells, and otherwise assume 0.
+    """
+    in_format_1 = _default_shots(task for task in tasks if task.is_format_1)
+    tasks = [
+        task._replace(usual_shots=in_format_1.get(task.label, 0))
+        if task.is_imported and task.usual_shots is None
+        else task
+        for task in tasks
+    ]
+    plain_imports = {}
+    for task in (task for task in tasks if task.is_imported):
+        if task.variant.get("num_fewshot") == task.usual_shots:
+            plain_imports[task.label] = task.variant.pop("num_fewshot")
+    # An import that assumed wrongly has the plain label already, so the computed cells state their shots.
+    for task in (task for task in tasks if not task.is_imported and task.label in plain_imports):
+        if (shots := task.settings.get("num_fewshot")) not in (None, plain_imports[task.label]):
+            task.variant["num_fewshot"] = shots
     return tasks
+
+
+def _default_shots(tasks: Iterable[_StoredTask]) -> dict[str, int]:
+    return {
+        task.label: task.settings["num_fewshot"] or 0
+        for task in tasks
+        if not task.is_imported and "num_fewshot" in task.settings.keys() - task.variant.keys()
+    }
 
 
 def _shown_labels(tasks: list[_StoredTask], asked: Mapping[str, Any]) -> list[str | None]:

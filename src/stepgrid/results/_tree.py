@@ -5,12 +5,13 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from stepgrid._support import digest
 from stepgrid.results._cells import CellResult, CheckpointLabels
+from stepgrid.results._files import ROOT
 from stepgrid.results._folder import Folder
-from stepgrid.results._store import ROOT
 
 _LONGEST_NAME = 200  # bytes, with room to spare under the usual limit of 255
 
@@ -105,6 +106,15 @@ class Tree:
             if name.startswith("results_") and name.endswith(".json"):
                 with suppress(ValueError):
                     yield name, json.loads(self._folder.read(f"{at}/{name}"))
+
+
+def is_export_of(store: Path, file: Path) -> bool:
+    """lm-checkpoints' own files may lie in the same tree."""
+    if not file.is_relative_to(store.absolute()):
+        return False
+    return file.name.startswith("samples_") or b'"stepgrid_key"' in Folder(file.parent).read_start(
+        file.name, 100
+    )
 
 
 def _is_full(config: Mapping[str, Any]) -> bool:

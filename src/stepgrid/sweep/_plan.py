@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from stepgrid._support import listing
 from stepgrid.checkpoints import Spec
-from stepgrid.results import NO_REFERENCE, TaskInfo
+from stepgrid.results import NO_REFERENCE, AnnouncedCheckpoint, TaskInfo, pending_records, replaced, to_frame
 from stepgrid.sweep._order import coarse_to_fine, run_by_run
 from stepgrid.sweep._references import References, identify_reference
 from stepgrid.sweep._stored import Stored
@@ -22,7 +23,8 @@ class Plan:
     references: References
     is_left: np.ndarray  # [checkpoint, task]
     finished: pd.DataFrame  # The stored cells that stand, with the grid's counts of parameters and tokens.
-    recounted: pd.DataFrame  # Those of them whose counts differ from the stored ones.
+    restated: pd.DataFrame  # Stored results that are to be written again, so that readers are shown them.
+    pending: pd.DataFrame  # A record for each cell that is left.
     versions: Mapping[Spec, str]  # Of the weights that the finished cells belong to.
     notices: Sequence[str]
 
@@ -57,38 +59,79 @@ class Plan:
 def make_plan(
     specs: Sequence[Spec], tasks: Sequence[TaskInfo], references: References, stored: Stored
 ) -> Plan:
-    valid = _of_current_weights(stored.candidates, specs, stored.versions)
-    valid = _of_current_references(valid, specs, references, stored.versions)
-
+    candidates, versions = stored.candidates, stored.versions
+    valid = _of_current_references(candidates[candidates["is_right"]], specs, references, versions)
+    valid, is_recounted = _with_counts_of_grid(valid, specs)
     columns = {task.label: column for column, task in enumerate(tasks)}
-    places = valid["number"].to_numpy(), valid["task"].map(columns).to_numpy(dtype=int)
-    is_left = np.ones((len(specs), len(tasks)), dtype=bool)
-    is_left[places] = False
-    for task in tasks:  # A group is combined again whenever one of its members is computed.
-        is_left[:, columns[task.label]] |= is_left[:, [columns[member] for member in task.members]].any(
-            axis=1
-        )
 
-    finished, is_recounted = _with_counts_of_grid(valid[~is_left[places]], specs)
-    notices = _notices_of_other_sources(stored.newest, valid, specs)
+    def places(cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        return cells["number"].to_numpy(), cells["task"].map(columns).to_numpy(dtype=int)
+
+    is_left = np.ones((len(specs), len(tasks)), dtype=bool)
+    is_left[places(valid[valid["is_reusable"]])] = False
+    for task in tasks:  # A group is combined again whenever one of its members is computed.
+        members = [columns[member] for member in task.members]
+        is_left[:, columns[task.label]] |= is_left[:, members].any(axis=1)
+    is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
+    is_void[places(candidates)], is_void[places(valid)] = True, False
+
+    in_changed_run = _in_changed_runs(stored.newest, specs, versions, is_left)
+    restated = valid[is_recounted | ~valid["is_standing"] | in_changed_run[valid["number"]]]
+    sources = pd.Categorical([specs[number].origin for number in restated["number"]])
     return Plan(
-        specs, list(columns), references, is_left, finished, finished[is_recounted], stored.versions, notices
+        specs,
+        list(columns),
+        references,
+        is_left,
+        finished=valid[~is_left[places(valid)]],
+        restated=restated.assign(source=sources),
+        pending=_pending(specs, tasks, is_left, is_void, versions),
+        versions=versions,
+        notices=_notices_of_other_sources(stored.newest, specs, versions),
     )
 
 
-def _of_current_weights(
-    cells: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+def _in_changed_runs(
+    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str], is_left: np.ndarray
+) -> np.ndarray:
+    """For each checkpoint, whether its run has work left, and has moved or been trained again.
+
+    Its results are then restated, which tells readers that they belong with the new ones.
+    """
+    changed = {
+        specs[number].run
+        for number, source, version in newest[["number", "source", "version"]].itertuples(index=False)
+        if source != specs[number].origin
+        or (isinstance(specs[number].source, Path) and version != versions.get(specs[number]))
+    }
+    changed &= {spec.run for spec, row in zip(specs, is_left, strict=True) if row.any()}
+    return np.array([spec.run in changed for spec in specs])
+
+
+def _pending(
+    specs: Sequence[Spec],
+    tasks: Sequence[TaskInfo],
+    is_left: np.ndarray,
+    is_void: np.ndarray,
+    versions: Mapping[Spec, str],
 ) -> pd.DataFrame:
-    stored = cells["version"].cat
-    current_codes = stored.categories.get_indexer([versions.get(spec) for spec in specs])
-    return cells[stored.codes == current_codes[cells["number"]]]
+    busy = np.flatnonzero(is_left.any(axis=1))
+    grid = [
+        AnnouncedCheckpoint(*spec.labels, spec.params, spec.tokens, spec.origin, versions.get(spec, ""))
+        for spec in (specs[number] for number in busy.tolist())
+    ]
+    pending = to_frame([pending_records(grid, tasks, is_left[busy])])
+    # No stored result has these rules, so none is taken for the one that is awaited.
+    return pending.assign(rules=replaced(pending["rules"], is_void[is_left], "to be computed again"))
 
 
 def _of_current_references(
     cells: pd.DataFrame, specs: Sequence[Spec], references: References, versions: Mapping[Spec, str]
 ) -> pd.DataFrame:
     outdated = []
-    for row in cells[cells["task"].isin(list(references.by_label))].itertuples():
+    for row in cells.loc[
+        cells["task"].isin(list(references.by_label)), ["number", "task", "reference"]
+    ].itertuples():
         reference = references.of(specs[row.number])[row.task]
         if isinstance(reference, Spec):
             is_current = row.reference == identify_reference(reference, versions.get(reference, ""))
@@ -109,11 +152,15 @@ def _with_counts_of_grid(cells: pd.DataFrame, specs: Sequence[Spec]) -> tuple[pd
     return cells.assign(**counts), has_changed
 
 
-def _notices_of_other_sources(newest: pd.DataFrame, valid: pd.DataFrame, specs: Sequence[Spec]) -> list[str]:
+def _notices_of_other_sources(
+    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+) -> list[str]:
     """Two runs can easily get one default label, such as 'checkpoints'."""
-    replaced = newest[~newest["number"].isin(valid["number"])]
-    sources = [(row.source, specs[row.number].origin) for row in replaced.itertuples()]
-    clashes = [f"{new} follows {old}" for old, new in sources if old != new]
+    clashes = [
+        f"{specs[number].origin} follows {source}"
+        for number, source, version in newest[["number", "source", "version"]].itertuples(index=False)
+        if source != specs[number].origin and version != versions.get(specs[number])
+    ]
     if not clashes:
         return []
     return [

@@ -1,14 +1,17 @@
 """Where results go as they arrive. Each sink gets every job's result, and knows nothing of the others."""
 
+from collections.abc import Collection
 from typing import Protocol
 
-import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
 from stepgrid._support import bar_interval, counted, listing, logger, warn
-from stepgrid.results import CellResult, Store, to_frame, to_table
+from stepgrid.results import CellResult, Store, to_table
+from stepgrid.suites import Run
 from stepgrid.sweep._workload import JobResult
+
+_TIDY_EVERY = 2000  # Checkpoints. So a store opens quickly even while a very long sweep is writing to it.
 
 
 class Sink(Protocol):
@@ -16,26 +19,27 @@ class Sink(Protocol):
 
 
 class StoreSink:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, runs: Collection[Run]) -> None:
+        self._store, self._runs, self._received = store, runs, 0
 
     def receive(self, result: JobResult) -> None:
         self._store.add(result.cells)
+        self._received += 1
+        if self._received % _TIDY_EVERY == 0:
+            self._store.tidy(self._runs)
 
 
 class Collector:
     """Keeps each cell's metrics for the Dataset, and none of its items, samples or arrays."""
 
     def __init__(self) -> None:
-        self._tables: list[pa.Table] = []
+        self.columns = [name for name in to_table([]).column_names if name != "harness"]
+        self.tables: list[pa.Table] = []
         self.has_bad_input = False
 
     def receive(self, result: JobResult) -> None:
-        self._tables.append(to_table(result.cells).drop_columns("harness"))
+        self.tables.append(to_table(result.cells).select(self.columns))
         self.has_bad_input |= result.has_bad_input
-
-    def cells(self) -> pd.DataFrame:
-        return to_frame(self._tables)
 
 
 class LogSink:

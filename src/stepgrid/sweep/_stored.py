@@ -5,13 +5,15 @@ This is all the reading that planning needs: of the store, of local files and of
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from stepgrid import checkpoints
 from stepgrid._support import quiet
 from stepgrid.checkpoints import Spec
-from stepgrid.results import CHECKPOINT, Store, current, to_frame
+from stepgrid.measures.private_api import Options
+from stepgrid.results import CHECKPOINT, NO_REFERENCE, Store, standing, to_frame
 from stepgrid.sweep._corrected import without_wrong_cells
 from stepgrid.sweep._references import References
 from stepgrid.sweep._workload import Workload
@@ -19,44 +21,53 @@ from stepgrid.sweep._workload import Workload
 
 @dataclass(frozen=True)
 class Stored:
-    """In both frames, the column `number` is the checkpoint's place in the grid."""
+    """In each frame, the column `number` is the checkpoint's place in the grid, or -1.
 
-    candidates: pd.DataFrame  # Done cells of the same tasks, with every output that is now wanted.
-    newest: pd.DataFrame  # Each checkpoint's newest done cell, of any task.
-    versions: Mapping[Spec, str]  # Of the candidates' checkpoints and references, as they are now.
+    Attributes:
+        candidates: Results of the same tasks and weights, oldest first. The columns `is_right`,
+            `is_reusable` and `is_standing` say whether each is free of corrected faults, whether it has
+            every output that is now wanted, and whether readers are shown it.
+        newest: For each checkpoint, the last record that says which weights it had.
+        versions: As they are now, of local checkpoints that have records, and of the candidates' checkpoints
+            and references.
+        shown: The records that stand in the grid's runs.
+        records: All records of those runs.
+    """
+
+    candidates: pd.DataFrame
+    newest: pd.DataFrame
+    versions: Mapping[Spec, str]
+    shown: pd.DataFrame
+    records: pd.DataFrame
 
 
 def read_stored(
     store: Store | None, specs: Sequence[Spec], workload: Workload, references: References, *, overwrite: bool
 ) -> Stored:
-    done = _done_cells(store, specs)
-    newest = done.sort_values("time", kind="stable").drop_duplicates("number", keep="last")
-    versions = {
-        specs[row.number]: row.version
-        for row in newest.itertuples()
-        if row.source == specs[row.number].origin
-    }
-    if store is None or overwrite:
-        return Stored(done[:0], newest, versions)
-    candidates = _of_same_tasks(done, workload)
-    options = workload.options
-    candidates = candidates[store.has_outputs(candidates, items=options.items, samples=options.log_samples)]
-    if len(candidates):
-        last_seen = _versions_of_references(candidates, specs, references)
-        for spec in (specs[number] for number in candidates["number"].unique()):
-            last_seen[spec] = versions.get(spec) or last_seen.get(spec)
-        with quiet():
-            versions |= checkpoints.current_versions(last_seen)
-        candidates = without_wrong_cells(candidates, specs, workload.tasks, versions)
-    return Stored(candidates, newest, versions)
-
-
-def _done_cells(store: Store | None, specs: Sequence[Spec]) -> pd.DataFrame:
-    """The grid's computed cells. An imported one has no version."""
-    cells = current(store.records({spec.run for spec in specs}), to_resume=True) if store else to_frame([])
+    records = store.records({spec.run for spec in specs}) if store else to_frame([])
     grid = pd.MultiIndex.from_tuples([spec.labels for spec in specs])
-    cells["number"] = grid.get_indexer(pd.MultiIndex.from_frame(cells[CHECKPOINT])) if len(cells) else 0
-    return cells[(cells["number"] >= 0) & (cells["status"] == "done") & (cells["version"] != "")]
+    records["number"] = grid.get_indexer(pd.MultiIndex.from_frame(records[CHECKPOINT])) if len(records) else 0
+    # An import has no version.
+    seen = records[(records["number"] >= 0) & (records["status"] != "failed") & (records["version"] != "")]
+    seen = seen.sort_values(["order", "time"], kind="stable")
+    newest = seen.drop_duplicates("number", keep="last")
+    candidates = _of_same_tasks(seen[seen["status"] == "done"], workload)
+    versions = _versions_now(newest, candidates, specs, references)
+    candidates = _best_of_each(_of_current_weights(candidates, specs, versions), workload.options)
+
+    is_reusable = _claims_outputs(candidates, workload.options) & (not overwrite)
+    if store and not overwrite:
+        is_reusable &= _has_whole_outputs(store, candidates, workload.options)
+    shown = standing(records)
+    is_shown = candidates["id"].isin(shown["id"][shown["has_latest_key"] & (shown["status"] == "done")])
+    candidates = candidates.assign(
+        is_right=candidates.index.isin(
+            without_wrong_cells(candidates, specs, workload.tasks, versions).index
+        ),
+        is_reusable=is_reusable,
+        is_standing=is_shown | (candidates["reference"] == NO_REFERENCE) & _has_result(candidates, shown),
+    )
+    return Stored(candidates, newest, versions, shown, records)
 
 
 def _of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
@@ -64,14 +75,68 @@ def _of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
     return cells[pd.MultiIndex.from_frame(cells[["task", "key", "variant"]]).isin(wanted)]
 
 
+def _versions_now(
+    newest: pd.DataFrame, candidates: pd.DataFrame, specs: Sequence[Spec], references: References
+) -> dict[Spec, str]:
+    """The hub is asked only about checkpoints that may have something to reuse."""
+    last_seen = _versions_of_references(candidates, specs, references)
+    with_candidates = set(candidates["number"].unique().tolist())
+    for number, source, version in newest[["number", "source", "version"]].itertuples(index=False):
+        spec = specs[number]
+        if number in with_candidates or all(isinstance(part, Path) for part in spec.parts.values()):
+            last_seen[spec] = version if source == spec.origin else last_seen.get(spec)
+    with quiet():
+        return checkpoints.current_versions(last_seen)
+
+
 def _versions_of_references(
     cells: pd.DataFrame, specs: Sequence[Spec], references: References
 ) -> dict[Spec, str | None]:
     """The version that each of these cells' references had when they were computed."""
     versions: dict[Spec, str | None] = {}
-    for row in cells[cells["task"].isin(list(references.by_label))].itertuples():
+    for row in cells.loc[
+        cells["task"].isin(list(references.by_label)), ["number", "task", "reference"]
+    ].itertuples():
         reference = references.of(specs[row.number])[row.task]
         name, _, version = row.reference.rpartition("@")
         if isinstance(reference, Spec) and reference.name == name:
             versions[reference] = version
     return versions
+
+
+def _of_current_weights(
+    cells: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+) -> pd.DataFrame:
+    stored = cells["version"].cat
+    current_codes = stored.categories.get_indexer([versions.get(spec) for spec in specs])
+    return cells[stored.codes == current_codes[cells["number"]]]
+
+
+def _best_of_each(cells: pd.DataFrame, options: Options) -> pd.DataFrame:
+    """Of a result that was computed more than once, the newest copy that has the wanted outputs, if any."""
+    ranked = cells.iloc[_claims_outputs(cells, options).to_numpy().argsort(kind="stable")]
+    return ranked.drop_duplicates(["number", "task", "reference"], keep="last")
+
+
+def _claims_outputs(cells: pd.DataFrame, options: Options) -> pd.Series:
+    has_items, has_samples = cells["item_columns"] != "", cells["n_samples"].notna()
+    return (has_items | (not options.items)) & (has_samples | (not options.log_samples))
+
+
+def _has_whole_outputs(store: Store, cells: pd.DataFrame, options: Options) -> pd.Series:
+    are_whole = store.outputs.are_whole("arrays", cells)
+    if options.items:
+        are_whole &= store.outputs.are_whole("items", cells)
+    if options.log_samples:
+        are_whole &= store.outputs.are_whole("samples", cells)
+    store.files.warn_about_faults()
+    return are_whole
+
+
+def _has_result(cells: pd.DataFrame, shown: pd.DataFrame) -> pd.Series:
+    """Whether some result of each cell's task and weights stands, whatever it was compared with."""
+    names = ["number", "task", "key", "version"]
+    compared = shown.loc[(shown["status"] == "done") & (shown["reference"] != ""), names]
+    return pd.Series(
+        pd.MultiIndex.from_frame(cells[names]).isin(pd.MultiIndex.from_frame(compared)), cells.index
+    )

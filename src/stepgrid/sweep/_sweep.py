@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,24 +15,30 @@ from stepgrid._support import counted, logger, warn
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import ExistsError, InputError, RunError
 from stepgrid.results import (
+    CHECKPOINT,
     DIMENSIONS,
-    AnnouncedCheckpoint,
+    NO_REFERENCE,
+    RUN,
     CellResult,
     Store,
     build_dataset,
     checkpoint_name,
-    join,
+    describe_call,
+    from_frame,
+    standing,
+    to_frame,
+    warn_about_mixed_folders,
     warn_about_suspect_cells,
 )
 from stepgrid.sweep._compatibility import check_compatibility, check_nesting
 from stepgrid.sweep._executor import Executor, run_all
 from stepgrid.sweep._in_process import InProcessExecutor
-from stepgrid.sweep._plan import make_plan
+from stepgrid.sweep._plan import Plan, make_plan
 from stepgrid.sweep._references import References
 from stepgrid.sweep._runtime import is_inside_task
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._sinks import Collector, LogSink, ProgressBar, Sink, StoreSink, WarningSink
-from stepgrid.sweep._stored import read_stored
+from stepgrid.sweep._stored import Stored, read_stored
 from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._tree_sink import TreeSink
 from stepgrid.sweep._workload import Job, Workload
@@ -48,14 +55,17 @@ class Sweep:
         *,
         skip_if_exists: bool = True,
         overwrite: bool = False,
+        command: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
+        """`command` is what the store is to record as the command line, in place of this process's."""
         specs = specs_of(checkpoints)
         self._settings = settings = Settings.checked(
             **(options if output_dir is not None else options | {"items": False})
         )
         if output_dir is None and settings.options.log_samples:
             raise InputError("log_samples=True needs an output_dir to write the samples to.")
+        self._runs = {spec.run for spec in specs}
         self._store = None if output_dir is None else Store(output_dir)
         self._prepared = prepare(tasks, settings)
         self._workload = Workload(self._prepared.tasks, settings.options, settings.disk_budget)
@@ -65,9 +75,18 @@ class Sweep:
         self.plan = make_plan(specs, [task.info for task in self._prepared.tasks], references, stored)
         for notice in self.plan.notices:
             warn(notice)
+        if self.plan.left and not self.plan.notices:
+            _warn_about_joining_another_run(self.plan, stored)
         if len(self.plan.finished) and not skip_if_exists:
             raise _already_exists(output_dir, self.plan.finished)
         check_compatibility(self.plan.left, self._prepared.tasks)
+        self.has_failures = False
+        self._call = describe_call(
+            f"evaluate(<{_describe_grid(specs)}>, {self._prepared.names})",
+            {"skip_if_exists": skip_if_exists, "overwrite": overwrite, **options},
+            {task.label: task.source for task in self._prepared.tasks if task.source},
+            command,
+        )
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
         plan, collector = self.plan, Collector()
@@ -83,23 +102,25 @@ class Sweep:
             tree = TreeSink(
                 self._store.folder, plan.specs, self._prepared, self._settings, self._load_finished
             )
-            keeping = [StoreSink(self._store), collector, tree]
+            keeping = [StoreSink(self._store, self._runs), collector, tree]
         try:
             with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:
                 # A warning may be raised as an error, so results are kept before they are reported.
                 self._compute(client, [*keeping, LogSink(), WarningSink(has_store=bool(self._store)), bar])
             if tree:
                 tree.add_skipped(plan)
+            if self._store and plan.left:
+                self._store.tidy(self._runs)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(_how_to_resume(self._store))
             raise
         return self._dataset(collector)
 
     def _announce(self, store: Store) -> None:
-        store.amend_counts(self.plan.recounted)
-        if self.plan.left:
-            grid = [AnnouncedCheckpoint(*spec.labels, spec.params, spec.tokens) for spec in self.plan.specs]
-            store.announce(grid, [task.info for task in self._prepared.tasks])
+        if self.plan.left or len(self.plan.restated):
+            store.record_call(self._call)
+            store.announce(self.plan.pending, self.plan.restated)
+        store.tidy(self._runs)
 
     def _compute(self, client: Any, sinks: Sequence[Sink]) -> None:
         if not self.plan.left:
@@ -127,12 +148,43 @@ class Sweep:
         return self._store.load(rows, samples=samples and self._settings.options.log_samples)
 
     def _dataset(self, collector: Collector) -> xr.Dataset:
-        cells = join([self.plan.finished.drop(columns="number"), collector.cells()])
+        cells = to_frame([from_frame(self.plan.finished, collector.columns), *collector.tables])
         cells = cells.drop_duplicates(DIMENSIONS, keep="last")
+        cells["order"] = np.arange(len(cells))
+        self.has_failures = bool((cells["status"] == "failed").any())
         _report_failures(cells, collector.has_bad_input)
+        if self._store:
+            cells = _with_better_stored_results(cells, self._store)
         warn_about_suspect_cells(cells)
         families = list(dict.fromkeys(spec.family for spec in self.plan.specs))
         return build_dataset(cells, order={"family": families, "task": list(self.plan.labels)})
+
+
+def _describe_grid(specs: Sequence[Spec]) -> str:
+    ends = dict.fromkeys(str(spec.source) for spec in (specs[0], specs[-1]))
+    return f"{counted(len(specs), 'checkpoint')}: {' to '.join(ends)}"
+
+
+def _warn_about_joining_another_run(plan: Plan, stored: Stored) -> None:
+    columns = [*CHECKPOINT, "key", "source", "version"]
+    own = [plan.pending[columns], plan.restated[columns]]
+    warn_about_mixed_folders(
+        pd.concat([stored.shown.loc[stored.shown["number"] < 0, columns], *own]),
+        pd.concat([stored.records[columns], *own]),
+    )
+
+
+def _with_better_stored_results(cells: pd.DataFrame, store: Store) -> pd.DataFrame:
+    """Where computing a result again failed or had nothing to compare with, readers get the earlier one."""
+    wanting = cells[(cells["status"] == "failed") | (cells["reference"] == NO_REFERENCE)]
+    if wanting.empty:
+        return cells
+    shown = standing(store.records(set(wanting[RUN].itertuples(index=False, name=None))))
+    same = [*DIMENSIONS, "variant", "key"]
+    is_wanted = pd.MultiIndex.from_frame(shown[same]).isin(pd.MultiIndex.from_frame(wanting[same]))
+    better = shown[is_wanted & (shown["status"] == "done")].assign(order=-1)
+    tables = [from_frame(rows, list(cells)) for rows in (cells, better)]
+    return to_frame(tables).drop_duplicates(DIMENSIONS, keep="last")
 
 
 def _executor_for(workload: Workload, client: Any) -> Executor:

@@ -40,7 +40,7 @@ def recomputed(out, monkeypatch):
             evaluate(grid, tasks, out)
         for _ in range(2):
             evaluate(grid, tasks, out)
-        return sorted(Store(out).records().query("rules != ''")["task"])
+        return sorted(Store(out).records().query("rules != '' and status == 'done'")["task"])
 
     return sweep
 

@@ -37,7 +37,7 @@ def test_only_a_new_task_is_added_to_the_store(run, quiz, out):
     whole = evaluate(run, {"again": quiz, "quiz": quiz}, out)
     assert len(open_items(out)) == 3 * 2 * 6
     xr.testing.assert_identical(open_results(out), whole)
-    assert len(list(out.glob("_store/records/*/*"))) == 6
+    assert len(list(out.glob("_store/records/*/[0-9]*"))) == 6
 
 
 @pytest.mark.parametrize("change", ["weights", "tokenizer", "data", "prompt", "stop", "code", "dtype"])

@@ -23,6 +23,6 @@ def test_a_store_on_s3_resumes_and_reads_back(run, quiz, monkeypatch):
         dataset = evaluate(run, quiz, "s3://bucket/results")
         xr.testing.assert_identical(open_results("s3://bucket/results"), dataset)
         assert len(open_items("s3://bucket/results")) == 18
-        assert len(fsspec.filesystem("s3").find("bucket/results/_store/records")) == 3
+        assert len(fsspec.filesystem("s3").glob("bucket/results/_store/records/*/[0-9]*")) == 3
     finally:
         server.stop()

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pytest
 
 from stepgrid import HubCheckpoints, evaluate, open_results
-from stepgrid.results._store import Store
 
 from support.clusters import OPTIONS
 from support.hub import bytes_under
@@ -46,7 +45,7 @@ def stopped(request, tmp_path_factory):
             ExitStack() as stack,
         ):
             stack.callback(process.kill)
-            while len(Store(tmp_path / "out").files("records")) < 2:
+            while len(list(tmp_path.glob("out/_store/records/*/[0-9]*"))) < 2:
                 assert process.poll() is None
                 time.sleep(0.02)
             hub.seconds_per_download = 600  # so it ends only if it abandons a download

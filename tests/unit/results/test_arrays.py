@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from stepgrid import evaluate, open_arrays, open_results
-from stepgrid.results import Store
+from stepgrid import StepgridWarning, evaluate, open_arrays, open_results
+from stepgrid.results._outputs import Outputs
 
 
 def by_head(checkpoint):
@@ -53,8 +53,8 @@ def test_arrays_line_up_with_the_dataset(store):
 
 
 def test_only_the_checkpoints_that_are_used_are_read(store, monkeypatch):
-    read, original = [], Store.array
-    monkeypatch.setattr(Store, "array", lambda self, stored: read.append(stored) or original(self, stored))
+    read, original = [], Outputs.array
+    monkeypatch.setattr(Outputs, "array", lambda self, stored: read.append(stored) or original(self, stored))
     arrays = open_arrays(store, "by_head")
     assert read == []
     arrays.sel(step=10).load()
@@ -69,8 +69,8 @@ def test_a_task_with_no_arrays_is_told_which_have_some(store, refused):
 def test_a_lost_file_is_named(run, out, refused):
     evaluate(run[:1], by_head, out)
     next(out.rglob("*.npz")).unlink()
-    with refused("npz is missing or damaged", OSError):
-        open_arrays(out, "by_head").load()
+    with pytest.warns(StepgridWarning, match=r"npz \(missing\)"), refused("missing or damaged", OSError):
+        open_arrays(out, "by_head")
 
 
 def test_resuming_mends_a_lost_file(run, out):

@@ -145,5 +145,9 @@ def test_imports_join_a_store_but_never_count_as_computed(run, tmp_path, loads):
     assert sorted(loads) == [0, 10]
     with pytest.warns(StepgridWarning, match="imported"):
         dataset = open_results(tmp_path / "out").squeeze()
-    assert dataset["method"].sel(task="quiz").values.tolist() == ["causal", "imported", "causal"]
-    np.testing.assert_array_equal(dataset["acc"].sel(task="quiz[num_fewshot=0]"), [np.nan, np.nan, 0.123])
+    assert dataset["method"].sel(task="quiz[num_fewshot=1]").values.tolist() == [
+        "causal",
+        "imported",
+        "causal",
+    ]
+    np.testing.assert_array_equal(dataset["acc"].sel(task="quiz"), [np.nan, np.nan, 0.123])

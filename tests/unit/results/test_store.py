@@ -34,7 +34,7 @@ def test_a_full_disk_leaves_the_store_intact(run, quiz, out, monkeypatch, refuse
     fsync = os.fsync
 
     def filling(descriptor):
-        if list(out.glob("_store/records/*/*.parquet")):
+        if list(out.glob("_store/records/*/[0-9]*.parquet")):
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 

@@ -1,0 +1,87 @@
+"""Drops and renames. Each is one small file that every reader applies, so it happens whole or not at all."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from stepgrid.results._codec import from_parquet, to_parquet
+from stepgrid.results._files import StoreFiles
+from stepgrid.results._frames import replaced
+from stepgrid.suites import Run
+
+
+@dataclass(frozen=True)
+class Rename:
+    """It applies to all that was written by calls that began before it, even if they are still running."""
+
+    time: int
+    label: Literal["task", "family"]
+    old: str
+    new: str
+
+    def apply(self, records: pd.DataFrame) -> pd.DataFrame:
+        if self.label == "task":
+            changes = {"task": self._name, "about": self._members}
+        else:
+            changes = {"family": self._family, "reference": self._name}
+        earlier = records["writer"] < self.time
+        return records.assign(
+            **{
+                name: replaced(records[name], earlier, list(map(change, records[name].cat.categories)))
+                for name, change in changes.items()
+            }
+        )
+
+    def _family(self, family: str) -> str:
+        return self.new if family == self.old else family
+
+    def _name(self, name: str) -> str:
+        """A task's parts start with its label, and a reference starts with its family."""
+        return self.new + name.removeprefix(self.old) if f"{name}/".startswith(f"{self.old}/") else name
+
+    def _members(self, text: str) -> str:
+        if not (about := json.loads(text or "{}")).get("members"):
+            return text
+        return json.dumps(about | {"members": list(map(self._name, about["members"]))}, sort_keys=True)
+
+
+class Edits:
+    """All of a store's edits, as they are when this is built."""
+
+    def __init__(self, files: StoreFiles) -> None:
+        paths = files.paths("edits")
+        renames = files.read_once_each((p for p in paths if p.endswith(".json")), json.loads)
+        drops = files.read_once_each((p for p in paths if p.endswith(".parquet")), from_parquet)
+        self.renames = sorted((Rename(**fields) for fields in renames.values()), key=lambda edit: edit.time)
+        self.dropped = np.concatenate(
+            [np.empty(0, np.uint64), *(ids["id"].to_numpy() for ids in drops.values())]
+        )
+
+    def apply(self, records: pd.DataFrame) -> pd.DataFrame:
+        if len(self.dropped):
+            records = records[~records["id"].isin(self.dropped)]
+        for rename in self.renames:
+            records = rename.apply(records)
+        return records
+
+    def earlier_names_of(self, runs: Collection[Run]) -> set[Run]:
+        """These runs, and the labels under which any of their records may have been written."""
+        names = set(runs)
+        for edit in (edit for edit in reversed(self.renames) if edit.label == "family"):
+            names |= {(edit.old, size, seed) for family, size, seed in names if family == edit.new}
+        return names
+
+
+def write_rename(files: StoreFiles, rename: Rename) -> None:
+    files.write(f"edits/{rename.time}", ".json", json.dumps(asdict(rename)).encode(), twice=True)
+
+
+def write_drop(files: StoreFiles, time: int, ids: Sequence[int] | pd.Series) -> None:
+    files.write(
+        f"edits/{time}", ".parquet", to_parquet(pa.table({"id": pa.array(ids, pa.uint64())})), twice=True
+    )

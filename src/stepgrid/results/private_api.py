@@ -1,0 +1,28 @@
+"""The parts of the store that housekeeping works with."""
+
+from stepgrid.results._edits import Rename
+from stepgrid.results._files import ROOT, SET_ASIDE, checksum_in
+from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
+from stepgrid.results._names import BEFORE_ALL, CELL, IMPORTED
+from stepgrid.results._outputs import KINDS, parse_output, paths_of
+from stepgrid.results._reading import shown_cells
+from stepgrid.results._selection import select_rows
+from stepgrid.results._standing import is_outdated
+
+__all__ = [
+    "BEFORE_ALL",
+    "CELL",
+    "IMPORTED",
+    "KINDS",
+    "ROOT",
+    "SET_ASIDE",
+    "Rename",
+    "checksum_in",
+    "is_outdated",
+    "parse_output",
+    "paths_of",
+    "select_rows",
+    "shown_cells",
+    "warn_about_mixed_cells",
+    "warn_about_mixed_runs",
+]
