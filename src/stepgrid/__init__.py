@@ -1,12 +1,12 @@
 """Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
 
-The public API is the names below and those of `stepgrid.measures`, `.analysis` and `.recipes`.
+The public API is the names below and those of `stepgrid.measures`, `.analysis`, `.store` and `.recipes`.
 Importing it loads neither torch, transformers nor lm-eval.
 """
 
 from importlib import metadata as _metadata
 
-from stepgrid import analysis, measures
+from stepgrid import analysis, measures, store
 from stepgrid.checkpoints import (
     Checkpoint,
     Checkpoints,
@@ -41,6 +41,7 @@ __all__ = [
     "open_items",
     "open_results",
     "read_harness",
+    "store",
     "suite",
     "to_bag",
     "to_dataset",

@@ -1,4 +1,4 @@
-"""Add lm-eval result files, or a CSV or TSV of scores, to a results folder."""
+"""Add lm-eval result files, or a CSV or TSV of scores, or other results folders, to a results folder."""
 
 import argparse
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from stepgrid._support import counted
+from stepgrid.cli._store import merge_and_report
 from stepgrid.corpora import checked_encoding, existing, format_of, read_table
-from stepgrid.results import Store, import_into
+from stepgrid.results import Folder, Store, describe_call, import_into, stores_under
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +28,13 @@ def run(arguments: argparse.Namespace) -> int:
         if format_of(Path(path)) in (".csv", ".tsv")
     }
     files = [path for path in arguments.paths if path not in tables]
-    added, known = import_into(store, files, arguments.template, tables)
-    print(f"Imported {counted(added, 'cell')} into {store.folder.name}; {known:,} were there already.")
-    return 0
+    stores = [str(found) for path in files for found in stores_under(Path(path).expanduser())]
+    stores = [found for found in stores if Folder(found).address != store.folder.address]
+    call = describe_call("import", command=arguments.typed)
+    added, known = import_into(store, files, arguments.template, tables, call, stores=list(map(Path, stores)))
+    if added or known or not stores:
+        print(f"Imported {counted(added, 'cell')} into {store.folder.name}; {known:,} were there already.")
+    return merge_and_report(stores, arguments.output) if stores else 0
 
 
 def _read_scores(path: str, encoding: str | None) -> pd.DataFrame:

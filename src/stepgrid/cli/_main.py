@@ -19,6 +19,7 @@ from stepgrid.cli import (
     _report,
     _run,
     _show,
+    _store,
     _terminal,
     _train,
 )
@@ -34,6 +35,7 @@ _COMMANDS = {
     "download": _download,
     "import": _import,
     "export": _export,
+    "store": _store,
     "train": _train,
 }
 _STATUSES = "Exit status: 0 all done, 1 some cells failed, 2 bad input."
@@ -52,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_flags(command)
         _flags.add_verbose(command)
         command.set_defaults(command=module.run)
-    return _execute(parser.parse_args(argv))
+    return _execute(parser, argv)
 
 
 def evaluate_checkpoints(argv: Sequence[str] | None = None) -> int:
@@ -65,10 +67,12 @@ def evaluate_checkpoints(argv: Sequence[str] | None = None) -> int:
     _run.add_flags(parser)
     _flags.add_verbose(parser)
     parser.set_defaults(command=_run.run, skip_if_exists=False)
-    return _execute(parser.parse_args(argv))
+    return _execute(parser, argv)
 
 
-def _execute(arguments: argparse.Namespace) -> int:
+def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
+    arguments = parser.parse_args(argv)
+    arguments.typed = [parser.prog, *(sys.argv[1:] if argv is None else argv)]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label need not suit the locale.
     with _terminal.plain_warnings(), _terminal.logging_shown(getattr(arguments, "verbose", False)):

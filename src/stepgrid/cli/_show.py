@@ -1,8 +1,13 @@
 """Print stored results, even while a sweep runs."""
 
 import argparse
+import json
+import textwrap
 
-from stepgrid import open_results
+import pandas as pd
+
+from stepgrid import open_results, store
+from stepgrid._support import counted, listing, printable
 from stepgrid.cli import _flags, _tables
 
 
@@ -10,9 +15,52 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
     parser.add_argument("--metric", nargs="+", action="extend", help="default: each task's main one")
     parser.add_argument("--members", action="store_true", help="also the tasks within groups")
+    parser.add_argument(
+        "--provenance", action="store_true", help="instead, the commands and code that made them"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    dataset = open_results(arguments.results, **_flags.selection_from(arguments))
-    _tables.show(dataset, arguments.metric, members=arguments.members or bool(arguments.task))
+    selection = _flags.selection_from(arguments)
+    if arguments.provenance:
+        cells = store.provenance(arguments.results, **selection)
+        for _, own in cells.groupby([cells[name].fillna("") for name in ("started", "command", "call")]):
+            print("\n".join(map(printable, _describe_sweep(own))), end="\n\n")
+    else:
+        dataset = open_results(arguments.results, **selection)
+        _tables.show(dataset, arguments.metric, members=arguments.members or bool(arguments.task))
     return 0
+
+
+def _describe_sweep(cells: pd.DataFrame) -> list[str]:
+    def distinct(name: str) -> str:
+        return listing(filter(None, cells[name].unique()), 4)
+
+    first = cells.iloc[0]
+    software = (json.loads(text).items() for text in cells["software"].unique() if text)
+    facts = {
+        "weights": distinct("source"),
+        "version": distinct("version"),
+        "reference": distinct("reference"),
+        "ran on": listing(filter(None, [distinct("host"), distinct("device")])),
+        "software": "; ".join(listing(f"{name} {version}" for name, version in own) for own in software),
+    }
+    if pd.notna(first["started"]):
+        options = {name: value for name, value in first["options"].items() if value is not None}
+        facts = {
+            "started": f"{first['started']}, by {first['user']}, in {first['folder']}",
+            "command": first["command"],
+            "call": first["call"],
+            "options": listing((f"{name}={value!r}" for name, value in options.items()), 99),
+        } | facts
+    steps = listing(sorted(cells["step"].unique()))
+    lines = [
+        f"{counted(len(cells), 'cell')} of {distinct('task')}, for {distinct('family')} at steps {steps}"
+    ]
+    lines += [f"  {name:<10}{text}" for name, text in facts.items() if text]
+    for name, text in {name: text for code in cells["code"] for name, text in code.items()}.items():
+        lines += [
+            f"  code of {name}",
+            *textwrap.indent(textwrap.dedent(text), "    ").expandtabs().splitlines(),
+        ]
+    return lines

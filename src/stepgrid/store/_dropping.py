@@ -1,0 +1,121 @@
+"""Removing cells from a store."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from stepgrid._support import as_list, counted, listing, one_of, printable
+from stepgrid.errors import InputError
+from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN, Store, standing
+from stepgrid.results.private_api import is_outdated, select_rows
+from stepgrid.store._cells import cell_index
+from stepgrid.store._checking import files_named_by
+
+_STATUSES = ["done", "failed", "pending"]
+_TASKS_SHOWN = 30
+
+
+def drop(
+    dir: str | os.PathLike[str],
+    *,
+    status: str | Sequence[str] | None = None,
+    yes: bool = False,
+    **selectors: Any,
+) -> pd.DataFrame:
+    """Remove cells for good, with their items, samples and arrays. It shows what they are, and asks.
+
+    Args:
+        dir: The results folder.
+        status: Only cells that are "failed", "pending" or "done". Where just a failure or a pending cell
+            is dropped, an earlier result that it stood in front of is shown again.
+        yes: Go ahead without showing or asking.
+        **selectors: As in `open_results`. A group takes its members along.
+
+    Returns:
+        The labels and status of each cell that was removed.
+    """
+    statuses = [] if status is None else [one_of(*_STATUSES)("status", s) for s in as_list("status", status)]
+    if not statuses and all(name in DIMENSIONS and value is None for name, value in selectors.items()):
+        raise InputError(
+            "Say what to drop, by a label, a setting or a status. To drop all, delete the folder."
+        )
+    store = Store(dir, must_exist=True)
+    records = store.records()
+    cells = _selected(standing(records, with_retired=True), selectors, store.folder.name)
+    cells = cells[cells["status"].isin(statuses or _STATUSES)]
+    is_dropped = _is_dropped(records, cells, keeps_hidden_results=bool(statuses))
+    dropped = records[is_dropped]
+    if len(cells) and (yes or _is_confirmed(cells, dropped, store.folder.name)):
+        _keep_the_rest_standing(store, records, is_dropped)
+        store.drop(dropped)
+        for path in files_named_by(dropped) - files_named_by(records[~is_dropped]):
+            store.files.remove(path)
+        store.pack(store.folders_of(set(dropped[RUN].itertuples(index=False, name=None))))
+    else:
+        cells = cells[:0]
+    table = cells[[*DIMENSIONS, "status"]].astype(dict.fromkeys(["family", "size", "task", "status"], str))
+    return table.sort_values(DIMENSIONS, ignore_index=True)
+
+
+def _selected(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
+    """Under the labels that they are shown with."""
+    selected = select_rows(cells, selectors, store_name)
+    if selectors.get("task") is None:
+        return selected
+    others = select_rows(cells, {**selectors, "task": None}, store_name)
+    labels, groups = set(), selected
+    while len(groups):
+        labels |= set(groups["task"].unique())
+        members = {
+            member + label[len(label.partition("[")[0]) :]  # With the group's settings.
+            for label, about in groups[["task", "about"]].drop_duplicates().itertuples(index=False)
+            for member in json.loads(about)["members"]
+        }
+        groups = others[others["task"].isin(members - labels)]
+    return others[others["task"].isin(labels)]
+
+
+def _is_dropped(records: pd.DataFrame, cells: pd.DataFrame, *, keeps_hidden_results: bool) -> pd.Series:
+    """For each record. `cells` are rows of `records`, though they may be labelled and marked otherwise."""
+    index, outdated = cell_index(records), is_outdated(records)
+    in_cells, in_done_cells = (
+        index.isin(cell_index(records.loc[own.index])) for own in (cells, cells[cells["status"] == "done"])
+    )
+    is_hidden_result = (records["status"] == "done") & ~outdated & ~in_done_cells
+    is_dropped = in_cells & ~(is_hidden_result & keeps_hidden_results)
+    # With the last sign of a checkpoint's new weights gone, results of its old ones would pass for current.
+    revived = (
+        outdated & ~is_dropped & ~is_outdated(records[~is_dropped]).reindex(records.index, fill_value=True)
+    )
+    return is_dropped | outdated & revived.groupby(
+        [records[name] for name in CHECKPOINT], observed=True
+    ).transform("any")
+
+
+def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.Series) -> None:
+    """The dropped records may be the last to have said which definition of their task is the current one."""
+    before, after = (standing(own).query("has_latest_key").index for own in (records, records[~is_dropped]))
+    is_displaced = records.index.isin(before.difference(after)) & ~is_dropped & ~is_outdated(records)
+    if is_displaced.any():
+        store.announce(pending=records[:0], restated=records[is_displaced])
+
+
+def _is_confirmed(cells: pd.DataFrame, dropped: pd.DataFrame, store_name: str) -> bool:
+    print(f"This removes {counted(len(cells), 'cell')} from {store_name}, for good:")
+    by_task = cells.groupby("task", observed=True)
+    for task, own in list(by_task)[:_TASKS_SHOWN]:
+        counts = listing(f"{n:,} {status}" for status, n in own["status"].value_counts().items() if n)
+        runs = ("{}/{}/seed{}".format(*run) for run in own[RUN].drop_duplicates().itertuples(index=False))
+        steps = listing(sorted(own["step"].unique()))
+        print(printable(f"  {task}: {counts}, of {listing(runs, 3)}, at steps {steps}"))
+    if by_task.ngroups > _TASKS_SHOWN:
+        print(f"  and {counted(by_task.ngroups - _TASKS_SHOWN, 'more task')}")
+    if hidden := int((dropped["status"] == "done").sum() - (cells["status"] == "done").sum()):
+        print(f"  and {counted(hidden, 'earlier result')} that newer ones had replaced")
+    try:
+        return input("Go ahead? [y/N] ").strip().lower() in ("y", "yes")
+    except (EOFError, OSError):
+        raise InputError("There is nobody to ask, so nothing was dropped. Give --yes, or yes=True.") from None

@@ -1,0 +1,34 @@
+"""What made each cell."""
+
+import os
+from typing import Any
+
+import pandas as pd
+
+from stepgrid.results import DIMENSIONS, Store
+from stepgrid.results.private_api import shown_cells
+
+_OF_THE_CELL = ["status", "source", "version", "reference", "host", "device", "software"]
+_OF_THE_CALL = ["started", "user", "folder", "command", "call", "options"]
+
+
+def provenance(dir: str | os.PathLike[str], **selectors: Any) -> pd.DataFrame:
+    """A row for each cell, with what made it. Selectors are those of `open_results`.
+
+    The checkpoint's `source` and `version` and the `host`, `device` and `software` are the cell's own. The
+    time `started`, the `user`, `folder`, `command`, `call` and `options` are those of its sweep, and `code`
+    has the source of the user's functions and classes that the task ran. Format 1 recorded no sweeps.
+    """
+    store = Store(dir, must_exist=True)
+    cells = shown_cells(store, selectors, without=["harness"]).sort_values(DIMENSIONS)
+    by_number = store.calls()
+    calls = [by_number.get(number, {}) for number in cells["sweep"].tolist()]
+    table = cells[[*DIMENSIONS, *_OF_THE_CELL]].reset_index(drop=True)
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    return table.assign(
+        **{name: [call.get(name) for call in calls] for name in _OF_THE_CALL},
+        code=[
+            call.get("source", {}).get(label, {})
+            for call, label in zip(calls, cells["stored_as"].tolist(), strict=True)
+        ],
+    )
