@@ -30,9 +30,9 @@ def _grid():
     return HubCheckpoints(REPO, step=list(STEPS), clean_cache=True)
 
 
-def one_round(seed, hub, client, output, expected):
-    """The environment must point at `hub`. Returns the victim, and how many cells were then stored."""
-    chance, victim = random.Random(seed), VICTIMS[seed % len(VICTIMS)]
+def one_round(seed, victim, hub, client, output, expected):
+    """The environment must point at `hub`. Returns how many cells were stored at the kill."""
+    chance = random.Random(seed)
     client.wait_for_workers(2)
     workers = sorted(client.run(os.getpid).values())
     command = [sys.executable, "-m", "stepgrid", "run", REPO, "--step", *map(str, STEPS)]
@@ -45,22 +45,26 @@ def one_round(seed, hub, client, output, expected):
             time.sleep(0.005)
         time.sleep(chance.uniform(0, 0.2))
         os.kill(chance.choice(workers) if victim == "worker" else sweep.pid, signal.SIGKILL)
-        stored = len(Store(output).files("records"))
+        stored = len(list(output.glob("_store/records/*/[0-9]*")))
         _, errors = sweep.communicate(timeout=300)
     assert victim != "worker" or sweep.returncode == 0, errors
 
     while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
         time.sleep(0.05)
-    finished = Store(output).records()
+    finished = stored_results(output)
     hub.seconds_per_download, before = 0, len(hub.downloads())
     resumed = evaluate(_grid(), "agreement", output, limit=LIMIT, client=client, progress=False)
     fetched = {path.split("/")[-2] for path in hub.downloads()[before:]}
     assert not fetched & set(finished["commit"]), "a finished checkpoint was fetched again"
-    assert len(Store(output).records()) == len(STEPS), "a cell was stored twice"
+    assert len(stored_results(output)) == len(STEPS), "a cell was stored twice"
     for dataset in resumed, open_results(output, limit=LIMIT):
         assert_same(dataset, expected)
     assert len(open_items(output)) == len(STEPS) * LIMIT
-    return victim, stored
+    return stored
+
+
+def stored_results(output):
+    return Store(output).records().query("status == 'done'")
 
 
 def assert_same(dataset, expected):
