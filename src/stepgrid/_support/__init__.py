@@ -25,9 +25,12 @@ from stepgrid._support._cache import read_cache, write_cache
 from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cancelled
 from stepgrid._support._files import write_atomically
 from stepgrid._support._hashing import digest, hash_file, hash_files, stamp
+from stepgrid._support._interrupts import TimedOut, sigterm_as_ctrl_c, time_limit
 from stepgrid._support._lazy import lazy_exports
 from stepgrid._support._logging import logger
 from stepgrid._support._messages import (
+    announce,
+    announcing_to,
     bar_interval,
     counted,
     in_bytes,
@@ -51,6 +54,9 @@ __all__ = [
     "Cancelled",
     "Check",
     "Template",
+    "TimedOut",
+    "announce",
+    "announcing_to",
     "as_list",
     "bar_interval",
     "byte_count",
@@ -82,8 +88,10 @@ __all__ = [
     "require_extra",
     "seeded",
     "several",
+    "sigterm_as_ctrl_c",
     "stamp",
     "text",
+    "time_limit",
     "tune_allocator_for_scoring",
     "tune_allocator_for_training",
     "warn",

@@ -7,7 +7,9 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import humanize
 
@@ -32,6 +34,23 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("stepgrid.", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, StepgridWarning, stacklevel=level)
+
+
+_announcer: ContextVar[Callable[[str], None]] = ContextVar("announcer", default=warn)
+
+
+def announce(message: str) -> None:
+    """Warn at once, of something that the user is now waiting for, even if they are on another machine."""
+    _announcer.get()(message)
+
+
+@contextmanager
+def announcing_to(announcer: Callable[[str], None]) -> Iterator[None]:
+    token = _announcer.set(announcer)
+    try:
+        yield
+    finally:
+        _announcer.reset(token)
 
 
 def reason(error: BaseException) -> str:
