@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub, on loopback. It can throttle, fail and move branches."""
+"""A stand-in for the Hugging Face hub, on loopback. It can throttle, fail, move branches and serve Xet."""
 
 import hashlib
 import json
@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from support import xet
+
 _WEIGHTS = (".safetensors", ".bin")
 
 
@@ -18,9 +20,10 @@ class Hub:
         self.branches = {}  # repo -> branch -> commit
         self.commits = {}  # commit -> name -> bytes
         self.requests = []  # method and path
-        self.faults = []  # [pattern of "METHOD path", a status or "cut", times left]
+        self.faults = []  # [pattern of "METHOD path", a status, "cut" or "hang", times left, headers]
         self.gated = set()
         self.mirror = False  # gives no sizes, hashes or refs
+        self.xet = False  # offers weights by that route
         self.seconds_per_download = 0  # of a weight file
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
@@ -37,8 +40,11 @@ class Hub:
         self.branches.setdefault(repo, {})[branch] = commit
         return commit
 
-    def fail(self, pattern, how, times=1):
-        self.faults.append([pattern, how, times])
+    def fail(self, pattern, how, times=1, headers=None):
+        self.faults.append([pattern, how, times, headers or {"Retry-After": "0"}])
+
+    def api_calls(self):
+        return [path for _, path in self.requests if path.startswith("/api/")]
 
     def downloads(self, suffix=_WEIGHTS):
         return [path for method, path in self.requests if method == "GET" and path.endswith(suffix)]
@@ -50,6 +56,11 @@ class Hub:
             "HF_HOME": str(home),
             "HF_HUB_CACHE": str(Path(home, "hub")),
             "STEPGRID_SCRATCH": str(Path(home, "scratch")),
+            "HF_HUB_DISABLE_XET": "0",
+            "HF_XET_CACHE": str(Path(home, "xet")),
+            "HF_XET_TELEMETRY_ENABLED": "0",
+            "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1",
+            "HF_XET_CLIENT_RETRY_BASE_DELAY": "1ms",
         }
 
 
@@ -76,9 +87,13 @@ class _Handler(BaseHTTPRequestHandler):
         for fault in hub.faults:
             if fault[2] and re.search(fault[0], f"{self.command} {path}"):
                 fault[2] -= 1
+                if fault[1] == "hang":
+                    return self.rfile.read()
                 if fault[1] != "cut":
-                    return self.send(fault[1], headers={"Retry-After": "0"})
+                    return self.send(fault[1], headers=fault[3])
                 self.cut = True
+        if answer := xet.answer(hub, path, self.headers.get("Range")):
+            return self.send(*answer, hub.seconds_per_download if path.startswith("/xorbs/") else 0)
         route = re.fullmatch(r"/api/models/(.+?)/(refs|revision)/?(.*)", path) or re.fullmatch(
             r"/(.+?)/(resolve)/(.*)", path
         )
@@ -118,6 +133,8 @@ class _Handler(BaseHTTPRequestHandler):
         if (data := hub.commits[commit].get(name)) is None:
             return self.send(404, headers={"X-Error-Code": "EntryNotFound"})
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+        if hub.xet and name.endswith(_WEIGHTS):
+            headers |= xet.headers_of(hub, commit, data)
         slow = self.command == "GET" and name.endswith(_WEIGHTS)
         return self.send(200, data, headers, hub.seconds_per_download if slow else 0)
 

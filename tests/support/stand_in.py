@@ -24,6 +24,7 @@ def stand_in_hub(home):
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(constants, "HF_HOME", str(home))
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
         monkeypatch.setattr(_hub_faults, "RETRY_DELAYS", (0.01, 0.01, 0.01))
         try:
             yield server

@@ -16,10 +16,10 @@ from stepgrid.suites import Labels
 from stepgrid.weights import (
     Branch,
     UnreachableError,
+    branch_commit,
     branch_commits,
     cached_listing,
     local_files,
-    resolve_branch,
     weight_files,
 )
 
@@ -111,7 +111,7 @@ def _commits(branches: set[Branch]) -> dict[Branch, str]:
                     refs = branch_commits(repo, patient=False)
                     commits.update({b: refs[b.revision] for b in group if refs.get(b.revision)})
                 else:
-                    commits[group[0]] = resolve_branch(repo, group[0].revision, patient=False).commit
+                    commits[group[0]] = branch_commit(repo, group[0].revision)
             except UnreachableError:
                 unreachable = True
 

@@ -23,6 +23,8 @@ def download(specs: Sequence[Spec]) -> Iterator[tuple[Spec, str]]:
         try:
             with quiet():
                 weights.Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
+        except weights.AllowanceError:
+            raise
         except (StepgridError, OSError) as error:
             return spec, reason(error)
         return spec, ""

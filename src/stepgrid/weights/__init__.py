@@ -4,26 +4,36 @@ from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
 from stepgrid.weights._file_names import has_tokenizer, needed_files, tokenizer_files, weight_files
+from stepgrid.weights._host_faults import HostError, TooLargeError, UnusableDeviceError
 from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
 
 if TYPE_CHECKING:
     from stepgrid.weights._adapters import read_adapter, virtual_tokens
-    from stepgrid.weights._devices import choose_device, describe_device
+    from stepgrid.weights._devices import (
+        check_device,
+        check_fit,
+        choose_device,
+        describe_device,
+        fits,
+        has_gpu,
+    )
     from stepgrid.weights._disk_budget import clear_dead_leases
     from stepgrid.weights._fetch import Fetched, Fetcher, local_files
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hub import (
         Listing,
+        branch_commit,
         branch_commits,
         cached_listing,
         ref_names,
         resolve_branch,
     )
-    from stepgrid.weights._hub_faults import UnreachableError
+    from stepgrid.weights._hub_faults import AllowanceError, UnreachableError
     from stepgrid.weights._inventory import Inventory
     from stepgrid.weights._lengths import stated_max_length
     from stepgrid.weights._loading import (
         can_tokenize,
+        count_parameters,
         kind_of,
         load_classifier,
         load_config,
@@ -49,20 +59,30 @@ __getattr__ = lazy_exports(
 )
 
 __all__ = [
+    "AllowanceError",
     "Branch",
     "Fetched",
     "Fetcher",
+    "HostError",
     "Inventory",
     "Listing",
     "Location",
     "Source",
+    "TooLargeError",
     "UnreachableError",
+    "UnusableDeviceError",
+    "branch_commit",
     "branch_commits",
     "cached_listing",
     "can_tokenize",
+    "check_device",
+    "check_fit",
     "choose_device",
     "clear_dead_leases",
+    "count_parameters",
     "describe_device",
+    "fits",
+    "has_gpu",
     "has_tokenizer",
     "is_repo_id",
     "kind_of",

@@ -1,10 +1,13 @@
-"""Which device a model goes on."""
+"""Which device a model goes on, whether that device works, and whether the model fits."""
 
 import os
 
+import humanize
+import psutil
 import torch
 
-from stepgrid.errors import InputError
+from stepgrid._support import in_bytes, reason
+from stepgrid.weights._host_faults import TooLargeError, UnusableDeviceError
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -14,11 +17,57 @@ def choose_device(name: str | None) -> torch.device:
         return device
     count = getattr(torch, device.type).device_count()
     if (device.index or 0) >= count:
-        raise InputError(
+        raise UnusableDeviceError(
             f"device={name!r}, but PyTorch sees {count or 'no'} such GPU{'s' * (count > 1)} here. "
             "Use device='cpu', or leave it out to use a GPU wherever there is one."
         )
     return torch.device(device.type, device.index or 0)
+
+
+def has_gpu() -> bool:
+    """As the driver's management library says. CUDA itself may yet be unable to use it."""
+    return torch.cuda.device_count() > 0
+
+
+def check_device(device: torch.device, *, may_be_full: bool = False) -> None:
+    """A GPU can be listed and yet be taken, broken, or too old for this build of PyTorch."""
+    try:
+        _use(device)
+    except (RuntimeError, AssertionError) as error:  # A build with no CUDA asserts.
+        if not (may_be_full and isinstance(error, torch.OutOfMemoryError)):
+            raise UnusableDeviceError(
+                f"{describe_device(device)} cannot be used ({reason(error).splitlines()[0]}). If it worked "
+                "before, start the process again. If not, see what nvidia-smi says, or use device='cpu'."
+            ) from None
+
+
+def _use(device: torch.device) -> None:
+    torch.ones(8, dtype=torch.float32, device=device).sum().item()
+
+
+def memory_of(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total + psutil.swap_memory().total
+
+
+def fits(params: float, dtype: str, device: torch.device) -> bool:
+    return params * getattr(torch, dtype).itemsize <= memory_of(device)
+
+
+def check_fit(model_name: str, params: int, dtype: str, device: torch.device) -> None:
+    if fits(params, dtype, device):
+        return
+    remedy = (
+        "dtype='bfloat16' would fit, at some cost in precision."
+        if fits(params, "bfloat16", device)
+        else "It would not fit in bfloat16 either, so it needs a device with more memory."
+    )
+    raise TooLargeError(
+        f"The {humanize.intword(params)} parameters of {model_name} take "
+        f"{in_bytes(params * getattr(torch, dtype).itemsize)} in {dtype}, but {describe_device(device)} has "
+        f"{in_bytes(memory_of(device))}. {remedy}"
+    )
 
 
 def describe_device(device: torch.device) -> str:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from stepgrid._support import Cancellation, in_bytes
 from stepgrid.errors import InputError, StorageError
+from stepgrid.weights._host_faults import DiskFullError
 
 _BOOKKEEPING = 16_384  # bytes allowed for the hub client's own small files
 _WATCHED = "hub-cache-folders"
@@ -52,7 +53,7 @@ def reserve(size: int, budget: int | None, cancellation: Cancellation) -> Lease:
             held = _bytes_held(root)
             free = shutil.disk_usage(root).free
             if not held and size > free:
-                raise StorageError(
+                raise DiskFullError(
                     f"A checkpoint takes {in_bytes(size)}, but {root} has {in_bytes(free)} free. "
                     "Set STEPGRID_SCRATCH to a folder on a larger disk."
                 )

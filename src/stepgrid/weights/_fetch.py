@@ -1,6 +1,7 @@
 """Bring a checkpoint's files onto this host, and let go of them again."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -17,6 +18,7 @@ from stepgrid._support import (
 )
 from stepgrid.errors import NotFoundError, RunError, StorageError
 from stepgrid.weights import _disk_budget, _file_names, _hub
+from stepgrid.weights._host_faults import DiskFullError, means_a_full_disk
 from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._location import Branch, Location
 
@@ -89,6 +91,7 @@ class Fetcher:
     known_version: str | None = None  # to look for in the cache if the hub does not answer
     pinned: dict[str, _hub.Listing] = field(default_factory=dict)  # parts resolved before
     cancellation: Cancellation = NEVER_CANCELLED
+    before_download: Callable[[int], None] | None = None  # is given the bytes to come, and may refuse them
 
     def __post_init__(self) -> None:
         self.fetched = Fetched(self.location)
@@ -105,8 +108,13 @@ class Fetcher:
                     wanted[role] = self._needed(role, source, list(found.sizes))
             if wanted:
                 self._download(wanted)
-        except BaseException:
+        except BaseException as error:
             fetched.release()
+            if means_a_full_disk(error):
+                raise DiskFullError(
+                    f"The disk filled up while {self.location.source} was being fetched. Free some space, "
+                    "or set HF_HOME or STEPGRID_SCRATCH to a folder on a larger disk."
+                ) from None
             raise
         return fetched
 
@@ -157,6 +165,8 @@ class Fetcher:
             for role, names in wanted.items()
         }
         size = sum(fetched.listings[r].size(n, self.cancellation) for r in missing for n in missing[r])
+        if self.before_download:
+            self.before_download(size)
         scratch = any(missing.values()) and self._use_scratch(size)
         if any(missing.values()):
             fetched.lease = _disk_budget.reserve(size if scratch else 0, self.budget, self.cancellation)

@@ -3,13 +3,15 @@
 That order works on every mirror, and never lets a moved branch mix two versions' files.
 """
 
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, file_download
+from huggingface_hub import HfApi, constants, errors, file_download, utils
+from huggingface_hub.utils._xet import abort_xet_session
 from tqdm import tqdm
 
 from stepgrid._support import (
@@ -22,9 +24,9 @@ from stepgrid._support import (
     write_cache,
 )
 from stepgrid.errors import StepgridError
-from stepgrid.weights._hub_faults import ask_hub
+from stepgrid.weights._hub_faults import XetError, ask_hub
 
-_TIMEOUT = 20  # seconds
+_TIMEOUT: float = 20  # seconds
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,29 @@ class Listing:
 
     def download(self, name: str, folder: Path | None, cancellation: Cancellation = NEVER_CANCELLED) -> None:
         """Into `folder`, or the hub cache. The client gives a file its name only once it is whole."""
+        this_thread = threading.current_thread()
 
         class Silent(tqdm):
             def __init__(self, *arguments: Any, **options: Any) -> None:
                 super().__init__(disable=True)
 
             def update(self, n: float | None = 1) -> None:
-                cancellation.check()
+                if threading.current_thread() is this_thread:
+                    cancellation.check()
+                elif cancellation.is_cancelled:  # Xet reports from a thread of its own, and ignores errors.
+                    abort_xet_session()
 
-        def get() -> Any:
-            return file_download.hf_hub_download(
-                self.repo, name, revision=self.commit, local_dir=folder, tqdm_class=Silent
-            )
+        def get() -> None:
+            try:
+                with cancellation.stopping_with(abort_xet_session):
+                    file_download.hf_hub_download(
+                        self.repo, name, revision=self.commit, local_dir=folder, tqdm_class=Silent
+                    )
+            except (RuntimeError, ConnectionError, TimeoutError) as error:
+                cancellation.check()
+                if type(error).__module__ == "builtins":
+                    raise XetError(str(error)) from None
+                raise
 
         ask_hub(f"{name} of {self.repo}", get, cancellation)
 
@@ -116,11 +129,32 @@ def save_ref(listing: Listing, revision: str) -> None:
                 write_atomically(ref, listing.commit.encode())
 
 
+def branch_commit(repo: str, revision: str) -> str:
+    """What a branch names now. A file's headers say so, and asking for those is no API call."""
+    url = file_download.hf_hub_url(repo, "config.json", revision=revision)
+
+    def from_headers() -> str | None:
+        try:
+            return file_download.get_hf_file_metadata(url, timeout=_TIMEOUT).commit_hash
+        except errors.HfHubHTTPError as error:  # A file that is not there still has the commit's header.
+            return error.response.headers.get(constants.HUGGINGFACE_HEADER_X_REPO_COMMIT)
+
+    commit = ask_hub(f"{repo} at {revision}", from_headers, patient=False)
+    return commit or resolve_branch(repo, revision, patient=False).commit  # Mirrors serve files by commit.
+
+
 def branch_commits(repo: str, *, patient: bool = True) -> dict[str, str]:
     """The commit of every branch. Tags, whose target need not be a commit, have empty text."""
-    refs = ask_hub(f"the branches of {repo}", lambda: HfApi().list_repo_refs(repo), patient=patient)
-    tags = dict.fromkeys((tag.name for tag in refs.tags), "")
-    return tags | {branch.name: branch.target_commit for branch in refs.branches}
+
+    def get() -> Any:  # The client's `list_repo_refs` takes no timeout.
+        url = f"{constants.ENDPOINT}/api/models/{repo}/refs"
+        response = utils.get_session().get(url, headers=utils.build_hf_headers(), timeout=_TIMEOUT)
+        utils.hf_raise_for_status(response)
+        return response.json()
+
+    refs = ask_hub(f"the branches of {repo}", get, patient=patient)
+    tags = dict.fromkeys((tag["name"] for tag in refs["tags"]), "")
+    return tags | {branch["name"]: branch["targetCommit"] for branch in refs["branches"]}
 
 
 def ref_names(repo: str, *, max_age: float = 0) -> list[str]:

@@ -1,15 +1,19 @@
 """Trying a request to the hub again while its fault may pass, and explaining one that will not."""
 
 import logging
-from collections.abc import Callable
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import httpx2
 import tenacity
 from huggingface_hub import errors
 
-from stepgrid._support import NEVER_CANCELLED, Cancellation, quiet, reason
+from stepgrid._support import NEVER_CANCELLED, Cancellation, announce, quiet, reason, redact
 from stepgrid.errors import NotFoundError, StepgridError, StorageError
+from stepgrid.weights._host_faults import means_a_full_disk
 
 T = TypeVar("T")
 
@@ -18,10 +22,27 @@ _log = logging.getLogger(__name__)
 RETRY_DELAYS = (0.5, 1, 2, 4, 8, 16)  # seconds
 _RETRIES_WHEN_DOWN = 3  # A hub that cannot be connected to is given up on sooner.
 _LONGEST_DELAY = 300
+_RATE_LIMITED = (
+    "The hub is limiting the rate of requests, so stepgrid is waiting, for five minutes at most each time. "
+    "Logging in raises the limit: run `hf auth login` or set HF_TOKEN, on the workers too."
+)
 
 
 class UnreachableError(StorageError):
     """The hub gave no answer, as opposed to saying no."""
+
+
+class AllowanceError(StorageError):
+    """The account has downloaded all that the hub allows it, so every further download would fail too."""
+
+
+class XetError(OSError):
+    """Xet, the hub's route for large files, gave up. Its own errors are built-ins that hold only text."""
+
+    @property
+    def status(self) -> int:
+        found = re.search(r"HTTP status \w+ error \((\d{3})", str(self))
+        return int(found[1]) if found else 0
 
 
 def ask_hub(
@@ -36,6 +57,8 @@ def ask_hub(
 
     def log_retry(state: tenacity.RetryCallState) -> None:
         _log.info("The hub gave %s for %s. Trying again.", _brief(_fault_of(state)), what)
+        if _status(_fault_of(state)) == 429:
+            announce(_RATE_LIMITED)
 
     backoff = tenacity.wait_chain(*(tenacity.wait_random(delay, 1.5 * delay) for delay in RETRY_DELAYS))
     retrying = tenacity.Retrying(
@@ -48,10 +71,27 @@ def ask_hub(
         reraise=True,
     )
     try:
-        with quiet():
+        with quiet(), _announcing_the_clients_waits():
             return retrying(call)
     except (OSError, httpx2.HTTPError) as error:
         raise _explain(what, _underlying(error)) from None
+
+
+@contextmanager
+def _announcing_the_clients_waits() -> Iterator[None]:
+    """For files, the hub client waits out a rate limit by itself, and only its log says so."""
+    this_thread = threading.get_ident()
+
+    def notice(record: logging.LogRecord) -> bool:
+        if record.thread == this_thread and record.getMessage().startswith("HTTP Error 429"):
+            announce(_RATE_LIMITED)
+        return True
+
+    (clients_log := logging.getLogger("huggingface_hub.utils._http")).addFilter(notice)
+    try:
+        yield
+    finally:
+        clients_log.removeFilter(notice)
 
 
 def _fault_of(state: tenacity.RetryCallState) -> BaseException:
@@ -66,11 +106,15 @@ def _underlying(error: BaseException) -> BaseException:
 
 
 def _status(error: BaseException) -> int:
+    if isinstance(error, XetError):
+        return error.status
     return getattr(getattr(error, "response", None), "status_code", 0)
 
 
 def _may_pass(error: BaseException) -> bool:
-    cut_short = "Consistency check failed" in str(error)
+    if means_a_full_disk(error):
+        return False
+    cut_short = "Consistency check failed" in str(error) or (isinstance(error, XetError) and not error.status)
     busy = _status(error) in (408, 429) or _status(error) >= 500
     return cut_short or busy or isinstance(error, httpx2.TransportError)
 
@@ -88,6 +132,18 @@ def _brief(error: BaseException) -> str:
 
 def _explain(what: str, error: BaseException) -> StepgridError:
     login = "log in with `hf auth login` or set HF_TOKEN, on the workers too"
+    if _status(error) == 402:
+        explanation = getattr(error, "server_message", None) or "The account's download allowance is used up."
+        return AllowanceError(
+            f"The hub refuses further downloads (HTTP 402, for {what}). {redact(explanation)}"
+        )
+    if _status(error) == 429:
+        return UnreachableError(f"The hub's rate limit kept {what} back (HTTP 429). To raise it, {login}.")
+    if isinstance(error, XetError) and not means_a_full_disk(error):
+        return (UnreachableError if _may_pass(error) else StorageError)(
+            f"Xet, the hub's route for large files, did not give {what} ({_brief(error)}). Try again later, "
+            "or set HF_HUB_DISABLE_XET=1 to download over plain HTTPS."
+        )
     if _may_pass(error):
         return UnreachableError(f"The hub did not answer for {what} ({_brief(error)}). Try again later.")
     if isinstance(error, errors.OfflineModeIsEnabled):

@@ -72,6 +72,22 @@ def peek_config(location: Location) -> Any:
     return None
 
 
+def count_parameters(config: Any) -> int | None:
+    """With no weights. None if the model cannot be built here, or is not held in the dtype asked for."""
+    if config is None or hasattr(config, "quantization_config"):
+        return None
+    with suppress(Exception), quiet_transformers(), torch.device("meta"):
+        return _language_model_class(config).from_config(config, trust_remote_code=False).num_parameters()
+    return None
+
+
+def _language_model_class(config: Any) -> Any:
+    return {
+        "masked": transformers.AutoModelForMaskedLM,
+        "seq2seq": transformers.AutoModelForSeq2SeqLM,
+    }.get(kind_of(config), transformers.AutoModelForCausalLM)
+
+
 def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
     """In eval mode, on `device`. It is a language model, unless another Auto class is given."""
     load = partial(_load_whole_model, fetched, device, dtype, automatic)
@@ -85,14 +101,10 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
     location, config = fetched.location, load_config(fetched)
     if isinstance(location.source, Path) and location.source.is_file():
         return _gpt_files.load(location.source).to(device, getattr(torch, dtype)).eval()
-    automatic = automatic or {
-        "masked": transformers.AutoModelForMaskedLM,
-        "seq2seq": transformers.AutoModelForSeq2SeqLM,
-    }.get(kind_of(config), transformers.AutoModelForCausalLM)
     load = partial(
         _load,
         fetched,
-        automatic,
+        automatic or _language_model_class(config),
         _model_part(fetched),
         config=config,
         dtype=getattr(torch, dtype),

@@ -18,7 +18,7 @@ def test_a_rerun_downloads_nothing(hub, published, tmp_path, loads):
     first = sweep(grid, tmp_path / "out")
     hub.requests.clear()
     xr.testing.assert_identical(sweep(grid, tmp_path / "out"), first)
-    assert all("/api/" in path for _, path in hub.requests)
+    assert all(method == "HEAD" for method, _ in hub.requests)
     assert len(loads) == 3
 
 
@@ -77,7 +77,6 @@ def test_a_missing_branch_fails_alone_and_never_falls_back_to_main(hub, publishe
 @pytest.mark.parametrize(
     ("where", "fault"),
     [
-        ("GET /api", 429),
         ("GET /api", 503),
         ("GET /api", "cut"),
         ("GET .*safetensors", 500),

@@ -1,0 +1,27 @@
+"""Errors that are down to the machine, so that another machine may well succeed."""
+
+import errno
+import os
+
+from stepgrid.errors import InputError, StepgridError, StorageError
+
+
+class HostError(StepgridError):
+    """The base of them all."""
+
+
+class UnusableDeviceError(HostError, InputError):
+    """The GPU is not there, or nothing can be put on it."""
+
+
+class TooLargeError(HostError, InputError):
+    """A model's parameters alone need more memory than the device has."""
+
+
+class DiskFullError(HostError, StorageError):
+    """There is no room to download a checkpoint."""
+
+
+def means_a_full_disk(error: BaseException) -> bool:
+    """Xet's errors have no number, but quote the system's words."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
