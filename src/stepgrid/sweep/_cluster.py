@@ -35,6 +35,8 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         "worker_dashboard_address": f"{_LOOPBACK}:0",
         **cluster_options,
     }
+    if gpus:  # Weights are mapped into host memory while they load, and Dask would kill a worker for that.
+        options.setdefault("memory_limit", 0)
     saved = _cluster_classes.save_environment()
     if options.get("processes", True):
         options.setdefault("host", _LOOPBACK)
@@ -42,7 +44,9 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         if not (options.get("worker_class") or options.get("log_spilling")):
             options |= {"worker_class": _cluster_classes.RestoringNanny, "saved_environment": saved}
     try:
-        return _cluster_classes.with_patience(_cluster_class(gpus))(**options)
+        return _cluster_classes.adapted(_cluster_class(gpus), options.get("env", {}) if gpus else {})(
+            **options
+        )
     finally:
         _cluster_classes.restore_environment(saved)
 

@@ -45,11 +45,21 @@ class RestoringNanny(Nanny):
             restore_environment(self._saved_environment)
 
 
-def with_patience(cluster_class: Any) -> Any:
-    """A subclass that waits for a restarting worker. Dask has only a global setting for that."""
+def adapted(cluster_class: Any, environment: Mapping[str, str]) -> Any:
+    """A subclass that waits for a restarting worker, and that keeps the workers' environment.
+
+    Dask has only a global setting for the first, and dask-cuda replaces `env` with its choice of GPU.
+    """
+
+    def new_worker_spec(cluster: Any) -> Any:
+        specs = cluster_class.new_worker_spec(cluster)
+        for options in (spec["options"] for spec in specs.values() if environment):
+            options["env"] = {**environment, **options["env"]}
+        return specs
 
     def update_worker_status(cluster: Any, *arguments: Any) -> None:
         with dask.config.set(_PATIENCE):
             cluster_class._update_worker_status(cluster, *arguments)
 
-    return type(cluster_class.__name__, (cluster_class,), {"_update_worker_status": update_worker_status})
+    methods = {"_update_worker_status": update_worker_status, "new_worker_spec": new_worker_spec}
+    return type(cluster_class.__name__, (cluster_class,), methods)
