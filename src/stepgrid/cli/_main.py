@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import stepgrid
-from stepgrid._support import logger, reason
+from stepgrid._support import logger, reason, sigterm_as_ctrl_c
 from stepgrid.cli import (
     _audit,
     _download,
@@ -77,7 +77,8 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
         sys.stdout.reconfigure(errors="backslashreplace")  # A label need not suit the locale.
     with _terminal.plain_warnings(), _terminal.logging_shown(getattr(arguments, "verbose", False)):
         try:
-            return arguments.command(arguments)
+            with sigterm_as_ctrl_c():
+                return arguments.command(arguments)
         except StepgridError as error:
             logger.debug("The command failed.", exc_info=True)
             _terminal.say(f"error: {reason(error)}")

@@ -26,6 +26,7 @@ _OPTIONS = [
     "masked_scoring",
     "data_dir",
     "disk_budget",
+    "timeout",
     "items",
     "include_path",
     "add_bos_token",
@@ -72,6 +73,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", help="the most rows in a forward pass")
     add("--clean-cache", action="store_true", help="keep nothing that is downloaded")
     add("--disk-budget", metavar="SIZE", help="the most that downloads take on a host, such as 50GB")
+    add("--timeout", type=float, metavar="SECONDS", help="fail a cell that runs for longer")
 
     add = parser.add_argument_group("lm-eval's options").add_argument
     add("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,8 @@ class SharedModel:
             import torch
 
             gc.collect()  # A reference cycle would keep a whole model on the GPU.
-            torch.cuda.empty_cache()
+            with suppress(RuntimeError):  # The GPU is broken, which its next check will report.
+                torch.cuda.empty_cache()
 
     def _load_model(self, device: "torch.device") -> Any:
         """A load that fails is not tried again for each of the other tasks."""

@@ -42,10 +42,7 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     check_nesting(settings.disk_budget)
     prepared = prepare(tasks, settings).tasks
     check_compatibility(specs, prepared)
-    workload, references = (
-        Workload(prepared, settings.options, settings.disk_budget),
-        References(specs, prepared),
-    )
+    workload, references = Workload(prepared, settings), References(specs, prepared)
     shared = dask.delayed(workload, name=workload.name, traverse=False)
     runtime = dask.delayed(Runtime(), name=f"{workload.name}-runtime", traverse=False)
     partitions = [partition(_records_of, Job(spec, references.of(spec)), shared, runtime) for spec in specs]

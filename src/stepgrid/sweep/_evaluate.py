@@ -30,6 +30,7 @@ def evaluate(
     masked_scoring: str = "original",
     data_dir: str | os.PathLike[str] | None = None,
     disk_budget: str | int | None = None,
+    timeout: float | None = None,
     items: bool = True,
     progress: bool = True,
     **harness_options: Any,
@@ -57,6 +58,8 @@ def evaluate(
         data_dir: A folder of datasets laid out by hub id, for machines with no internet.
         disk_budget: Such as "50GB": the most that downloads take up at once on each host. Each
             is deleted once scored.
+        timeout: Seconds after which a task that is still running on one checkpoint is stopped, and its
+            cell fails. A checkpoint's first task also loads the model.
         items: Store each item's scores, for `open_items`.
         progress: Show a progress bar.
         **harness_options: `include_path`; the model's `add_bos_token`, `max_length` and `think_end_token`;
@@ -72,6 +75,7 @@ def evaluate(
         skip_if_exists=skip_if_exists,
         overwrite=overwrite,
         disk_budget=disk_budget,
+        timeout=timeout,
         batch_size=batch_size,
         log_samples=log_samples,
         limit=limit,

@@ -24,9 +24,13 @@ class Executor(Protocol):
 
 
 def run_all(executor: Executor, jobs: Iterable[Job]) -> Iterator[JobResult]:
-    for job in jobs:
-        while not executor.has_room():
-            yield executor.next_result()
-        executor.submit(job)
-    while not executor.is_idle:
-        yield executor.next_result()
+    """Once a result says that no further job can succeed, only those under way are waited for."""
+    left = iter(jobs)
+    while True:
+        while executor.has_room() and (job := next(left, None)):
+            executor.submit(job)
+        if executor.is_idle:
+            return
+        yield (result := executor.next_result())
+        if result.ends_sweep:
+            left = iter(())

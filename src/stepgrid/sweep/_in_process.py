@@ -3,9 +3,11 @@
 import importlib
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
+from stepgrid.sweep._activity import SlowCells
 from stepgrid.sweep._bag import partition
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._job import run_job
@@ -16,11 +18,14 @@ from stepgrid.sweep._workload import Job, JobResult, Workload
 class InProcessExecutor:
     """While one checkpoint is scored, a thread fetches the next."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, announce: Callable[[str], None]) -> None:
         importlib.import_module("torch")  # Two threads must not be the first to import it at once.
         self._workload, self._runtime = workload, current_runtime(otherwise=Runtime())
         self._waiting: deque[tuple[Job, Future[Inputs]]] = deque()
         self._latest_fetch: threading.Thread | None = None
+        self._announce, self._slow_cells = announce, SlowCells(workload.name, announce)
+        self._is_closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
 
     @property
     def is_idle(self) -> bool:
@@ -43,14 +48,24 @@ class InProcessExecutor:
         run = partial(run_job, workload=self._workload, runtime=self._runtime, prefetched=inputs)
         result = partition(run, job).compute(scheduler="synchronous")
         self._waiting.popleft()
+        self._slow_cells.learn(result)
         return result
 
     def close(self) -> None:
+        self._is_closed.set()
         self._runtime.state_of(self._workload).close()
         for _, inputs in self._waiting:
             inputs.add_done_callback(_release)
         if self._latest_fetch:
             self._latest_fetch.join(timeout=1)
+
+    def _watch(self) -> None:
+        """The calling thread is busy with the job, or is waiting for its files."""
+        state = self._runtime.state_of(self._workload)
+        while not self._is_closed.wait(1):
+            self._slow_cells.check(self._runtime.reports())
+            for message in list(state.announcements):
+                self._announce(message)
 
     def _fetch(self, job: Job, inputs: Future[Inputs], earlier_fetch: threading.Thread | None) -> None:
         if earlier_fetch:

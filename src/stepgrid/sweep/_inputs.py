@@ -5,11 +5,12 @@ holds files while it waits for more, and a disk budget of a single checkpoint is
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from stepgrid import scoring, weights
-from stepgrid._support import logger, quiet
+from stepgrid._support import Cancellation, announcing_to, logger, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import StorageError
 from stepgrid.measures.private_api import SharedModel, Task
@@ -35,66 +36,17 @@ class _WantedReference(NamedTuple):
     device: str | None
 
 
-def fetch_inputs(job: Job, workload: Workload, runtime: Runtime) -> Inputs:
-    tasks = [task for task in workload.tasks_of(job) if _needs_checkpoint(task, job)]
-    if not tasks:
-        return Inputs(job, None, {})
-    weights.choose_device(job.spec.device)  # A missing GPU should cost no download.
-    references = _references_of(job, tasks, workload, runtime)
-    can_run = [
-        task
-        for task in tasks
-        if task.reference is None or isinstance(references.get(task.label), SharedModel)
-    ]
-    fetched = _fetch(job.spec, any(task.needs_weights for task in can_run), job.version, workload, runtime)
-    if job.labels is not None and fetched.version != job.version:
-        # The branch moved after planning, so the stored cells are of other weights.
-        fetched.release()
-        return fetch_inputs(Job(job.spec, job.references), workload, runtime)
-    return Inputs(job, fetched, references)
+def fetch_inputs(
+    job: Job, workload: Workload, runtime: Runtime, cancellation: Cancellation | None = None
+) -> Inputs:
+    """`cancellation` is the job's own, if it can be called off apart from its sweep."""
+    state = runtime.state_of(workload)
+    with announcing_to(state.announce):
+        return _Fetching(workload, runtime, cancellation or state.cancellation).inputs_of(job)
 
 
 def _needs_checkpoint(task: Task, job: Job) -> bool:
     return not task.is_group and not isinstance(job.references.get(task.label), NotInGrid)
-
-
-def _fetch(
-    spec: Spec, with_weights: bool, known_version: str | None, workload: Workload, runtime: Runtime
-) -> "weights.Fetched":
-    logger.debug("Fetching %s from %s.", spec.name, spec.source)
-    fetcher = weights.Fetcher(
-        spec,
-        weights=with_weights,
-        budget=workload.disk_budget,
-        known_version=known_version,
-        cancellation=runtime.state_of(workload).cancellation,
-    )
-    with quiet():
-        return fetcher.fetch()
-
-
-def _references_of(
-    job: Job, tasks: list[Task], workload: Workload, runtime: Runtime
-) -> dict[str, SharedModel | Exception]:
-    """The worker keeps the latest job's references, since the next job is likely to have the same."""
-    specs = {task.label: spec for task in tasks if isinstance(spec := job.references.get(task.label), Spec)}
-    if not specs:
-        return {}
-    need_weights = {spec for label, spec in specs.items() if workload.tasks[label].needs_weights}
-    wanted = {
-        label: _WantedReference(spec, spec in need_weights, job.spec.device) for label, spec in specs.items()
-    }
-    state = runtime.state_of(workload)
-    with holding(state.loading_references, state.cancellation):
-        state.references = {
-            key: held
-            for key, held in state.references.items()
-            if key in wanted.values() and _is_reusable(held)
-        }
-        for key in wanted.values():
-            if key not in state.references:
-                state.references[key] = _load_reference(key, workload, runtime)
-        return {label: state.references[key] for label, key in wanted.items()}
 
 
 def _is_reusable(held: SharedModel | Exception) -> bool:
@@ -102,24 +54,103 @@ def _is_reusable(held: SharedModel | Exception) -> bool:
     return held.is_usable if isinstance(held, SharedModel) else not isinstance(held, StorageError)
 
 
-def _load_reference(
-    wanted: _WantedReference, workload: Workload, runtime: Runtime
-) -> SharedModel | Exception:
-    state, device = runtime.state_of(workload), weights.choose_device(wanted.device)
-    try:
-        with _fetch(wanted.spec, wanted.with_weights, None, workload, runtime) as fetched:
-            model = SharedModel(
-                wanted.spec, fetched, device, workload.options, state.plan_cache, state.cancellation
-            )
-            # Loading changes torch's defaults for a moment, so nothing may be scored meanwhile.
-            # A grader may be drawing random numbers on another thread, so those are left alone.
-            with (
-                runtime.turn_on_device(state.cancellation),
-                scoring.default_torch_state(device, seed=False),
-                quiet(),
-            ):
-                model.read_into_memory(with_weights=wanted.with_weights)
-            fetched.check_unchanged()
-    except Exception as error:
-        return error
-    return model
+class _Fetching:
+    def __init__(self, workload: Workload, runtime: Runtime, cancellation: Cancellation) -> None:
+        self._workload, self._runtime, self._cancellation = workload, runtime, cancellation
+        self._state = runtime.state_of(workload)
+
+    def inputs_of(self, job: Job) -> Inputs:
+        tasks = [task for task in self._workload.tasks_of(job) if _needs_checkpoint(task, job)]
+        if not tasks:
+            return Inputs(job, None, {})
+        self._runtime.device(job.spec.device)  # A missing GPU should cost no download.
+        references = self._references_of(job, tasks)
+        can_run = [
+            task
+            for task in tasks
+            if task.reference is None or isinstance(references.get(task.label), SharedModel)
+        ]
+        # A plain function may never load the model.
+        must_fit = any(task.needs_weights and not task.is_function for task in can_run)
+        fetched = self._fetch(
+            job.spec,
+            weights=any(task.needs_weights for task in can_run),
+            known_version=job.version,
+            before_download=partial(self._check_fit, job.spec) if must_fit else None,
+        )
+        if job.labels is not None and fetched.version != job.version:
+            # The branch moved after planning, so the stored cells are of other weights.
+            fetched.release()
+            whole = Job(job.spec, job.references)
+            whole.given_up = job.given_up
+            return self.inputs_of(whole)
+        return Inputs(job, fetched, references)
+
+    def _fetch(self, spec: Spec, **options: Any) -> "weights.Fetched":
+        logger.debug("Fetching %s from %s.", spec.name, spec.source)
+        budget = self._workload.disk_budget
+        with quiet():
+            return weights.Fetcher(spec, budget=budget, cancellation=self._cancellation, **options).fetch()
+
+    def _check_fit(self, spec: Spec, download_size: int) -> None:
+        """Parameters are counted only where the files, at two bytes for each, leave room for doubt."""
+        device, dtype, counts = (
+            self._runtime.device(spec.device),
+            self._workload.options.dtype,
+            self._state.params,
+        )
+        if not (spec.params or spec.model_name in counts or weights.fits(download_size / 2, dtype, device)):
+            config = weights.peek_config(spec)
+            with self._runtime.turn_on_device(self._cancellation):  # It borrows torch's default dtype.
+                counts[spec.model_name] = weights.count_parameters(config)
+        if params := spec.params or counts.get(spec.model_name):
+            weights.check_fit(spec.model_name, params, dtype, device)
+
+    def _references_of(self, job: Job, tasks: list[Task]) -> dict[str, SharedModel | Exception]:
+        """The worker keeps the latest job's references, since the next job is likely to have the same."""
+        specs = {t.label: spec for t in tasks if isinstance(spec := job.references.get(t.label), Spec)}
+        if not specs:
+            return {}
+        need_weights = {spec for label, spec in specs.items() if self._workload.tasks[label].needs_weights}
+        wanted = {
+            label: _WantedReference(spec, spec in need_weights, job.spec.device)
+            for label, spec in specs.items()
+        }
+        state = self._state
+        with holding(state.loading_references, self._cancellation):
+            state.references = {
+                key: held
+                for key, held in state.references.items()
+                if key in wanted.values() and _is_reusable(held)
+            }
+            for key in wanted.values():
+                if key not in state.references:
+                    state.references[key] = self._load_reference(key)
+            return {label: state.references[key] for label, key in wanted.items()}
+
+    def _load_reference(self, wanted: _WantedReference) -> SharedModel | Exception:
+        state, device = self._state, self._runtime.device(wanted.device)
+        check_fit = partial(self._check_fit, replace(wanted.spec, device=wanted.device))
+        try:
+            with self._fetch(
+                wanted.spec,
+                weights=wanted.with_weights,
+                before_download=check_fit if wanted.with_weights else None,
+            ) as fetched:
+                model = SharedModel(
+                    wanted.spec, fetched, device, self._workload.options, state.plan_cache, state.cancellation
+                )
+                # Loading changes torch's defaults for a moment, so nothing may be scored meanwhile.
+                # A grader may be drawing random numbers on another thread, so those are left alone.
+                with (
+                    self._runtime.turn_on_device(self._cancellation),
+                    scoring.default_torch_state(device, seed=False),
+                    quiet(),
+                ):
+                    model.read_into_memory(with_weights=wanted.with_weights)
+                fetched.check_unchanged()
+        except (weights.HostError, weights.AllowanceError):
+            raise  # These concern the whole job.
+        except Exception as error:
+            return error
+        return model

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,42 +11,67 @@ from typing import Any
 import pyarrow as pa
 
 from stepgrid import weights
-from stepgrid._support import logger, reason_with_traceback
+from stepgrid._support import Cancellation, TimedOut, logger, reason, reason_with_traceback, time_limit
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.private_api import CURRENT_RULES, SharedModel, Task, Ungraded, combine_task, run_task
 from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_versions
+from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._runtime import Runtime
 from stepgrid.sweep._workload import (
     Job,
     JobResult,
+    WorkerFault,
     Workload,
     blank_cell,
     failed_cell,
     failed_job,
     provenance_of,
+    timeout_message,
 )
 
 
 def run_job(
-    job: Job, workload: Workload, runtime: Runtime, prefetched: Future[Inputs] | None = None
+    job: Job,
+    workload: Workload,
+    runtime: Runtime,
+    prefetched: Future[Inputs] | None = None,
+    is_withdrawn: Callable[[], bool] = lambda: False,
 ) -> JobResult:
-    with runtime.admission(runtime.state_of(workload).cancellation):
-        try:
-            inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, runtime)
-        except Exception as error:
-            return failed_job(job, workload, error, provenance_of(job.spec))
-        running = _RunningJob(inputs, workload, runtime)
-        try:
-            running.run_tasks()
-        except Exception as error:
-            return failed_job(inputs.job, workload, error, running.provenance)
-        finally:
-            inputs.release()
-    running.grade()
-    running.combine_groups()
-    return running.result()
+    """A job that `is_withdrawn` while it waits or fetches raises Cancelled."""
+    state = runtime.state_of(workload)
+    waiting = state.cancellation.also_when(is_withdrawn)
+    with ExitStack() as to_the_end:
+        with runtime.admission(waiting):
+            try:
+                inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, runtime, waiting)
+            except Exception as error:
+                return _failed(job, workload, runtime, error, provenance_of(job.spec))
+            running = _RunningJob(inputs, workload, runtime)
+            to_the_end.enter_context(runtime.reporting(running.activity))
+            try:
+                running.run_tasks(waiting)
+            except Exception as error:
+                return _failed(inputs.job, workload, runtime, error, running.provenance)
+            finally:
+                inputs.release()
+        running.grade()
+        running.combine_groups()
+        return running.result()
+
+
+def _failed(
+    job: Job, workload: Workload, runtime: Runtime, error: Exception, provenance: Provenance
+) -> JobResult:
+    fault = WorkerFault(
+        reason(error), not isinstance(error, weights.TooLargeError), runtime.has_lost_its_device
+    )
+    return replace(
+        failed_job(job, workload, error, provenance),
+        notices=list(runtime.state_of(workload).announcements),
+        worker_fault=fault if isinstance(error, weights.HostError) else None,
+    )
 
 
 class _RunningJob:
@@ -57,9 +82,12 @@ class _RunningJob:
         self._cells: dict[str, CellResult] = {}
         self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
         self._has_bad_input = False
+        self._worker_fault: WorkerFault | None = None
+        self._timed_out: set[str] = set()
         self.provenance = provenance_of(inputs.job.spec)
+        self.activity = Activity(workload.name, inputs.job.spec.name, inputs.job.spec.model_name)
 
-    def run_tasks(self) -> None:
+    def run_tasks(self, waiting: Cancellation) -> None:
         # A function's own model replaces the shared one, so the tasks that share go first.
         tasks = sorted((task for task in self._tasks if not task.is_group), key=lambda task: task.is_function)
         spec, fetched = self._job.spec, self._inputs.fetched
@@ -67,34 +95,50 @@ class _RunningJob:
             for task in tasks:
                 self._run_task(task, None)
             return
-        device = weights.choose_device(spec.device)
+        device = self._runtime.device(spec.device)
         self.provenance = _with_weights(self.provenance, fetched, weights.describe_device(device))
         shared = SharedModel(
             spec, fetched, device, self._workload.options, self._state.plan_cache, self._state.cancellation
         )
-        with self._runtime.turn_on_device(self._state.cancellation):
+        with self._runtime.turn_on_device(waiting):
+            self._runtime.device(spec.device)  # The job before this one may have broken it.
             self._runtime.make_way_for_next_job()
+            self.activity.has_started, self.activity.on_device = True, time.monotonic()
             try:
-                self._run_while_unchanged(tasks, shared)
+                self._run_while_possible(tasks, shared)
             finally:
+                self.activity.on_device = None
                 shared.unload()
         for label, cell in self._cells.items():
             self._cells[label] = replace(
                 cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
             )
 
-    def _run_while_unchanged(self, tasks: list[Task], shared: SharedModel) -> None:
-        """If a trainer deletes or replaces the checkpoint, the cells that had finished by then are kept."""
+    def _run_while_possible(self, tasks: list[Task], shared: SharedModel) -> None:
+        """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
         for number, task in enumerate(tasks):
             self._run_task(task, shared)
+            cell = self._cells[task.label]
             try:
+                if not cell.is_done:
+                    self._runtime.check_after_failure(shared.device)
                 shared.fetched.check_unchanged()
+            except weights.UnusableDeviceError as error:
+                self._worker_fault = WorkerFault(reason(error), needs_restart=True, label=task.label)
+                return self._fail(tasks[number + 1 :], error)
             except RunError as error:
-                self._ungraded.pop(task.label, None)
-                for lost in tasks[number:]:
-                    blank = blank_cell(self._job.spec, lost.info, provenance_of(self._job.spec))
-                    self._cells[lost.label] = failed_cell(blank, error)
-                return
+                return self._fail(tasks[number:], error)
+            if task.label in self._timed_out:  # It may have been stopped half way through changing a model.
+                shared.unload()
+                if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
+                    reference.set_aside("A task that was using it was stopped by the timeout.")
+        return None
+
+    def _fail(self, tasks: list[Task], error: Exception) -> None:
+        for task in tasks:
+            self._ungraded.pop(task.label, None)
+            blank = blank_cell(self._job.spec, task.info, provenance_of(self._job.spec))
+            self._cells[task.label] = failed_cell(blank, error)
 
     def grade(self) -> None:
         """The device and the checkpoint's files have been let go by now."""
@@ -120,9 +164,14 @@ class _RunningJob:
                 self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
 
     def result(self) -> JobResult:
-        notices = self._inputs.fetched.notices if self._inputs.fetched else []
+        notices = [
+            *(self._inputs.fetched.notices if self._inputs.fetched else []),
+            *self._state.announcements,
+        ]
         cells = [self._cells[task.label] for task in self._tasks]
-        return JobResult(self._job.spec, cells, list(dict.fromkeys(notices)), self._has_bad_input)
+        return JobResult(
+            self._job.spec, cells, list(dict.fromkeys(notices)), self._has_bad_input, self._worker_fault
+        )
 
     def _run_task(self, task: Task, shared: SharedModel | None) -> None:
         self._state.cancellation.check()
@@ -160,18 +209,24 @@ class _RunningJob:
 
     def _keep(self, blank: CellResult, compute: Callable[[], CellResult | Ungraded]) -> None:
         """Whatever goes wrong in one task costs only that task's cell."""
-        start = time.perf_counter()
+        label, start = blank.task.label, time.monotonic()
+        self.activity.on_task, self.activity.label = start, label
         try:
-            cell = compute()
+            if label in self._job.given_up:
+                raise RunError(self._job.given_up[label])
+            with time_limit(self._workload.timeout):
+                cell = compute()
+        except TimedOut:
+            self._timed_out.add(label)
+            cell = failed_cell(blank, RunError(timeout_message(self._workload.timeout or 0)))
         except Exception as error:
             cell = failed_cell(blank, error)
             self._has_bad_input |= isinstance(error, InputError)
+        self.activity.label = ""
         if isinstance(cell, Ungraded):
-            self._ungraded[blank.task.label] = cell.output
+            self._ungraded[label] = cell.output
             cell = cell.cell
-        self._cells[blank.task.label] = replace(
-            cell, seconds=(blank.seconds or 0) + time.perf_counter() - start
-        )
+        self._cells[label] = replace(cell, seconds=(blank.seconds or 0) + time.monotonic() - start)
 
 
 def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:

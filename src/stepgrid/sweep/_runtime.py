@@ -9,13 +9,24 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from stepgrid._support import Cancellation, prime_allocator, release_free_memory, tune_allocator_for_scoring
+from stepgrid import weights
+from stepgrid._support import (
+    Cancellation,
+    announce,
+    prime_allocator,
+    release_free_memory,
+    tune_allocator_for_scoring,
+)
 from stepgrid.measures.private_api import GradingProcess, PlanCache, SharedModel
+from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._workload import Workload
+
+if TYPE_CHECKING:
+    import torch
 
 _JOBS_ADMITTED = 3  # Checkpoints held at once, however many threads a worker has.
 _RELEASE_EVERY = 1.5  # Seconds. After a release, the pages that are needed again must be faulted back in.
@@ -32,9 +43,15 @@ class SweepState:
     plan_cache: PlanCache = field(default_factory=PlanCache)
     references: dict[Any, SharedModel | Exception] = field(default_factory=dict)
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
+    params: dict[str, int | None] = field(default_factory=dict)  # By the name of a model that may not fit.
+    announcements: list[str] = field(default_factory=list)  # What the caller is to hear without delay.
 
     def __post_init__(self) -> None:
         self.grading = GradingProcess(self.cancellation)
+
+    def announce(self, message: str) -> None:
+        if message not in self.announcements:
+            self.announcements.append(message)
 
     def close(self) -> None:
         self.cancellation.cancel()
@@ -49,13 +66,61 @@ class Runtime:
         self._admitted = threading.Semaphore(_JOBS_ADMITTED)
         self._sweeps: WeakKeyDictionary[Workload, SweepState] = WeakKeyDictionary()
         self._released_at = time.monotonic()
+        self._activities: dict[int, Activity] = {}
+        self._devices: dict[str | None, torch.device] = {}  # Those that were working when last checked.
+        self.has_lost_its_device = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runtime, ()  # Locks and caches mean nothing in another process.
 
     @classmethod
     def of_worker(cls, worker: Any) -> "Runtime":
-        return vars(worker).setdefault("stepgrid_runtime", cls(worker))
+        runtime = vars(worker).setdefault("stepgrid_runtime", cls(worker))
+        worker.metrics.setdefault("stepgrid", runtime._heartbeat)
+        return runtime
+
+    def _heartbeat(self, _worker: Any) -> dict[str, Any]:
+        """Dask takes this to the scheduler twice a second or so."""
+        sweeps = {
+            workload.name: self._sweeps.get(workload) for ref in self._sweeps.keyrefs() if (workload := ref())
+        }
+        return {
+            "activities": list(map(asdict, self.reports())),
+            "announcements": {name: list(state.announcements) for name, state in sweeps.items() if state},
+        }
+
+    def reports(self) -> list[Activity]:
+        return [activity.report() for activity in list(self._activities.values())]
+
+    @contextmanager
+    def reporting(self, activity: Activity) -> Iterator[None]:
+        self._activities[id(activity)] = activity
+        try:
+            yield
+        finally:
+            del self._activities[id(activity)]
+
+    def device(self, name: str | None) -> "torch.device":
+        """One that has been seen to work. A worker that should have a GPU never takes its CPU instead."""
+        if (device := self._devices.get(name)) is None:
+            wants_gpu = name is None and (_is_of_a_gpu_cluster(self._worker) or weights.has_gpu())
+            try:
+                weights.check_device(device := weights.choose_device("cuda" if wants_gpu else name))
+            except weights.UnusableDeviceError as error:
+                if not wants_gpu or self._worker or self.has_lost_its_device:
+                    raise
+                announce(f"Scoring on the CPU. {error}")
+                device = weights.choose_device("cpu")
+            self._devices[name] = device
+        return device
+
+    def check_after_failure(self, device: "torch.device") -> None:
+        """After some errors, such as an index out of range, CUDA refuses all further work in the process."""
+        try:
+            weights.check_device(device, may_be_full=True)
+        except weights.UnusableDeviceError:
+            self._devices, self.has_lost_its_device = {}, True
+            raise
 
     def state_of(self, workload: Workload) -> SweepState:
         """It lasts for as long as the worker holds the workload."""
@@ -130,6 +195,11 @@ def holding(semaphore: threading.Semaphore, cancellation: Cancellation) -> Itera
         yield
     finally:
         semaphore.release()
+
+
+def _is_of_a_gpu_cluster(worker: Any) -> bool:
+    plugins = list(worker.plugins.values()) if worker else []
+    return any(type(plugin).__module__.startswith("dask_cuda") for plugin in plugins)
 
 
 def _undo_nannys_limits(worker: Any) -> None:

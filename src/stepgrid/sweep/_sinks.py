@@ -35,11 +35,12 @@ class Collector:
     def __init__(self) -> None:
         self.columns = [name for name in to_table([]).column_names if name != "harness"]
         self.tables: list[pa.Table] = []
-        self.has_bad_input = False
+        self.has_bad_input, self.ends_sweep = False, ""
 
     def receive(self, result: JobResult) -> None:
         self.tables.append(to_table(result.cells).select(self.columns))
         self.has_bad_input |= result.has_bad_input
+        self.ends_sweep = self.ends_sweep or result.ends_sweep
 
 
 class LogSink:
@@ -64,15 +65,26 @@ class WarningSink:
     def __init__(self, *, has_store: bool) -> None:
         self._has_store = has_store
         self._given: set[str] = set()
+        self._hosts: dict[bool, str] = {}  # One that chose a GPU for itself, and one that chose the CPU.
 
     def receive(self, result: JobResult) -> None:
         notices = list(result.notices)
         if not self._has_store:
             notices += filter(None, map(_notice_of_lost_outputs, result.cells))
+        if result.spec.device is None and (place := result.cells[0].provenance).device:
+            self._hosts.setdefault(place.device != "cpu", place.host)
+        if len(self._hosts) == 2:
+            notices.append(
+                f"A worker on {self._hosts[False]} has no GPU and is scoring on its CPU, unlike one on "
+                f"{self._hosts[True]}. Give the grid device='cuda' to set such workers aside."
+            )
         for notice in notices:
-            if notice not in self._given:
-                self._given.add(notice)
-                warn(notice)
+            self.give(notice)
+
+    def give(self, notice: str) -> None:
+        if notice not in self._given:
+            self._given.add(notice)
+            warn(notice)
 
 
 def _notice_of_lost_outputs(cell: CellResult) -> str | None:

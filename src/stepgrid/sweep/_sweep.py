@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid import weights
-from stepgrid._support import counted, logger, warn
+from stepgrid._support import counted, logger, sigterm_as_ctrl_c, warn
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
-from stepgrid.errors import ExistsError, InputError, RunError
+from stepgrid.errors import ExistsError, InputError, RunError, StorageError
 from stepgrid.results import (
     CHECKPOINT,
     DIMENSIONS,
@@ -68,7 +68,7 @@ class Sweep:
         self._runs = {spec.run for spec in specs}
         self._store = None if output_dir is None else Store(output_dir)
         self._prepared = prepare(tasks, settings)
-        self._workload = Workload(self._prepared.tasks, settings.options, settings.disk_budget)
+        self._workload = Workload(self._prepared.tasks, settings)
 
         references = References(specs, self._prepared.tasks)
         stored = read_stored(self._store, specs, self._workload, references, overwrite=overwrite)
@@ -89,7 +89,7 @@ class Sweep:
         )
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
-        plan, collector = self.plan, Collector()
+        plan, collector, warnings = self.plan, Collector(), WarningSink(has_store=bool(self._store))
         check_nesting(self._settings.disk_budget, client)
         logger.info(
             "%s to compute, and %s finished.", counted(plan.n_left, "cell"), f"{len(plan.finished):,}"
@@ -104,9 +104,12 @@ class Sweep:
             )
             keeping = [StoreSink(self._store, self._runs), collector, tree]
         try:
-            with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:
+            with (
+                sigterm_as_ctrl_c(),
+                closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar,
+            ):
                 # A warning may be raised as an error, so results are kept before they are reported.
-                self._compute(client, [*keeping, LogSink(), WarningSink(has_store=bool(self._store)), bar])
+                self._compute(client, [*keeping, LogSink(), warnings, bar], warnings.give)
             if tree:
                 tree.add_skipped(plan)
             if self._store and plan.left:
@@ -114,6 +117,8 @@ class Sweep:
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(_how_to_resume(self._store))
             raise
+        if collector.ends_sweep:
+            raise StorageError(f"{collector.ends_sweep} {_how_to_resume(self._store)}")
         return self._dataset(collector)
 
     def _announce(self, store: Store) -> None:
@@ -122,10 +127,10 @@ class Sweep:
             store.announce(self.plan.pending, self.plan.restated)
         store.tidy(self._runs)
 
-    def _compute(self, client: Any, sinks: Sequence[Sink]) -> None:
+    def _compute(self, client: Any, sinks: Sequence[Sink], announce: Callable[[str], None]) -> None:
         if not self.plan.left:
             return
-        with closing(_executor_for(self._workload, client)) as executor:
+        with closing(_executor_for(self._workload, client, announce)) as executor:
             for result in run_all(executor, self._jobs()):
                 for sink in sinks:
                     sink.receive(result)
@@ -187,12 +192,12 @@ def _with_better_stored_results(cells: pd.DataFrame, store: Store) -> pd.DataFra
     return to_frame(tables).drop_duplicates(DIMENSIONS, keep="last")
 
 
-def _executor_for(workload: Workload, client: Any) -> Executor:
+def _executor_for(workload: Workload, client: Any, announce: Callable[[str], None]) -> Executor:
     if client := client or _active_client():
         from stepgrid.sweep._on_cluster import ClusterExecutor
 
-        return ClusterExecutor(workload, client)
-    return InProcessExecutor(workload)
+        return ClusterExecutor(workload, client, announce)
+    return InProcessExecutor(workload, announce)
 
 
 def _active_client() -> Any:

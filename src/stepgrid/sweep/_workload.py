@@ -5,12 +5,14 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from stepgrid._support import reason_with_traceback
+from stepgrid import weights
+from stepgrid._support import reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
-from stepgrid.measures.private_api import Options, Task
+from stepgrid.measures.private_api import Task
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.sweep._references import Resolved
+from stepgrid.sweep._settings import Settings
 
 
 class Workload:
@@ -19,10 +21,14 @@ class Workload:
     This and `Job` are plain classes because Dask searches dataclasses and tuples for tasks of its own.
     """
 
-    def __init__(self, tasks: Sequence[Task], options: Options, disk_budget: int | None) -> None:
+    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.tasks = {task.label: task for task in tasks}
-        self.options, self.disk_budget = options, disk_budget
+        self.options, self.disk_budget, self.timeout = (
+            settings.options,
+            settings.disk_budget,
+            settings.timeout,
+        )
 
     def tasks_of(self, job: "Job") -> list[Task]:
         return [self.tasks[label] for label in (self.tasks if job.labels is None else job.labels)]
@@ -39,6 +45,7 @@ class Job:
         labels: The tasks to compute, or None for all of them.
         version: The weights that the other tasks were computed with.
         finished: The results of those other tasks, if a group needs them.
+        given_up: Why some tasks are not to be tried again, by label. Each has cost a worker.
     """
 
     def __init__(
@@ -51,6 +58,17 @@ class Job:
     ) -> None:
         self.spec, self.references = spec, references
         self.labels, self.version, self.finished = labels, version, finished
+        self.given_up: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class WorkerFault:
+    """Why a job failed on one worker, though it may succeed on another."""
+
+    reason: str
+    affects_all_jobs: bool = True
+    needs_restart: bool = False  # Its GPU did work, and may again in a new process.
+    label: str = ""  # The task that was running when the GPU broke.
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,8 @@ class JobResult:
     cells: Sequence[CellResult]
     notices: Sequence[str] = ()  # Warnings for the caller, who may be on another machine.
     has_bad_input: bool = False  # Whether a cell failed because of an argument or a user's file.
+    worker_fault: WorkerFault | None = None
+    ends_sweep: str = ""  # Why no further job can succeed.
 
 
 def blank_cell(spec: Spec, task: TaskInfo, provenance: Provenance) -> CellResult:
@@ -78,4 +98,13 @@ def failed_job(job: Job, workload: Workload, error: BaseException, provenance: P
     cells = [
         failed_cell(blank_cell(job.spec, task.info, provenance), error) for task in workload.tasks_of(job)
     ]
-    return JobResult(job.spec, cells, has_bad_input=isinstance(error, InputError))
+    return JobResult(
+        job.spec,
+        cells,
+        has_bad_input=isinstance(error, InputError),
+        ends_sweep=reason(error) if isinstance(error, weights.AllowanceError) else "",
+    )
+
+
+def timeout_message(seconds: float) -> str:
+    return f"It was stopped after running for longer than timeout={seconds:g} seconds."

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 from stepgrid import StepgridWarning, evaluate, local_cluster, open_results, to_bag
 from stepgrid.measures import Measure
-from stepgrid.sweep import _on_cluster
+from stepgrid.sweep import _workers
 
 from support import chaos, tiny
 from support.clusters import OPTIONS
@@ -124,7 +124,7 @@ def test_a_worker_is_sent_the_plan_once(one_thread):
 
 
 def test_a_cluster_that_loses_all_its_workers_is_an_error(hub, published, monkeypatch, refused):
-    monkeypatch.setitem(_on_cluster.PATIENCE, "local", 1)
+    monkeypatch.setitem(_workers.PATIENCE, "local", 1)
     grid, hub.seconds_per_download = published(), 2
     with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
         threading.Timer(1.5, cluster.scale, [0]).start()

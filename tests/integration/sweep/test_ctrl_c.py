@@ -1,4 +1,4 @@
-"""A sweep that is watched while it runs, stopped with Ctrl-C, and resumed."""
+"""A sweep that is watched while it runs, stopped with Ctrl-C or SIGTERM, and resumed."""
 
 import os
 import signal
@@ -16,13 +16,19 @@ from support.clusters import OPTIONS
 from support.hub import bytes_under
 from support.stand_in import publish_tiny, stand_in_hub
 
+WAYS = {
+    "in process": ([], signal.SIGINT),
+    "on a cluster": (["--workers", "1"], signal.SIGINT),
+    "SIGTERM on a cluster": (["--workers", "1"], signal.SIGTERM),
+}
 
-@pytest.fixture(scope="module", params=[[], ["--workers", "1"]], ids=["in process", "on a cluster"])
+
+@pytest.fixture(scope="module", params=WAYS.values(), ids=WAYS)
 def stopped(request, tmp_path_factory):
-    tmp_path, flags = tmp_path_factory.mktemp("stopped"), request.param
+    tmp_path, (flags, stop) = tmp_path_factory.mktemp("stopped"), request.param
     with stand_in_hub(tmp_path / "home") as hub:
         publish_tiny(hub, range(2, 22))
-        hub.seconds_per_download = 0.2
+        hub.seconds_per_download, hub.xet = 0.2, True
         command = [
             sys.executable,
             "-m",
@@ -51,7 +57,7 @@ def stopped(request, tmp_path_factory):
             hub.seconds_per_download = 600  # so it ends only if it abandons a download
             live = open_results(tmp_path / "out")["status"].squeeze()
             time.sleep(0.5)
-            os.killpg(process.pid, signal.SIGINT)
+            os.killpg(process.pid, stop)
             _, errors = process.communicate(timeout=60)
         hub.seconds_per_download = 0
         resumed = evaluate(HubCheckpoints("lab/tiny"), "agreement", tmp_path / "out", **OPTIONS)
