@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
-from stepgrid import HubCheckpoints, evaluate, open_items, open_results
+from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_items, open_results
+from stepgrid import store as housekeeping
 
 from support import frozen
+from support.store_model import DAMAGES
 
 FROZEN = Path(__file__).with_name("format-1")
 pytestmark = pytest.mark.filterwarnings("ignore:1 cell with no stored item scores")
@@ -80,6 +82,38 @@ def test_it_takes_new_results_and_keeps_the_old(store, study):
     now, before = open_results(store), frozen_dataset()
     assert "pending" not in now["status"]
     xr.testing.assert_equal(*(dataset.drop_sel(task="interrupted") for dataset in (now, before)))
+
+
+def test_opening_it_writes_nothing(store):
+    before = {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+    open_items(store).compute()
+    open_results(store)
+    assert housekeeping.check(store).empty
+    assert {path: path.stat().st_mtime_ns for path in store.rglob("*")} == before
+
+
+@pytest.mark.parametrize("action", ["compact", "merge"])
+def test_it_is_the_same_after_housekeeping(store, tmp_path, action):
+    if action == "compact":
+        assert housekeeping.compact(store) > 0
+    else:
+        store = tmp_path / "new"
+        assert housekeeping.merge(FROZEN, store).empty
+    xr.testing.assert_identical(open_results(store), frozen_dataset())
+    pd.testing.assert_frame_equal(open_items(store).compute(), open_items(FROZEN).compute())
+
+
+@pytest.mark.parametrize("how", ["cut", "zero"])
+@pytest.mark.parametrize("kind", ["records", "items", "sweeps"])
+def test_damage_to_one_of_its_files_is_named_and_spoils_no_other(store, kind, how):
+    path = max((store / "_store" / kind).rglob("*.*"), key=lambda path: path.stat().st_size)
+    path.write_bytes(DAMAGES[how](path.read_bytes(), path.stat().st_size // 2))
+    with pytest.warns(StepgridWarning, match=path.name):
+        dataset, items = open_results(store), open_items(store).compute()
+    assert len(items)
+    xr.testing.assert_equal(
+        dataset["acc"].fillna(whole := frozen_dataset()["acc"].sel(dataset.indexes)), whole
+    )
 
 
 def test_its_numbers_are_computed_again_today(study, tmp_path):

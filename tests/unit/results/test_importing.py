@@ -151,3 +151,15 @@ def test_imports_join_a_store_but_never_count_as_computed(run, tmp_path, loads):
         "causal",
     ]
     np.testing.assert_array_equal(dataset["acc"].sel(task="quiz"), [np.nan, np.nan, 0.123])
+
+
+def test_an_imports_label_does_not_change_when_the_task_is_computed(run, tmp_path, out):
+    old = {"results": {"quiz": {"acc,none": 0.5}}, "n-shot": {"quiz": 2}}
+    (tmp_path / "a.json").write_text(
+        json.dumps(old | {"config": {"model_args": "pretrained=/old/checkpoint-5"}})
+    )
+    assert main(["import", str(tmp_path / "a.json"), "--output", str(out)]) == 0
+    before = open_results(out, family="old")["task"].item()
+    evaluate(run[:1], tiny.task_file(tmp_path, "quiz", tiny.quiz(), fewshot_split="test", num_fewshot=2), out)
+    assert open_results(out, family="old")["task"].item() == before == "quiz[num_fewshot=2]"
+    assert open_results(out)["acc"].sel(family="old", step=5, task=before).max() == 0.5

@@ -1,5 +1,7 @@
 """Files of pairs and choices that are unclear, damaged or too large."""
 
+import gzip
+
 import pytest
 
 from stepgrid import evaluate
@@ -54,6 +56,22 @@ def test_a_file_with_too_many_rows_is_refused(run, tmp_path, refused, monkeypatc
     monkeypatch.setattr(_tables, "MOST_ROWS", 2)
     with refused("limit of 2 rows"):
         evaluate(run, file)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz"])
+def test_a_file_at_the_limit_is_read_however_many_lines_it_has(tmp_path, refused, monkeypatch, name):
+    monkeypatch.setattr(_tables, "MOST_ROWS", 2)
+
+    def read(rows):
+        text = "A title\n\ngood,bad\n" + '"two\nlines",b\n\n,\n' * rows
+        content = text.replace(",", "\t" if name == "a.tsv" else ",").encode()
+        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+        return _tables.read_table(tmp_path / name, lambda names: "good" in names, None)
+
+    assert len(read(2).to_frame()) == 2
+    monkeypatch.setattr(_tables._sheets, "delimited", None)  # One that is too long is never read whole.
+    with refused("limit of 2 rows"):
+        read(3)
 
 
 def test_a_file_with_too_many_bytes_is_refused(run, tmp_path, refused, monkeypatch):
