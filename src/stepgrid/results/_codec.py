@@ -1,4 +1,4 @@
-"""Cell results as rows of an Arrow table, and back. docs/results.md describes each column."""
+"""Cell results as rows of an Arrow table, and back. docs/store.md describes each column."""
 
 import hashlib
 import json
