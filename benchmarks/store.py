@@ -37,6 +37,7 @@ print(json.dumps([seconds, int(open("/proc/self/status").read().partition("VmHWM
 """
 SETTINGS = {"limit": None, "dtype": "float32", "masked_scoring": "original", "num_fewshot": 0}
 METRICS = ["acc", "acc_stderr", "gold_prob", "margin", "gold_bpb", "tie_rate", "n_items", "n_truncated"]
+OTHER_RUNS = [("third", "1b", 1249), ("third", "7b", 2503), ("fourth", "135m", 4099), ("fourth", "360m", 997)]
 SWEEP = """
 grid = stepgrid.LocalCheckpoints(folder + "/runs/seed{{seed}}")
 stepgrid.evaluate(grid, {{{!r}: trivial}}, folder + "/out", progress=False)
@@ -92,14 +93,10 @@ def one_task_at_a_time(folder, share):
 def unrelated_suites(folder, share):
     grids = [PythiaCheckpoints(["14m", "31m", "70m", "160m", "410m"], seed=range(9)), MultiBERTCheckpoints()]
     specs = [spec for grid in grids for spec in grid._specs]
-    for family, sizes, interval in ("third", ["1b", "7b"], 1250), ("fourth", ["135m", "360m"], 4100):
-        runs = [
-            (size, number * interval + 7)
-            for size in sizes
-            for number in range((7840 - len(specs)) // (4 if family == "third" else 2))
-        ]
-        specs += [replace(specs[0], family=family, size=size, step=step, params=None) for size, step in runs]
-    specs = specs[:: round(1 / share)]
+    for family, size, interval in OTHER_RUNS:
+        steps = range(7, 192 * interval, interval)
+        specs += [replace(specs[0], family=family, size=size, step=step, params=None) for step in steps]
+    specs = specs[: 7840 : round(1 / share)]
     make_up(folder / "out", specs, [METRICS] * 67)
     cells = math.prod(len({spec.labels[axis] for spec in specs}) for axis in range(4)) * 67
     what = f"four suites: {len(specs):,} x 67 tasks, {cells / 1e6:.1f} million dense cells"
