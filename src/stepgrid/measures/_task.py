@@ -105,14 +105,20 @@ def prepare_tasks(
     for member in members if description.parts else ():  # A whole is never shown without its parts' settings.
         settings, variant = {**member.info.settings, **settings}, {**member.info.variant, **variant}
 
-    key, found_code = derive_key(
-        prepared.measure, description, settings, [m.info.key for m in members], label
-    )
+    member_keys = [member.info.key for member in members]
+    key, found_code = derive_key(prepared.measure, description, settings, member_keys, label)
     directions = {name: bool(higher) for name, higher in description.higher_is_better.items()}
     chance = None if description.chance is None else float(description.chance)
     task = Task(
         info=TaskInfo(
-            label, key, settings, variant, chance, directions, [member.label for member in members]
+            label,
+            key,
+            settings,
+            variant,
+            chance,
+            directions,
+            [member.label for member in members],
+            member_keys,
         ),
         measure=Portable(prepared, label, code or found_code),
         options=options,

@@ -29,6 +29,7 @@ class TaskInfo:
     chance: float | None = None
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
     members: Sequence[str] = ()  # The labels of the tasks that this one combines, if it is a group.
+    member_keys: Sequence[str] = ()
     usual_shots: int | None = None  # For an import: the number of shots that is left out of its label.
 
     @cached_property
@@ -44,6 +45,8 @@ class TaskInfo:
             "higher_is_better": self.higher_is_better,
             "members": self.members,
         }
+        if self.member_keys:
+            about["member_keys"] = self.member_keys
         if self.usual_shots is not None:
             about["usual_shots"] = self.usual_shots
         return json.dumps(about, sort_keys=True) if self.key else ""

@@ -6,6 +6,7 @@ A cell gathers records as its task is edited, its checkpoint is trained again, a
 2. A failure or an announcement counts for nothing if the very result that it was after is stored.
 3. Records under the key that the run's task was last given go first, and the newest of those stands.
 4. A cell that was never asked for under that key keeps its newest result.
+5. A group is pending while one of its members stands under another key than the one that went into it.
 """
 
 import json
@@ -35,9 +36,9 @@ def standing(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFra
     )
     winners = counted.iloc[np.argsort(rank, kind="stable")].drop_duplicates("cell", keep="last")
     winners = _with_failures_for_announcements(winners, history).sort_index()
-    cells = _as_pending(records.loc[winners.index], winners["outdated"]).assign(
-        has_latest_key=winners["latest_key"]
-    )
+    cells = records.loc[winners.index]
+    is_stale = winners["outdated"] | _has_edited_member(cells, records)
+    cells = _as_pending(cells, is_stale).assign(has_latest_key=winners["latest_key"])
     return cells if with_retired else cells[~_is_retired(cells, records)]
 
 
@@ -83,11 +84,12 @@ def _history(records: pd.DataFrame) -> pd.DataFrame:
 
     # A failure may be of a folder that was half deleted, and format 1's results stand as they always did.
     has_version = history["version"] >= 0
-    sightings = history[["version", "position"]].where(
-        has_version & ~history["failed"] & (rows["sweep"] != 0)
-    )
-    latest = sightings.groupby(groups(*CHECKPOINT)).transform("last")
-    is_earlier = history["position"] < latest["position"]
+    # Sweeps can overlap, so a record's own time says when its weights were seen, unless it was merged.
+    history["seen"] = rows["time"].where(rows["order"] >= 0, rows["order"]).rank(method="first")
+    sightings = history[["version", "seen"]].where(has_version & ~history["failed"] & (rows["sweep"] != 0))
+    latest = sightings.loc[history["seen"].sort_values().index].groupby(groups(*CHECKPOINT)).transform("last")
+    latest = latest.reindex(history.index)
+    is_earlier = history["seen"] < latest["seen"]
     history["outdated"] = has_version & is_earlier & (history["version"] != latest["version"])
     return history
 
@@ -126,6 +128,24 @@ def _with_failures_for_announcements(winners: pd.DataFrame, history: pd.DataFram
         pd.MultiIndex.from_frame(waiting[["cell", "key"]])
     )
     return pd.concat([winners, failures[is_same]]).drop_duplicates("cell", keep="last")
+
+
+def _has_edited_member(cells: pd.DataFrame, records: pd.DataFrame) -> np.ndarray:
+    is_stale = np.zeros(len(cells), dtype=bool)
+    definitions = records.loc[records["key"] != IMPORTED, ["task", "variant", "key"]].drop_duplicates()
+    edited = definitions[definitions.duplicated(["task", "variant"], keep=False)]
+    variants = {(task, key): variant for task, variant, key in edited.itertuples(index=False)}
+    for text in cells["about"].unique() if variants else ():
+        about = json.loads(text or "{}")
+        for task, key in zip(about.get("members", ()), about.get("member_keys", ()), strict=False):
+            if (task, key) in variants:
+                members = cells[(cells["task"] == task) & (cells["variant"] == variants[task, key])]
+                others = pd.MultiIndex.from_frame(
+                    members.loc[~members["key"].isin([key, IMPORTED]), CHECKPOINT]
+                )
+                is_group = (cells["about"] == text).to_numpy()
+                is_stale[is_group] |= pd.MultiIndex.from_frame(cells.loc[is_group, CHECKPOINT]).isin(others)
+    return is_stale
 
 
 def _as_pending(cells: pd.DataFrame, where: pd.Series) -> pd.DataFrame:

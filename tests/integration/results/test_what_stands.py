@@ -7,8 +7,9 @@ import pytest
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, store
 from stepgrid.measures import Pairs
+from stepgrid.sweep import Sweep
 
-from support import lab
+from support import lab, tiny
 from support.lab import Score
 
 FIRST = [Score(step, 1, 0) for step in (1, 2, 3)]
@@ -78,6 +79,31 @@ def test_a_run_that_was_moved_is_still_one_run(folder, out, tmp_path):
     with lab.unwarned():
         assert lab.sweep(moved, {"f": lab.task(1)}, out)[1] == [Score(4, 1, 0)]
         assert lab.curve(out) == [*FIRST, Score(4, 1, 0)]
+
+
+def test_a_group_is_pending_while_one_of_its_members_is_of_another_definition(run, out, tmp_path):
+    def statuses(task, count):
+        tiny.task_file(tmp_path, "one", tiny.quiz(count))
+        evaluate(run[:1], [task], out, include_path=tmp_path, progress=False)
+        return open_results(out)["status"].sel(task=["one", "two", "both"]).values.ravel().tolist()
+
+    tiny.task_file(tmp_path, "two", tiny.quiz())
+    group = {"group": "both", "task": ["one", "two"], "aggregate_metric_list": [{"metric": "acc"}]}
+    assert statuses(group, 4) == ["done"] * 3
+    assert statuses("one", 5) == ["done", "done", "pending"]
+    assert statuses("one", 4) == statuses(group, 5) == statuses(group, 4) == ["done"] * 3
+
+
+def test_of_two_overlapping_sweeps_the_one_that_saw_the_weights_last_stands(folder, out):
+    slow = Sweep(LocalCheckpoints(folder), {"g": lab.task(2)}, out)
+    slow._announce(slow._store)
+    lab.sweep(folder, {"h": lab.task(3)}, out)
+    lab.train(folder, 2, weights=5)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(slow, "_announce", lambda _: None)
+        monkeypatch.setattr(os, "environ", dict(os.environ))
+        slow.run(progress=False)
+    assert (lab.curve(out, "g")[1], lab.curve(out, "h")[1]) == (Score(2, 2, 5), "pending")
 
 
 def test_a_renamed_condition_goes_away(run, out, tmp_path):
