@@ -3,7 +3,9 @@
 import ctypes
 import os
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -26,7 +28,7 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         return
     thread, has_ended, is_late = threading.get_ident(), threading.Event(), threading.Event()
     by_signal = _WAKE_UP if _is_main_thread() else None
-    interrupting = threading.Lock()
+    interrupting, imports_outside = threading.Lock(), _imports_under_way(thread)
 
     def on_signal() -> None:
         if is_late.is_set() and not has_ended.is_set():
@@ -37,6 +39,9 @@ def time_limit(seconds: float | None) -> Iterator[None]:
             with interrupting:
                 if has_ended.is_set():
                     return
+                # A module that is left half made would fail every later task.
+                if _imports_under_way(thread) > imports_outside:
+                    continue
                 is_late.set()
                 if by_signal:
                     signal.pthread_kill(thread, by_signal)
@@ -82,6 +87,11 @@ def _handling(number: int, handler: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         signal.signal(number, previous or signal.SIG_DFL)
+
+
+def _imports_under_way(thread: int) -> int:
+    frames = traceback.walk_stack(sys._current_frames()[thread])
+    return sum(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in frames)
 
 
 def _is_main_thread() -> bool:

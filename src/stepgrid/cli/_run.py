@@ -132,6 +132,10 @@ def _client(arguments: argparse.Namespace, *, needed: bool) -> Iterator[Any]:
             client = stack.enter_context(Client(stack.enter_context(cluster)))
         # Shutting down logs every task that it cuts short.
         stack.callback(logging.getLogger("distributed").setLevel, logging.CRITICAL)
+        if not getattr(
+            arguments, "verbose", False
+        ):  # It logs each request to a worker that SIGTERM has ended.
+            logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         yield client
 
 

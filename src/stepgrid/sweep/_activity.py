@@ -25,6 +25,14 @@ class Activity:
     on_task: float = 0.0
     on_device: float | None = None  # None once it has let the device go.
 
+    def is_of_same_task(self, other: "Activity") -> bool:
+        return (self.sweep, self.checkpoint, self.label) == (other.sweep, other.checkpoint, other.label)
+
+    def later_by(self, seconds: float) -> "Activity":
+        """Of a report."""
+        on_device = None if self.on_device is None else self.on_device + seconds
+        return replace(self, on_task=self.on_task + seconds, on_device=on_device)
+
     def report(self) -> "Activity":
         now = time.monotonic()
         on_device = None if self.on_device is None else now - self.on_device

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from stepgrid import weights
+from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, TimedOut, logger, reason, reason_with_traceback, time_limit
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.private_api import CURRENT_RULES, SharedModel, Task, Ungraded, combine_task, run_task
@@ -18,7 +18,7 @@ from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_vers
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._references import NotInGrid, identify_reference
-from stepgrid.sweep._runtime import Runtime
+from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._workload import (
     Job,
     JobResult,
@@ -56,7 +56,7 @@ def run_job(
                 return _failed(inputs.job, workload, runtime, error, running.provenance)
             finally:
                 inputs.release()
-        running.grade()
+            running.grade()  # It is still admitted, so that jobs cannot pile up behind a slow grader.
         running.combine_groups()
         return running.result()
 
@@ -143,11 +143,12 @@ class _RunningJob:
     def grade(self) -> None:
         """The device and the checkpoint's files have been let go by now."""
         for label in list(self._ungraded):
-            self._state.cancellation.check()
             ungraded = Ungraded(self._cells[label], self._ungraded.pop(label))
-            self._keep(
-                ungraded.cell, partial(self._state.grading.grade, self._workload.tasks[label], ungraded)
-            )
+            grade = partial(self._state.grading.grade, self._workload.tasks[label], ungraded)
+            with holding(
+                self._state.turn_to_grade, self._state.cancellation
+            ):  # The wait is not the cell's time.
+                self._keep(ungraded.cell, grade)
 
     def combine_groups(self) -> None:
         finished = {cell.task.label: cell for cell in self._job.finished}
@@ -207,10 +208,19 @@ class _RunningJob:
             )
         return held
 
+    def _start(self, label: str) -> float:
+        """Returns the time."""
+        if self._workload.timeout:
+            _ = weights.load_model, scoring.CausalScorer  # Importing these is not the first task's time.
+        self.activity.on_task, self.activity.label = time.monotonic(), label
+        if self._workload.timeout:
+            self._runtime.report_now()
+        return self.activity.on_task
+
     def _keep(self, blank: CellResult, compute: Callable[[], CellResult | Ungraded]) -> None:
         """Whatever goes wrong in one task costs only that task's cell."""
-        label, start = blank.task.label, time.monotonic()
-        self.activity.on_task, self.activity.label = start, label
+        label = blank.task.label
+        start = self._start(label)
         try:
             if label in self._job.given_up:
                 raise RunError(self._job.given_up[label])

@@ -3,6 +3,7 @@
 Jobs take turns on the device, so that one scores while the next ones download.
 """
 
+import asyncio
 import os
 import sys
 import threading
@@ -43,6 +44,7 @@ class SweepState:
     plan_cache: PlanCache = field(default_factory=PlanCache)
     references: dict[Any, SharedModel | Exception] = field(default_factory=dict)
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
+    turn_to_grade: threading.Semaphore = field(default_factory=threading.Semaphore)
     params: dict[str, int | None] = field(default_factory=dict)  # By the name of a model that may not fit.
     announcements: list[str] = field(default_factory=list)  # What the caller is to hear without delay.
 
@@ -88,6 +90,14 @@ class Runtime:
             "activities": list(map(asdict, self.reports())),
             "announcements": {name: list(state.announcements) for name, state in sweeps.items() if state},
         }
+
+    def report_now(self) -> None:
+        """A task that is about to start may keep Python's lock to itself, and so stop the heartbeats."""
+        if self._worker:
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(
+                    self._worker.heartbeat(), self._worker.loop.asyncio_loop
+                ).result(10)
 
     def reports(self) -> list[Activity]:
         return [activity.report() for activity in list(self._activities.values())]

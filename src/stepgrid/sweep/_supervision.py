@@ -97,6 +97,6 @@ class Supervisor:
                 )
                 ticket = self._jobs.withdraw(futures[stuck.checkpoint])
                 ticket.job.given_up[stuck.label] = timeout_message(self._timeout)
-                self._workers.restart(worker.address)
+                self._workers.restart(worker.address, stuck)
                 self._jobs.send(ticket)
                 return

@@ -13,11 +13,12 @@ from stepgrid.sweep._activity import Activity
 # Seconds without any worker, once there have been some. A batch queue may yet send new ones.
 PATIENCE = {"local": 60, "remote": 600}
 _WARN_AFTER = 20
+_TIME_TO_EXIT = 5  # Seconds, before a worker that is being restarted is killed.
 
 
 @dataclass(frozen=True)
 class Worker:
-    """As of its last heartbeat."""
+    """As of its last heartbeat. If those stop, its tasks are taken to be still running."""
 
     address: str
     threads: int
@@ -44,6 +45,8 @@ class Workers:
         self._held_up_by: dict[
             str, tuple[str, str]
         ] = {}  # By address, the sweep and checkpoint of a long job.
+        self._heard_at: dict[str, tuple[float, float]] = {}  # By the scheduler's clock, and by this one.
+        self._stuck_in: dict[str, Activity] = {}
         self._asked_at = -1.0
         self._had_workers_at = time.monotonic()
         self._ever_had_workers = False
@@ -58,10 +61,16 @@ class Workers:
         self._asked_at, self.by_address = time.monotonic(), {}
         for address, facts in described.items():
             heartbeat = facts["metrics"].get("stepgrid", {})
-            activities = [Activity(**fields) for fields in heartbeat.get("activities", ())]
+            if self._heard_at.get(address, (None, 0))[0] != facts["last_seen"]:
+                self._heard_at[address] = facts["last_seen"], self._asked_at
+            silence = self._asked_at - self._heard_at[address][1]
+            activities = [Activity(**fields).later_by(silence) for fields in heartbeat.get("activities", ())]
             self.by_address[address] = Worker(address, facts["nthreads"], bool(facts["nanny"]), activities)
             for message in heartbeat.get("announcements", {}).get(self._sweep, ()):
                 self._announce(message)
+            if (stuck := self._stuck_in.get(address)) and not any(map(stuck.is_of_same_task, activities)):
+                del self._stuck_in[address]
+                self.set_aside.discard(address)
 
     @property
     def usable(self) -> set[str]:
@@ -91,11 +100,13 @@ class Workers:
         turn = worker.turn
         return turn is not None and self._held_up_by.get(worker.address) == (turn.sweep, turn.checkpoint)
 
-    def restart(self, address: str) -> None:
-        """The worker comes back under a new address."""
+    def restart(self, address: str, stuck: Activity | None = None) -> None:
+        """It comes back under a new address. One that has no nanny is set aside while it is stuck."""
         self.set_aside.add(address)
         if (worker := self.by_address.get(address)) and worker.can_restart:
-            self._client.restart_workers([address], raise_for_error=False)
+            self._client.restart_workers([address], timeout=_TIME_TO_EXIT, raise_for_error=False)
+        elif stuck:
+            self._stuck_in[address] = stuck
         self.refresh(now=True)
 
     def check_patience(self) -> None:

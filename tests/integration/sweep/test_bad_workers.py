@@ -1,5 +1,6 @@
 """Sweeps on two worker processes, one of which is faulty or hung."""
 
+import ctypes
 import os
 import time
 import warnings
@@ -11,6 +12,7 @@ import pytest
 from distributed import Client
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, local_cluster, open_results
+from stepgrid.measures import Description, Measure
 from stepgrid.sweep import _activity, _supervision
 
 from support import lab
@@ -183,9 +185,36 @@ def test_a_timeout_fails_only_the_cell_that_hangs(client, grid, tmp_path):
 
 
 def test_a_task_that_cannot_be_interrupted_costs_its_worker_a_restart(client, grid):
-    tasks = {"stuck": lambda own: time.sleep(600 * (own.step == 1)) or 1, "other": lambda _: 1}
+    def stuck(checkpoint):
+        return ctypes.PyDLL(None).sleep(600 * (checkpoint.step == 1))  # It keeps Python's lock meanwhile.
+
+    tasks = {"stuck": stuck, "other": lambda _: 1}
     dataset, warned = swept(client, grid, tasks, timeout=1)
     assert (dataset["status"] != "done").sum() == 1
     assert "timeout=1 seconds" in dataset["error"].sel(step=1, task="stuck").item()
     assert "is restarted" in warned
-    assert len(client.nthreads()) == 2
+    client.wait_for_workers(2, timeout=120)
+
+
+def test_a_worker_that_cannot_be_restarted_is_used_again_once_its_task_returns(client, grid):
+    with (
+        local_cluster(workers=1, device="cpu", processes=False) as cluster,
+        Client(cluster, set_as_default=False) as own,
+    ):
+        dataset, warned = swept(own, grid[:3], lambda own: time.sleep(7 * (own.step == 1)) or 1, timeout=1)
+    assert dataset["status"].values.ravel().tolist() == ["failed", "done", "done"]
+    assert "is set aside" in warned
+
+
+def test_waiting_for_a_slow_grader_is_not_the_cells_time(client, grid):
+    class Slow(Measure):
+        def describe(self):
+            return Description(grades_anywhere=True)
+
+        def run(self, checkpoint):
+            return checkpoint.step
+
+        def grade(self, output):
+            return time.sleep(0.7) or output
+
+    assert (swept(client, grid[:12], Slow(), timeout=2)[0]["status"] == "done").all()

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results
+from stepgrid._support import TimedOut, time_limit
 from stepgrid.measures import Measure
 from stepgrid.sweep import _activity
 
@@ -62,6 +63,16 @@ def test_the_next_task_does_not_get_a_model_that_a_stopped_one_left_changed(run)
     alone = evaluate(run[:1], "agreement", limit=4, progress=False)
     after = evaluate(run[:1], [Ablating(), "agreement"], limit=4, timeout=3, progress=False)
     assert after["margin"].sel(task="agreement").item() == alone["margin"].item()
+
+
+def test_a_timeout_never_leaves_a_module_half_imported(tmp_path, importable):
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(0.5)\nVALUE = 1")
+    importable(tmp_path)
+    with pytest.raises(TimedOut), time_limit(0.1):
+        import slow_to_import
+
+        time.sleep(600)
+    assert slow_to_import.VALUE == 1
 
 
 def test_a_timeout_is_no_part_of_a_results_key(tmp_path, out):
