@@ -1,6 +1,7 @@
 """What the store keeps of each call that writes to it, so that a cell can be traced to what made it."""
 
 import getpass
+import re
 import shlex
 import socket
 import sys
@@ -29,12 +30,30 @@ def describe_call(
         "user": user,
         "host": socket.gethostname(),
         "folder": folder,
-        "command": shlex.join(map(redact, command or sys.argv)),
+        "command": shlex.join(_without_secret_flags(command or sys.argv)),
         "call": call,
         "options": options or {},
         "source": source or {},
     }
     return _without_secrets(described)
+
+
+def _without_secret_flags(words: Sequence[str]) -> list[str]:
+    """A value follows its flag, or is joined to it, as in `--api-key=value`."""
+    kept = []
+    for before, word in zip(["", *words], words, strict=False):
+        name, equals, _ = word.partition("=")
+        if before.startswith("-") and "=" not in before and _names_a_secret(before):
+            kept.append("***")
+        else:
+            kept.append(f"{name}=***" if equals and _names_a_secret(name) else redact(word))
+    return kept
+
+
+def _names_a_secret(name: str) -> bool:
+    """Such as api_key. A name like think_end_token is that of a piece of text."""
+    is_token = re.fullmatch(r"-*((hf|hub|auth|access|api)[-_])?token", name, re.IGNORECASE)
+    return bool(is_token) or redact(f"{name}='a'").endswith("'***'")
 
 
 def _without_secrets(value: Any, name: str = "") -> Any:
@@ -44,6 +63,4 @@ def _without_secrets(value: Any, name: str = "") -> Any:
         return [_without_secrets(each, name) for each in value]
     if value is None or isinstance(value, bool | int | float):
         return value
-    text = redact(str(value))
-    is_named_as_secret = redact(f"{name}='{text}'").startswith(f"{name}='***")  # Such as api_key.
-    return "***" if is_named_as_secret else text
+    return "***" if _names_a_secret(name) else redact(str(value))
