@@ -232,6 +232,7 @@ class Walk:
         selector = self.chance.choice([{"step": step}, {"task": task}, {"status": ["failed", "pending"]}])
         dropped = store.drop(self.out, yes=True, **selector)
         cells, after = set(zip(dropped["step"], dropped["task"], strict=True)), self.shown()
+        self.accept_revived_weights(before, after, cells)
         if "status" in selector:
             assert cells == {cell for cell, shown in before.items() if not isinstance(shown, Score)}
             assert all(isinstance(after[cell], Score) for cell in cells & set(after))
@@ -242,6 +243,19 @@ class Walk:
             }
             assert not cells & set(after)
             self.after_loss(lambda score: (score.step, model.task_of[score.definition]) in cells)
+
+    def accept_revived_weights(self, before, after, dropped):
+        """Once all that was of a checkpoint's later weights has gone, its earlier ones stand again."""
+        shown = {cell: score for cell, score in after.items() if isinstance(score, Score)}
+        for step, weights in {step: score.weights for (step, _), score in shown.items()}.items():
+            if weights != self.model.weights[step]:
+                assert not any(
+                    c[0] == step and isinstance(s, Score) for c, s in before.items() if c not in dropped
+                )
+                self.model.weights[step] = weights
+                self.model.stored |= {
+                    s for s in self.still_stored() if (s.step, s.weights) == (step, weights)
+                }
 
     def after_loss(self, is_lost):
         """A task that has no result left under its latest definition is given one again, by a sweep."""

@@ -48,7 +48,10 @@ def _check(arguments: argparse.Namespace) -> int:
     if faults.empty:
         print("Every file is whole.")
     else:
-        print(f"{counted(len(faults), 'fault')}. Running the sweeps again computes what was lost.")
+        print(
+            f"{counted(len(faults), 'fault')}. Running the sweeps again computes what was lost, where the "
+            "checkpoints still exist. `stepgrid store compact` sets aside the files that no sweep needs."
+        )
     return int(not faults.empty)
 
 

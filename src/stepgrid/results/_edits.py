@@ -1,8 +1,8 @@
 """Drops and renames. Each is one small file that every reader applies, so it happens whole or not at all."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ class Rename:
     label: Literal["task", "family"]
     old: str
     new: str
+    members: Mapping[str, str] = field(default_factory=dict)  # New labels for a group's, by the old ones.
 
     def apply(self, records: pd.DataFrame) -> pd.DataFrame:
         if self.label == "task":
@@ -41,8 +42,12 @@ class Rename:
         return self.new if family == self.old else family
 
     def _name(self, name: str) -> str:
-        """A task's parts start with its label, and a reference starts with its family."""
-        return self.new + name.removeprefix(self.old) if f"{name}/".startswith(f"{self.old}/") else name
+        """A task's parts and a table's settings follow its label, and a reference starts with its family."""
+        if name in self.members:
+            return self.members[name]
+        separators = "/[" if self.label == "task" else "/"
+        is_renamed = f"{name}/".startswith(tuple(self.old + separator for separator in separators))
+        return self.new + name.removeprefix(self.old) if is_renamed else name
 
     def _members(self, text: str) -> str:
         if not (about := json.loads(text or "{}")).get("members"):

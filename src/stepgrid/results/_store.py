@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -131,8 +131,8 @@ class Store:
     def drop(self, records: pd.DataFrame) -> None:
         write_drop(self.files, self.next_time(), records["id"])
 
-    def rename(self, label: Literal["task", "family"], old: str, new: str) -> None:
-        write_rename(self.files, Rename(self.next_time(), label, old, new))
+    def rename(self, rename: Rename) -> None:
+        write_rename(self.files, replace(rename, time=self.next_time()))
 
     def tidy(self, runs: Collection[Run]) -> None:
         """Mend the faults that reading has met, and pack these runs if they have many files."""

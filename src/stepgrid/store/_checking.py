@@ -26,11 +26,7 @@ def check(dir: str | os.PathLike[str]) -> pd.DataFrame:
         cells = standing(store.records())
     files = store.files
     for kind in KINDS:
-        present = files.paths(kind)
-        for path in present:
-            with suppress(FileNotFoundError):  # Its cells have just been dropped.
-                if files.read(path, len if checksum_in(path) else partial(parse_output, kind)) is None:
-                    files.suspect(path)
+        present = _read_every_file(store, kind)
         files.faults |= dict.fromkeys(set(paths_of(kind, cells).unique()) - {"", *present}, "missing")
     return pd.DataFrame(sorted(files.faults.items()), columns=["file", "fault"])
 
@@ -38,23 +34,39 @@ def check(dir: str | os.PathLike[str]) -> pd.DataFrame:
 def compact(dir: str | os.PathLike[str]) -> int:
     """Pack each run's records into one file, and delete the files that no result needs.
 
-    Sweeps pack records as they go, so this is seldom needed. Damaged and stray files that are met are
+    Sweeps pack records as they go, so this is seldom needed. Damaged and stray files are
     moved to `_store/set-aside`. Returns how many fewer files there are.
     """
     store = Store(dir, must_exist=True)
     files, before = store.files, len(store.files.paths())
     records = store.records()
     # Where records are lost, the files that they named are all that is left of those results.
-    is_complete = not any(path.startswith(("records/", "edits/")) for path in files.faults)
-    if is_complete and not store.folder.files(f"{ROOT}/{SET_ASIDE}"):
+    suspects = [
+        *files.faults,
+        *(path.partition("/")[2] for path in store.folder.files(f"{ROOT}/{SET_ASIDE}")),
+    ]
+    if not any(
+        path.startswith(("records/", "edits/")) and path.endswith((".parquet", ".json")) for path in suspects
+    ):
         unused = {path for kind in KINDS for path in files.paths(kind)} - files_named_by(records)
         unfinished = [path for path in store.folder.files(ROOT, hidden=True) if path.endswith(".partial")]
         for path in [*unused, *unfinished]:
             if store.folder.age(f"{ROOT}/{path}") > _ABANDONED_AFTER:
                 files.remove(path)
+    for kind in KINDS:
+        _read_every_file(store, kind)
     files.mend()
     store.pack(store.count_record_files())
     return before - len(files.paths())
+
+
+def _read_every_file(store: Store, kind: str) -> list[str]:
+    """Their faults are noted. Returns their paths."""
+    for path in (present := store.files.paths(kind)):
+        with suppress(FileNotFoundError):  # Its cells have just been dropped.
+            if store.files.read(path, len if checksum_in(path) else partial(parse_output, kind)) is None:
+                store.files.suspect(path)
+    return present
 
 
 def files_named_by(records: pd.DataFrame) -> set[str]:

@@ -1,6 +1,5 @@
 """Removing cells from a store."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,9 +8,9 @@ import pandas as pd
 
 from stepgrid._support import as_list, counted, listing, one_of, printable
 from stepgrid.errors import InputError
-from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN, Store, standing
+from stepgrid.results import DIMENSIONS, RUN, Store, standing
 from stepgrid.results.private_api import is_outdated, select_rows
-from stepgrid.store._cells import cell_index
+from stepgrid.store._cells import cell_index, members_of
 from stepgrid.store._checking import files_named_by
 
 _STATUSES = ["done", "failed", "pending"]
@@ -30,7 +29,8 @@ def drop(
     Args:
         dir: The results folder.
         status: Only cells that are "failed", "pending" or "done". Where just a failure or a pending cell
-            is dropped, an earlier result that it stood in front of is shown again.
+            is dropped, an earlier result that it stood in front of is shown again. So are results for
+            a checkpoint's earlier weights, once all that was of its later weights is dropped.
         yes: Go ahead without showing or asking.
         **selectors: As in `open_results`. A group takes its members along.
 
@@ -44,7 +44,7 @@ def drop(
         )
     store = Store(dir, must_exist=True)
     records = store.records()
-    cells = _selected(standing(records, with_retired=True), selectors, store.folder.name)
+    cells = _selected(standing(records, with_retired=True), members_of(records), selectors, store.folder.name)
     cells = cells[cells["status"].isin(statuses or _STATUSES)]
     is_dropped = _is_dropped(records, cells, keeps_hidden_results=bool(statuses))
     dropped = records[is_dropped]
@@ -60,7 +60,9 @@ def drop(
     return table.sort_values(DIMENSIONS, ignore_index=True)
 
 
-def _selected(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
+def _selected(
+    cells: pd.DataFrame, members: Mapping[str, set[str]], selectors: Mapping[str, Any], store_name: str
+) -> pd.DataFrame:
     """Under the labels that they are shown with."""
     selected = select_rows(cells, selectors, store_name)
     if selectors.get("task") is None:
@@ -69,30 +71,26 @@ def _selected(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str
     labels, groups = set(), selected
     while len(groups):
         labels |= set(groups["task"].unique())
-        members = {
-            member + label[len(label.partition("[")[0]) :]  # With the group's settings.
-            for label, about in groups[["task", "about"]].drop_duplicates().itertuples(index=False)
-            for member in json.loads(about)["members"]
+        inner = {
+            member + bracket + settings
+            for plain, bracket, settings in (label.partition("[") for label in groups["task"].unique())
+            for member in members.get(plain, ())
         }
-        groups = others[others["task"].isin(members - labels)]
+        groups = others[others["task"].isin(inner - labels)]
     return others[others["task"].isin(labels)]
 
 
 def _is_dropped(records: pd.DataFrame, cells: pd.DataFrame, *, keeps_hidden_results: bool) -> pd.Series:
     """For each record. `cells` are rows of `records`, though they may be labelled and marked otherwise."""
-    index, outdated = cell_index(records), is_outdated(records)
+    index = cell_index(records)
     in_cells, in_done_cells = (
         index.isin(cell_index(records.loc[own.index])) for own in (cells, cells[cells["status"] == "done"])
     )
-    is_hidden_result = (records["status"] == "done") & ~outdated & ~in_done_cells
-    is_dropped = in_cells & ~(is_hidden_result & keeps_hidden_results)
-    # With the last sign of a checkpoint's new weights gone, results of its old ones would pass for current.
-    revived = (
-        outdated & ~is_dropped & ~is_outdated(records[~is_dropped]).reindex(records.index, fill_value=True)
-    )
-    return is_dropped | outdated & revived.groupby(
-        [records[name] for name in CHECKPOINT], observed=True
-    ).transform("any")
+    if not keeps_hidden_results:
+        return pd.Series(in_cells, records.index)
+    is_dropped = in_cells & ((records["status"] != "done") | in_done_cells)
+    # A result for replaced weights is what keeps its cell pending, so that has to go as well.
+    return is_dropped | in_cells & is_outdated(records[~is_dropped]).reindex(records.index, fill_value=False)
 
 
 def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.Series) -> None:

@@ -49,7 +49,8 @@ def merge(sources: Location | Sequence[Location], into: Location) -> pd.DataFram
         examples = (f"{row.task} at {checkpoint_name(row)} ({row.differs})" for row in conflicts.itertuples())
         warn(
             f"The stores disagree on {counted(len(conflicts), 'cell')}: {listing(examples, 3)}. Both results "
-            f"are kept. To show the other, drop the cell from {target.folder.name} and merge again."
+            f"are kept. To show the other, drop the cell from {target.folder.name} and merge again. Where "
+            "the weights differ, drop all of that checkpoint's cells."
         )
     return conflicts
 

@@ -1,13 +1,16 @@
 """Giving a task or a family another label."""
 
+import json
 import os
 from typing import Literal
+
+import pandas as pd
 
 from stepgrid._support import nearest
 from stepgrid.errors import InputError
 from stepgrid.results import Store, checkpoint_name, standing
-from stepgrid.results.private_api import Rename
-from stepgrid.store._cells import cell_index
+from stepgrid.results.private_api import Rename, is_outdated
+from stepgrid.store._cells import cell_index, members_of
 
 
 def rename(
@@ -15,7 +18,7 @@ def rename(
 ) -> int:
     """Give a task or a family another label. A sweep under the new label finds its results finished.
 
-    A task is renamed under all of its settings, and with its conditions. Returns the number of cells.
+    A task is renamed under all of its settings, and with its members. Returns the number of cells.
     """
     if (task is None) == (family is None):
         raise InputError("Give either a task or a family to rename.")
@@ -27,10 +30,12 @@ def rename(
         )
     store = Store(dir, must_exist=True)
     records = store.records()
-    if old not in (known := sorted(records[label].unique())):
+    known = sorted({name.partition("[")[0] if label == "task" else name for name in records[label].unique()})
+    if old not in known:
         raise InputError(f"{store.folder.name} has no {label} {old!r}. {nearest(old, known)}")
 
-    renamed = Rename(store.next_time(), label, old, to).apply(records)
+    edit = Rename(store.next_time(), label, old, to, _relabelled_members(records, old, to) if task else {})
+    renamed = edit.apply(records)
     has_moved = renamed[label].astype(str) != records[label].astype(str)
     clashes = renamed[has_moved][cell_index(renamed[has_moved]).isin(cell_index(renamed[~has_moved]))]
     if len(clashes):
@@ -39,6 +44,19 @@ def rename(
             f"{store.folder.name} has {first.task} for {checkpoint_name(first)} already, so nothing was "
             "renamed. Choose another label, or drop those cells first."
         )
+    if len(displaced := renamed[is_outdated(renamed) != is_outdated(records)]):
+        raise InputError(
+            f"{old} and {to} have different weights for {checkpoint_name(next(displaced.itertuples()))}, "
+            "so they are two runs, and nothing was renamed. Choose another label."
+        )
     if has_moved.any():
-        store.rename(label, old, to)
+        store.rename(edit)
     return len(standing(renamed[has_moved]))
+
+
+def _relabelled_members(records: pd.DataFrame, old: str, new: str) -> dict[str, str]:
+    """An lm-eval group's members have their own names, unless it has been given a label to go before them."""
+    entries = records.loc[records["task"] == old, "harness"].dropna().unique()
+    is_its_own_name = any(json.loads(entry or "{}").get("name") == new for entry in entries)
+    prefix = "" if is_its_own_name else f"{new}/"
+    return {member: prefix + member.removeprefix(f"{old}/") for member in members_of(records).get(old, ())}

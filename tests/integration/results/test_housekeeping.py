@@ -7,8 +7,9 @@ import pytest
 import xarray as xr
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, store
+from stepgrid.measures import Pairs
 
-from support import lab
+from support import lab, tiny
 from support.lab import Score
 
 F = [Score(step, 1, 0) for step in (1, 2, 3)]
@@ -62,6 +63,68 @@ def test_a_dropped_cell_is_computed_again(folder, out):
     store.drop(out, step=2, yes=True)
     assert not list(out.glob("_store/items/*/2-*"))
     assert lab.sweep(folder, {"f": lab.task(1)}, out)[1] == [F[1]]
+
+
+@pytest.mark.parametrize("selector", [{"task": "h"}, {"status": "pending"}])
+def test_dropping_a_sweep_of_other_weights_brings_back_what_it_hid(folder, out, selector):
+    lab.sweep(lab.new_run(folder, weights=5), {"h": lab.task(3)}, out, budget=0)
+    assert lab.curve(out) == ["pending"] * 3
+    store.drop(out, yes=True, **selector)
+    assert lab.curve(out) == F
+    assert len(open_items(out, task="f")) == 3
+
+
+def test_dropping_a_task_takes_its_former_conditions_along(run, out, tmp_path):
+    for kind in "old", "new":
+        (tmp_path / "pairs.csv").write_text(f"good,bad,kind\na cat,cat a,{kind}\n")
+        evaluate(run[:1], [Pairs(tmp_path / "pairs.csv", by="kind"), lambda _: 1], out, progress=False)
+    store.drop(out, task="pairs", yes=True)
+    assert open_results(out).sizes["task"] == 1
+
+
+def test_a_family_is_not_renamed_onto_another_run(folder, out, refused):
+    lab.sweep(lab.new_run(folder, weights=5), {"h": lab.task(3)}, out, family="other")
+    with refused("different weights"):
+        store.rename(out, family="run", to="other")
+    assert lab.curve(out) == F
+
+
+def test_a_renamed_import_keeps_its_settings(tmp_path, out, stepgrid):
+    (tmp_path / "old.csv").write_text("step,task,num_fewshot,acc\n1,arc,5,0.5\n")
+    stepgrid("import old.csv --output out")
+    stepgrid("store rename out --task arc --to easy")
+    assert open_results(out)["task"].item() == "easy[num_fewshot=5]"
+
+
+def test_a_renamed_group_is_found_finished_and_can_be_renamed_back(run, out, tmp_path, loads):
+    for name in "one", "two":
+        tiny.task_file(tmp_path, name, tiny.quiz())
+    group = {"group": "both", "task": ["one", "two"], "aggregate_metric_list": [{"metric": "acc"}]}
+    evaluate(run[:1], [group], out, include_path=tmp_path, progress=False)
+    for old, new, labels in ("both", "G", {"G", "G/one", "G/two"}), ("G", "both", {"both", "one", "two"}):
+        store.rename(out, task=old, to=new)
+        evaluate(run[:1], {new: group}, out, include_path=tmp_path, progress=False)
+        assert set(open_results(out)["task"].values) == labels
+    assert len(loads) == 1
+
+
+def test_compacting_sets_aside_a_damaged_file_that_no_sweep_needs(folder, out):
+    min(out.glob("_store/items/*/*")).write_bytes(b"")
+    with pytest.warns(StepgridWarning, match="Damaged"):
+        lab.sweep(folder, {"f": lab.task(1)}, out)
+    lab.sweep(folder, {"f": lab.task(7), "g": lab.task(8)}, out)
+    min(out.glob("_store/items/*/3-*"), key=lambda path: path.stat().st_mtime).write_bytes(b"")
+    store.compact(out)
+    assert store.check(out).empty
+
+
+def test_secrets_among_a_scripts_flags_are_not_stored(folder, out, monkeypatch):
+    monkeypatch.setattr(
+        "sys.argv", "a.py --api_key one --password two --token=three --think-end-token 4".split()
+    )
+    lab.sweep(folder, {"h": lab.task(3)}, out)
+    stored = store.provenance(out, task="h")["command"][0].replace("'", "")
+    assert stored == "a.py --api_key *** --password *** --token=*** --think-end-token 4"
 
 
 def test_a_renamed_task_and_family_are_found_finished(folder, out, stepgrid):
@@ -161,4 +224,4 @@ def test_xarray_opens_a_store(folder, out):
     xr.testing.assert_identical(
         xr.open_dataset(out, engine="stepgrid", task="f"), open_results(out, task="f")
     )
-    assert "error" not in xr.open_dataset(out, drop_variables="error")
+    assert "error" not in xr.open_dataset(out, drop_variables="error", decode_times=False)
