@@ -4,7 +4,7 @@ import json
 import re
 import time
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,11 +89,15 @@ def tokens_seen(checkpoint: Path) -> int | None:
     return state.get("num_input_tokens_seen") or (0 if state.get("global_step") == 0 else None)
 
 
-def tokenizer_beside(checkpoint: Path) -> Path | None:
+def holds_tokenizer(folder: Path) -> bool:
+    return has_tokenizer(_listed(folder))
+
+
+def tokenizer_beside(
+    checkpoint: Path, run_holds_one: Callable[[Path], bool] = holds_tokenizer
+) -> Path | None:
     """The run's folder, if the tokenizer is there and not with the weights."""
-    if not has_tokenizer(_listed(checkpoint)) and has_tokenizer(_listed(checkpoint.parent)):
-        return checkpoint.parent
-    return None
+    return checkpoint.parent if run_holds_one(checkpoint.parent) and not holds_tokenizer(checkpoint) else None
 
 
 def base_of(checkpoint: Path) -> Source | None:

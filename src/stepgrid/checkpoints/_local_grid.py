@@ -2,7 +2,9 @@
 
 import glob
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +64,10 @@ class LocalCheckpoints(Checkpoints):
         fixed["family"] = label("family", family)
         own_tokenizer = source_named(tokenizer) if tokenizer else None
 
+        holds_tokenizer = cache(_layouts.holds_tokenizer)  # A run's folder is long, so it is listed once.
         found = sorted(
-            (_spec(fixed | labels, source) for labels, source in entries), key=lambda spec: spec.labels
+            (_spec(fixed | labels, source, holds_tokenizer) for labels, source in entries),
+            key=lambda spec: spec.labels,
         )
         specs = _layouts.without_unfinished(select(found, **selectors), among=found)
         specs = [replace(spec, tokenizer=own_tokenizer or spec.tokenizer) for spec in specs]
@@ -108,7 +112,7 @@ def _run_entries(labels: dict[str, Any], run: Path) -> list[tuple[dict[str, Any]
     return [(labels if step is None else labels | {"step": step}, path) for step, path in steps]
 
 
-def _spec(labels: dict[str, Any], source: Path) -> Spec:
+def _spec(labels: dict[str, Any], source: Path, holds_tokenizer: Callable[[Path], bool]) -> Spec:
     name = labels["family"]
     name += "" if labels["size"] == "unknown" else f"-{labels['size']}"
     name += f"-seed{labels['seed']}" if labels["seed"] else ""
@@ -116,7 +120,7 @@ def _spec(labels: dict[str, Any], source: Path) -> Spec:
         **labels,
         source=source,
         model_name=name,
-        tokenizer=_layouts.tokenizer_beside(source),
+        tokenizer=_layouts.tokenizer_beside(source, holds_tokenizer),
         base=_layouts.base_of(source),
         tokens=_layouts.tokens_seen(source),
     )

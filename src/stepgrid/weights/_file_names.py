@@ -1,7 +1,9 @@
 """Which of a checkpoint's files loading needs. Branches also hold optimizer states and spare formats."""
 
+import fnmatch
+import re
 from collections.abc import Collection
-from fnmatch import fnmatchcase
+from functools import cache
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model", "*.tiktoken")
 _TOKENIZER = (
@@ -24,7 +26,12 @@ _WEIGHT_FORMATS = (
 
 
 def _matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
-    return sorted(n for n in names if "/" not in n and any(fnmatchcase(n, p) for p in patterns))
+    return sorted(name for name in filter(_any_of(tuple(patterns)).match, names) if "/" not in name)
+
+
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)))
 
 
 def tokenizer_files(names: Collection[str]) -> list[str]:
