@@ -25,7 +25,8 @@ class InProcessExecutor:
         self._latest_fetch: threading.Thread | None = None
         self._announce, self._slow_cells = announce, SlowCells(workload.name, announce)
         self._is_closed = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
 
     @property
     def is_idle(self) -> bool:
@@ -53,6 +54,7 @@ class InProcessExecutor:
 
     def close(self) -> None:
         self._is_closed.set()
+        self._watcher.join()  # If it were the last to hold a tensor as Python exits, torch would abort.
         self._runtime.state_of(self._workload).close()
         for _, inputs in self._waiting:
             inputs.add_done_callback(_release)
