@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._calling import call_for_logits, embedding_shape, output_embeddings
-from stepgrid.scoring._kernels import Linear, linear
-from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax
+from stepgrid.scoring._fused_head import FusedSoftmax, suits_fused_head
+from stepgrid.scoring._kernels import Linear
+from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax, in_blocks
 
 
 class _HeadReached(Exception):
@@ -27,15 +28,14 @@ class Head:
         self._module = module if module is not None and any_inputs else nn.Identity()
         weight = getattr(module, "weight", None)
         self.vocabulary = len(weight) if isinstance(weight, Tensor) else embedding_shape(model)[0]
+        self.is_split = False  # If not, `hidden` gives the logits.
         to_logits: Linear = torch.nn.Identity()
         if any_inputs:
-            sample, reached = self._run(any_inputs)
-            if reached and self._is_linear(sample.shape[-1]):
+            sample, self.is_split = self._run(any_inputs)
+            if self.is_split and self._is_linear(sample.shape[-1]):
                 self.softmax = _linear_softmax(self._module, budget)
                 return
-            if (
-                reached
-            ):  # It caps or scales its logits, or is otherwise unusual, so its own code must make them.
+            if self.is_split:  # It caps or scales its logits, say, so its own code must make them.
                 to_logits = partial(_own_logits, model, self._module, any_inputs)
             self.vocabulary = to_logits(sample[0]).shape[-1]
         self.softmax = BlockSoftmax([lambda x: to_logits(x).float() * BITS_PER_NAT], self.vocabulary, budget)
@@ -84,15 +84,7 @@ def _call(model: Any, head: nn.Module, inputs: Mapping[str, Any], before_head: C
         return call_for_logits(model, inputs)
 
 
-def _linear_softmax(head: Any, budget: Budget) -> BlockSoftmax:
-    # Softmax ignores a shift common to all words. Removing the mean word keeps logits small,
-    # and so precise, in models where they drift into the thousands.
-    mean = head.weight.mean(0, dtype=torch.float32)
-
-    def in_bits(words: slice) -> tuple[Tensor, Tensor | None]:
-        weight = (head.weight[words] - mean).mul_(BITS_PER_NAT).to(head.weight.dtype)
-        return weight, None if head.bias is None else head.bias[words] * BITS_PER_NAT
-
-    size = budget.block_columns
-    blocks = [linear(*in_bits(slice(start, start + size))) for start in range(0, len(head.weight), size)]
-    return BlockSoftmax(blocks, size, budget)
+def _linear_softmax(head: Any, budget: Budget) -> BlockSoftmax | FusedSoftmax:
+    if suits_fused_head(head.weight):
+        return FusedSoftmax(head.weight, head.bias)
+    return in_blocks(head.weight, head.bias, budget)

@@ -1,7 +1,7 @@
 """Matrix products at the device's full speed, and at full precision.
 
-PyTorch sends float32 products on x86 to MKL, which leaves most of an AMD processor idle. oneDNN,
-also built into PyTorch, does the same arithmetic with the widest instructions on either make.
+PyTorch sends float32 products on x86 to MKL, which leaves half of some AMD processors idle. oneDNN, also
+built into PyTorch, uses the widest instructions on either make. Whichever is the faster here is used.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +15,7 @@ from transformers.integrations import sdpa_attention
 from transformers.pytorch_utils import Conv1D
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
+from stepgrid.scoring._measuring import rival_wins
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -114,10 +115,18 @@ def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 
 def _suits_onednn(weight: Tensor) -> bool:
     usable = weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.enabled
-    return bool(usable) and _onednn_works()
+    return bool(usable) and _onednn_is_the_faster()
 
 
 @cache
+def _onednn_is_the_faster() -> bool:
+    def race() -> tuple[Callable[[], object], Callable[[], object]]:
+        x, weight = (torch.ones((rows, 512), dtype=torch.float32, device="cpu") for rows in (1024, 512))
+        return partial(nn.functional.linear, x, weight), partial(_onednn, weight, None, x)
+
+    return _onednn_works() and rival_wins("matrix products", race)
+
+
 def _onednn_works() -> bool:
     """These operators serve PyTorch's compiler and promise nothing to others, so try them first."""
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._kernels import Linear, pad_rows
+from stepgrid.scoring._kernels import Linear, linear, pad_rows
 from stepgrid.scoring._plan import Bools, Floats, Ints
 from stepgrid.scoring._transfer import to_device
 
@@ -43,6 +43,13 @@ class BlockSoftmax:
 
     def logits(self, hidden: Tensor) -> Tensor:
         return torch.cat([block(hidden).float() for block in self._blocks], 1)
+
+    def argmax(self, hidden: Tensor) -> Tensor:
+        """Each position's likeliest word, or -1 where its logits are not finite."""
+        bests = [block(hidden).float().max(1) for block in self._blocks]
+        peaks, block = torch.stack([best.values for best in bests]).max(0)
+        column = torch.stack([best.indices for best in bests]).gather(0, block[None])[0]
+        return torch.where(peaks.isfinite(), block * self._columns + column, -1)
 
     def pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
         n_blocks = len(self._blocks)
@@ -84,3 +91,18 @@ class BlockSoftmax:
         is_first = (torch.cat(argmaxes) == columns)[restore]
         is_first &= torch.cat(best_blocks)[positions_, 0] == block_of_
         return Picks(torch.cat(chosen)[restore, 0], peak, log_sum, is_first)
+
+
+def in_blocks(weight: Tensor, bias: Tensor | None, budget: Budget) -> BlockSoftmax:
+    """For a linear head."""
+    # Softmax ignores a shift common to all words. Removing the mean word keeps logits small,
+    # and so precise, in models where they drift into the thousands.
+    mean = weight.mean(0, dtype=torch.float32)
+
+    def in_bits(words: slice) -> tuple[Tensor, Tensor | None]:
+        centred = (weight[words] - mean).mul_(BITS_PER_NAT).to(weight.dtype)
+        return centred, None if bias is None else bias[words] * BITS_PER_NAT
+
+    size = budget.block_columns
+    blocks = [linear(*in_bits(slice(start, start + size))) for start in range(0, len(weight), size)]
+    return BlockSoftmax(blocks, size, budget)

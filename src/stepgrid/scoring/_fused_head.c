@@ -1,0 +1,137 @@
+/* The output head and the statistics of its softmax in one pass, with no logit ever written to memory.
+ *
+ * _fused_head.py compiles this for the processor at hand. It needs the vector extensions of GCC or Clang.
+ * Each lane of a vector is one position, so that maxima and sums need no work across lanes. Logits are
+ * in bits.
+ */
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define larger _mm512_max_ps
+#define LANES 16
+#define WORDS 12 /* As many as leave the sums of a tile in registers. */
+#elif defined(__AVX__)
+#include <immintrin.h>
+#define larger _mm256_max_ps
+#define LANES 8
+#define WORDS 6
+#else
+#define LANES 4
+#define WORDS 6
+#endif
+
+#define VECTORS 2
+#define PANEL (LANES * VECTORS) /* Positions that are multiplied at once. */
+#define PANELS 16               /* In one piece of work. */
+#define BLOCK 96                /* Words whose weights stay in cache while the panels pass over them. */
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4)));
+
+/* Of the words so far, for each lane. */
+typedef struct {
+    floats peak;
+    ints argmax;
+    floats sum; /* Of 2 ** (logit - peak). */
+} Softmax;
+
+int panel_size(void) { return PANEL; }
+
+static inline ints where(ints condition, ints then, ints otherwise) {
+    return (condition & then) | (~condition & otherwise);
+}
+
+#ifndef larger
+static inline floats larger(floats a, floats b) { return (floats)where(a > b, (ints)a, (ints)b); }
+#endif
+
+/* For x of 0 or less. The polynomial is a minimax fit, good to 1e-7. A NaN stays one. */
+static inline floats power_of_two(floats x) {
+    const float rounder = 0x1.8p23f; /* Adding it leaves the nearest whole number in the lowest bits. */
+    x = larger((floats){0} - 100, x);
+    floats shifted = x + rounder, fraction = x - (shifted - rounder);
+    floats power = (floats){0} + 1.326472721e-03f;
+    power = power * fraction + 9.671512812e-03f;
+    power = power * fraction + 5.550733745e-02f;
+    power = power * fraction + 2.402224208e-01f;
+    power = power * fraction + 6.931469776e-01f;
+    power = power * fraction + 1;
+    return power * (floats)(((ints)shifted + 127) << 23);
+}
+
+/* logits[word][vector] = panel[feature][vector] * weight[word][feature] + bias[word] */
+static inline void multiply(floats *logits, const floats *panel, const float *weight, const float *bias,
+                            int64_t features) {
+    floats sums[WORDS][VECTORS];
+    UNROLLED for (int word = 0; word < WORDS; word++)
+        UNROLLED for (int vector = 0; vector < VECTORS; vector++) sums[word][vector] = (floats){0};
+    _Pragma("GCC unroll 4") for (int64_t feature = 0; feature < features; feature++)
+        UNROLLED for (int word = 0; word < WORDS; word++)
+            UNROLLED for (int vector = 0; vector < VECTORS; vector++)
+                sums[word][vector] += panel[feature * VECTORS + vector] * weight[word * features + feature];
+    UNROLLED for (int word = 0; word < WORDS; word++)
+        UNROLLED for (int vector = 0; vector < VECTORS; vector++)
+            logits[word * VECTORS + vector] = sums[word][vector] + bias[word];
+}
+
+/* Take in a block's logits, which are VECTORS apart. Of equal ones, the first is the argmax. */
+static inline void absorb(Softmax *softmax, const floats *logits, int32_t first_word) {
+    floats peak = softmax->peak;
+    UNROLLED for (int word = 0; word < BLOCK; word++) peak = larger(logits[word * VECTORS], peak);
+
+    ints has_risen = peak > softmax->peak, none = {0};
+    if (memcmp(&has_risen, &none, sizeof none)) {
+        for (int word = BLOCK - 1; word >= 0; word--) {
+            ints is_best = has_risen & (logits[word * VECTORS] == peak);
+            softmax->argmax = where(is_best, none + first_word + word, softmax->argmax);
+        }
+        softmax->sum *= power_of_two(softmax->peak - peak);
+        softmax->peak = peak;
+    }
+
+    floats sum = {0}; /* Added one by one to the whole sum, small terms would vanish. */
+    _Pragma("GCC unroll 4") for (int word = 0; word < BLOCK; word++)
+        sum += power_of_two(logits[word * VECTORS] - peak);
+    softmax->sum += sum;
+}
+
+/* The vocabulary is cut into segments of a whole number of blocks, and each gets statistics of its own.
+ * So threads can share out the work even when there are few positions.
+ *
+ * hidden: [panel][feature][position]. peaks, sums, argmaxes: [segment][panel][position].
+ */
+void summarise(const floats *hidden, const float *weight, const float *bias, floats *peaks, floats *sums,
+               ints *argmaxes, int64_t panels, int64_t features, int64_t words, int64_t segment_size,
+               int threads) {
+    int64_t segments = (words + segment_size - 1) / segment_size;
+#pragma omp parallel for collapse(2) schedule(dynamic) num_threads(threads)
+    for (int64_t first_panel = 0; first_panel < panels; first_panel += PANELS)
+        for (int64_t segment = 0; segment < segments; segment++) {
+            int64_t vectors = VECTORS * (panels - first_panel < PANELS ? panels - first_panel : PANELS);
+            int64_t end = (segment + 1) * segment_size < words ? (segment + 1) * segment_size : words;
+            Softmax softmaxes[PANELS * VECTORS];
+            floats logits[BLOCK * VECTORS];
+            for (int64_t at = 0; at < vectors; at++) softmaxes[at] = (Softmax){.peak = (floats){0} - 3e38f};
+
+            for (int64_t block = segment * segment_size; block < end; block += BLOCK)
+                for (int64_t at = 0; at < vectors; at += VECTORS) {
+                    const floats *panel = hidden + (first_panel * VECTORS + at) * features;
+                    for (int64_t word = 0; word < BLOCK; word += WORDS)
+                        multiply(logits + word * VECTORS, panel, weight + (block + word) * features,
+                                 bias + block + word, features);
+                    for (int vector = 0; vector < VECTORS; vector++)
+                        absorb(&softmaxes[at + vector], logits + vector, block);
+                }
+
+            for (int64_t at = 0; at < vectors; at++) {
+                int64_t place = (segment * panels + first_panel) * VECTORS + at;
+                peaks[place] = softmaxes[at].peak;
+                sums[place] = softmaxes[at].sum;
+                argmaxes[place] = softmaxes[at].argmax;
+            }
+        }
+}

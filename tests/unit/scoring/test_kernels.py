@@ -1,0 +1,130 @@
+"""The compiled head and the choice of kernels, against plain arithmetic in float64."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepgrid.scoring import _fused_head, _kernels, _measuring
+from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._causal import CausalScorer
+from stepgrid.scoring._fused_head import FusedSoftmax
+from stepgrid.scoring._softmax import BlockSoftmax, in_blocks, read_picks
+
+from support import tiny
+from support.scoring import assert_plain, questions
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+KINDS = [
+    pytest.param(FusedSoftmax, marks=needs_compiler, id="fused"),
+    pytest.param(lambda *head: in_blocks(*head, Budget.suited_to(torch.device("cpu"), None)), id="in blocks"),
+]
+
+
+@pytest.fixture
+def compiled_afresh():
+    def forget():
+        _fused_head._kernel.cache_clear()
+        _fused_head._is_the_faster.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
+def assert_exact(make, positions, words, features, scale, has_bias):
+    chance = torch.Generator().manual_seed(positions)
+    hidden, weight = (torch.randn(rows, features, generator=chance) for rows in (positions, words))
+    weight, bias = weight * scale + 3, torch.randn(words, generator=chance) if has_bias else None
+    exact = torch.nn.functional.linear(
+        hidden.double(), weight.double(), None if bias is None else bias.double()
+    )
+    at = np.arange(positions).repeat(2)
+    targets = (
+        torch.stack([exact.argmax(1), torch.randint(words, (positions,), generator=chance)], 1)
+        .ravel()
+        .numpy()
+    )
+
+    softmax = make(weight, bias)
+    logprobs, is_argmax = read_picks([softmax.pick(hidden, at, targets)])
+    np.testing.assert_allclose(
+        logprobs, exact.log_softmax(1)[at, targets], rtol=2e-6, atol=1e-5 * (1 + 3 * scale)
+    )
+    assert is_argmax.tolist() == (exact.argmax(1).numpy()[at] == targets).tolist()
+    assert softmax.argmax(hidden).tolist() == exact.argmax(1).tolist()
+
+
+@pytest.mark.parametrize("make", KINDS)
+@given(
+    st.integers(1, 600),
+    st.integers(1, 3000),
+    st.integers(1, 70),
+    st.sampled_from([0.05, 1, 20]),
+    st.booleans(),
+)
+def test_log_probabilities_and_argmaxes_are_those_of_float64(
+    make, positions, words, features, scale, has_bias
+):
+    assert_exact(make, positions, words, features, scale, has_bias)
+
+
+@needs_compiler
+@pytest.mark.parametrize("flag", ["-march=x86-64", "-march=sandybridge"])
+def test_the_kernel_is_right_for_other_processors(monkeypatch, compiled_afresh, flag):
+    monkeypatch.setattr(_fused_head, "_FLAGS", [*_fused_head._FLAGS, flag])
+    if not _fused_head._kernel():
+        pytest.skip("this is no x86 processor")
+    assert_exact(FusedSoftmax, 70, 1000, 33, 1, True)
+
+
+@pytest.mark.parametrize("make", KINDS)
+def test_many_unlikely_words_are_not_lost_beside_a_likely_one(make):
+    bias = torch.full((50_000,), -17.0)
+    bias[0] = 0
+    logprobs, _ = read_picks(
+        [make(torch.zeros(50_000, 4), bias).pick(torch.ones(4096, 4), *np.zeros((2, 1), int))]
+    )
+    assert logprobs[0] == pytest.approx(-np.log1p(49_999 * np.exp(-17)), abs=3e-5)
+
+
+@pytest.mark.parametrize("make", KINDS)
+def test_of_equal_words_the_first_is_the_argmax(make):
+    bias = torch.zeros(5000)
+    bias[[101, 102, 700, 4999]] = 1
+    assert make(torch.zeros(5000, 4), bias).argmax(torch.ones(3, 4)).tolist() == [101] * 3
+
+
+@pytest.mark.parametrize("make", KINDS)
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_one_logit_that_is_not_finite_shows_in_every_score(make, value):
+    bias = torch.zeros(1000)
+    bias[777] = value
+    softmax, hidden = make(torch.ones(1000, 4), bias), torch.ones(1, 4)
+    assert not np.isfinite(read_picks([softmax.pick(hidden, *np.zeros((2, 1), int))])[0]).any()
+    assert softmax.argmax(hidden).item() == -1
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_scoring_needs_no_compiler(monkeypatch, compiled_afresh, compiler):
+    monkeypatch.setenv("CC", compiler)
+    scorer = CausalScorer(tiny.model(), 64)
+    assert isinstance(scorer.head.softmax, BlockSoftmax)
+    assert_plain(scorer, questions())
+
+
+@pytest.mark.parametrize("kind", ["gpt_neox", "gpt2"])
+@pytest.mark.parametrize("onednn", [True, False])
+def test_either_library_of_products_gives_the_plain_scores(monkeypatch, kind, onednn):
+    monkeypatch.setattr(_kernels, "_onednn_is_the_faster", lambda: onednn and _kernels._onednn_works())
+    assert_plain(CausalScorer(tiny.model(kind), 64), questions())
+
+
+@pytest.mark.parametrize(("seconds", "wins"), [(0.5, True), (0.95, False)])
+def test_a_rival_must_be_clearly_faster_and_is_timed_only_once(hub, monkeypatch, seconds, wins):
+    monkeypatch.setattr(_measuring, "_seconds", lambda call: call())
+    assert _measuring.rival_wins("race", lambda: (lambda: 1, lambda: seconds)) is wins
+    assert _measuring.rival_wins("race", pytest.fail) is wins
