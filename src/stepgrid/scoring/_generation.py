@@ -1,4 +1,7 @@
-"""Batched generation, in which each row stops on its own, and gives just what it would give alone."""
+"""Batched generation, in which each row stops on its own, and gives just what it would give alone.
+
+Prompts go to stepgrid's own loop where that is confirmed, and otherwise to transformers' loop, here.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,14 +16,14 @@ from torch import Tensor
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape, output_embeddings
 from stepgrid.scoring._confirming import is_only_rounding
-from stepgrid.scoring._generation_options import options_see_padding
+from stepgrid.scoring._decoder import Rules, decode
+from stepgrid.scoring._generation_options import ONE_SEQUENCE, options_see_padding
 from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._own_decoding import longest_own_row
 from stepgrid.scoring._packing import Geometry
+from stepgrid.scoring._sampling import Sampler
 from stepgrid.scoring._scorer import Scorer, ordinary_ids, require_finite, require_known_ids
-
-_PREFILL = 128  # Tokens of each prompt at a time.
-# Whatever a model's config says, each prompt gets one row of ids. Stop strings are `Decoding.finished`'s job.
-_ONE_SEQUENCE = {"num_return_sequences": 1, "return_dict_in_generate": False, "stop_strings": None}
+from stepgrid.scoring._torch_state import seed_default_generator
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,50 @@ class Decoding:
 
 def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
     """The tokens that follow each prompt."""
-    budget, model = scorer.budget, scorer.model
+    model = scorer.model
     if not hasattr(model, "generate"):
         raise RunError(
             f"{type(model).__name__} has no `generate` method. Have it inherit from GenerationMixin."
         )
     for prompt in prompts:
         require_known_ids(min(prompt), max(prompt), embedding_shape(model)[0])
+    rules = _rules_of(model, decoding)
+    devices = [model.device] if model.device.type == "cuda" else []
+    with torch.random.fork_rng(devices):
+        room = longest_own_row(scorer, rules, decoding.options) - decoding.max_new_tokens
+        own = {number: prompt for number, prompt in enumerate(prompts) if len(prompt) <= room}
+        with fast_inference(model):
+            outputs = decode(scorer, own, rules)
+        if others := [number for number in range(len(prompts)) if number not in own]:
+            outputs |= _with_transformers(scorer, prompts, others, decoding)
+    return [outputs[number] for number in range(len(prompts))]
+
+
+def _rules_of(model: Any, decoding: Decoding) -> Rules:
+    options, ends = (
+        model.generation_config.to_diff_dict() | dict(decoding.options),
+        _end_tokens(model, decoding),
+    )
+    return Rules(
+        decoding.max_new_tokens,
+        lambda row: row[-1] in ends or decoding.finished(row),
+        Sampler.from_options(options) if options.get("do_sample") else None,
+        int(torch.randint(2**31, ())) if decoding.seed is None else decoding.seed,
+    )
+
+
+def _end_tokens(model: Any, decoding: Decoding) -> set[int]:
+    return set(np.ravel(decoding.options.get("eos_token_id", model.generation_config.eos_token_id)).tolist())
+
+
+def _with_transformers(
+    scorer: Scorer, prompts: Sequence[Sequence[int]], numbers: Sequence[int], decoding: Decoding
+) -> dict[int, list[int]]:
+    budget, model = scorer.budget, scorer.model
     # A sample or a beam search would depend on its neighbours in a batch, and so on the batch size.
     is_alone = decoding.options.get("do_sample") or _beams(model, decoding) > 1
     longest_padded = 0 if is_alone else _longest_padded_row(scorer, decoding)
-    waiting = sorted(range(len(prompts)), key=lambda i: -len(prompts[i]))
+    waiting = sorted(numbers, key=lambda i: -len(prompts[i]))
     outputs: dict[int, list[int]] = {}
 
     def next_batch(start: int) -> dict[int, list[int]]:
@@ -54,15 +90,14 @@ def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decodin
         if width > longest_padded:
             batch = list(takewhile(lambda i: len(prompts[i]) == length, batch))
         if decoding.seed is not None and decoding.options.get("do_sample"):
-            torch.manual_seed(decoding.seed + batch[0])
+            seed_default_generator(model.device, decoding.seed + batch[0])
         rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding)
         return dict(zip(batch, rows, strict=True))
 
-    devices = [model.device] if model.device.type == "cuda" else []
-    with fast_inference(model, hot=output_embeddings(model)), torch.random.fork_rng(devices):
-        while len(outputs) < len(prompts):
+    with fast_inference(model, hot=output_embeddings(model)):
+        while len(outputs) < len(numbers):
             outputs |= budget.attempt(partial(next_batch, len(outputs)))
-    return [outputs[i] for i in range(len(prompts))]
+    return outputs
 
 
 def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
@@ -79,13 +114,13 @@ def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
     return scorer.geometry.window if isinstance(scorer.geometry, Geometry) else np.inf
 
 
-def _padding_is_exact(model: Any, pad_id: int, **caching: Any) -> bool:
-    """Whether a short prompt beside a long one gets the logits that it gets alone, with the default cache."""
+def _padding_is_exact(model: Any, pad_id: int) -> bool:
+    """Whether a short prompt beside a long one gets the logits that it gets alone."""
     long = ordinary_ids(model, (11,)).tolist()
     short = long[5:9]
 
-    def first_logits(*prompts: list[int], **options: Any) -> Tensor:
-        options |= _ONE_SEQUENCE | {"do_sample": False, "min_new_tokens": 0}
+    def first_logits(*prompts: list[int]) -> Tensor:
+        options = ONE_SEQUENCE | {"do_sample": False, "min_new_tokens": 0}
         options |= {"output_logits": True, "return_dict_in_generate": True}
         written = model.generate(
             **_padded(model, prompts, pad_id), max_new_tokens=2, pad_token_id=pad_id, **options
@@ -95,7 +130,7 @@ def _padding_is_exact(model: Any, pad_id: int, **caching: Any) -> bool:
     alone = first_logits(short)
     # The mistake may change the token that is chosen, so only the first step shows its size.
     mistaken = torch.cat([first_logits([short[0] + 1, *short[1:]])[:1], alone[1:]])
-    return is_only_rounding(first_logits(short, long, **caching), alone, mistaken, model.dtype, margin=100)
+    return is_only_rounding(first_logits(short, long), alone, mistaken, model.dtype, margin=100)
 
 
 def _pad_id(model: Any, decoding: Decoding) -> int:
@@ -120,23 +155,6 @@ def _beams(model: Any, decoding: Decoding) -> int:
     return decoding.options.get("num_beams") or model.generation_config.num_beams or 1
 
 
-def _caching(scorer: Scorer, decoding: Decoding) -> dict[str, Any]:
-    """For plain attention: a cache that is not copied at every token, filled a piece at a time."""
-    geometry, model = scorer.geometry, scorer.model
-    plain = isinstance(geometry, Geometry) and geometry.branches and geometry.window == geometry.max_width
-    if not (plain and model._can_compile_fullgraph and set(decoding.options) == {"do_sample"}):
-        return {}
-    if _beams(model, decoding) > 1 or model.generation_config.cache_implementation:
-        return {}
-    static = {"cache_implementation": "static", "disable_compile": True}
-    check = partial(_padding_is_exact, model, _pad_id(model, decoding), **static, prefill_chunk_size=4)
-    return (
-        static | {"prefill_chunk_size": _PREFILL}
-        if scorer.confirmations.holds(model, "static cache", check)
-        else {}
-    )
-
-
 def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
     model = scorer.model
     start = 1 if model.config.is_encoder_decoder else max(map(len, prompts))
@@ -145,7 +163,7 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
     limits = [decoding.max_new_tokens + extra * (len(prompt) - 1) for prompt in prompts]
     limit = {} if "max_length" in decoding.options else {"max_new_tokens": max(limits)}
     # After one of the model's own end tokens, transformers fills a row with padding.
-    ends = set(np.ravel(decoding.options.get("eos_token_id", model.generation_config.eos_token_id)).tolist())
+    ends = _end_tokens(model, decoding)
     lengths: dict[int, int] = {}
 
     def stop(sequences: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -165,11 +183,13 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
         return logits
 
     caching = {"use_cache": True} if hasattr(model.config.get_text_config(), "use_cache") else {}
+    # transformers would give a static cache the length of the longest that this model has ever had.
+    vars(model).pop("_previous_max_cache_length", None)
     sequences = model.generate(
         **_padded(model, prompts, _pad_id(model, decoding)),
         stopping_criteria=[stop],
         logits_processor=[check],
         pad_token_id=_pad_id(model, decoding),
-        **{**caching, **limit, **_caching(scorer, decoding), **decoding.options, **_ONE_SEQUENCE},
+        **{**caching, **limit, **decoding.options, **ONE_SEQUENCE},
     )
     return [row[: lengths.get(i)] for i, row in enumerate(sequences[:, start:].tolist())]

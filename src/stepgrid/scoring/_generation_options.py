@@ -1,4 +1,4 @@
-"""Which options of transformers' `generate` would let a prompt's padding change what is written."""
+"""Which options of transformers' `generate` rule out padding the prompts, or stepgrid's own loop."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +12,20 @@ _BLIND_TO_PADDING = {
     *("transformers_version", "_from_model_config"),
 }
 
+# Whatever a model's config says, each prompt gets one row of ids. Stop strings are `Decoding.finished`'s job.
+ONE_SEQUENCE = {"num_return_sequences": 1, "return_dict_in_generate": False, "stop_strings": None}
+_KNOWN_TO_OWN_LOOP = {
+    *("bos_token_id", "eos_token_id", "pad_token_id", "do_sample", "temperature", "top_k", "top_p", "min_p"),
+    *("use_cache", "cache_implementation", "transformers_version", "_from_model_config", *ONE_SEQUENCE),
+}
+
+
+def only_choose_tokens(of_model: Mapping[str, Any], of_task: Mapping[str, Any]) -> bool:
+    """Whether they ask for no more than plain greedy decoding or sampling."""
+    limits = "max_length", "max_new_tokens"
+    options = {name: value for name, value in of_model.items() if name not in limits} | dict(of_task)
+    return all(name in _KNOWN_TO_OWN_LOOP or _has_no_effect(name, value) for name, value in options.items())
+
 
 def options_see_padding(of_model: Mapping[str, Any], of_task: Mapping[str, Any]) -> bool:
     """`of_model` is its generation config. The task's number of new tokens replaces its `max_length`."""
@@ -24,4 +38,4 @@ def options_see_padding(of_model: Mapping[str, Any], of_task: Mapping[str, Any])
 def _has_no_effect(name: str, value: Any) -> bool:
     if name.endswith("_token_id"):
         return value is None
-    return value == 1 if name.endswith("repetition_penalty") else not value
+    return value == 1 if name.endswith(("repetition_penalty", "num_beams")) else not value

@@ -29,15 +29,17 @@ def default_torch_state(device: torch.device, *, seed: bool = True) -> Iterator[
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         if seed:  # Random numbers must not depend on which worker a cell falls to, or on what ran before.
             stack.enter_context(seeded(0, 0))
-            _seed_torch(device)
+            seed_default_generator(device, 0)
         yield
 
 
-def _seed_torch(device: torch.device) -> None:
+def seed_default_generator(device: torch.device, seed: int) -> None:
     """`torch.manual_seed` would also seed the GPUs whose state has not been saved."""
-    torch.default_generator.manual_seed(0)
+    torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        torch.cuda.default_generators[device.index or 0].manual_seed(0)
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def _matmul_precision() -> str | None:

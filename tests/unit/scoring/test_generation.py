@@ -12,8 +12,7 @@ from support.scoring import questions, run_out_of_memory_above
 
 
 @pytest.mark.parametrize("kind", ["gpt_neox", "gpt2", "llama", "olmo2", "gemma2", "opt", "bloom"])
-def test_batched_generation_equals_one_at_a_time_even_short_of_memory(kind, monkeypatch):
-    monkeypatch.setattr("stepgrid.scoring._generation._PREFILL", 16)
+def test_batched_generation_equals_one_at_a_time_even_short_of_memory(kind):
     scorer, prompts = CausalScorer(tiny.model(kind), 64), [r.context for r in questions()[::3]]
     alone = [
         scorer.model.generate(torch.tensor([p]), max_new_tokens=6, do_sample=False)[0, len(p) :].tolist()
