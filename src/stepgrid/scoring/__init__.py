@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
 from stepgrid.scoring._generation_options import options_see_padding
+from stepgrid.scoring._packing import TreePlan
 from stepgrid.scoring._plan import (
     Bools,
     Floats,
@@ -58,6 +59,7 @@ __all__ = [
     "Request",
     "Scorer",
     "Seq2SeqScorer",
+    "TreePlan",
     "additive_mask",
     "cells_of",
     "default_torch_state",

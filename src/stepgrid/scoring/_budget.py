@@ -22,10 +22,10 @@ class Budget:
     block_columns: int
 
     @classmethod
-    def suited_to(cls, device: torch.device, batch_size: int | None) -> "Budget":
+    def suited_to(cls, device: torch.device, batch_size: int | None, features: int = 128) -> "Budget":
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
         if device.type == "cpu":
-            return cls(batch_size, 2048, 160, 18_432, 1536, 512)
+            return cls(batch_size, 2048 * min(4, max(1, 128 // features)), 160, 18_432, 1536, 512)
         return cls(batch_size, 32_768, 4096, 131_072, 4096, 16_384)
 
     def take(self, widths: Ints) -> int:

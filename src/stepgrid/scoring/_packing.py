@@ -10,10 +10,10 @@ with each one's shared prefix left out:
 A token's position id is its depth. Token i attends to its ancestors: each j with j <= i < ends[j].
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,16 @@ class TreePlan(Plan):
             inputs["subtree_ends"] = np.where(real, self.ends[index], columns + 1)  # Padding sees itself.
             inputs["position_ids"] = depths
         return inputs, real & self.scored[index]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        own = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "predictions"}
+        return own | {f"predictions.{name}": array for name, array in vars(self.predictions).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "TreePlan":
+        predictions = Predictions(*(arrays[f"predictions.{part.name}"] for part in fields(Predictions)))
+        own = {name: array for name, array in arrays.items() if "." not in name}
+        return cls(predictions=predictions, sections=own.pop("sections").tolist(), **own)
 
 
 def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:

@@ -1,10 +1,11 @@
 """What goes into a scorer, and what comes out. No torch: plans depend on no weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +72,11 @@ class Plan(ABC):
     widths: Ints  # [row], descending within a section
     sections: Sequence[int]  # the row at which each section ends; no batch spans two
     predictions: Predictions
+
+    @cached_property
+    def batches(self) -> dict[Hashable, Any]:
+        """Where a scorer keeps the batches that it has made of this plan, on its device."""
+        return {}
 
     @abstractmethod
     def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:

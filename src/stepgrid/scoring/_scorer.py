@@ -22,6 +22,7 @@ from stepgrid.scoring._softmax import Picks, read_picks
 from stepgrid.scoring._transfer import to_device
 
 _PROBE_WIDTH = 13  # Tokens, of which the second half stands for padding.
+_MOST_TOKENS_KEPT = 2**22  # Of one plan, as batches on the device. Each takes up to 32 bytes.
 
 
 class NotFiniteError(RunError):
@@ -56,7 +57,7 @@ class Scorer(ABC):
         self.confirmations = confirmations or Confirmations()
         self._probe_width = min(max_length, _PROBE_WIDTH)
         self._probe_real = self._probe_width // 2
-        self.budget = Budget.suited_to(model.device, batch_size)
+        self.budget = Budget.suited_to(model.device, batch_size, embedding_shape(model)[1])
         self.head = (None if plain else self._split_head()) or Head(model, self.budget, None)
         self.is_plain = plain
         if plain:
@@ -134,15 +135,19 @@ class Scorer(ABC):
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """A plan's batch as the model takes it."""
-        arguments: dict[str, Any] = {}
-        for name, array in inputs.items():
-            tensor = to_device(array, self.model.device)
+        return self._with_masks(self._on_device(inputs))
+
+    def _on_device(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        tensors = {name: to_device(array, self.model.device) for name, array in inputs.items()}
+        return {name: tensor if tensor.ndim == 3 else tensor.long() for name, tensor in tensors.items()}
+
+    def _with_masks(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        arguments = {}
+        for name, tensor in inputs.items():
             if name == "subtree_ends":
                 arguments["attention_mask"] = additive_mask(_ancestors(tensor), self.model.dtype)
-            elif array.ndim == 3:
-                arguments[name] = additive_mask(tensor, self.model.dtype)
             else:
-                arguments[name] = tensor.long()
+                arguments[name] = additive_mask(tensor, self.model.dtype) if tensor.ndim == 3 else tensor
         return arguments
 
     def _scored_states(self, plan: Plan) -> Iterator[Tensor]:
@@ -162,17 +167,31 @@ class Scorer(ABC):
 
     def _forward(self, plan: Plan, row: int, end: int) -> tuple[Tensor, int]:
         rows = slice(row, row + self.budget.take(plan.widths[row:end]))
-        inputs, scored = plan.batch(rows)
-        hidden = self.head.hidden(self.arguments(inputs))
+        inputs, shape, scored = self._batch(plan, rows)
+        hidden = self.head.hidden(self._with_masks(inputs))
         if self.model.config.model_type == "perceiver":  # It answers for every position that it could take.
-            hidden = hidden[:, : scored.shape[1]]
-        if hidden.shape[:2] != scored.shape:
+            hidden = hidden[:, : shape[1]]
+        if hidden.shape[:2] != shape:
             raise RunError(
-                f"Given {scored.shape[1]} tokens, this {self.model.config.model_type} model answers with the "
+                f"Given {shape[1]} tokens, this {self.model.config.model_type} model answers with the "
                 f"shape {tuple(hidden.shape)}. Scoring needs [row, token, word], with logits for each token."
             )
-        index = to_device(np.flatnonzero(scored), hidden.device)
-        return hidden.flatten(0, 1).index_select(0, index), rows.stop
+        return hidden.flatten(0, 1).index_select(0, scored), rows.stop
+
+    def _batch(self, plan: Plan, rows: slice) -> tuple[dict[str, Tensor], tuple[int, ...], Tensor]:
+        """The inputs, their shape and the scored positions. They are kept for the next checkpoint."""
+        if batch := plan.batches.get(key := (self.model.device, rows.start, rows.stop)):
+            return batch
+        inputs, is_scored = plan.batch(rows)
+        batch = (
+            self._on_device(inputs),
+            is_scored.shape,
+            to_device(np.flatnonzero(is_scored), self.model.device),
+        )
+        # Only packed models are known to leave their inputs as they are.
+        if self.path == "packed" and len(plan.tokens) <= _MOST_TOKENS_KEPT:
+            plan.batches[key] = batch
+        return batch
 
     def _check_ids(self, plan: Plan) -> None:
         readable = embedding_shape(self.model)[0]
