@@ -22,7 +22,7 @@ from hypothesis import settings
 
 from stepgrid import LocalCheckpoints, StepgridError, read_harness
 from stepgrid.cli import main
-from stepgrid.weights import _loading
+from stepgrid.weights import EmptyModels, _loading
 
 from support import refusals, tiny
 from support.recipes import Kitchen
@@ -97,13 +97,19 @@ def published(hub):
 @pytest.fixture
 def loads(monkeypatch):
     """The step of each model that this process loads."""
-    steps, load_model = [], _loading.load_model
+    steps, load_model, fill = [], _loading.load_model, EmptyModels.fill
 
     def counting(fetched, *arguments):
         steps.append(fetched.location.step)
         return load_model(fetched, *arguments)
 
+    def counting_fills(models, fetched, device):
+        if (model := fill(models, fetched, device)) is not None:
+            steps.append(fetched.location.step)
+        return model
+
     monkeypatch.setattr(_loading, "load_model", counting)
+    monkeypatch.setattr(EmptyModels, "fill", counting_fills)
     return steps
 
 

@@ -131,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def file(self, hub, commit, name):
         if (data := hub.commits[commit].get(name)) is None:
-            return self.send(404, headers={"X-Error-Code": "EntryNotFound"})
+            return self.send(404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
         if hub.xet and name.endswith(_WEIGHTS):
             headers |= xet.headers_of(hub, commit, data)

@@ -24,7 +24,7 @@ from stepgrid._support._arguments import (
 from stepgrid._support._cache import read_cache, write_cache
 from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cancelled
 from stepgrid._support._files import write_atomically
-from stepgrid._support._hashing import digest, hash_file, hash_files, stamp
+from stepgrid._support._hashing import digest, hash_file, hash_files, stamp, stamps_under
 from stepgrid._support._interrupts import TimedOut, sigterm_as_ctrl_c, time_limit
 from stepgrid._support._lazy import lazy_exports
 from stepgrid._support._logging import logger
@@ -43,6 +43,7 @@ from stepgrid._support._messages import (
     warn,
 )
 from stepgrid._support._plugins import installed_plugins, load_plugin
+from stepgrid._support._prepared_cache import read_prepared, write_prepared
 from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
 from stepgrid._support._quiet import quiet
 from stepgrid._support._template import Template
@@ -80,6 +81,7 @@ __all__ = [
     "printable",
     "quiet",
     "read_cache",
+    "read_prepared",
     "real",
     "reason",
     "reason_with_traceback",
@@ -90,6 +92,7 @@ __all__ = [
     "several",
     "sigterm_as_ctrl_c",
     "stamp",
+    "stamps_under",
     "text",
     "time_limit",
     "tune_allocator_for_scoring",
@@ -99,4 +102,5 @@ __all__ = [
     "whole_number",
     "write_atomically",
     "write_cache",
+    "write_prepared",
 ]

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,20 @@ def stamp(path: Path) -> list[int]:
     """What changes when a file is written to, even if its modification time is then set back."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def stamps_under(path: Path, suffixes: tuple[str, ...] = ("",)) -> dict[str, list[int]]:
+    """The stamp of a file, or those of all files in a folder that have one of the suffixes."""
+    if not path.is_dir():
+        return {"": stamp(path)} if path.exists() else {}
+    stamps = {}
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        subfolders[:] = [name for name in subfolders if name not in (".git", "__pycache__")]
+        for name in (f"{folder}/{name}" for name in names if name.endswith(suffixes)):
+            with suppress(OSError):  # A link may lead nowhere.
+                status = os.stat(name)  # noqa: PTH116 (several times faster)
+                stamps[name] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return stamps
 
 
 def hash_files(folder: Path, names: Iterable[str]) -> dict[str, str]:

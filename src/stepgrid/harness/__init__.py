@@ -7,8 +7,8 @@ from stepgrid.harness._options import HarnessOptions
 
 if TYPE_CHECKING:
     from stepgrid.harness._catalogue import Catalogue
-    from stepgrid.harness._loading import HarnessRequest
+    from stepgrid.harness._requests import Harness, HarnessRequest
 
-__getattr__ = lazy_exports(__name__, "_catalogue", "_loading")
+__getattr__ = lazy_exports(__name__, "_requests", "_catalogue")
 
-__all__ = ["Catalogue", "HarnessOptions", "HarnessRequest"]
+__all__ = ["Catalogue", "Harness", "HarnessOptions", "HarnessRequest"]

@@ -10,7 +10,7 @@ from typing import Any
 import lm_eval.tasks
 from lm_eval.tasks import TaskManager
 
-from stepgrid._support import digest, nearest, quiet, read_cache, reason, write_cache
+from stepgrid._support import digest, nearest, quiet, read_cache, reason, stamps_under, write_cache
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.harness._lm_eval_internals import Entry, Kind, load_yaml
 from stepgrid.harness._options import HarnessOptions
@@ -100,8 +100,9 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _lm_evals_own() -> dict[str, Entry]:
+    """People add tasks to their installed lm-eval, and edit them there."""
     root = Path(lm_eval.tasks.__file__).parent
-    cache_name = f"tasks/{digest(str(root), lm_eval.__version__, sorted(_stamps(str(root))))}"
+    cache_name = f"tasks/{digest(str(root), lm_eval.__version__, stamps_under(root))}"
     with suppress(TypeError, KeyError, ValueError):  # Nothing is cached, or it is damaged.
         return {
             name: Entry(name, Kind[kind], path and Path(path), tags=set(tags))
@@ -112,12 +113,3 @@ def _lm_evals_own() -> dict[str, Entry]:
     rows = [(n, e.kind.name, e.yaml_path and str(e.yaml_path), sorted(e.tags)) for n, e in index.items()]
     write_cache(cache_name, rows)
     return {name: replace(entry, cfg=None) for name, entry in index.items()}
-
-
-def _stamps(folder: str) -> Iterator[tuple[str, int]]:
-    """People add tasks to their installed lm-eval, and edit them there."""
-    for entry in os.scandir(folder):
-        if not entry.is_dir():
-            yield entry.name, entry.stat().st_mtime_ns
-        elif entry.name != "__pycache__":
-            yield from _stamps(entry.path)

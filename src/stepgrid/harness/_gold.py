@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from stepgrid.harness._lm_eval_internals import has_metric, own_class
+from stepgrid.harness._lm_eval_internals import metric_names, own_class
 from stepgrid.measures.private_api import AnswerKey
 from stepgrid.scoring import Ints
 
@@ -17,7 +17,7 @@ def answer_key_of(task: Any, requests: Sequence[Any], offsets: Ints) -> AnswerKe
         return None
     docs = [requests[first].doc for first in offsets[:-1]]
     # Mutual information asks for every choice a second time, with no context.
-    asked = 2 if has_metric(task, "acc_mutual_info") else 1
+    asked = 2 if "acc_mutual_info" in metric_names(task) else 1
     counts = ((offsets[1:] - offsets[:-1]) // asked).tolist()
     golds: list[list[int]] = [[] for _ in docs]
     with suppress(Exception):  # a task with its own scoring need not have usable targets

@@ -1,12 +1,13 @@
 """An lm-eval group, aggregated by lm-eval from its members' results, whether stored or new."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from lm_eval.api.group import Group
+from lm_eval.config.group import AggMetricConfig
 
 from stepgrid._support import digest, quiet
 from stepgrid.errors import RunError
@@ -23,13 +24,35 @@ class _GroupOfNames(Group):
         return [SimpleNamespace(task_name=name) for name in self.metadata["leaves"]]
 
 
+@dataclass(frozen=True)
+class GroupDefinition:
+    """Tasks and groups are known here by lm-eval's names."""
+
+    name: str
+    alias: str | None
+    version: Any
+    rules: list[AggMetricConfig]
+    children: list[str]
+    leaves: list[str]
+
+    @classmethod
+    def of(cls, group: Any) -> "GroupDefinition":
+        leaves = list(dict.fromkeys(task.task_name for task in group.get_all_tasks()))
+        rules = group.aggregate_metric_list or []
+        return cls(group.name, group.alias, group.version, rules, list(group.child_names), leaves)
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "GroupDefinition":
+        return cls(**{**fields, "rules": [AggMetricConfig(**rule) for rule in fields["rules"]]})
+
+
 class HarnessGroup(Measure):
     version = 1
 
-    def __init__(self, group: Any, members: Mapping[str, TaskInfo], sizes: Sequence[int]) -> None:
+    def __init__(self, group: GroupDefinition, members: Mapping[str, TaskInfo], sizes: Sequence[int]) -> None:
         """`members` are the group's leaf tasks, by lm-eval's names, and `sizes` count their items."""
         self._members, self._sizes = members, sizes
-        self._rules = group.aggregate_metric_list or []
+        self._rules = group.rules
         self._by_size = bool(self._rules[0].weight_by_size) if self._rules else None
         self._group = _GroupOfNames(group.name, group.alias, self._rules, {"leaves": list(members)})
 

@@ -10,6 +10,7 @@ import datasets
 import jinja2
 import lm_eval.api.task
 from lm_eval import utils
+from lm_eval.tasks import _yaml_loader
 from lm_eval.tasks._index import Entry, Kind
 from lm_eval.tasks._yaml_loader import load_yaml
 
@@ -25,8 +26,8 @@ def filter_names(task: Any) -> list[str]:
     return [ensemble.name for ensemble in getattr(task, "_filters", ())] or ["none"]
 
 
-def has_metric(task: Any, name: str) -> bool:
-    return name in getattr(task, "_metric_fn_list", ())
+def metric_names(task: Any) -> list[str]:
+    return list(getattr(task, "_metric_fn_list", ()))
 
 
 def own_class(task: Any) -> type | None:
@@ -93,9 +94,20 @@ def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
 
 
 @contextmanager
-def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed: int) -> Iterator[None]:
-    """Within the block, lm-eval is seeded, shows no progress, and gets its datasets from `load_dataset`."""
+def loading_tasks(
+    load_dataset: Callable[..., Any], note_include: Callable[[Any], None], python_seed: int, numpy_seed: int
+) -> Iterator[None]:
+    """Within the block, lm-eval is seeded, shows no progress, and gets its datasets from `load_dataset`.
+
+    `note_include` is given each YAML file that another includes.
+    """
+
+    def load_include(path: Any, **options: Any) -> Any:
+        note_include(path)
+        return load_yaml(path, **options)
+
     with (
+        patched(_yaml_loader, "load_yaml", load_include),
         quiet(),
         reusing_templates(),
         PROCESS_SETTINGS_LOCK,

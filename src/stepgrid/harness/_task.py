@@ -1,37 +1,32 @@
 """One lm-eval task with its prompts built, as a measure."""
 
 import copy
-import json
-import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from lm_eval.api import metrics as aggregations
+import pandas as pd
 
 from stepgrid._support import quiet
 from stepgrid.errors import InputError, RunError
 from stepgrid.harness import _chat
-from stepgrid.harness._entries import metrics_in, sample_line, to_json
+from stepgrid.harness._entries import metrics_in, sample_line
 from stepgrid.harness._gold import answer_key_of, grades_with_own_code
+from stepgrid.harness._grades import Grades, Summariser
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._responses import generation_options, respond
-from stepgrid.harness._stderr import standard_error
+from stepgrid.harness._stock import StockTask
+from stepgrid.harness._stock_items import stock_items_of
 from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
-from stepgrid.measures.private_api import ItemError, choice_means, list_column
-from stepgrid.results import RESERVED, SHARED_METRICS, metric_name
+from stepgrid.measures.private_api import ItemError, list_column
+from stepgrid.results import RESERVED, SHARED_METRICS, metric_name, to_item_table
 from stepgrid.scoring import options_see_padding
-
-# For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.
-_NOT_MEANS = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
-
-Grades = dict[tuple[str, str], dict[int, Any]]  # For each metric and filter, each item's value.
 
 
 class _Responses(NamedTuple):
@@ -61,6 +56,8 @@ class HarnessTask(Measure):
         self._answer_key = answer_key_of(task, self._requests, self._offsets)
         self._generates = any(request.request_type == "generate_until" for request in self._requests)
         self._definition, self._grades_anywhere = definition, definition.grades_anywhere
+        alias = task.config.task_alias or self.name
+        self._summariser = Summariser(self.name, alias, self.doc_ids, options.bootstrap_iters)
         drop_dataset(task)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,11 +93,24 @@ class HarnessTask(Measure):
             np.random.seed(self._options.numpy_random_seed)
         with quiet(), reusing_templates():
             grades, samples = self._grade_items(output.arguments)
-            entry = self._aggregate(grades)
-        metrics, items = metrics_in(entry), self._items(grades)
-        self._check_metric_names(metrics)
-        metrics |= choice_means(items) | {"n_truncated": output.n_truncated}
-        return Result(metrics, items, samples=samples, details=entry)
+            result = self._summariser.result(
+                grades, self._task.aggregation(), self._response_columns(), output.n_truncated
+            )
+        self._check_metric_names(metrics_in(result.details or {}))
+        return replace(result, samples=samples)
+
+    def as_stock_task(self) -> StockTask | None:
+        """The same task, graded on arrays, if that gives just what lm-eval's code gives on every item."""
+        if self._options.apply_chat_template or not self._grades_anywhere:
+            return None
+        with suppress(Exception):  # Whatever is wrong with the task is for lm-eval's code to say.
+            if items := stock_items_of(self._task, self._requests, self._offsets, self._answer_key):
+                stock = StockTask(items, self._summariser, replace(self.describe(), content=None))
+                made_up = items.made_up_responses()
+                as_lm_evals = [[pair] for pair in zip(*(part.tolist() for part in made_up[:2]), strict=True)]
+                if _are_equal(stock.grade(made_up), self.grade(_Responses(as_lm_evals, 0, None))):
+                    return stock
+        return None
 
     def _corrections(self) -> set[str]:
         """See `measures/_corrections.py`."""
@@ -178,34 +188,6 @@ class HarnessTask(Measure):
                     )
         return grades, samples
 
-    def _aggregation(self, metric: str) -> Any:
-        return self._task.aggregation().get(metric, aggregations.mean)
-
-    def _aggregate(self, grades: Grades) -> dict[str, Any]:
-        """The task's entry in an lm-eval results file."""
-        result = {
-            "name": self.name,
-            "alias": self._task.config.task_alias or self.name,
-            "sample_len": max(map(len, grades.values()), default=0),
-        }
-        for (metric, filter_name), by_item in grades.items():
-            aggregate, column = self._aggregation(metric), list(by_item.values())
-            result[f"{metric},{filter_name}"] = aggregate(column)
-            error = standard_error(metric, aggregate, column, self._options.bootstrap_iters)
-            result[f"{metric}_stderr,{filter_name}"] = "N/A" if error is None else error
-        return json.loads(to_json(result))
-
-    def _items(self, grades: Grades) -> dict[str, Any]:
-        items: dict[str, Any] = {"doc_id": np.array(self.doc_ids)}
-        for (metric, filter_name), by_item in grades.items():
-            values = list(by_item.values())
-            if (aggregate := self._aggregation(metric)) in _NOT_MEANS:
-                values = [_aggregated_alone(aggregate, value) for value in values]
-            if all(isinstance(value, float | Real | np.bool_) for value in values):
-                column = items[metric_name(metric, filter_name)] = np.full(len(self.doc_ids), np.nan)
-                column[list(by_item)] = values
-        return items | self._response_columns()
-
     def _response_columns(self) -> dict[str, Any]:
         firsts = [request.resps[0] for request in self._requests]
         if self._generates:
@@ -216,12 +198,11 @@ class HarnessTask(Measure):
         return choices | {"loglikelihoods": list_column(scores, self._offsets)}
 
 
+def _are_equal(one: Result, other: Result) -> bool:
+    numbers = (repr([result.metrics, result.details]) for result in (one, other))
+    items = [to_item_table(result.items).to_pandas() for result in (one, other)]
+    return len(set(numbers)) == 1 and pd.DataFrame.equals(*items)
+
+
 def _without_stops(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name != "until"}
-
-
-def _aggregated_alone(aggregate: Any, value: Any) -> float:
-    try:
-        return aggregate([value])
-    except (OverflowError, ZeroDivisionError) as error:
-        return math.inf if isinstance(error, OverflowError) else math.nan

@@ -98,6 +98,7 @@ class LoadedCheckpoint:
     @property
     def model(self) -> Any:
         """The transformers model, in eval mode and on `device`. All tasks share it, so do not change it."""
+        self._shared.has_handed_out_model = True
         if self._guard:
             self._guard.watch(self._shared.model)
         return self._shared.model

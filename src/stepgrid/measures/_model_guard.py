@@ -35,7 +35,7 @@ def is_hooked(model: Any) -> bool:
 
 def _state_of(model: Any) -> list[Any]:
     """All that changes a forward pass: each module's weights, buffers, plain attributes and hooks."""
-    modules = [_state_of_module(module) for module in model.modules() if not _rescales_itself(module)]
+    modules = [_state_of_module(module) for module in model.modules() if not rescales_itself(module)]
     return [modules, model.config.to_json_string(), model.config._attn_implementation]
 
 
@@ -49,7 +49,7 @@ def _state_of_module(module: Any) -> Any:
     return id(module), list(map(_checksum, tensors)), plain, "forward" in vars(module), _foreign_hooks(module)
 
 
-def _rescales_itself(module: Any) -> bool:
+def rescales_itself(module: Any) -> bool:
     """These kinds of rotary embedding rewrite their own buffers to suit each input."""
     return getattr(module, "rope_type", None) in ("dynamic", "longrope")
 

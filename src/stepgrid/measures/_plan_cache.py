@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from stepgrid import scoring
+from stepgrid import scoring, weights
 
 T = TypeVar("T")
 
@@ -29,6 +29,10 @@ class PlanCache:
     @cached_property
     def confirmations(self) -> "scoring.Confirmations":
         return scoring.Confirmations()
+
+    @cached_property
+    def empty_models(self) -> "weights.EmptyModels":
+        return weights.EmptyModels()
 
     def of_tokenizer(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> TokenizerPlans:
         self._recent[key] = plans = self._recent.pop(key, None) or TokenizerPlans(load_tokenizer())

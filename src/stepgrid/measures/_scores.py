@@ -1,6 +1,8 @@
 """What the scorer gives a measure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +36,28 @@ class Scores:
         """How many tokens of each text were scored."""
         counts = np.bincount(self.window_texts, np.diff(self.window_offsets), len(self.loglikelihoods))
         return counts.astype(int)
+
+    def _between(self, start: int, stop: int) -> "Scores":
+        """Of some of the texts, as if only they had been scored."""
+        first, last = np.searchsorted(self.window_texts, [start, stop])
+        offsets = self.window_offsets[first : last + 1]
+        return Scores(
+            self.loglikelihoods[start:stop],
+            self.is_greedy[start:stop],
+            self.is_truncated[start:stop],
+            self.logprobs[offsets[0] : offsets[-1]],
+            offsets - offsets[0],
+            self.window_texts[first:last] - start,
+        )
+
+
+class ScoredAhead(NamedTuple):
+    """A task's texts, which were scored together with those of other tasks."""
+
+    texts: Sequence[tuple[str, str]]
+    scores: Scores
+    method: str
+    path: str
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, reason
 from stepgrid.checkpoints import Checkpoint, Spec
 from stepgrid.errors import RunError, StepgridError
+from stepgrid.measures._model_guard import rescales_itself
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import PlanCache, TokenizerPlans
+from stepgrid.measures._scores import ScoredAhead
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +36,8 @@ class SharedModel:
         self.options, self.plan_cache, self.cancellation = options, plan_cache, cancellation
         self.params: int | None = None  # Known once a model has been loaded.
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
+        self.scored_ahead: dict[Hashable, ScoredAhead] = {}  # By the task's key.
+        self.has_handed_out_model = False
         self._load_failure: Exception | None = None
         self._model_in_host_memory: Any = None
         self._private_copies: list[Checkpoint] = []
@@ -54,8 +58,11 @@ class SharedModel:
 
     @cached_property
     def tokenizer_plans(self) -> TokenizerPlans:
-        key = weights.tokenizer_id(self.fetched), self.config.model_type
-        return self.plan_cache.of_tokenizer(key, lambda: weights.load_tokenizer(self.fetched))
+        return self.plan_cache.of_tokenizer(self.tokenizer_key, lambda: weights.load_tokenizer(self.fetched))
+
+    @property
+    def tokenizer_key(self) -> tuple[str, str]:
+        return weights.tokenizer_id(self.fetched), self.config.model_type
 
     @property
     def tokenizer(self) -> Any:
@@ -129,6 +136,19 @@ class SharedModel:
         self._model_in_host_memory, self._load_failure = None, RunError(why)
         self.unload()
 
+    def pass_on(self) -> None:
+        """Unload, and leave the model for the next checkpoint to fill, if only the scorer has used it."""
+        scorer = vars(self).get("scorer")
+        # A model that can be packed keeps no state from one forward pass to the next.
+        is_stateless = (
+            scorer and scorer.path == "packed" and not any(map(rescales_itself, self.model.modules()))
+        )
+        is_unseen = is_stateless and not self.has_handed_out_model
+        if is_unseen and self.plan_cache.empty_models.keep(self.model, self.fetched, self.device):
+            del self.model, self.scorer  # Its weights are gone, so there is nothing to collect.
+        else:
+            self.unload()
+
     def unload(self) -> None:
         for name in "scorer", "model":
             vars(self).pop(name, None)
@@ -144,7 +164,9 @@ class SharedModel:
         if self._load_failure is not None:
             raise self._load_failure.with_traceback(None)
         try:
-            model = weights.load_model(self.fetched, device, self.options.dtype)
+            model = self.plan_cache.empty_models.fill(self.fetched, device)
+            if model is None:
+                model = weights.load_model(self.fetched, device, self.options.dtype)
         except Exception as error:
             self._load_failure = RunError(reason(error))
             if isinstance(error, StepgridError):

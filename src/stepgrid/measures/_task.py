@@ -53,11 +53,16 @@ class Task:
     grading: Literal["none", "anywhere", "on a main thread"]
     corrections: frozenset[str]  # Which of the corrections in `_corrections.py` could change its numbers.
     source: Mapping[str, str]  # Of the user's own functions and classes that it runs.
+    n_texts: int  # That it is known to score, or 0. See `_together.py`.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
 
     @property
     def label(self) -> str:
         return self.info.label
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self.is_function or not self.is_built_in or self.grading == "on a main thread"
 
     @property
     def is_group(self) -> bool:
@@ -72,6 +77,7 @@ def prepare_tasks(
     *,
     members: Sequence[Task] = (),
     code: UsersCode | None = None,
+    key: str | None = None,
 ) -> list[Task]:
     """The tasks of a measure's parts, if it has any, and then its own.
 
@@ -79,6 +85,7 @@ def prepare_tasks(
         label: In place of the measure's own.
         members: Tasks made elsewhere that this measure combines.
         code: The user's code that a built-in measure wraps, if any.
+        key: That of another measure, if this one gives the very same numbers.
     """
     prepared = _prepare(measure, options)
     description = _describe(prepared.measure)
@@ -105,8 +112,9 @@ def prepare_tasks(
     for member in members if description.parts else ():  # A whole is never shown without its parts' settings.
         settings, variant = {**member.info.settings, **settings}, {**member.info.variant, **variant}
 
-    member_keys = [member.info.key for member in members]
-    key, found_code = derive_key(prepared.measure, description, settings, member_keys, label)
+    member_keys, found_code = [member.info.key for member in members], UsersCode()
+    if key is None:
+        key, found_code = derive_key(prepared.measure, description, settings, member_keys, label)
     directions = {name: bool(higher) for name, higher in description.higher_is_better.items()}
     chance = None if description.chance is None else float(description.chance)
     task = Task(
@@ -131,6 +139,7 @@ def prepare_tasks(
         grading=_grading_of(measure, description),
         corrections=corrections_for(prepared.measure, description),
         source=(code or found_code).source,
+        n_texts=len(getattr(prepared.measure, "_texts_to_score", ())) if is_built_in(type(measure)) else 0,
     )
     return [*tasks, task]
 

@@ -2,11 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from stepgrid import scoring
 from stepgrid.errors import InputError, RunError
@@ -14,20 +11,14 @@ from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncod
 from stepgrid.measures._model_guard import ModelGuard, is_hooked
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import RecentPlans, TokenizerPlans, remembered
+from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
 from stepgrid.measures._result import described
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._shared_model import SharedModel
-from stepgrid.scoring import Bools, Ints, Plan, Request, flatten
+from stepgrid.scoring import Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
 _UNBOUNDED_POSITIONS = ("rope_parameters", "alibi", "state_size")
-
-
-@dataclass(frozen=True)
-class _PlannedTexts:
-    plan: Plan
-    window_texts: Ints
-    is_truncated: Bools
 
 
 class TextScorer:
@@ -71,6 +62,9 @@ class TextScorer:
         return (self._shared.new_scorer(plain=True) if has_model else self._shared.scorer).head.vocabulary
 
     def pairs(self, texts: Iterable[str | Sequence[str]]) -> Scores:
+        if (ahead := self._shared.scored_ahead.pop(self._task_key, None)) and ahead.texts is texts:
+            self.method, self.path = ahead.method, ahead.path
+            return ahead.scores
         pairs = tuple(map(_as_pair, sequence_of(texts)))
         if any(context for context, _ in pairs):
             self._note_appended_tokens()
@@ -91,16 +85,18 @@ class TextScorer:
         self._check_requests(requests)
         scorer = self._scorer()
 
-        def plan() -> _PlannedTexts:
-            return _plan(scorer, Encoded(requests, list(range(len(requests))), set()), len(requests))
+        def plan() -> PlannedTexts:
+            return PlannedTexts.of(
+                Encoded(requests, list(range(len(requests))), set()), len(requests), scorer
+            )
 
         parts = [part for request in requests for part in request]
         self._planned_ids += sum(map(len, parts))
         if self._planned_ids > _MOST_PLANNED_IDS + 2 * len(requests):
-            return _score(scorer, plan())
+            return plan().score(scorer)
         content = hashlib.sha256(flatten([[len(part) for part in parts], *parts]).data).digest()
-        return _score(
-            scorer, self._recent_plans(self._shared.plan_cache.of_token_ids, scorer).get(content, plan)
+        return (
+            self._recent_plans(self._shared.plan_cache.of_token_ids, scorer).get(content, plan).score(scorer)
         )
 
     def generate(
@@ -140,7 +136,7 @@ class TextScorer:
         decoding = scoring.Decoding(new_tokens, pad_id, is_finished, {"do_sample": False, **options}, seed)
         outputs = scoring.generate(scorer, encoded.requests, decoding)
         written = [_cut_at(self._after_thinking(tokens), stops) for tokens in outputs]
-        return Generations(written, _flags(encoded.truncated, len(texts)))
+        return Generations(written, flags(encoded.truncated, len(texts)))
 
     def _after_thinking(self, tokens: list[int]) -> str:
         end = self._options.think_end_token
@@ -181,7 +177,17 @@ class TextScorer:
     def _score_texts(self, key: Hashable, count: int, encode: Callable[[], Encoded]) -> Scores:
         scorer = self._scorer()
         plans = self._recent_plans(self._shared.tokenizer_plans, scorer)
-        return _score(scorer, plans.get(key, lambda: _plan(scorer, encode(), count)))
+
+        def build() -> PlannedTexts:
+            return PlannedTexts.of(encode(), count, scorer)
+
+        def read_or_build() -> PlannedTexts:
+            layout = scorer.method, repr(scorer.geometry), self.max_length, self._options.add_bos_token
+            tokenizer = self._shared.tokenizer_key, type(self._shared.tokenizer).__name__
+            return kept_on_disk(["plan", tokenizer, layout, key], build)
+
+        # A user's measure may score other texts at every step, which would crowd the disk to no purpose.
+        return plans.get(key, build if self._guard else read_or_build).score(scorer)
 
     def _check_requests(self, requests: Sequence[Request]) -> None:
         kind, most = self._shared.kind, self.max_length
@@ -197,26 +203,6 @@ class TextScorer:
                 )
 
 
-def _plan(scorer: "scoring.Scorer", encoded: Encoded, count: int) -> _PlannedTexts:
-    if not encoded.requests:
-        raise RunError("The task's texts have no tokens, so there is nothing to score.")
-    return _PlannedTexts(
-        scorer.plan(encoded.requests), np.array(encoded.owners), _flags(encoded.truncated, count)
-    )
-
-
-def _score(scorer: "scoring.Scorer", planned: _PlannedTexts) -> Scores:
-    windows, count = scorer.score(planned.plan), len(planned.is_truncated)
-    return Scores(
-        loglikelihoods=np.bincount(planned.window_texts, windows.totals, count).astype(float),
-        is_greedy=np.bincount(planned.window_texts, ~windows.greedy, count) == 0,
-        is_truncated=planned.is_truncated.copy(),
-        logprobs=windows.logprobs,
-        window_offsets=windows.offsets.copy(),
-        window_texts=planned.window_texts.copy(),
-    )
-
-
 def sequence_of(texts: Any) -> Any:
     """A single string would be taken apart into its characters, and a DataFrame into its column names."""
     if isinstance(texts, str) or hasattr(texts, "columns"):
@@ -225,6 +211,8 @@ def sequence_of(texts: Any) -> Any:
 
 
 def _as_pair(text: Any) -> tuple[str, str]:
+    if type(text) is tuple and len(text) == 2 and type(text[0]) is type(text[1]) is str:  # For speed.
+        return text
     match text:
         case (str(context), str(continuation)):
             return context, continuation
@@ -235,12 +223,6 @@ def _as_pair(text: Any) -> tuple[str, str]:
 
 def as_ids(ids: Any) -> list[int]:
     return ids.tolist() if hasattr(ids, "tolist") else list(ids)
-
-
-def _flags(numbers: set[int], count: int) -> Bools:
-    flags = np.zeros(count, dtype=bool)
-    flags[list(numbers)] = True
-    return flags
 
 
 def _cut_at(text: str, stops: Sequence[str]) -> str:

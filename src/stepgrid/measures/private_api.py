@@ -13,6 +13,7 @@ from stepgrid.measures._plan_cache import PlanCache
 from stepgrid.measures._running import Ungraded, combine_task, grade_task, run_task
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Reference, Task, prepare_tasks
+from stepgrid.measures._together import bundles_of, score_together
 from stepgrid.measures._users_code import UsersCode
 from stepgrid.measures.stimuli import pairs_or_choices
 
@@ -31,6 +32,7 @@ __all__ = [
     "Task",
     "Ungraded",
     "UsersCode",
+    "bundles_of",
     "choice_means",
     "combine_task",
     "context_too_long",
@@ -43,4 +45,5 @@ __all__ = [
     "pooled",
     "prepare_tasks",
     "run_task",
+    "score_together",
 ]

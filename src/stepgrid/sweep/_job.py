@@ -13,7 +13,16 @@ import pyarrow as pa
 from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, TimedOut, logger, reason, reason_with_traceback, time_limit
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures.private_api import CURRENT_RULES, SharedModel, Task, Ungraded, combine_task, run_task
+from stepgrid.measures.private_api import (
+    CURRENT_RULES,
+    SharedModel,
+    Task,
+    Ungraded,
+    bundles_of,
+    combine_task,
+    run_task,
+    score_together,
+)
 from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_versions
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
@@ -83,6 +92,7 @@ class _RunningJob:
         self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
         self._has_bad_input = False
         self._worker_fault: WorkerFault | None = None
+        self._seconds_spent: dict[str, float] = {}  # On each task before its own turn.
         self._timed_out: set[str] = set()
         self.provenance = provenance_of(inputs.job.spec)
         self.activity = Activity(workload.name, inputs.job.spec.name, inputs.job.spec.model_name)
@@ -108,7 +118,10 @@ class _RunningJob:
                 self._run_while_possible(tasks, shared)
             finally:
                 self.activity.on_device = None
-                shared.unload()
+                if len(self._cells) == len(tasks) and all(cell.is_done for cell in self._cells.values()):
+                    shared.pass_on()
+                else:
+                    shared.unload()
         for label, cell in self._cells.items():
             self._cells[label] = replace(
                 cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
@@ -116,7 +129,10 @@ class _RunningJob:
 
     def _run_while_possible(self, tasks: list[Task], shared: SharedModel) -> None:
         """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
+        bundles = {bundle[0].label: bundle for bundle in bundles_of(tasks) if len(bundle) > 1}
         for number, task in enumerate(tasks):
+            if task.label in bundles and not self._job.given_up:
+                self._score_together(bundles[task.label], shared)
             self._run_task(task, shared)
             cell = self._cells[task.label]
             try:
@@ -133,6 +149,17 @@ class _RunningJob:
                 if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
                     reference.set_aside("A task that was using it was stopped by the timeout.")
         return None
+
+    def _score_together(self, tasks: list[Task], shared: SharedModel) -> None:
+        """If it fails, each task is scored alone, and so the fault goes to the one that has it."""
+        start = self._start(tasks[0].label)
+        try:
+            with time_limit(self._workload.timeout):
+                score_together(tasks, shared)
+        except (Exception, TimedOut) as error:
+            logger.debug("%s could not be scored with others. %s", tasks[0].label, reason(error))
+        per_text = (time.monotonic() - start) / sum(task.n_texts for task in tasks)
+        self._seconds_spent |= {task.label: per_text * task.n_texts for task in tasks}
 
     def _fail(self, tasks: list[Task], error: Exception) -> None:
         for task in tasks:
@@ -236,7 +263,8 @@ class _RunningJob:
         if isinstance(cell, Ungraded):
             self._ungraded[label] = cell.output
             cell = cell.cell
-        self._cells[label] = replace(cell, seconds=(blank.seconds or 0) + time.monotonic() - start)
+        earlier = (blank.seconds or 0) + self._seconds_spent.pop(label, 0)
+        self._cells[label] = replace(cell, seconds=earlier + time.monotonic() - start)
 
 
 def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:

@@ -95,7 +95,7 @@ class _Finder:
         if is_frame(task):
             return Labelled(entry.label, pairs_or_choices(task))
         if isinstance(task, dict):
-            return Labelled(entry.label, self._harness_request(task))
+            return Labelled(entry.label, harness.HarnessRequest(task, entry.label, self._harness))
         if isinstance(task, Measure) or (callable(task) and not isinstance(task, type)):
             return entry
         raise InputError(
@@ -112,20 +112,17 @@ class _Finder:
         if suffix == ".py":
             raise InputError(f"Say which function or measure in {name} to run, as in {name}:my_function.")
         # Some of lm-eval's own names have a colon too.
-        if names_code(name) and (".py:" in name or not self._catalogue.has(name)):
+        if names_code(name) and (".py:" in name or not self._harness.catalogue.has(name)):
             return Labelled(label or name.rpartition(":")[2], self._code.load(name))
         if name in self._plugins:
-            if not self._catalogue.has(name):
+            if not self._harness.catalogue.has(name):
                 return Labelled(label or name, as_task(load_plugin("measures", name), name))
             warn(f"{name} is lm-eval's task. An installed measure has that name too: give it as module:name.")
-        return Labelled(label, self._harness_request(name))
-
-    def _harness_request(self, given: Any) -> "harness.HarnessRequest":
-        return harness.HarnessRequest(given, self._catalogue, self._settings.harness)
+        return Labelled(label, harness.HarnessRequest(name, label, self._harness))
 
     @cached_property
-    def _catalogue(self) -> "harness.Catalogue":
-        return harness.Catalogue(self._settings.harness)
+    def _harness(self) -> "harness.Harness":
+        return harness.Harness(self._settings.options, self._settings.harness)
 
     @cached_property
     def _plugins(self) -> list[str]:
@@ -142,8 +139,8 @@ def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[T
         [task] = prepare_tasks(function, entry.label, settings.options, code=function.code)
         tasks = [replace(task, is_function=True)]
     else:
-        loaded = entry.task.load(entry.label, settings.options)
-        tasks, name = list(loaded.tasks.values()), name or entry.task.name
+        loaded = entry.task.load()
+        tasks, name = list(loaded.tasks.values()), name or loaded.name
         prepared.sections |= {task.label: loaded.sections[own] for own, task in loaded.tasks.items()}
         prepared.harness_names |= {own for own, task in loaded.tasks.items() if not task.is_group}
     prepared.tasks += tasks

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         branch_commit,
         branch_commits,
         cached_listing,
+        dataset_commit,
         ref_names,
         resolve_branch,
     )
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         quiet_transformers,
         tokenizer_id,
     )
+    from stepgrid.weights._refilling import EmptyModels
 
 __getattr__ = lazy_exports(
     __name__,
@@ -56,11 +58,13 @@ __getattr__ = lazy_exports(
     "_loading",
     "_adapters",
     "_lengths",
+    "_refilling",
 )
 
 __all__ = [
     "AllowanceError",
     "Branch",
+    "EmptyModels",
     "Fetched",
     "Fetcher",
     "HostError",
@@ -80,6 +84,7 @@ __all__ = [
     "choose_device",
     "clear_dead_leases",
     "count_parameters",
+    "dataset_commit",
     "describe_device",
     "fits",
     "has_gpu",

@@ -131,7 +131,17 @@ def save_ref(listing: Listing, revision: str) -> None:
 
 def branch_commit(repo: str, revision: str) -> str:
     """What a branch names now. A file's headers say so, and asking for those is no API call."""
-    url = file_download.hf_hub_url(repo, "config.json", revision=revision)
+    commit = _commit_in_headers(repo, "model", revision, "config.json")
+    return commit or resolve_branch(repo, revision, patient=False).commit  # Mirrors serve files by commit.
+
+
+def dataset_commit(repo: str, revision: str) -> str | None:
+    """None if the hub will not say."""
+    return _commit_in_headers(repo, "dataset", revision, "README.md")
+
+
+def _commit_in_headers(repo: str, kind: str, revision: str, name: str) -> str | None:
+    url = file_download.hf_hub_url(repo, name, repo_type=kind, revision=revision)
 
     def from_headers() -> str | None:
         try:
@@ -139,8 +149,7 @@ def branch_commit(repo: str, revision: str) -> str:
         except errors.HfHubHTTPError as error:  # A file that is not there still has the commit's header.
             return error.response.headers.get(constants.HUGGINGFACE_HEADER_X_REPO_COMMIT)
 
-    commit = ask_hub(f"{repo} at {revision}", from_headers, patient=False)
-    return commit or resolve_branch(repo, revision, patient=False).commit  # Mirrors serve files by commit.
+    return ask_hub(f"{repo} at {revision}", from_headers, patient=False)
 
 
 def branch_commits(repo: str, *, patient: bool = True) -> dict[str, str]:

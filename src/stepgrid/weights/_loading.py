@@ -20,7 +20,7 @@ from stepgrid.weights._fetch import Fetched, Part
 from stepgrid.weights._location import Branch, Location
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
-_SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
+SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def load_classifier(fetched: Fetched, device: torch.device) -> Any:
     options = {"num_labels": 2, "dtype": torch.float32, "weights_only": True, "output_loading_info": True}
     model, report = _load(fetched, automatic, _model_part(fetched), **options)
     body = f"{model.base_model_prefix}."
-    missing = [key for key in report["missing_keys"] if key.startswith(body) and not _SPARE.search(key)]
+    missing = [key for key in report["missing_keys"] if key.startswith(body) and not SPARE.search(key)]
     _check_report(fetched.location.source, model, report | {"missing_keys": missing})
     return model.to(device).eval()
 
@@ -199,7 +199,7 @@ def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
 def _check_report(source: object, model: Any, report: dict[str, Any]) -> None:
     """transformers fills whatever does not fit with random numbers, and only logs it."""
     body = f"{model.base_model_prefix}."
-    surplus = [k for k in report["unexpected_keys"] if k.startswith(body) and not _SPARE.search(k)]
+    surplus = [k for k in report["unexpected_keys"] if k.startswith(body) and not SPARE.search(k)]
     faults = {
         "is missing weights": report["missing_keys"],
         "has weights of the wrong shape": [key for key, *_ in report["mismatched_keys"]],

@@ -1,0 +1,58 @@
+"""Asking for lm-eval's tasks. Its index and its task classes are slow to import, and often not needed."""
+
+import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepgrid._support import warn
+from stepgrid.harness._loaded_tasks import LoadedTasks
+from stepgrid.harness._options import HarnessOptions
+from stepgrid.harness._sources import Sources
+from stepgrid.harness._task_cache import TaskCache
+from stepgrid.measures.private_api import Options
+
+if TYPE_CHECKING:
+    from stepgrid.harness._catalogue import Catalogue
+
+
+class Harness:
+    """lm-eval under one sweep's options."""
+
+    def __init__(self, options: Options, harness_options: HarnessOptions) -> None:
+        self.options, self.harness_options = options, harness_options
+        self._sources = Sources()
+
+    @cached_property
+    def catalogue(self) -> "Catalogue":
+        from stepgrid.harness._catalogue import Catalogue
+
+        self._sources.note_lm_eval()
+        for folder in self.harness_options.include_path:
+            self._sources.note("yaml", folder)
+        return Catalogue(self.harness_options)
+
+    def new_sources(self) -> Sources:
+        """It starts with what the catalogue was made from."""
+        return copy.deepcopy(self._sources)
+
+
+class HarnessRequest:
+    """A task, group, tag, YAML file or config that was asked for. Making one checks that it exists."""
+
+    def __init__(self, given: Any, label: str | None, harness: Harness) -> None:
+        self._given, self._label, self._harness = given, label, harness
+        self._cache = TaskCache(given, label, harness.options, harness.harness_options)
+        self._kept = self._cache.read()
+        if self._kept is None:
+            self._spec = harness.catalogue.find(given)
+
+    def load(self) -> LoadedTasks:
+        if (loaded := self._kept) is None:
+            from stepgrid.harness._loading import TaskLoader
+
+            harness, sources = self._harness, self._harness.new_sources()
+            loader = TaskLoader(harness.catalogue, harness.options, harness.harness_options, sources)
+            self._cache.write(loaded := loader.load(self._given, self._spec, self._label), sources)
+        for notice in loaded.notices:
+            warn(notice)
+        return loaded
