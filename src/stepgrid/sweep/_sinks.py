@@ -1,6 +1,7 @@
 """Where results go as they arrive. Each sink gets every job's result, and knows nothing of the others."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import pyarrow as pa
@@ -27,6 +28,39 @@ class StoreSink:
         self._received += 1
         if self._received % _TIDY_EVERY == 0:
             self._store.tidy(self._runs)
+
+
+class InBackground:
+    """Has other sinks write a GPU's results on a thread, while the next checkpoint is scored.
+
+    A CPU would gain nothing by it. A user's code can kill the process, so it is never run ahead of a write.
+    """
+
+    def __init__(self, sinks: Sequence[Sink], *, has_users_code: bool) -> None:
+        self._sinks, self._has_users_code = sinks, has_users_code
+        self._pool = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def receive(self, result: JobResult) -> None:
+        self.wait()
+        if self._has_users_code or result.cells[0].provenance.device in ("", "cpu"):
+            self._write(result)
+        else:
+            self._writing = self._pool.submit(self._write, result)
+
+    def wait(self) -> None:
+        """It raises whatever the last write did."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        self.wait()
+
+    def _write(self, result: JobResult) -> None:
+        for sink in self._sinks:
+            sink.receive(result)
 
 
 class Collector:

@@ -37,7 +37,7 @@ from stepgrid.sweep._plan import Plan, make_plan
 from stepgrid.sweep._references import References
 from stepgrid.sweep._runtime import is_inside_task
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._sinks import Collector, LogSink, ProgressBar, Sink, StoreSink, WarningSink
+from stepgrid.sweep._sinks import Collector, InBackground, LogSink, ProgressBar, Sink, StoreSink, WarningSink
 from stepgrid.sweep._stored import Stored, read_stored
 from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._tree_sink import TreeSink
@@ -95,21 +95,23 @@ class Sweep:
             "%s to compute, and %s finished.", counted(plan.n_left, "cell"), f"{len(plan.finished):,}"
         )
         weights.clear_dead_leases()
-        keeping: list[Sink] = [collector]
+        writers: list[Sink] = []
         tree = None
         if self._store:
             self._announce(self._store)
             tree = TreeSink(
                 self._store.folder, plan.specs, self._prepared, self._settings, self._load_finished
             )
-            keeping = [StoreSink(self._store, self._runs), collector, tree]
+            writers = [StoreSink(self._store, self._runs), tree]
+        has_users_code = any(task.runs_users_code for task in self._prepared.tasks)
         try:
             with (
                 sigterm_as_ctrl_c(),
+                closing(InBackground(writers, has_users_code=has_users_code)) as writing,
                 closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar,
             ):
                 # A warning may be raised as an error, so results are kept before they are reported.
-                self._compute(client, [*keeping, LogSink(), warnings, bar], warnings.give)
+                self._compute(client, [writing, collector, LogSink(), warnings, bar], warnings.give)
             if tree:
                 tree.add_skipped(plan)
             if self._store and plan.left:
