@@ -1,108 +1,90 @@
-"""stepgrid beside lm-eval at its best: seconds per checkpoint, from load to stored result.
+"""stepgrid beside its first release, and beside lm-eval at the better of batch 16 and 64.
 
-Each contender gets a process of its own and the same local checkpoints. lm-eval shares one
-TaskManager, runs in float32, keeps no samples, and is credited with the better of batch 16 and 64.
-stepgrid starts with none of its own caches, and also hashes the weights and stores item scores.
+Each figure is seconds per checkpoint after the first, from load to stored result. Each contender starts with
+empty caches, and gets the same local checkpoints.
 """
 
 import argparse
 import json
-import os
+import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from common import DATASETS, machine, peak_gigabytes, require_data, save_run, table
+import lm_eval
+import torch
 
-REVISIONS = {"14m": "step1000", "70m": "step3000", "160m": "main"}
-WORK = {  # task, limit, shots, size, target
-    "blimp": ("blimp", 100, None, "14m", 6),
-    "arc": ("arc_easy", 500, None, "14m", 8),
-    "lambada": ("lambada_openai", 500, None, "14m", 7),
-    "arc-5shot": ("arc_easy", 60, 5, "70m", 6),
-    "arc-160m": ("arc_easy", 200, None, "160m", 3.5),
-    "gsm8k": ("gsm8k", 32, None, "14m", 1),
+from stepgrid.scoring._kernels import _onednn
+
+from common import DATASETS, machine, require_data, save_run, table
+from contenders import RELEASE, contend, extract_release
+
+WORK = {  # task, limit, shots, size, revision
+    "blimp": ("blimp", 100, None, "14m", "step1000"),
+    "arc": ("arc_easy", 500, None, "14m", "step1000"),
+    "lambada": ("lambada_openai", 500, None, "14m", "step1000"),
+    "arc-5shot": ("arc_easy", 60, 5, "70m", "step3000"),
+    "arc-160m": ("arc_easy", 200, None, "160m", "main"),
+    "gsm8k": ("gsm8k", 32, None, "14m", "step8000"),
+    "sampling": ("gsm8k", 32, None, "14m", "step8000"),
 }
+SAMPLING = {"until": ["Question:", "</s>", "<|im_end|>"], "do_sample": True, "temperature": 1.0}
 
 
-def run_lm_eval(run, output, task, limit, shots, device, batch_size):
-    import lm_eval
-    from lm_eval.models.huggingface import HFLM
-    from lm_eval.tasks import TaskManager
+def sampling_task(folder):
+    gsm8k = Path(lm_eval.__file__).parent / "tasks/gsm8k/gsm8k.yaml"
+    config = {"include": str(gsm8k), "task": "gsm8k_sampled", "repeats": 8, "generation_kwargs": SAMPLING}
+    (folder / "sampled.yaml").write_text(json.dumps(config))
+    return str(folder / "sampled.yaml")
 
-    manager, finished = TaskManager(), []
-    for folder in sorted(run.iterdir()):
-        model = HFLM(str(folder), dtype="float32", device=device, batch_size=batch_size)
-        results = lm_eval.simple_evaluate(
-            model, tasks=[task], limit=limit, num_fewshot=shots, task_manager=manager, log_samples=False
+
+def compare(name, folder, release, arguments):
+    task, limit, shots, size, revision = WORK[name]
+    title = f"`{task}`, {f'{shots} shots, ' if shots else ''}limit {limit}, {size}"
+    options = {"limit": limit, "num_fewshot": shots, "device": arguments.device, "data_dir": DATASETS}
+    count = arguments.checkpoints
+    if name == "sampling":  # It takes minutes, so one checkpoint is timed, after a warm-up on one item.
+        task, title, count, options["warm_up"] = sampling_task(folder), f"{title}, 8 samples", 1, True
+    run = save_run(folder / name / "run", size, revision, count)
+
+    def timed(contender, label, **more):
+        report = contend(contender, run, task, folder / name / label, **options, **more)
+        print(
+            f"{name}, {label}: {report['each']:.2f} s, {report['peak']:.2f} GB", file=sys.stderr, flush=True
         )
-        (output / f"{folder.name}.json").write_text(json.dumps(results, default=str))
-        del model
-        finished.append(time.time())
-    return {"finished": finished}
+        return report
+
+    ours, released = timed("stepgrid", "now"), timed("stepgrid", RELEASE, release=release, watch_scorer=False)
+    row = {
+        "Work": title,
+        "stepgrid, s": f"{ours['each']:.2f}",
+        "First release, s": f"{released['each']:.2f} ({released['each'] / ours['each']:.2f}x)",
+        "GFLOP/s": round(ours["in_scorer"]["flops"] / ours["each"] / 1e9) or "",
+    }
+    if arguments.without_lm_eval:
+        return row, None
+    rivals = {size: timed("lm-eval", f"lm-eval at {size}", batch_size=size) for size in (16, 64)}
+    best = min(rival["each"] for rival in rivals.values())
+    first, peak = (min(rival[key] for rival in rivals.values()) for key in ("first", "peak"))
+    row |= {
+        "lm-eval, s": f"{best:.1f} ({best / ours['each']:.1f}x)",
+        "First checkpoint, s": "" if count == 1 else f"{ours['first']:.0f} / {first:.0f}",
+        "Peak, GB": f"{ours['peak']:.2f} / {peak:.2f}",
+    }
+    shutil.rmtree(folder / name)
+    return row, best / ours["each"]
 
 
-def run_stepgrid(run, output, task, limit, shots, device, _):
-    from stepgrid import LocalCheckpoints, evaluate
-    from stepgrid.scoring._scorer import Scorer
-
-    score, work = Scorer.score, {"flops": 0, "seconds": 0}
-
-    def counted(self, plan):
-        """Useful products only: two operations per weight and token, and no padding or attention."""
-        start = time.perf_counter()
-        scores = score(self, plan)
-        work["seconds"] += time.perf_counter() - start
-        head = self.model.get_output_embeddings().weight.numel()
-        body = self.model.num_parameters() - 2 * head
-        work["flops"] += 2 * (body * len(plan.tokens) + head * int(plan.scored.sum()))
-        return scores
-
-    Scorer.score = counted
-    grid = LocalCheckpoints(run, device=device)
-    dataset = evaluate(grid, [task], output, limit=limit, num_fewshot=shots, data_dir=DATASETS)
-    ended = time.time()
-    assert (dataset["status"] == "done").all()
-    finished = sorted(path.stat().st_mtime for path in output.rglob("results_*.json"))
-    return {"finished": [*finished[:-1], ended], **work}
-
-
-def contend(contender, run, name, device, batch_size=None):
-    with tempfile.TemporaryDirectory() as folder:
-        order = [contender, str(run), folder, *WORK[name][:3], device, batch_size]
-        environment = os.environ | {"HF_HOME": f"{folder}/home", "HF_HUB_OFFLINE": "1"}
-        start = time.time()
-        child = subprocess.run(
-            [sys.executable, Path(__file__).resolve(), "--child", json.dumps(order)],
-            cwd=DATASETS,  # where plain lm-eval finds the datasets
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-    if child.returncode:
-        raise SystemExit(child.stderr[-3000:])
-    report = json.loads(child.stdout.splitlines()[-1])
-    first, *rest = report["finished"]
-    report |= {"first": first - start, "each": (rest[-1] - first) / len(rest)}
-    print(f"{name}, {contender} {batch_size or ''}: {report['each']:.2f} s", file=sys.stderr)
-    return report
-
-
-def matrix_product_rates(device):
-    """GFLOP/s on 2048 x 2048 x 2048, with PyTorch's default kernel and with stepgrid's."""
-    import torch
-
-    from stepgrid.scoring._kernels import linear
-
-    x, rates = torch.randn(2048, 2048, device=device), []
-    for product in (lambda x: x @ x.T.clone()), linear(x, None):
+def matrix_product_rates():
+    """GFLOP/s of this processor on 2048 x 2048 x 2048, with PyTorch's default kernel and with oneDNN."""
+    x, rates = torch.randn(2048, 2048), []
+    for product in (lambda: x @ x), (lambda: _onednn(x, None, x)):
         times = []
         for _ in range(12):
             start = time.perf_counter()
-            product(x)[0, 0].item()
+            product()
             times.append(time.perf_counter() - start)
         rates.append(round(2 * 2048**3 / statistics.median(times) / 1e9))
     return rates
@@ -113,49 +95,17 @@ def main():
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--checkpoints", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="time only stepgrid")
-    parser.add_argument("--child", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--without-lm-eval", action="store_true")
     arguments = parser.parse_args()
-    if arguments.child:
-        contender, run, output, *rest = arguments.child
-        runner = run_stepgrid if contender == "stepgrid" else run_lm_eval
-        report = runner(Path(run), Path(output), *rest)
-        print(json.dumps(report | {"peak": peak_gigabytes()}))
-        return
-
     require_data()
-    rows, ratios = [], {}
     with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.work:
-            task, limit, shots, size, target = WORK[name]
-            if not (run := Path(folder, size)).exists():
-                save_run(run, size, REVISIONS[size], arguments.checkpoints)
-            ours = contend("stepgrid", run, name, arguments.device)
-            if arguments.alone:
-                print(name, ours)
-                continue
-            rivals = {n: contend("lm-eval", run, name, arguments.device, n) for n in (16, 64)}
-            batch = min(rivals, key=lambda n: rivals[n]["each"])
-            ratios[name] = rivals[batch]["each"] / ours["each"]
-            first, peak = (min(rival[key] for rival in rivals.values()) for key in ("first", "peak"))
-            rows.append(
-                {
-                    "Work": f"`{task}`, {f'{shots} shots, ' if shots else ''}limit {limit}, {size}",
-                    "lm-eval, s (batch)": f"{rivals[batch]['each']:.1f} ({batch})",
-                    "stepgrid, s": f"{ours['each']:.2f}",
-                    "Speed-up (target)": f"{ratios[name]:.1f}x ({target}x)",
-                    "First, s": f"{first:.0f} / {ours['first']:.0f}",
-                    "Peak, GB": f"{peak:.2f} / {ours['peak']:.2f}",
-                    "GFLOP/s": round(ours["flops"] / ours["seconds"] / 1e9) if ours["flops"] else "",
-                }
-            )
-    if rows:
-        table(rows)
-        print("\nFirst checkpoint and peak memory are lm-eval's lower figure / stepgrid's.")
-    if scored := [ratio for name, ratio in ratios.items() if name != "gsm8k"]:
-        print(f"Geometric mean without gsm8k: {statistics.geometric_mean(scored):.1f}x")
-    default, ours = matrix_product_rates(arguments.device)
-    print(f"Large matrix product, GFLOP/s: {default} by default, {ours} with stepgrid's kernel")
+        release = extract_release(Path(folder, "release"))
+        results = {name: compare(name, Path(folder), release, arguments) for name in arguments.work}
+    table([row for row, _ in results.values()])
+    print("\nA pair of figures is stepgrid's / lm-eval's lower one.")
+    if ratios := [ratio for name, (_, ratio) in results.items() if ratio and WORK[name][0] != "gsm8k"]:
+        print(f"Geometric mean against lm-eval, on likelihoods: {statistics.geometric_mean(ratios):.1f}x")
+    print("A large matrix product, GFLOP/s: {} by default, {} with oneDNN".format(*matrix_product_rates()))
     print(machine())
 
 
