@@ -94,11 +94,16 @@ def _is_dropped(records: pd.DataFrame, cells: pd.DataFrame, *, keeps_hidden_resu
 
 
 def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.Series) -> None:
-    """The dropped records may be the last to have said which definition of their task is the current one."""
-    before, after = (standing(own).query("has_latest_key").index for own in (records, records[~is_dropped]))
-    is_displaced = records.index.isin(before.difference(after)) & ~is_dropped & ~is_outdated(records)
-    if is_displaced.any():
-        store.announce(pending=records[:0], restated=records[is_displaced])
+    """The dropped records may be the last to have said which definition or weights are the current ones."""
+    kept, is_current = records[~is_dropped], ~is_dropped & ~is_outdated(records)
+    before = standing(records).loc[lambda cells: is_current[cells.index]]
+    latest = before.query("has_latest_key").index
+    lose_their_weights = before.index.intersection(kept.index[is_outdated(kept)])
+    lose_their_key = latest.difference(standing(kept).query("has_latest_key").index)
+    # What is restated last has the current definition.
+    for displaced in (lose_their_weights, latest) if len(lose_their_weights) else (lose_their_key,):
+        if len(displaced):
+            store.announce(pending=records[:0], restated=records.loc[displaced])
 
 
 def _is_confirmed(cells: pd.DataFrame, dropped: pd.DataFrame, store_name: str) -> bool:

@@ -74,6 +74,14 @@ def test_dropping_a_sweep_of_other_weights_brings_back_what_it_hid(folder, out, 
     assert len(open_items(out, task="f")) == 3
 
 
+def test_dropping_the_task_that_saw_new_weights_hides_no_merged_result_of_them(folder, out, tmp_path):
+    lab.sweep(lab.new_run(folder, weights=5), {"h": lab.task(3)}, out)
+    lab.sweep(folder, {"i": lab.task(4)}, tmp_path / "theirs")
+    store.merge(tmp_path / "theirs", out)
+    store.drop(out, task="h", yes=True)
+    assert lab.curve(out, "i") == [Score(step, 4, 5) for step in (1, 2, 3)]
+
+
 def test_dropping_a_task_takes_its_former_conditions_along(run, out, tmp_path):
     for kind in "old", "new":
         (tmp_path / "pairs.csv").write_text(f"good,bad,kind\na cat,cat a,{kind}\n")
