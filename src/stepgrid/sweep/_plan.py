@@ -74,6 +74,10 @@ def make_plan(
         is_left[:, columns[task.label]] |= is_left[:, members].any(axis=1)
     is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
     is_void[places(candidates)], is_void[places(valid)] = True, False
+    for row, column in np.argwhere(is_void) if references.by_label else ():
+        wanted, label = references.of(specs[row]), tasks[column].label
+        if label in wanted and wanted[label] is None:  # A grid that starts later voids no comparison.
+            is_void[row, column] = False
 
     in_changed_run = _in_changed_runs(stored.newest, specs, versions, is_left)
     restated = valid[is_recounted | ~valid["is_standing"] | in_changed_run[valid["number"]]]
