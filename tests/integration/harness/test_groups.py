@@ -6,7 +6,7 @@ import pytest
 
 from stepgrid import StepgridWarning, evaluate, open_results
 
-from support import tiny
+from support import chaos, tiny
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_a_group_is_made_from_stored_members_without_loading(run, family, loads)
     evaluate(run[:1], "small", family / "out", include_path=family)
     evaluate(run[:1], "large", family / "out", include_path=family)
     loads.clear()
-    assert evaluate(run[:1], "both", family / "out", include_path=family).squeeze().equals(whole)
+    chaos.assert_same(evaluate(run[:1], "both", family / "out", include_path=family).squeeze(), whole)
     assert loads == []
 
 

@@ -1,6 +1,9 @@
 """What a sweep keeps from one checkpoint to the next, and what it lets go."""
 
+import weakref
+
 from stepgrid import LocalCheckpoints, evaluate
+from stepgrid.weights import EmptyModels, _loading
 
 from support import tiny
 
@@ -20,11 +23,20 @@ def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
     assert plans.count(16) == 2  # Any other is the small tree on which packing is confirmed.
 
 
-def test_a_model_is_freed_before_the_next_is_loaded(run, monkeypatch):
-    import weakref
+def test_a_model_that_waits_for_the_next_weights_holds_none(run, monkeypatch):
+    held, fill = [], EmptyModels.fill
 
-    from stepgrid.weights import _loading
+    def tracking(models, *arguments):
+        held.append([model.num_parameters() for model in models._models.values()])
+        return fill(models, *arguments)
 
+    monkeypatch.setattr(EmptyModels, "fill", tracking)
+    evaluate(run, "agreement", limit=2)
+    assert held == [[], [0], [0]]
+
+
+def test_any_other_model_is_freed_before_the_next_is_loaded(tmp_path, monkeypatch):
+    run = LocalCheckpoints(tiny.run(tmp_path, kind="bloom"))
     models, load_model = [], _loading.load_model
 
     def tracking(*arguments):

@@ -93,9 +93,9 @@ def one_thread(tmp_path_factory):
     """A sweep on one worker: the downloads begun at each load, and a 1 for each plan that it received."""
     with stand_in_hub(tmp_path_factory.mktemp("home")) as hub, pytest.MonkeyPatch.context() as monkeypatch:
         from stepgrid.sweep._workload import Workload
-        from stepgrid.weights import _loading
+        from stepgrid.weights import EmptyModels
 
-        load_model, ahead, received = _loading.load_model, [], []
+        fill, ahead, received = EmptyModels.fill, [], []
 
         def counting(workload, state):
             received.append(1)
@@ -106,9 +106,9 @@ def one_thread(tmp_path_factory):
             while len(hub.downloads()) < min(len(ahead) + 2, 6) and time.monotonic() < deadline:
                 time.sleep(0.01)
             ahead.append(len(hub.downloads()))
-            return load_model(*arguments)
+            return fill(*arguments)
 
-        monkeypatch.setattr(_loading, "load_model", waiting)
+        monkeypatch.setattr(EmptyModels, "fill", waiting)
         monkeypatch.setattr(Workload, "__setstate__", counting, raising=False)
         with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
             evaluate(publish_tiny(hub, range(2, 8)), "agreement", **OPTIONS)

@@ -9,7 +9,7 @@ import pytest
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import WeightStats, WordBoundaries
-from stepgrid.weights import _loading
+from stepgrid.weights import EmptyModels
 
 from support import tiny
 from support.hub import bytes_under
@@ -71,16 +71,16 @@ def test_what_a_killed_process_left_is_removed_by_the_next_run(hub, published, r
 
 
 def test_the_next_download_overlaps_scoring(hub, published, monkeypatch):
-    load_model, ahead = _loading.load_model, []
+    fill, ahead = EmptyModels.fill, []
 
     def waiting(*arguments):
         deadline, wanted = time.monotonic() + 20, min(len(ahead) + 2, 3)
         while len(hub.downloads()) < wanted and time.monotonic() < deadline:
             time.sleep(0.01)
         ahead.append(len(hub.downloads()))
-        return load_model(*arguments)
+        return fill(*arguments)
 
-    monkeypatch.setattr(_loading, "load_model", waiting)
+    monkeypatch.setattr(EmptyModels, "fill", waiting)
     sweep(published())
     assert ahead == [2, 3, 3]
 
