@@ -1,4 +1,4 @@
-"""stepgrid beside its first release, and beside lm-eval at the better of batch 16 and 64.
+"""stepgrid beside its first release, and beside lm-eval at the best of some batch sizes.
 
 Each figure is seconds per checkpoint after the first, from load to stored result. Each contender starts with
 empty caches, and gets the same local checkpoints.
@@ -63,9 +63,9 @@ def compare(name, folder, release, arguments):
         "First release, s": f"{released['each']:.2f} ({released['each'] / ours['each']:.2f}x)",
         "GFLOP/s": round(ours["in_scorer"]["flops"] / ours["each"] / 1e9) or "",
     }
-    if arguments.without_lm_eval:
+    if not arguments.batch_sizes:
         return row, None
-    rivals = {size: timed("lm-eval", f"lm-eval at {size}", batch_size=size) for size in (16, 64)}
+    rivals = {size: timed("lm-eval", f"lm-eval at {size}", batch_size=size) for size in arguments.batch_sizes}
     best = min(rival["each"] for rival in rivals.values())
     first, peak = (min(rival[key] for rival in rivals.values()) for key in ("first", "peak"))
     row |= {
@@ -95,7 +95,9 @@ def main():
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--checkpoints", type=int, default=3)
-    parser.add_argument("--without-lm-eval", action="store_true")
+    parser.add_argument(
+        "--batch-sizes", nargs="*", type=int, default=[16, 64], help="lm-eval's; none skips it"
+    )
     arguments = parser.parse_args()
     require_data()
     with tempfile.TemporaryDirectory() as folder:
