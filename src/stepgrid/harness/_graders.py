@@ -51,7 +51,11 @@ def reads_only_its_dataset(task: Any) -> bool:
     config = {name: value for name, value in vars(task.config).items() if name != "custom_dataset"}
     loader = task.config.custom_dataset
     has_known_loader = loader is None or loader.__module__ == "stepgrid.harness._agreement"
-    return has_known_loader and _is_plain(config, _SUSPECT_NAMES | _NAMES_THAT_READ)
+    return (
+        has_known_loader
+        and not task.config.use_prompt
+        and _is_plain(config, _SUSPECT_NAMES | _NAMES_THAT_READ)
+    )
 
 
 def _is_plain(code: Any, suspect_names: set[str]) -> bool:

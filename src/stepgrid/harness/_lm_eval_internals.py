@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -94,20 +95,31 @@ def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
 
 
 @contextmanager
-def loading_tasks(
-    load_dataset: Callable[..., Any], note_include: Callable[[Any], None], python_seed: int, numpy_seed: int
+def noting_what_yaml_reads(
+    note_include: Callable[[Path], None], note_code: Callable[[Path], None]
 ) -> Iterator[None]:
-    """Within the block, lm-eval is seeded, shows no progress, and gets its datasets from `load_dataset`.
+    """They are given each file that a YAML file includes, and the folder of each that names a function."""
+    import_function = _yaml_loader._import_func_in_yml
 
-    `note_include` is given each YAML file that another includes.
-    """
-
-    def load_include(path: Any, **options: Any) -> Any:
+    def load_include(path: Path, **options: Any) -> Any:
         note_include(path)
         return load_yaml(path, **options)
 
+    def load_function(name: str, folder: Path) -> Any:
+        note_code(folder)
+        return import_function(name, folder)
+
     with (
         patched(_yaml_loader, "load_yaml", load_include),
+        patched(_yaml_loader, "_import_func_in_yml", load_function),
+    ):
+        yield
+
+
+@contextmanager
+def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed: int) -> Iterator[None]:
+    """Within the block, lm-eval is seeded, shows no progress, and gets its datasets from `load_dataset`."""
+    with (
         quiet(),
         reusing_templates(),
         PROCESS_SETTINGS_LOCK,

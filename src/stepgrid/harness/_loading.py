@@ -1,8 +1,8 @@
 """Load lm-eval's tasks and build their prompts. This happens once, in the caller, where the data is."""
 
 import json
+import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from stepgrid.harness._definition import task_content, task_settings
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._graders import has_plain_graders, reads_only_its_dataset
 from stepgrid.harness._group import GroupDefinition
-from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks
+from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks, noting_what_yaml_reads
 from stepgrid.harness._loaded_tasks import LoadedTasks
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._sources import Sources
@@ -40,11 +40,14 @@ class TaskLoader:
         name = str(spec) if str(spec) in self._catalogue.manager.task_index else None
         if isinstance(given, dict):
             given = given.get("group") or given.get("task")
-        elif name is None:
+        elif os.fspath(given).endswith((".yaml", ".yml")):
             self._sources.note("files", Path(given).expanduser())
         seeds = self._harness.random_seed, self._harness.numpy_random_seed
         try:
-            with loading_tasks(self._dataset, partial(self._sources.note, "files"), *seeds):
+            with (
+                noting_what_yaml_reads(self._sources.note_include, self._sources.note_code),
+                loading_tasks(self._dataset, *seeds),
+            ):
                 found = self._catalogue.load(spec)
                 loaded = LoadedTasks(name, self._labels(name, label, [*found["groups"], *found["tasks"]]))
                 for own, task in found["tasks"].items():

@@ -25,11 +25,13 @@ class Harness:
     @cached_property
     def catalogue(self) -> "Catalogue":
         from stepgrid.harness._catalogue import Catalogue
+        from stepgrid.harness._lm_eval_internals import noting_what_yaml_reads
 
         self._sources.note_lm_eval()
         for folder in self.harness_options.include_path:
             self._sources.note("yaml", folder)
-        return Catalogue(self.harness_options)
+        with noting_what_yaml_reads(self._sources.note_include, self._sources.note_code):
+            return Catalogue(self.harness_options)
 
     def new_sources(self) -> Sources:
         """It starts with what the catalogue was made from."""

@@ -36,6 +36,14 @@ class Sources:
     def note_lm_eval(self) -> None:
         self.note("files", Path(lm_eval.__file__).parent)
 
+    def note_include(self, path: Path) -> None:
+        self.note("files", path)
+
+    def note_code(self, folder: Path) -> None:
+        """A user's code may read anything, so only that of lm-eval and stepgrid is known."""
+        packages = Path(lm_eval.__file__).resolve().parent, Path(__file__).resolve().parent
+        self.are_all_known &= any(map(folder.resolve().is_relative_to, packages))
+
     def note_dataset(self, path: str, options: Mapping[str, Any]) -> None:
         """Whatever `datasets.load_dataset` will read, given these arguments."""
         patterns = [*_texts_in(options.get("data_files")), *_texts_in(options.get("data_dir"))]

@@ -12,6 +12,9 @@ _TOKENIZER = (
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
+    "bpe.codes",
+    "tekken.json",
+    "*.spm",
     "chat_template.*",
 )
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json")

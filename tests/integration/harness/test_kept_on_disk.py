@@ -16,6 +16,8 @@ from stepgrid._support import _prepared_cache, read_prepared, write_prepared
 from stepgrid.harness import _loading, _sources
 from stepgrid.measures import _planned_texts
 from stepgrid.scoring import CausalScorer
+from stepgrid.sweep._settings import Settings
+from stepgrid.sweep._tasks import prepare
 
 from support import tiny
 from support.preparing import prepared_task
@@ -174,12 +176,44 @@ def test_a_task_whose_files_are_named_by_a_pattern_is_not_kept(tmp_path, work):
     assert work == ["load"] * 2
 
 
-def test_a_task_that_runs_the_users_code_is_not_kept(tmp_path, work):
+@pytest.mark.parametrize("code", ["def ask(doc): return doc['question']", "ask = '{question}'.format_map"])
+def test_a_task_that_runs_the_users_code_is_not_kept(tmp_path, work, code):
     task = Path(tiny.task_file(tmp_path, "quiz", tiny.quiz()))
     task.write_text(task.read_text().replace('"{{question}}"', "!function helpers.ask"))
-    (tmp_path / "helpers.py").write_text("def ask(doc): return doc['question']")
+    (tmp_path / "helpers.py").write_text(code)
     prepared_task(str(task)), prepared_task(str(task))
     assert work == ["load"] * 2
+
+
+def test_a_task_whose_prompt_is_in_another_file_is_not_kept(tmp_path, work):
+    write("prompts.yaml", {"prompts": {"plain": {"doc_to_text": "Say {{question}}", "doc_to_target": " a"}}})
+    task = tiny.task_file(
+        tmp_path, "quiz", tiny.quiz(), output_type="loglikelihood", use_prompt="prompts.yaml:plain"
+    )
+    prepared_task(task), prepared_task(task)
+    assert work == ["load"] * 2
+
+
+def test_a_tag_gains_a_task_whose_template_is_edited(study):
+    for name in "one", "two":
+        write(f"tasks/{name}.yaml", {"include": f"_{name}_template", "task": name})
+    found = []
+    for tags in ("mine", "other"), ("mine", "mine"):
+        for name, tag in zip(["two", "one"], tags, strict=True):
+            if not found or name == "one":
+                write(f"tasks/_{name}_template", CONFIG | {"dataset_path": "lab/quiz", "tag": tag})
+        found.append(len(prepare(["mine"], Settings.checked(**study)).tasks))
+    assert found == [1, 2]
+
+
+def test_a_group_file_that_is_asked_for_twice_is_followed_both_times(study):
+    keys = []
+    for description in "A", "B":
+        member = CONFIG | {"task": "inline", "dataset_path": "lab/quiz", "description": description}
+        write("g.yaml", {"group": "g", "task": [member]})
+        tasks = prepare({"a": "g.yaml", "b": "g.yaml"}, Settings.checked(**study)).tasks
+        keys += [task.info.key for task in tasks if not task.is_group]
+    assert keys[0] == keys[1] != keys[2] == keys[3]
 
 
 def test_a_warning_is_given_again(tmp_path, work):
