@@ -26,7 +26,9 @@ def bundles_of(tasks: Sequence[Task]) -> list[list[Task]]:
             room -= task.n_texts
         else:
             bundles.append([task])
-            room = _MOST_TEXTS - task.n_texts if task.n_texts else 0
+            # In half precision, a number would depend noticeably on which other tasks were left to do.
+            may_share = task.n_texts and task.options.dtype in ("float32", "float64")
+            room = _MOST_TEXTS - task.n_texts if may_share else 0
     return bundles
 
 

@@ -20,6 +20,7 @@ class Budget:
     cached_tokens: int  # in one batch of generation
     block_rows: int  # a block of logits is block_rows x block_columns
     block_columns: int
+    has_run_out: bool = False
 
     @classmethod
     def suited_to(cls, device: torch.device, batch_size: int | None, features: int = 128) -> "Budget":
@@ -50,6 +51,7 @@ class Budget:
                     "Out of memory even with one sequence at a time. "
                     "Use a device with more memory, or dtype='bfloat16'."
                 )
+            self.has_run_out = True
             self.tokens = max(1, self.tokens // 2)
             self.cached_tokens = max(1, self.cached_tokens // 2)
             self.block_rows = max(16, self.block_rows // 2)

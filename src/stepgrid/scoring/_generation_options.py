@@ -16,7 +16,7 @@ _BLIND_TO_PADDING = {
 ONE_SEQUENCE = {"num_return_sequences": 1, "return_dict_in_generate": False, "stop_strings": None}
 _KNOWN_TO_OWN_LOOP = {
     *("bos_token_id", "eos_token_id", "pad_token_id", "do_sample", "temperature", "top_k", "top_p", "min_p"),
-    *("use_cache", "cache_implementation", "transformers_version", "_from_model_config", *ONE_SEQUENCE),
+    *("use_cache", "transformers_version", "_from_model_config", *ONE_SEQUENCE),
 }
 
 
@@ -24,6 +24,8 @@ def only_choose_tokens(of_model: Mapping[str, Any], of_task: Mapping[str, Any]) 
     """Whether they ask for no more than plain greedy decoding or sampling."""
     limits = "max_length", "max_new_tokens"
     options = {name: value for name, value in of_model.items() if name not in limits} | dict(of_task)
+    if options.pop("cache_implementation", None) not in (None, "dynamic", "static"):
+        return False
     return all(name in _KNOWN_TO_OWN_LOOP or _has_no_effect(name, value) for name, value in options.items())
 
 

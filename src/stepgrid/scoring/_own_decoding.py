@@ -31,6 +31,10 @@ def longest_own_row(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) ->
     )
     if not (is_plain_attention and scorer.head.is_split and rules.max_new_tokens > 0):
         return 0
+    if (
+        model.dtype.itemsize < 4
+    ):  # In half precision, the two loops round far enough apart to change the text.
+        return 0
     if not only_choose_tokens(model.generation_config.to_diff_dict(), options):
         return 0
 

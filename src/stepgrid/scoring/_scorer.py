@@ -180,6 +180,8 @@ class Scorer(ABC):
 
     def _batch(self, plan: Plan, rows: slice) -> tuple[dict[str, Tensor], tuple[int, ...], Tensor]:
         """The inputs, their shape and the scored positions. They are kept for the next checkpoint."""
+        if self.budget.has_run_out:
+            plan.batches.clear()
         if batch := plan.batches.get(key := (self.model.device, rows.start, rows.stop)):
             return batch
         inputs, is_scored = plan.batch(rows)

@@ -158,6 +158,8 @@ class _RunningJob:
                 score_together(tasks, shared)
         except (Exception, TimedOut) as error:
             logger.debug("%s could not be scored with others. %s", tasks[0].label, reason(error))
+            if isinstance(error, TimedOut):  # It may have been stopped half way through changing the model.
+                shared.unload()
         per_text = (time.monotonic() - start) / sum(task.n_texts for task in tasks)
         self._seconds_spent |= {task.label: per_text * task.n_texts for task in tasks}
 

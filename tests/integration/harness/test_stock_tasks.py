@@ -97,6 +97,11 @@ def test_small_tasks_are_scored_together_to_the_same_numbers(run, small_tasks, m
         assert (together["method"] == "causal").all()
 
 
+def test_in_half_precision_a_number_does_not_depend_on_the_other_tasks(run, small_tasks):
+    together, alone = (evaluate(run[:1], tasks, dtype="bfloat16") for tasks in (small_tasks, small_tasks[:1]))
+    assert together["margin"].sel(task="quiz0").item() == alone["margin"].item()
+
+
 def test_a_fault_in_one_of_them_costs_only_its_own_cell(run, small_tasks, tmp_path):
     long = tiny.task_file(tmp_path, "long", [{"question": "a", "choices": ["b", "c " * 200], "answer": 0}])
     with pytest.warns(StepgridWarning, match="1 of 5 cells failed.*Item 0 of long"):

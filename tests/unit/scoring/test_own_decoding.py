@@ -151,6 +151,11 @@ def test_the_cache_keeps_to_its_budget_after_a_long_task(monkeypatch, options):
     assert 100 < max(sizes) <= 200
 
 
+def test_half_precision_is_left_to_transformers(passes):
+    generate(CausalScorer(tiny.model().bfloat16(), 128), [[5]], Decoding(2, 0, lambda _: False, GREEDY, 0))
+    assert passes == []
+
+
 def test_words_that_tie_for_the_last_place_are_all_sampled_from():
     model, decoding = tiny.model(), Decoding(8, 0, lambda _: False, SAMPLED[0], 0)
     model.get_output_embeddings().weight.data.zero_()
