@@ -1,6 +1,7 @@
 """Interrupting code that does not check for cancellation, such as a user's."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -90,7 +91,13 @@ def _handling(number: int, handler: Callable[[], None]) -> Iterator[None]:
 
 
 def _imports_under_way(thread: int) -> int:
-    frames = traceback.walk_stack(sys._current_frames()[thread])
+    was_collecting = gc.isenabled()
+    gc.disable()  # In Python 3.11, a collection within this call can deadlock.
+    try:
+        frames = traceback.walk_stack(sys._current_frames()[thread])
+    finally:
+        if was_collecting:
+            gc.enable()
     return sum(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in frames)
 
 

@@ -79,6 +79,10 @@ class Runtime:
     def of_worker(cls, worker: Any) -> "Runtime":
         runtime = vars(worker).setdefault("stepgrid_runtime", cls(worker))
         worker.metrics.setdefault("stepgrid", runtime._heartbeat)
+        if sys.version_info < (3, 12) and (profiler := worker.periodic_callbacks.get("profile")):
+            # It calls sys._current_frames, which in Python 3.11 deadlocks if a garbage collection falls
+            # within it and frees a threading.local.
+            worker.loop.add_callback(profiler.stop)
         return runtime
 
     def _heartbeat(self, _worker: Any) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class Listing:
         this_thread = threading.current_thread()
 
         class Silent(tqdm):
+            monitor_interval = 0  # Otherwise each such class would start a thread that never ends.
+
             def __init__(self, *arguments: Any, **options: Any) -> None:
                 super().__init__(disable=True)
 

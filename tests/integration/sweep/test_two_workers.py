@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,17 @@ def test_no_plugin_is_left_on_the_workers(swept, client):
         "stepgrid" in name
         for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
         for name in names
+    )
+
+
+def test_downloads_leave_no_threads_behind(swept, client):
+    assert max(client.run(threading.active_count).values()) < 20
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="it is safe there")
+def test_the_profiler_that_can_deadlock_a_worker_is_stopped(swept, client):
+    assert not any(
+        client.run(lambda dask_worker: dask_worker.periodic_callbacks["profile"].is_running()).values()
     )
 
 
