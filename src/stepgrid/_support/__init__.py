@@ -24,7 +24,7 @@ from stepgrid._support._arguments import (
 from stepgrid._support._cache import read_cache, write_cache
 from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cancelled
 from stepgrid._support._files import write_atomically
-from stepgrid._support._hashing import digest, hash_file, hash_files, stamp, stamps_under
+from stepgrid._support._hashing import SETTLED_NS, digest, hash_file, hash_files, stamp, stamps_under
 from stepgrid._support._interrupts import TimedOut, sigterm_as_ctrl_c, time_limit
 from stepgrid._support._lazy import lazy_exports
 from stepgrid._support._logging import logger
@@ -51,6 +51,7 @@ from stepgrid._support._template import Template
 __all__ = [
     "NEVER_CANCELLED",
     "PROCESS_SETTINGS_LOCK",
+    "SETTLED_NS",
     "Cancellation",
     "Cancelled",
     "Check",

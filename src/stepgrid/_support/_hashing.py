@@ -11,8 +11,8 @@ from typing import Any
 
 from stepgrid._support._cache import read_cache, write_cache
 
-# A younger file could change again within one tick of a coarse clock, so its hash is not cached.
-_SETTLED_NS = 2 * 10**9
+# A younger file could change again within one tick of a coarse clock, so nothing is cached of it.
+SETTLED_NS = 2 * 10**9
 
 
 def digest(*values: Any) -> str:
@@ -55,7 +55,7 @@ def hash_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
         if name in known and known[name][0] == now:
             hashes[name] = known[name][1]
             continue
-        settled = time.time_ns() - now[2] > _SETTLED_NS
+        settled = time.time_ns() - now[2] > SETTLED_NS
         hashes[name] = hash_file(folder / name)
         if settled:
             learned[name] = [now, hashes[name]]

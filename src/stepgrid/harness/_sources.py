@@ -11,11 +11,9 @@ from typing import Any
 import lm_eval
 
 from stepgrid import weights
-from stepgrid._support import digest, stamps_under
+from stepgrid._support import SETTLED_NS, digest, stamps_under
 from stepgrid.errors import StepgridError
 
-# A file that changed this shortly before it was read could change again within one tick of a coarse clock.
-SETTLED_NS = 2 * 10**9
 _YAML = (".yaml", ".yml")
 
 

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeVar
 
-from stepgrid._support import digest, listing, printable, read_cache, reason, warn, write_cache
+from stepgrid._support import SETTLED_NS, digest, listing, printable, read_cache, reason, warn, write_cache
 from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.results._folder import FileStatus, Folder
 from stepgrid.suites import Run
@@ -32,7 +32,6 @@ _OWN_NAME = re.compile(
     r"(?:(?:records|items|samples|arrays)/[0-9a-f]{16}/(?:\d+|pack)-[0-9a-f]{16}(?:-\d+)?"
     r"|sweeps/[0-9a-f]+|edits/\d+)(?:-copy)?(?:\.\d+-[0-9a-f]{16})?\.(?:parquet|npz|json)"
 )
-_SETTLED_NS = 2 * 10**9  # A younger file could change again within one tick of a coarse clock.
 
 
 class StoreFiles:
@@ -107,7 +106,7 @@ class StoreFiles:
                     whole.add(path)
                 elif self.read(path, parse) is not None:
                     whole.add(path)
-                    if time.time_ns() - status.changed > _SETTLED_NS:
+                    if time.time_ns() - status.changed > SETTLED_NS:
                         learned[path] = list(status)
             if learned != known:
                 write_cache(self._cache_name(at), learned)
