@@ -35,9 +35,14 @@ def contend(contender, run, task, folder, *, data_dir, release=None, **options):
     if child.returncode:
         raise SystemExit(child.stderr[-3000:])
     report = json.loads(child.stdout.splitlines()[-1])
+    first, whole = report["finished"][0] - start, time.time() - start
+    return report | {"first": first, "each": seconds_each(report), "whole": whole}
+
+
+def seconds_each(report):
+    """Per checkpoint after the first, or of the only one."""
     first, *rest = report["finished"]
-    each = (rest[-1] - first) / len(rest) if rest else first - report["started"]
-    return report | {"first": first - start, "each": each, "whole": time.time() - start}
+    return (rest[-1] - first) / len(rest) if rest else first - report["started"]
 
 
 def extract_release(folder):

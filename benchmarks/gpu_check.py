@@ -22,7 +22,7 @@ from lm_eval.tasks import TaskManager
 from stepgrid import LocalCheckpoints, evaluate, open_items
 
 from common import ROOT, machine, table
-from contenders import run_lm_eval, run_stepgrid
+from contenders import run_lm_eval, run_stepgrid, seconds_each
 from support import tiny
 
 # Features, layers and heads.
@@ -70,11 +70,6 @@ def save_run(folder, size, vocabulary, tokenizer):
     return folder
 
 
-def each(report):
-    first, *rest = report["finished"]
-    return (rest[-1] - first) / len(rest)
-
-
 class Marks(logging.Handler):
     """Leaves a mark in the profile as each checkpoint is finished."""
 
@@ -118,9 +113,13 @@ def error_against_float64(run, task, device, folder):
 def measure(run, task, device, folder):
     for name in "ours", "theirs":
         (folder / name).mkdir(parents=True)
-    ours = each(run_stepgrid(run, task, folder / "ours", device=device, watch_scorer=False, progress=False))
+    ours = seconds_each(
+        run_stepgrid(run, task, folder / "ours", device=device, watch_scorer=False, progress=False)
+    )
     manager = TaskManager(include_defaults=False)
-    theirs = each(run_lm_eval(run, task, folder / "theirs", device=device, batch_size=64, manager=manager))
+    theirs = seconds_each(
+        run_lm_eval(run, task, folder / "theirs", device=device, batch_size=64, manager=manager)
+    )
     return {
         "stepgrid, s": f"{ours:.2f}",
         "lm-eval at batch 64, s": f"{theirs:.2f}",
