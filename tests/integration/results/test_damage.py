@@ -16,12 +16,6 @@ from support.store_model import DAMAGES
 WHOLE = [Score(step, 1, 0) for step in (1, 2, 3)]
 
 
-@pytest.fixture
-def folder(tmp_path, out):
-    lab.sweep(folder := lab.new_run(tmp_path / "run"), {"f": lab.task(1)}, out)
-    return folder
-
-
 def damage(out, pattern, how):
     path = min(out.glob(f"_store/{pattern}"))
     path.write_bytes(DAMAGES[how](path.read_bytes(), path.stat().st_size // 2))

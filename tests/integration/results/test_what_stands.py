@@ -15,13 +15,6 @@ from support.lab import Score
 FIRST = [Score(step, 1, 0) for step in (1, 2, 3)]
 
 
-@pytest.fixture
-def folder(tmp_path, out):
-    """A run of three steps, on which the task f has been scored."""
-    lab.sweep(folder := lab.new_run(tmp_path / "run"), {"f": lab.task(1)}, out)
-    return folder
-
-
 def test_a_typo_does_not_hide_the_result_of_a_checkpoint_that_is_then_deleted(folder, out, refused):
     with refused("Every cell failed", RuntimeError):
         lab.sweep(folder, {"f": lab.task(2, fails_at=(1, 2, 3))}, out)
