@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from stepgrid import scoring, weights
-from stepgrid._support import Cancellation, announcing_to, logger, quiet
+from stepgrid._support import Cancellation, announcing_to, logger, quiet, reason_with_traceback
 from stepgrid.checkpoints import Spec
-from stepgrid.errors import StorageError
+from stepgrid.errors import InputError, RunError, StorageError
 from stepgrid.measures.private_api import SharedModel, Task
-from stepgrid.sweep._references import NotInGrid
+from stepgrid.results import NO_REFERENCE
+from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._workload import Job, Workload
 
@@ -28,6 +29,25 @@ class Inputs:
     def release(self) -> None:
         if self.fetched:
             self.fetched.release()
+
+    def reference_text(self, task: Task) -> str:
+        """What the cell's provenance is to say of the task's reference."""
+        if isinstance(held := self.references.get(task.label), SharedModel):
+            return identify_reference(held.spec, held.fetched.version)
+        is_first_step = task.reference == "previous" and self.job.references[task.label] is None
+        return NO_REFERENCE if is_first_step else ""
+
+    def reference_model(self, task: Task) -> SharedModel | None:
+        """Raises if the task has a reference that could not be had."""
+        wanted, held = self.job.references.get(task.label), self.references.get(task.label)
+        if isinstance(wanted, NotInGrid):
+            raise InputError(wanted.problem)
+        if isinstance(held, Exception):
+            assert wanted is not None
+            raise RunError(
+                f"Its reference, {wanted.name}, could not be loaded. {reason_with_traceback(held)}"
+            )
+        return held
 
 
 class _WantedReference(NamedTuple):

@@ -11,10 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from stepgrid import scoring, weights
-from stepgrid._support import Cancellation, TimedOut, logger, reason, reason_with_traceback, time_limit
+from stepgrid._support import Cancellation, TimedOut, logger, reason, time_limit
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.private_api import (
-    CURRENT_RULES,
     SharedModel,
     Task,
     Ungraded,
@@ -23,10 +22,9 @@ from stepgrid.measures.private_api import (
     run_task,
     score_together,
 )
-from stepgrid.results import NO_REFERENCE, CellResult, Provenance, software_versions
+from stepgrid.results import NO_REFERENCE, CellResult, Provenance
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
-from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._workload import (
     Job,
@@ -38,6 +36,7 @@ from stepgrid.sweep._workload import (
     failed_job,
     provenance_of,
     timeout_message,
+    with_weights,
 )
 
 
@@ -106,7 +105,7 @@ class _RunningJob:
                 self._run_task(task, None)
             return
         device = self._runtime.device(spec.device)
-        self.provenance = _with_weights(self.provenance, fetched, weights.describe_device(device))
+        self.provenance = with_weights(self.provenance, fetched, weights.describe_device(device))
         shared = SharedModel(
             spec, fetched, device, self._workload.options, self._state.plan_cache, self._state.cancellation
         )
@@ -208,34 +207,17 @@ class _RunningJob:
         self._runtime.release_memory_now_and_then()
         logger.debug("Running %s on %s.", task.label, self._job.spec.name)
         blank = blank_cell(
-            self._job.spec, task.info, replace(self.provenance, reference=self._reference_text(task))
+            self._job.spec, task.info, replace(self.provenance, reference=self._inputs.reference_text(task))
         )
 
         def compute() -> CellResult | Ungraded:
-            reference = self._reference_model(task)
+            reference = self._inputs.reference_model(task)
             if blank.provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
                 return replace(blank, items=pa.table({}), samples=[])
             assert shared is not None
             return run_task(task, blank, shared, reference)
 
         self._keep(blank, compute)
-
-    def _reference_text(self, task: Task) -> str:
-        if isinstance(held := self._inputs.references.get(task.label), SharedModel):
-            return identify_reference(held.spec, held.fetched.version)
-        is_first_step = task.reference == "previous" and self._job.references[task.label] is None
-        return NO_REFERENCE if is_first_step else ""
-
-    def _reference_model(self, task: Task) -> SharedModel | None:
-        wanted, held = self._job.references.get(task.label), self._inputs.references.get(task.label)
-        if isinstance(wanted, NotInGrid):
-            raise InputError(wanted.problem)
-        if isinstance(held, Exception):
-            assert wanted is not None
-            raise RunError(
-                f"Its reference, {wanted.name}, could not be loaded. {reason_with_traceback(held)}"
-            )
-        return held
 
     def _start(self, label: str) -> float:
         """Returns the time."""
@@ -267,16 +249,3 @@ class _RunningJob:
             cell = cell.cell
         earlier = (blank.seconds or 0) + self._seconds_spent.pop(label, 0)
         self._cells[label] = replace(cell, seconds=earlier + time.monotonic() - start)
-
-
-def _with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:
-    listing = fetched.listings.get("model")
-    return replace(
-        provenance,
-        version=fetched.version,
-        commit=listing.commit if listing else "",
-        weights=" ".join(fetched.weight_hashes),
-        software=software_versions(),
-        rules=CURRENT_RULES,
-        device=device,
-    )

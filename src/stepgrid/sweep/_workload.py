@@ -9,8 +9,8 @@ from stepgrid import weights
 from stepgrid._support import reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
-from stepgrid.measures.private_api import Task
-from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
+from stepgrid.measures.private_api import CURRENT_RULES, Task
+from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
 from stepgrid.sweep._references import Resolved
 from stepgrid.sweep._settings import Settings
 
@@ -88,6 +88,20 @@ def blank_cell(spec: Spec, task: TaskInfo, provenance: Provenance) -> CellResult
 def provenance_of(spec: Spec) -> Provenance:
     """What is known before the checkpoint has been fetched."""
     return Provenance(source=spec.origin, params=spec.params, tokens=spec.tokens, host=socket.gethostname())
+
+
+def with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:
+    """What is known once it has."""
+    listing = fetched.listings.get("model")
+    return replace(
+        provenance,
+        version=fetched.version,
+        commit=listing.commit if listing else "",
+        weights=" ".join(fetched.weight_hashes),
+        software=software_versions(),
+        rules=CURRENT_RULES,
+        device=device,
+    )
 
 
 def failed_cell(blank: CellResult, error: BaseException) -> CellResult:
