@@ -1,14 +1,17 @@
 """stepgrid's numbers beside lm-eval's, on more items than the tests use. Fails if they differ."""
 
 import argparse
+import json
 import tempfile
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from stepgrid import PythiaCheckpoints, evaluate, open_items
 
 from common import DATASETS, machine, require_data, table
-from support.reference import compare_with_lm_eval, lm_eval_results, loglikelihoods
+from support.reference import CLOSE_CALL, compare_with_lm_eval, lm_eval_results, loglikelihoods
 
 CASES = [  # task, shots, share of --limit
     ("blimp", None, 0.2),
@@ -35,6 +38,48 @@ def at_step_1000(limit):
                 "Of those, flipped": found.flipped,
             }
         )
+    table(rows)
+
+
+def near_ties(checkpoint, prompt, text):
+    """The places in a greedy text where the two likeliest tokens were a close call, in characters."""
+    tokenizer = checkpoint.tokenizer
+    inputs = tokenizer(prompt, return_tensors="pt")
+    written = checkpoint.model.generate(
+        **inputs, max_new_tokens=256, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    tokens, best = (
+        written.sequences[0, inputs["input_ids"].shape[1] :],
+        torch.cat(written.logits).topk(2).values,
+    )
+    steps = torch.nonzero(best[:, 0] - best[:, 1] < CLOSE_CALL).ravel()
+    return [place for step in steps if (place := len(tokenizer.decode(tokens[:step]))) <= len(text)]
+
+
+def greedy_text(limit):
+    """Two texts may part only at a near tie."""
+    rows, options = [], {"limit": max(2, limit // 6), "data_dir": DATASETS}
+    for checkpoint in PythiaCheckpoints("14m", step=[8000, 143000], seed=0):
+        theirs = lm_eval_results(checkpoint, ["gsm8k"], bootstrap_iters=0, **options)["samples"]["gsm8k"]
+        with tempfile.TemporaryDirectory() as folder:
+            evaluate(checkpoint, "gsm8k", folder, log_samples=True, progress=False, **options)
+            samples = map(json.loads, next(Path(folder).rglob("samples_gsm8k*")).read_text().splitlines())
+            ours = {sample["doc_id"]: sample["resps"][0][0] for sample in samples}
+        n_ties = n_differing = 0
+        for sample in theirs[: len(ours)]:  # Each item comes again for the second filter.
+            texts = sample["resps"][0][0], ours[sample["doc_id"]]
+            ties = near_ties(checkpoint, sample["arguments"][0][0], texts[0])
+            n_ties, n_differing = n_ties + len(ties), n_differing + (texts[0] != texts[1])
+            assert texts[0] == texts[1] or any(texts[0][:at] == texts[1][:at] for at in ties), texts
+        rows.append(
+            {
+                "Step": checkpoint.step,
+                "Texts": len(ours),
+                "Near ties": n_ties,
+                "Texts that differ": n_differing,
+            }
+        )
+    print("\nGreedy text on gsm8k:")
     table(rows)
 
 
@@ -71,5 +116,6 @@ if __name__ == "__main__":
     limit = parser.parse_args().limit
     require_data()
     at_step_1000(limit)
+    greedy_text(limit)
     at_step_143000(limit)
     print(machine())
