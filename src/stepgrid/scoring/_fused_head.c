@@ -37,7 +37,17 @@ typedef struct {
     floats peak;
     ints argmax;
     floats sum; /* Of 2 ** (logit - peak). */
+    floats gap; /* The same sum, with each term multiplied by the logit's lead over another head's. */
 } Softmax;
+
+/* hidden: [panel][feature][position]. peaks, sums, argmaxes, gaps: [segment][panel][position]. */
+typedef struct {
+    const float *hidden, *weight, *bias;
+    floats *peaks, *sums;
+    ints *argmaxes;
+    floats *gaps;
+    int64_t features;
+} Head;
 
 int panel_size(void) { return PANEL; }
 
@@ -78,8 +88,19 @@ static inline void multiply(floats *logits, const floats *panel, const float *we
             logits[word * VECTORS + vector] = sums[word][vector] + bias[word];
 }
 
-/* Take in a block's logits, which are VECTORS apart. Of equal ones, the first is the argmax. */
-static inline void absorb(Softmax *softmax, const floats *logits, int32_t first_word) {
+/* The logits of a block of words, for the panel that starts at one vector of positions. */
+static inline void project(floats *logits, const Head *head, int64_t vector, int64_t first_word) {
+    int64_t features = head->features;
+    const floats *panel = (const floats *)head->hidden + vector * features;
+    for (int64_t word = first_word; word < first_word + BLOCK; word += WORDS)
+        multiply(logits + (word - first_word) * VECTORS, panel, head->weight + word * features,
+                 head->bias + word, features);
+}
+
+/* Take in a block's logits, which are VECTORS apart. Of equal ones, the first is the argmax.
+ * `others` are another head's logits for the same words, or NULL.
+ */
+static inline void absorb(Softmax *softmax, const floats *logits, const floats *others, int32_t first_word) {
     floats peak = softmax->peak;
     UNROLLED for (int word = 0; word < BLOCK; word++) peak = larger(logits[word * VECTORS], peak);
 
@@ -89,23 +110,35 @@ static inline void absorb(Softmax *softmax, const floats *logits, int32_t first_
             ints is_best = has_risen & (logits[word * VECTORS] == peak);
             softmax->argmax = where(is_best, none + first_word + word, softmax->argmax);
         }
-        softmax->sum *= power_of_two(softmax->peak - peak);
+        floats scale = power_of_two(softmax->peak - peak);
+        softmax->sum *= scale;
+        softmax->gap *= scale;
         softmax->peak = peak;
     }
 
-    floats sum = {0}; /* Added one by one to the whole sum, small terms would vanish. */
-    _Pragma("GCC unroll 4") for (int word = 0; word < BLOCK; word++)
-        sum += power_of_two(logits[word * VECTORS] - peak);
+    floats sum = {0}, gap = {0}; /* Added one by one to the whole sums, small terms would vanish. */
+    _Pragma("GCC unroll 4") for (int word = 0; word < BLOCK; word++) {
+        floats term = power_of_two(logits[word * VECTORS] - peak);
+        sum += term;
+        if (others) gap += term * (logits[word * VECTORS] - others[word * VECTORS]);
+    }
     softmax->sum += sum;
+    softmax->gap += gap;
+}
+
+static inline void store(const Head *head, int64_t place, const Softmax *softmax) {
+    head->peaks[place] = softmax->peak;
+    head->sums[place] = softmax->sum;
+    head->argmaxes[place] = softmax->argmax;
+    head->gaps[place] = softmax->gap;
 }
 
 /* The vocabulary is cut into segments of a whole number of blocks, and each gets statistics of its own.
  * So threads can share out the work even when there are few positions.
  *
- * hidden: [panel][feature][position]. peaks, sums, argmaxes: [segment][panel][position].
+ * `other` is a second head over the same positions and words, or NULL. It gets the gaps from the first.
  */
-void summarise(const floats *hidden, const float *weight, const float *bias, floats *peaks, floats *sums,
-               ints *argmaxes, int64_t panels, int64_t features, int64_t words, int64_t segment_size,
+void summarise(const Head *head, const Head *other, int64_t panels, int64_t words, int64_t segment_size,
                int threads) {
     int64_t segments = (words + segment_size - 1) / segment_size;
 #pragma omp parallel for collapse(2) schedule(dynamic) num_threads(threads)
@@ -113,25 +146,26 @@ void summarise(const floats *hidden, const float *weight, const float *bias, flo
         for (int64_t segment = 0; segment < segments; segment++) {
             int64_t vectors = VECTORS * (panels - first_panel < PANELS ? panels - first_panel : PANELS);
             int64_t end = (segment + 1) * segment_size < words ? (segment + 1) * segment_size : words;
-            Softmax softmaxes[PANELS * VECTORS];
-            floats logits[BLOCK * VECTORS];
-            for (int64_t at = 0; at < vectors; at++) softmaxes[at] = (Softmax){.peak = (floats){0} - 3e38f};
+            Softmax softmaxes[PANELS * VECTORS], other_softmaxes[PANELS * VECTORS];
+            floats logits[BLOCK * VECTORS], other_logits[BLOCK * VECTORS];
+            for (int64_t at = 0; at < vectors; at++)
+                softmaxes[at] = other_softmaxes[at] = (Softmax){.peak = (floats){0} - 3e38f};
 
             for (int64_t block = segment * segment_size; block < end; block += BLOCK)
                 for (int64_t at = 0; at < vectors; at += VECTORS) {
-                    const floats *panel = hidden + (first_panel * VECTORS + at) * features;
-                    for (int64_t word = 0; word < BLOCK; word += WORDS)
-                        multiply(logits + word * VECTORS, panel, weight + (block + word) * features,
-                                 bias + block + word, features);
+                    project(logits, head, first_panel * VECTORS + at, block);
                     for (int vector = 0; vector < VECTORS; vector++)
-                        absorb(&softmaxes[at + vector], logits + vector, block);
+                        absorb(&softmaxes[at + vector], logits + vector, NULL, block);
+                    if (!other) continue;
+                    project(other_logits, other, first_panel * VECTORS + at, block);
+                    for (int vector = 0; vector < VECTORS; vector++)
+                        absorb(&other_softmaxes[at + vector], other_logits + vector, logits + vector, block);
                 }
 
             for (int64_t at = 0; at < vectors; at++) {
                 int64_t place = (segment * panels + first_panel) * VECTORS + at;
-                peaks[place] = softmaxes[at].peak;
-                sums[place] = softmaxes[at].sum;
-                argmaxes[place] = softmaxes[at].argmax;
+                store(head, place, &softmaxes[at]);
+                if (other) store(other, place, &other_softmaxes[at]);
             }
         }
 }
