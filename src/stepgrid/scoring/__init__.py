@@ -16,6 +16,7 @@ from stepgrid.scoring._plan import (
     flatten,
     offsets_of,
 )
+from stepgrid.scoring._windows import Window, windows_of_requests
 
 if TYPE_CHECKING:
     from stepgrid.scoring._causal import CausalScorer
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
     from stepgrid.scoring._layers import LayerBatch, read_layers
     from stepgrid.scoring._logits import additive_mask, logits_at, padded
     from stepgrid.scoring._masked import MaskedScorer
+    from stepgrid.scoring._predictions import Predictions
+    from stepgrid.scoring._reading import TextBatch, full_widths, read_windows
     from stepgrid.scoring._scorer import NotFiniteError, Scorer, require_finite
+    from stepgrid.scoring._spill import SpilledStates
     from stepgrid.scoring._torch_state import default_torch_state
 
 __getattr__ = lazy_exports(
@@ -41,6 +45,8 @@ __getattr__ = lazy_exports(
     "_masked",
     "_scorer",
     "_torch_state",
+    "_reading",
+    "_spill",
 )
 
 __all__ = [
@@ -55,22 +61,29 @@ __all__ = [
     "MaskedScorer",
     "NotFiniteError",
     "Plan",
+    "Predictions",
     "PrefixScorer",
     "Request",
     "Scorer",
     "Seq2SeqScorer",
+    "SpilledStates",
+    "TextBatch",
     "TreePlan",
+    "Window",
     "additive_mask",
     "cells_of",
     "default_torch_state",
     "fast_inference",
     "flatten",
+    "full_widths",
     "generate",
     "logits_at",
     "offsets_of",
     "options_see_padding",
     "padded",
     "read_layers",
+    "read_windows",
     "require_custom_masks",
     "require_finite",
+    "windows_of_requests",
 ]

@@ -17,15 +17,22 @@ def _is_accepted(argument: str, parameters: Mapping[str, inspect.Parameter]) -> 
 
 
 def call_for_logits(model: Any, inputs: Mapping[str, Any]) -> Tensor:
-    """[row, column, word]. The ids go first, as in lm-eval, whatever the model calls that argument."""
+    """[row, column, word]."""
+    return logits_of(call_model(model, inputs))
+
+
+def call_model(model: Any, inputs: Mapping[str, Any]) -> Any:
+    """The ids go first, as in lm-eval, whatever the model calls that argument."""
     options = {name: value for name, value in inputs.items() if name != "input_ids"}
     parameters = inspect.signature(model.forward).parameters
     if _is_accepted("use_cache", parameters):
         options["use_cache"] = False
     if "input_ids" in parameters:
-        output = model(input_ids=inputs["input_ids"], **options)
-    else:
-        output = model(inputs["input_ids"], **options)
+        return model(input_ids=inputs["input_ids"], **options)
+    return model(inputs["input_ids"], **options)
+
+
+def logits_of(output: Any) -> Tensor:
     if isinstance(output, Mapping):
         return output["logits"]
     if isinstance(output, tuple | list):  # A loss may come first.

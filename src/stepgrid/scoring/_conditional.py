@@ -12,7 +12,7 @@ import numpy as np
 from stepgrid.errors import RunError
 from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._confirming import Confirmations
-from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, Request, cells_of, flatten, offsets_of
+from stepgrid.scoring._plan import Bools, Ints, Plan, Request, Targets, cells_of, flatten, offsets_of
 from stepgrid.scoring._scorer import Scorer
 
 
@@ -27,7 +27,7 @@ class _PairPlan(Plan):
         pairs = [(tuple(context), tuple(continuation)) for context, continuation in requests]
         rows = sorted(set(pairs), key=lambda pair: (-len(pair[0]) - len(pair[1]), pair))
         firsts = dict(zip(rows, offsets_of(len(row[1]) for row in rows).tolist(), strict=False))
-        predictions = Predictions.collect(
+        predictions = Targets.collect(
             flatten(range(firsts[pair], firsts[pair] + len(pair[1])) for pair in pairs),
             flatten(pair[1] for pair in pairs),
             offsets_of(len(pair[1]) for pair in pairs),

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._calling import call_for_logits, embedding_shape, output_embeddings
+from stepgrid.scoring._calling import (
+    call_for_logits,
+    call_model,
+    embedding_shape,
+    logits_of,
+    output_embeddings,
+    takes,
+)
 from stepgrid.scoring._fused_head import FusedSoftmax, suits_fused_head
 from stepgrid.scoring._kernels import Linear
 from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax, in_blocks
@@ -43,6 +50,19 @@ class Head:
     def hidden(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the head would be given: [row, column, feature]."""
         return self._run(inputs)[0]
+
+    def hidden_and_states(self, inputs: Mapping[str, Any]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """As `hidden`, and each layer's states, if the model gives them."""
+        seen = []
+
+        def narrow(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
+            seen.append(arguments[0])
+            return arguments[0][:, :1]
+
+        asked = {"output_hidden_states": True} if takes(self._model, "output_hidden_states") else {}
+        with self._module.register_forward_pre_hook(narrow):
+            output = call_model(self._model, {**inputs, **asked})
+        return seen[0] if seen else logits_of(output), tuple(getattr(output, "hidden_states", None) or ())
 
     def is_exact(self, inputs: Mapping[str, Any]) -> bool:
         """Whether the two halves give the whole model's probabilities."""

@@ -1,7 +1,7 @@
 """Each layer's hidden states and attention, one batch at a time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,32 +23,71 @@ class LayerBatch:
     input_ids: Tensor  # [row, position]
     mask: Tensor  # [row, position]: true for real tokens, and false for padding.
     hidden_states: tuple[Tensor, ...]  # The embeddings, then each layer's output: [row, position, feature].
-    attentions: tuple[Tensor, ...]  # Each layer's [row, head, query, key], if they were asked for.
+    attentions: tuple[Tensor, ...]  # Each layer's [row, head, query, key], or what a function made of that.
 
 
 def read_layers(
-    model: Any, rows: Sequence[Sequence[int]], text_ids: list[int], *, attention: bool, batch_size: int | None
+    model: Any,
+    rows: Sequence[Sequence[int]],
+    text_ids: list[int],
+    *,
+    attention: bool | Callable[[Tensor], Tensor],
+    batch_size: int | None,
 ) -> Iterator[LayerBatch]:
     """Batches keep the rows' order and depend only on their lengths, so two models' batches line up."""
     budget = Budget.suited_to(model.device, batch_size)
     size = budget.count(max(map(len, rows), default=1), budget.tokens // (8 if attention else 1))
-    body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+    body, reduce = body_of(model), attention if callable(attention) else None
     for start in range(0, len(rows), size):
         ids, mask = padded(rows[start : start + size], 0, model.device)
         require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(model)[0])
-        with fast_inference(model), _attention_visible(model, attention):
+        with (
+            fast_inference(model),
+            _attention_visible(model, bool(attention)),
+            _reducing(body, reduce) as reduced,
+        ):
             output = body(
                 input_ids=ids,
                 attention_mask=mask.long(),
                 output_hidden_states=True,
-                output_attentions=attention,
+                output_attentions=bool(attention),
                 use_cache=False,
             )
         require_finite(bool(output.hidden_states[-1][mask].isfinite().all()), model)
         attentions = tuple(getattr(output, "attentions", None) or ()) if attention else ()
         if attention and not (attentions and all(weights is not None for weights in attentions)):
             raise RunError(f"This {model.config.model_type} model gives no attention weights.")
+        if reduce:  # Some architectures hand out their weights in a way that the hooks do not know.
+            attentions = tuple(own if id(own) in reduced else reduce(own) for own in attentions)
         yield LayerBatch(text_ids[start : start + size], ids, mask, tuple(output.hidden_states), attentions)
+
+
+def body_of(model: Any) -> Any:
+    """A model without its head. Of an encoder-decoder, the encoder."""
+    return model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+
+
+@contextmanager
+def _reducing(body: Any, reduce: Callable[[Tensor], Tensor] | None) -> Iterator[dict[int, Tensor]]:
+    """Replace each layer's weights as soon as they exist. Gives the replacements, by their ids."""
+    reduced: dict[int, Tensor] = {}
+
+    def replace(_: Any, __: Any, output: Any) -> Any:
+        match output:
+            case (attended, Tensor(ndim=4) as weights) if reduce and id(weights) not in reduced:
+                smaller = reduce(weights)
+                reduced[id(smaller)] = smaller
+                return attended, smaller
+        return output
+
+    with ExitStack() as hooks:
+        for module in body.modules() if reduce else ():
+            # T5 and its kin hand on a position bias in that place.
+            if type(module).__name__.endswith("Attention") and not hasattr(
+                body.config, "relative_attention_num_buckets"
+            ):
+                hooks.enter_context(module.register_forward_hook(replace, prepend=True))
+        yield reduced
 
 
 @contextmanager

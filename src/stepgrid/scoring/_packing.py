@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepgrid.scoring._plan import Bools, Ints, Plan, Predictions, Request, cells_of, flatten, offsets_of
+from stepgrid.scoring._plan import Bools, Ints, Plan, Request, Targets, cells_of, flatten, offsets_of
 
 Tokens = tuple[int, ...]
 
@@ -73,7 +73,7 @@ class TreePlan(Plan):
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> "TreePlan":
-        predictions = Predictions(*(arrays[f"predictions.{part.name}"] for part in fields(Predictions)))
+        predictions = Targets(*(arrays[f"predictions.{part.name}"] for part in fields(Targets)))
         own = {name: array for name, array in arrays.items() if "." not in name}
         return cls(predictions=predictions, sections=own.pop("sections").tolist(), **own)
 
@@ -115,7 +115,7 @@ def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:
     scored[nodes] = True
     positions = (np.cumsum(scored) - 1)[nodes]
     targets = flatten(request.continuation for request in requests)
-    predictions = Predictions.collect(positions, targets, spans)
+    predictions = Targets.collect(positions, targets, spans)
     return TreePlan(tokens, np.diff(offsets), sections, predictions, offsets, depths, ends, scored)
 
 

@@ -45,7 +45,7 @@ def cells_of(offsets: Ints, rows: slice | Ints) -> tuple[Ints, Bools]:
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Targets:
     """The distinct (position, next token) pairs of a plan, and how requests are made of them.
 
     Scored positions are numbered in the order in which the plan's rows yield them.
@@ -57,7 +57,7 @@ class Predictions:
     offsets: Ints  # [request + 1] into of_token
 
     @classmethod
-    def collect(cls, positions: Ints, targets: Ints, offsets: Ints) -> "Predictions":
+    def collect(cls, positions: Ints, targets: Ints, offsets: Ints) -> "Targets":
         """From the position and id of every continuation token, in request order."""
         base = int(targets.max(initial=0)) + 1
         pairs, of_token = np.unique(positions.astype(np.int64) * base + targets, return_inverse=True)
@@ -71,7 +71,7 @@ class Plan(ABC):
     tokens: Ints  # every id that the model will read
     widths: Ints  # [row], descending within a section
     sections: Sequence[int]  # the row at which each section ends; no batch spans two
-    predictions: Predictions
+    predictions: Targets
 
     @cached_property
     def batches(self) -> dict[Hashable, Any]:

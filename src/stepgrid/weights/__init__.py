@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         fits,
         has_gpu,
     )
-    from stepgrid.weights._disk_budget import clear_dead_leases
+    from stepgrid.weights._disk_budget import clear_dead_leases, scratch_folder
     from stepgrid.weights._fetch import Fetched, Fetcher, local_files
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hub import (
@@ -102,6 +102,7 @@ __all__ = [
     "read_adapter",
     "ref_names",
     "resolve_branch",
+    "scratch_folder",
     "source_named",
     "stated_max_length",
     "step_in_gpt_file",

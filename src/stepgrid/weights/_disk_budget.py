@@ -47,7 +47,7 @@ def reserve(size: int, budget: int | None, cancellation: Cancellation) -> Lease:
             f"disk_budget is {in_bytes(budget)}, but one checkpoint takes {in_bytes(size)}. "
             "Raise it to at least that; twice that lets the next download overlap with scoring."
         )
-    root = _root()
+    root = scratch_folder()
     while True:
         with _lock(root / "ledger"):
             held = _bytes_held(root)
@@ -65,11 +65,11 @@ def reserve(size: int, budget: int | None, cancellation: Cancellation) -> Lease:
 
 
 def clear_dead_leases() -> None:
-    with suppress(OSError), _lock(_root() / "ledger"):
-        _bytes_held(_root())
+    with suppress(OSError), _lock(scratch_folder() / "ledger"):
+        _bytes_held(scratch_folder())
 
 
-def _root() -> Path:
+def scratch_folder() -> Path:
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     root = Path(os.environ.get("STEPGRID_SCRATCH") or tempfile.gettempdir(), f"stepgrid-{user}")
     root.mkdir(mode=0o700, parents=True, exist_ok=True)

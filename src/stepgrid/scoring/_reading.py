@@ -1,0 +1,151 @@
+"""One pass over a text, which gives each layer's states and the model's predictions, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stepgrid.errors import RunError
+from stepgrid.scoring._calling import embedding_shape
+from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._layers import body_of
+from stepgrid.scoring._lens import LogitLens
+from stepgrid.scoring._packing import Geometry
+from stepgrid.scoring._plan import Ints, flatten
+from stepgrid.scoring._predictions import Predictions
+from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
+from stepgrid.scoring._transfer import to_device
+from stepgrid.scoring._windows import Window
+
+_COST_OF_STATES = 4  # A batch whose states are all kept holds this many times fewer tokens.
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    """Some windows of a text, once a model has read them. Tensors are on its device, and are shared.
+
+    Attributes:
+        windows: Its rows. Batches come with the longest windows first.
+        states: The embeddings, then each layer's output: [token, feature], for the tokens that the
+            windows keep, window after window. The last has passed the final norm.
+        predictions: Of the tokens that the windows predict, or None if the model reads in both directions.
+    """
+
+    windows: Sequence[Window]
+    states: tuple[Tensor, ...]
+    predictions: Predictions | None
+    _predicting_states: Sequence[Tensor] = field(default=(), repr=False)  # [row, column, feature]
+    _lens: LogitLens | None = field(default=None, repr=False)
+
+    @property
+    def token_numbers(self) -> Ints:
+        """Each prediction's place among all that the pass makes, in the order of the text."""
+        return flatten(range(own.offset, own.offset + len(own.predicted)) for own in self.windows)
+
+    def predictions_at(self, layer: int) -> Predictions:
+        """The logit lens: what the final norm and the head make of one layer's states."""
+        if self.predictions is None or self._lens is None:
+            raise RunError("The logit lens needs the states of a model that reads from left to right.")
+        states = self._predicting_states[layer]
+        if states is self._predicting_states[-1]:
+            return self.predictions
+        places = _predicting_places(self.windows, states.shape[1])
+        return self._lens.predictions(_at(states, places), self.predictions.targets)
+
+    def _with_own_states(self) -> "TextBatch":
+        with torch.inference_mode():
+            return replace(self, states=tuple(own.clone() for own in self.states))
+
+
+def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
+    """The widths of rows that cannot take one more token at their end."""
+    if scorer.path == "plain":
+        return range(max_length + 1)
+    return [max_length, _window_of(scorer)]
+
+
+def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool) -> Iterator[TextBatch]:
+    waiting, lens = sorted(windows, key=lambda window: -window.width), LogitLens(scorer)
+    widths, start = np.array([window.width for window in waiting]), 0
+
+    def next_batch() -> TextBatch:
+        budget, rest = scorer.budget, widths[start:]
+        count = budget.take(
+            rest[: budget.count(rest[0], budget.tokens // (_COST_OF_STATES if with_states else 1))]
+        )
+        # Past its window, a model may change its rotary embedding for the whole batch.
+        is_long = rest[:count] > _window_of(scorer)
+        count = int((is_long == is_long[0]).sum())
+        return _read_batch(scorer, waiting[start : start + count], lens if with_states else None)
+
+    while start < len(waiting):
+        scorer.cancellation.check()
+        batch = scorer.budget.attempt(next_batch)
+        start += len(batch.windows)
+        yield batch
+
+
+def _window_of(scorer: Scorer) -> float:
+    return scorer.geometry.window if isinstance(scorer.geometry, Geometry) else np.inf
+
+
+def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LogitLens | None) -> TextBatch:
+    """With no lens, no states are wanted."""
+    model, width = scorer.model, windows[0].width
+    with fast_inference(model):
+        hidden, layers = _forward(scorer, windows, with_states=lens is not None)
+        if lens and not (layers and all(own.shape[:-1] == (len(windows), width) for own in layers)):
+            raise RunError(f"This {model.config.model_type} model gives no state for each token and layer.")
+        kept = flatten(
+            range(row * width + w.kept.start, row * width + w.kept.stop) for row, w in enumerate(windows)
+        )
+        states = tuple(_at(own, kept) for own in layers)
+        require_finite(not states or bool(states[-1].isfinite().all()), model)
+        if hidden is None:
+            return TextBatch(windows, states, None)
+        predictions = Predictions(
+            scorer, _at(hidden, _predicting_places(windows, width)), targets_of(scorer, windows)
+        )
+    return TextBatch(windows, states, predictions, layers, lens)
+
+
+def _forward(
+    scorer: Scorer, windows: Sequence[Window], *, with_states: bool
+) -> tuple[Tensor | None, tuple[Tensor, ...]]:
+    """The head's input, if the model predicts from left to right, and the layers' states."""
+    columns = np.arange(windows[0].width)
+    is_real = columns < np.array([[window.width] for window in windows])
+    ids = np.zeros(is_real.shape, dtype=int)
+    ids[is_real] = np.concatenate([window.ids[: window.width] for window in windows])
+    require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(scorer.model)[0])
+    inputs: dict[str, np.ndarray] = {"input_ids": ids}
+    if not windows[0].predicted:
+        arguments = scorer.arguments(inputs | {"attention_mask": is_real})
+        return None, tuple(body_of(scorer.model)(**arguments, output_hidden_states=True).hidden_states)
+    if scorer.method == "prefix":
+        contexts = np.array([[window.predicted.start] for window in windows])
+        inputs["attention_mask"] = (columns <= columns[:, None]) | (columns < contexts)[:, None, :]
+    arguments = scorer.arguments(inputs)
+    return scorer.head.hidden_and_states(arguments) if with_states else (scorer.head.hidden(arguments), ())
+
+
+def targets_of(scorer: Scorer, windows: Sequence[Window]) -> Tensor:
+    targets = np.concatenate([window.ids[window.predicted.start :] for window in windows]).astype(np.int64)
+    require_known_ids(int(targets.min()), int(targets.max()), scorer.head.vocabulary)
+    return to_device(targets, scorer.model.device)
+
+
+def _predicting_places(windows: Sequence[Window], width: int) -> Ints:
+    """A token is predicted at the place before it."""
+    return flatten(
+        range(row * width + window.predicted.start - 1, row * width + window.predicted.stop - 1)
+        for row, window in enumerate(windows)
+    )
+
+
+def _at(values: Tensor, places: Ints) -> Tensor:
+    """[place, feature] from [row, column, feature]."""
+    with torch.inference_mode():
+        return values.flatten(0, 1).index_select(0, to_device(places, values.device))
