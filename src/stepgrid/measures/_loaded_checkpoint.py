@@ -13,6 +13,7 @@ from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import remembered
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._shared_model import SharedModel
+from stepgrid.measures._text_reader import Reader, TextReader, TextToRead, needs_states
 from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
 
 if TYPE_CHECKING:
@@ -32,10 +33,12 @@ class LoadedCheckpoint:
         *,
         guarded: bool,
         reference: "LoadedCheckpoint | None" = None,
+        reading: "tuple[TextToRead, Callable[[LoadedCheckpoint], Reader]] | None" = None,
     ) -> None:
         self._shared, self._task_key, self._reference = shared, task_key, reference
         self._guard = ModelGuard() if guarded else None
         self._text_scorer = TextScorer(shared, task_key, options, self._guard)
+        self._text_reader, self._reading = TextReader(shared, self._text_scorer), reading
 
     def __repr__(self) -> str:
         return f"LoadedCheckpoint({self._shared.spec.name})"
@@ -80,6 +83,11 @@ class LoadedCheckpoint:
     def vocabulary_size(self) -> int:
         """How many tokens the model chooses among, which can be more than the tokenizer has."""
         return self._text_scorer.vocabulary_size
+
+    @property
+    def start_token_id(self) -> int:
+        """The token before a text's first: the tokenizer's BOS, or else its EOS."""
+        return self._text_scorer.encoder.start
 
     @property
     def device(self) -> "torch.device":
@@ -163,13 +171,49 @@ class LoadedCheckpoint:
             stops = [until] if isinstance(until, str) else until
             return self._text_scorer.generate(prompts, max_new_tokens, stops, seed, options)
 
+    def predict(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Iterator["scoring.TextBatch"]:
+        """As `score_tokens`, but batch by batch and with whole distributions. The batches have no states."""
+        return self._text_reader.predict(pairs)
+
+    def read(self) -> Any:
+        """The measure's `reader`, once it has been given every batch of the text that the measure `reads`."""
+        if ahead := self._shared.read_ahead.pop(self._task_key, None):
+            self._text_scorer.method, self._text_scorer.path = ahead.method, ahead.path
+            return ahead.reader
+        if self._reading is None:
+            raise RunError("To call checkpoint.read(), have `describe` return Description(reads=documents).")
+        text, new_reader = self._reading
+        reader = new_reader(self)
+        for batch in self._text_reader.batches(text, with_states=needs_states(reader)):
+            reader.add(batch)
+        return reader
+
+    @property
+    def has_read(self) -> bool:
+        """Whether `read` will cost nothing, since its pass has been made together with other measures."""
+        return self._task_key in self._shared.read_ahead
+
+    def read_again(self, batch: "scoring.TextBatch") -> "scoring.TextBatch":
+        """This model's states and predictions for the windows of another's batch. Use it on `reference`.
+
+        A reference that serves many steps reads each window once, and keeps the result on disk.
+        """
+        return self._text_reader.read_again(batch)
+
     def layers(
-        self, texts: Iterable[str] | Iterable[Sequence[int]], *, attention: bool = False
+        self,
+        texts: Iterable[str] | Iterable[Sequence[int]],
+        *,
+        attention: bool | Callable[[Any], Any] = False,
     ) -> Iterator["scoring.LayerBatch"]:
         """Each layer's states, and its attention if asked, for texts or rows of token ids, batch by batch.
 
         A text longer than `max_length` is cut into several rows. Of an encoder-decoder, these are the
         encoder's layers. The output head is not computed.
+
+        Args:
+            attention: True for the weights, or a function that makes something smaller of one layer's. It
+                is applied at once, so that only one layer's weights are ever held.
         """
         texts = list(sequence_of(texts))
         if all(isinstance(text, str) for text in texts):

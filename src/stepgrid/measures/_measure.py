@@ -9,6 +9,7 @@ from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._options import Limit
 from stepgrid.measures._result import Result
+from stepgrid.measures._text_reader import Reader
 
 Items = TypeVar("Items")
 
@@ -42,6 +43,21 @@ class Measure(ABC):
     def describe(self) -> "Description":
         """Say more about the measure, such as its label. This is called after `prepare`."""
         return Description()
+
+    def check(self, checkpoint: LoadedCheckpoint) -> None:
+        """Raise `InputError` if the config or the tokenizer rules a checkpoint out for this task.
+
+        It is called before each `run`, and before a run's weights are first downloaded, so it cannot use
+        the model.
+        """
+        return
+
+    def reader(self, checkpoint: LoadedCheckpoint) -> Reader:
+        """For a measure that describes what it `reads`: a new object, whose `add` gets each batch.
+
+        `run` gets it back from `checkpoint.read()`. Measures that read the same text share one pass over it.
+        """
+        raise RunError(f"{type(self).__name__} calls checkpoint.read(), so it needs a `reader` method.")
 
     @abstractmethod
     def run(self, checkpoint: LoadedCheckpoint) -> Any:
@@ -86,6 +102,8 @@ class Description:
             measure's fields and prepared data.
         kinds: The kinds of model that it works on, as in `LoadedCheckpoint.kind`. By default, all.
         context_length: The least number of tokens that a model must take.
+        reads: Documents for `LoadedCheckpoint.read`, which cuts them into windows of `context_length`
+            tokens, or else of the model's longest.
         generates: Whether it generates text, so that masked models are refused before any download.
         needs_weights: False if the tokenizer and config are enough, so that no weights are fetched.
         grades_anywhere: True if `grade` needs no main thread, child processes or random numbers, and
@@ -102,6 +120,7 @@ class Description:
     content: Any = None
     kinds: Sequence[str] = ()
     context_length: int | None = None
+    reads: Sequence[str] = ()
     generates: bool = False
     needs_weights: bool = True
     grades_anywhere: bool = False

@@ -35,6 +35,7 @@ class PlannedTexts:
             is_greedy=np.bincount(self.window_texts, ~windows.greedy, count) == 0,
             is_truncated=self.is_truncated.copy(),
             logprobs=windows.logprobs,
+            is_top=windows.is_argmax,
             window_offsets=windows.offsets.copy(),
             window_texts=self.window_texts.copy(),
         )

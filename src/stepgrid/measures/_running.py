@@ -15,10 +15,11 @@ from stepgrid import scoring
 from stepgrid._support import reason, seeded
 from stepgrid.errors import RunError, StepgridError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
+from stepgrid.measures._measure import Measure
 from stepgrid.measures._options import Options
 from stepgrid.measures._result import Result, as_number, as_result, described
 from stepgrid.measures._shared_model import SharedModel
-from stepgrid.measures._task import Task
+from stepgrid.measures._task import PreparedMeasure, Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
 
 
@@ -36,15 +37,10 @@ def run_task(
     """Fill in `blank`, which has the cell's labels and provenance, or raise."""
     import torch
 
-    key, guarded = task.info.key, not task.is_built_in
-    other = (
-        LoadedCheckpoint(reference, (key, "reference"), task.options, guarded=guarded) if reference else None
-    )
-    checkpoint = LoadedCheckpoint(shared, key, task.options, guarded=guarded, reference=other)
     with task.measure.opened() as prepared, scoring.default_torch_state(shared.device):
-        measure = prepared.ready()
-        _check_model_suits(task, type(measure).__name__, checkpoint)
+        measure, checkpoint = prepared.ready(), checkpoint_for(task, prepared, shared, reference)
         try:
+            check_suits(task, measure, checkpoint)
             # A function has a model of its own, and may train it.
             with torch.set_grad_enabled(task.is_function):
                 returned = _call(task, measure.run, checkpoint)
@@ -61,12 +57,27 @@ def run_task(
             )
         finally:
             shared.drop_private_copies()
-            _undo_changes(task, checkpoint)
-            if other:
-                _undo_changes(task, other)
-    if other:
-        shared.fetched.notices += other._shared.fetched.notices
+            undo_changes(task, checkpoint)
+    if reference:
+        shared.fetched.notices += reference.fetched.notices
     return outcome
+
+
+def check_task(task: Task, shared: SharedModel, reference: SharedModel | None) -> None:
+    """Raise if the task's measure refuses the checkpoint. Neither of the two need have its weights."""
+    with task.measure.opened() as prepared:
+        check_suits(task, prepared.ready(), checkpoint_for(task, prepared, shared, reference))
+
+
+def checkpoint_for(
+    task: Task, prepared: PreparedMeasure, shared: SharedModel, reference: SharedModel | None
+) -> LoadedCheckpoint:
+    key, guarded = task.info.key, not task.is_built_in
+    other = (
+        LoadedCheckpoint(reference, (key, "reference"), task.options, guarded=guarded) if reference else None
+    )
+    reading = (prepared.text, prepared.measure.reader) if prepared.text else None
+    return LoadedCheckpoint(shared, key, task.options, guarded=guarded, reference=other, reading=reading)
 
 
 def grade_task(task: Task, ungraded: Ungraded) -> CellResult:
@@ -94,10 +105,12 @@ def combine_task(
     return replace(_filled(blank, as_result(returned, task.label), options), method=members[0].method)
 
 
-def _check_model_suits(task: Task, name: str, checkpoint: LoadedCheckpoint) -> None:
+def check_suits(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> None:
+    name = type(measure).__name__
     if task.kinds and checkpoint.kind not in task.kinds:
         raise RunError(f"{name} needs a {' or '.join(task.kinds)} model, but this one is {checkpoint.kind}.")
     require_context_length(checkpoint, task.context_length)
+    measure.check(checkpoint)
 
 
 def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
@@ -114,8 +127,14 @@ def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
         raise RunError(f"{reason(error)}\n{trace}") from None
 
 
-def _undo_changes(task: Task, checkpoint: LoadedCheckpoint) -> None:
+def undo_changes(task: Task, checkpoint: LoadedCheckpoint) -> None:
     """No other task may score a model that this one has changed."""
+    _undo_changes_to(task, checkpoint)
+    if checkpoint._reference:
+        _undo_changes_to(task, checkpoint._reference)
+
+
+def _undo_changes_to(task: Task, checkpoint: LoadedCheckpoint) -> None:
     if checkpoint._guard is None or checkpoint._guard.finish():
         return
     shared = checkpoint._shared

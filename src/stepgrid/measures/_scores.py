@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Scores:
         is_greedy: Whether greedy decoding would give each text.
         is_truncated: Whether each text's context was cut to fit the model.
         logprobs: Of every scored token, text after text.
+        is_top: Whether each of those tokens is the one that the model finds likeliest.
         window_offsets: Where each window starts in `logprobs`, and where the last one ends.
         window_texts: The text that each window is of.
     """
@@ -28,6 +29,7 @@ class Scores:
     is_greedy: Bools
     is_truncated: Bools
     logprobs: Floats
+    is_top: Bools
     window_offsets: Ints
     window_texts: Ints
 
@@ -46,6 +48,7 @@ class Scores:
             self.is_greedy[start:stop],
             self.is_truncated[start:stop],
             self.logprobs[offsets[0] : offsets[-1]],
+            self.is_top[offsets[0] : offsets[-1]],
             offsets - offsets[0],
             self.window_texts[first:last] - start,
         )
@@ -56,6 +59,14 @@ class ScoredAhead(NamedTuple):
 
     texts: Sequence[tuple[str, str]]
     scores: Scores
+    method: str
+    path: str
+
+
+class ReadAhead(NamedTuple):
+    """A task's reader, which has been given its text in a pass that other tasks shared."""
+
+    reader: Any
     method: str
     path: str
 

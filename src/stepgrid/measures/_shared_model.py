@@ -14,7 +14,7 @@ from stepgrid.errors import RunError, StepgridError
 from stepgrid.measures._model_guard import rescales_itself
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import PlanCache, TokenizerPlans
-from stepgrid.measures._scores import ScoredAhead
+from stepgrid.measures._scores import ReadAhead, ScoredAhead
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +37,8 @@ class SharedModel:
         self.params: int | None = None  # Known once a model has been loaded.
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
         self.scored_ahead: dict[Hashable, ScoredAhead] = {}  # By the task's key.
+        self.read_ahead: dict[Hashable, ReadAhead] = {}  # Likewise.
+        self.may_spill = False  # Whether its states are worth keeping on disk, and may be kept there.
         self.has_handed_out_model = False
         self._load_failure: Exception | None = None
         self._model_in_host_memory: Any = None
@@ -79,6 +81,10 @@ class SharedModel:
     @cached_property
     def scorer(self) -> "scoring.Scorer":
         return self.new_scorer()
+
+    @cached_property
+    def spilled_states(self) -> "scoring.SpilledStates":
+        return scoring.SpilledStates(weights.scratch_folder if self.may_spill else None)
 
     def new_scorer(self, *, plain: bool = False) -> "scoring.Scorer":
         options = {

@@ -3,12 +3,12 @@
 import copy
 import inspect
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
-from stepgrid._support import listing, whole_number
+from stepgrid._support import digest, listing, whole_number
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.measures._corrections import corrections_for
@@ -16,6 +16,7 @@ from stepgrid.measures._keys import derive_key
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
 from stepgrid.measures._result import described
+from stepgrid.measures._text_reader import TextToRead
 from stepgrid.measures._users_code import Portable, UsersCode
 from stepgrid.results import TaskInfo
 
@@ -31,6 +32,7 @@ class PreparedMeasure:
     measure: Measure
     data: Any
     limit: Limit
+    text: TextToRead | None = None
 
     def ready(self) -> Measure:
         vars(self.measure).update(prepared=self.data, _limit=self.limit)
@@ -54,6 +56,8 @@ class Task:
     corrections: frozenset[str]  # Which of the corrections in `_corrections.py` could change its numbers.
     source: Mapping[str, str]  # Of the user's own functions and classes that it runs.
     n_texts: int  # That it is known to score, or 0. See `_together.py`.
+    text_key: Hashable  # Of the text that it reads, or None.
+    checks: bool  # Whether its measure can refuse a checkpoint by its config or tokenizer.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
 
     @property
@@ -107,7 +111,7 @@ def prepare_tasks(
     defaults = {**SHARED_SETTINGS, **description.defaults}
     if reference is not None:
         settings["reference"] = reference.name if isinstance(reference, Spec) else reference
-        defaults["reference"] = _default_reference(type(measure))
+        defaults.setdefault("reference", _default_reference(type(measure)))
     variant = {name: value for name, value in settings.items() if value != defaults.get(name)}
     for member in members if description.parts else ():  # A whole is never shown without its parts' settings.
         settings, variant = {**member.info.settings, **settings}, {**member.info.variant, **variant}
@@ -115,6 +119,7 @@ def prepare_tasks(
     member_keys, found_code = [member.info.key for member in members], UsersCode()
     if key is None:
         key, found_code = derive_key(prepared.measure, description, settings, member_keys, label)
+    prepared = replace(prepared, text=_text_to_read(description, options, label))
     directions = {name: bool(higher) for name, higher in description.higher_is_better.items()}
     chance = None if description.chance is None else float(description.chance)
     task = Task(
@@ -140,6 +145,8 @@ def prepare_tasks(
         corrections=corrections_for(prepared.measure, description),
         source=(code or found_code).source,
         n_texts=len(getattr(prepared.measure, "_texts_to_score", ())) if is_built_in(type(measure)) else 0,
+        text_key=prepared.text and prepared.text.key,
+        checks=type(measure).check is not Measure.check,
     )
     return [*tasks, task]
 
@@ -171,6 +178,15 @@ def _describe(measure: Measure) -> Description:
             f"The settings of {name} must be numbers, text or lists of those. {error}."
         ) from None
     return description
+
+
+def _text_to_read(description: Description, options: Options, label: str) -> TextToRead | None:
+    documents, window = description.reads, description.context_length
+    if isinstance(documents, str) or not all(isinstance(document, str) for document in documents):
+        raise InputError(f"What {label} reads must be a list of texts, not {described(documents)}.")
+    if not len(documents):
+        return None
+    return TextToRead(list(documents), window, (digest(list(documents)), window, options))
 
 
 def _grading_of(

@@ -67,13 +67,13 @@ class TextScorer:
             return ahead.scores
         pairs = tuple(map(_as_pair, sequence_of(texts)))
         if any(context for context, _ in pairs):
-            self._note_appended_tokens()
+            self.note_appended_tokens()
         return self._score_texts(pairs, len(pairs), lambda: self.encoder.pairs(pairs))
 
     def documents(self, documents: Iterable[str], window: int | None, special_tokens: bool) -> Scores:
         texts = tuple(sequence_of(documents))
         if special_tokens:
-            self._note_appended_tokens()
+            self.note_appended_tokens()
         return self._score_texts(
             ("documents", window, special_tokens, texts),
             len(texts),
@@ -81,9 +81,8 @@ class TextScorer:
         )
 
     def token_ids(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Scores:
-        requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]
-        self._check_requests(requests)
-        scorer = self._scorer()
+        requests = self.requests_of(pairs)
+        scorer = self.scorer()
 
         def plan() -> PlannedTexts:
             return PlannedTexts.of(
@@ -110,7 +109,7 @@ class TextScorer:
         shared, texts = self._shared, tuple(sequence_of(prompts))
         if shared.kind not in ("causal", "seq2seq"):
             raise RunError(f"Generation needs a causal or seq2seq model, but this one is {shared.kind}.")
-        self._note_appended_tokens()
+        self.note_appended_tokens()
         tokenizer = shared.tokenizer
         own = (
             options.get("stop_strings")
@@ -127,7 +126,7 @@ class TextScorer:
             tail = tokenizer.decode(tokens[-reach:])
             return any(stop in tail for stop in stops)
 
-        scorer = self._scorer()
+        scorer = self.scorer()
         encoded = self._recent_plans(shared.tokenizer_plans, scorer).get(
             ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
@@ -147,14 +146,14 @@ class TextScorer:
             text = text.rpartition(end)[2]
         return text if end is None else text.lstrip()
 
-    def _note_appended_tokens(self) -> None:
+    def note_appended_tokens(self) -> None:
         if self.encoder.drops_appended_tokens:
             self._shared.fetched.notices.append(
                 f"The tokenizer of {self._shared.spec.model_name} ends every text with a special token. It "
                 "was left out, since the text goes on. lm-eval keeps it, and so gives other numbers."
             )
 
-    def _scorer(self) -> "scoring.Scorer":
+    def scorer(self) -> "scoring.Scorer":
         """A measure that holds the model may have changed it since its last call, as an ablation does.
 
         It then gets a scorer of its own. If it has set hooks, they must see each text as it is, alone.
@@ -175,7 +174,7 @@ class TextScorer:
         return remembered(self._recent, (id(plans), key), lambda: RecentPlans(plans, key))
 
     def _score_texts(self, key: Hashable, count: int, encode: Callable[[], Encoded]) -> Scores:
-        scorer = self._scorer()
+        scorer = self.scorer()
         plans = self._recent_plans(self._shared.tokenizer_plans, scorer)
 
         def build() -> PlannedTexts:
@@ -189,7 +188,8 @@ class TextScorer:
         # A user's measure may score other texts at every step, which would crowd the disk to no purpose.
         return plans.get(key, build if self._guard else read_or_build).score(scorer)
 
-    def _check_requests(self, requests: Sequence[Request]) -> None:
+    def requests_of(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> list[Request]:
+        requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]
         kind, most = self._shared.kind, self.max_length
         if kind == "masked":
             raise RunError("A masked model can score only text, not token ids.")
@@ -201,6 +201,7 @@ class TextScorer:
                 raise ItemError(
                     number, f"the model would read {length} tokens, and takes {most}. Shorten it."
                 )
+        return requests
 
 
 def sequence_of(texts: Any) -> Any:

@@ -10,7 +10,8 @@ from stepgrid.measures._installed import installed_releases, is_library
 from stepgrid.measures._loaded_checkpoint import context_too_long
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import PlanCache
-from stepgrid.measures._running import Ungraded, combine_task, grade_task, run_task
+from stepgrid.measures._reading_together import read_together, readers_of_one_text
+from stepgrid.measures._running import Ungraded, check_task, combine_task, grade_task, run_task
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Reference, Task, prepare_tasks
 from stepgrid.measures._together import bundles_of, score_together
@@ -33,6 +34,7 @@ __all__ = [
     "Ungraded",
     "UsersCode",
     "bundles_of",
+    "check_task",
     "choice_means",
     "combine_task",
     "context_too_long",
@@ -44,6 +46,8 @@ __all__ = [
     "pairs_or_choices",
     "pooled",
     "prepare_tasks",
+    "read_together",
+    "readers_of_one_text",
     "run_task",
     "score_together",
 ]

@@ -5,15 +5,15 @@ holds files while it waits for more, and a disk budget of a single checkpoint is
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from stepgrid import scoring, weights
-from stepgrid._support import Cancellation, announcing_to, logger, quiet, reason_with_traceback
+from stepgrid._support import Cancellation, announcing_to, logger, quiet, reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, RunError, StorageError
-from stepgrid.measures.private_api import SharedModel, Task
+from stepgrid.measures.private_api import SharedModel, Task, check_task
 from stepgrid.results import NO_REFERENCE
 from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._runtime import Runtime, holding
@@ -25,6 +25,11 @@ class Inputs:
     job: Job  # It has grown to all tasks if the weights have changed since it was planned.
     fetched: "weights.Fetched | None"  # None if no task needs the checkpoint.
     references: Mapping[str, SharedModel | Exception]  # By the label of the task.
+    refusals: Mapping[str, InputError] = field(default_factory=dict)  # Likewise. See `Measure.check`.
+
+    def can_run(self, task: Task) -> bool:
+        has_reference = task.reference is None or isinstance(self.references.get(task.label), SharedModel)
+        return has_reference and task.label not in self.refusals
 
     def release(self) -> None:
         if self.fetched:
@@ -84,12 +89,10 @@ class _Fetching:
         if not tasks:
             return Inputs(job, None, {})
         self._runtime.device(job.spec.device)  # A missing GPU should cost no download.
-        references = self._references_of(job, tasks)
-        can_run = [
-            task
-            for task in tasks
-            if task.reference is None or isinstance(references.get(task.label), SharedModel)
-        ]
+        refusals = self._refusals(job, tasks)
+        references = self._references_of(job, [task for task in tasks if task.label not in refusals])
+        inputs = Inputs(job, None, references, refusals)
+        can_run = list(filter(inputs.can_run, tasks))
         # A plain function may never load the model.
         must_fit = any(task.needs_weights and not task.is_function for task in can_run)
         fetched = self._fetch(
@@ -104,7 +107,34 @@ class _Fetching:
             whole = Job(job.spec, job.references)
             whole.given_up = job.given_up
             return self.inputs_of(whole)
-        return Inputs(job, fetched, references)
+        return replace(inputs, fetched=fetched)
+
+    def _refusals(self, job: Job, tasks: list[Task]) -> dict[str, InputError]:
+        """What tasks say to the small files, until they have accepted one checkpoint of the run.
+
+        Any other fault is left for the task's own turn.
+        """
+        spec, accepted, refusals = job.spec, self._state.accepted, {}
+        unsure = [task for task in tasks if task.checks and (task.label, spec.run) not in accepted]
+        needs_download = any(isinstance(part, weights.Branch) for part in spec.parts.values())
+        without_weights = cache(lambda own: self._load_reference(_WantedReference(own, False, spec.device)))
+        for task in unsure if needs_download else ():
+            wanted = job.references.get(task.label)
+            if task.reference is not None and wanted is None:
+                continue
+            own, reference = without_weights(spec), without_weights(wanted) if wanted else None
+            if isinstance(own, Exception) or isinstance(reference, Exception):
+                continue
+            try:
+                with self._runtime.turn_on_device(self._cancellation):
+                    check_task(task, own, reference)
+            except InputError as refusal:
+                refusals[task.label] = refusal
+                continue
+            except Exception as error:
+                logger.debug("%s could not be checked before the download. %s", task.label, reason(error))
+            accepted.add((task.label, spec.run))
+        return refusals
 
     def _fetch(self, spec: Spec, **options: Any) -> "weights.Fetched":
         logger.debug("Fetching %s from %s.", spec.name, spec.source)
@@ -146,7 +176,12 @@ class _Fetching:
             for key in wanted.values():
                 if key not in state.references:
                     state.references[key] = self._load_reference(key)
-            return {label: state.references[key] for label, key in wanted.items()}
+            held = {label: state.references[key] for label, key in wanted.items()}
+        for label, model in held.items():
+            # The step before serves only once, and a disk budget leaves no room for states.
+            if isinstance(model, SharedModel) and self._workload.tasks[label].reference != "previous":
+                model.may_spill = self._workload.disk_budget is None
+        return held
 
     def _load_reference(self, wanted: _WantedReference) -> SharedModel | Exception:
         state, device = self._state, self._runtime.device(wanted.device)

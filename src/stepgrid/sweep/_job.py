@@ -17,15 +17,14 @@ from stepgrid.measures.private_api import (
     SharedModel,
     Task,
     Ungraded,
-    bundles_of,
     combine_task,
     run_task,
-    score_together,
 )
 from stepgrid.results import NO_REFERENCE, CellResult, Provenance
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._runtime import Runtime, holding
+from stepgrid.sweep._shared_work import SharedWork, shared_work
 from stepgrid.sweep._workload import (
     Job,
     JobResult,
@@ -128,10 +127,10 @@ class _RunningJob:
 
     def _run_while_possible(self, tasks: list[Task], shared: SharedModel) -> None:
         """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
-        bundles = {bundle[0].label: bundle for bundle in bundles_of(tasks) if len(bundle) > 1}
+        work = shared_work(tasks, shared, self._inputs)
         for number, task in enumerate(tasks):
-            if task.label in bundles and not self._job.given_up:
-                self._score_together(bundles[task.label], shared)
+            if task.label in work:
+                self._do_shared(work[task.label], shared)
             self._run_task(task, shared)
             cell = self._cells[task.label]
             try:
@@ -149,18 +148,17 @@ class _RunningJob:
                     reference.set_aside("A task that was using it was stopped by the timeout.")
         return None
 
-    def _score_together(self, tasks: list[Task], shared: SharedModel) -> None:
-        """If it fails, each task is scored alone, and so the fault goes to the one that has it."""
-        start = self._start(tasks[0].label)
+    def _do_shared(self, work: SharedWork, shared: SharedModel) -> None:
+        """If it fails, each task does its own, and so the fault goes to the one that has it."""
+        start = self._start(work.tasks[0].label)
         try:
             with time_limit(self._workload.timeout):
-                score_together(tasks, shared)
+                work.do()
         except (Exception, TimedOut) as error:
-            logger.debug("%s could not be scored with others. %s", tasks[0].label, reason(error))
-            if isinstance(error, TimedOut):  # It may have been stopped half way through changing the model.
+            logger.debug("%s could not be run with others. %s", work.tasks[0].label, reason(error))
+            if isinstance(error, TimedOut):  # It may have been stopped half way through changing a model.
                 shared.unload()
-        per_text = (time.monotonic() - start) / sum(task.n_texts for task in tasks)
-        self._seconds_spent |= {task.label: per_text * task.n_texts for task in tasks}
+        self._seconds_spent |= work.shares_of(time.monotonic() - start)
 
     def _fail(self, tasks: list[Task], error: Exception) -> None:
         for task in tasks:
@@ -211,6 +209,8 @@ class _RunningJob:
         )
 
         def compute() -> CellResult | Ungraded:
+            if refusal := self._inputs.refusals.get(task.label):
+                raise refusal
             reference = self._inputs.reference_model(task)
             if blank.provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
                 return replace(blank, items=pa.table({}), samples=[])

@@ -46,6 +46,7 @@ class SweepState:
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
     turn_to_grade: threading.Semaphore = field(default_factory=threading.Semaphore)
     params: dict[str, int | None] = field(default_factory=dict)  # By the name of a model that may not fit.
+    accepted: set[tuple[str, Any]] = field(default_factory=set)  # Each task's label, with runs that it suits.
     announcements: list[str] = field(default_factory=list)  # What the caller is to hear without delay.
 
     def __post_init__(self) -> None:

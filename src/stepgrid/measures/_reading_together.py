@@ -1,0 +1,92 @@
+"""One pass over a text, for all of the tasks that read it.
+
+A task whose reader fails is left out, and meets the same fault again when it reads alone, in its turn.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from stepgrid import scoring
+from stepgrid._support import logger, reason
+from stepgrid.errors import RunError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._running import check_suits, checkpoint_for, undo_changes
+from stepgrid.measures._scores import ReadAhead
+from stepgrid.measures._shared_model import SharedModel
+from stepgrid.measures._task import Task
+from stepgrid.measures._text_reader import Reader, needs_states
+
+
+class _Reading(NamedTuple):
+    task: Task
+    checkpoint: LoadedCheckpoint
+    reader: Reader
+
+
+def readers_of_one_text(tasks: Sequence[Task]) -> list[list[Task]]:
+    """The groups of two or more tasks that can share a pass."""
+    by_text: dict[Hashable, list[Task]] = defaultdict(list)
+    for task in tasks:
+        # In half precision, a loss would depend noticeably on whether it had been found in a shared pass.
+        if task.text_key and task.options.dtype in ("float32", "float64"):
+            by_text[task.text_key].append(task)
+    return [group for group in by_text.values() if len(group) > 1]
+
+
+def read_together(
+    tasks: Sequence[Task], shared: SharedModel, references: Mapping[str, SharedModel | None]
+) -> None:
+    """Each task finds its reader waiting when it runs. `references` are by the tasks' labels."""
+    import torch
+
+    checkpoints = {}
+    for task in tasks:
+        with task.measure.opened() as prepared:
+            checkpoints[task.label] = checkpoint_for(task, prepared, shared, references[task.label])
+    # A comparison with a reference finds the checkpoint's own log-probabilities too, so it goes first.
+    ordered = sorted(tasks, key=lambda task: (not task.is_built_in, task.reference is None))
+    with scoring.default_torch_state(shared.device), torch.no_grad(), ExitStack() as afterwards:
+        for task in tasks:
+            afterwards.callback(undo_changes, task, checkpoints[task.label])
+        readings = [reading for task in ordered if (reading := _start(task, checkpoints[task.label]))]
+        if len(readings) < 2:
+            return
+        first, with_states = readings[0].checkpoint, any(needs_states(own.reader) for own in readings)
+        assert first._reading
+        for batch in first._text_reader.batches(first._reading[0], with_states=with_states):
+            readings = [reading for reading in readings if _add(reading, batch)]
+            if any(map(_holds_a_model, checkpoints.values())):
+                raise RunError("A reader has used a model, and may have changed what the others see.")
+    for task, _, reader in readings:
+        shared.read_ahead[task.info.key] = ReadAhead(
+            reader, first._text_scorer.method, first._text_scorer.path
+        )
+
+
+def _start(task: Task, checkpoint: LoadedCheckpoint) -> _Reading | None:
+    try:
+        with task.measure.opened() as prepared:
+            check_suits(task, prepared.ready(), checkpoint)
+            return _Reading(task, checkpoint, prepared.measure.reader(checkpoint))
+    except (Exception, SystemExit) as error:
+        logger.debug("%s cannot read with the others. %s", task.label, reason(error))
+        return None
+
+
+def _holds_a_model(checkpoint: LoadedCheckpoint) -> bool:
+    guards = checkpoint._guard, checkpoint._reference and checkpoint._reference._guard
+    return any(guard and guard.has_handed_out_model for guard in guards)
+
+
+def _add(reading: _Reading, batch: "scoring.TextBatch") -> bool:
+    if not reading.task.is_built_in:  # It may write over what it is given.
+        batch = batch._with_own_states()
+    try:
+        with reading.task.measure.opened():
+            reading.reader.add(batch)
+    except (Exception, SystemExit) as error:
+        logger.debug("%s could not go on reading with the others. %s", reading.task.label, reason(error))
+        return False
+    return True
