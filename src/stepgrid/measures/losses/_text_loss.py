@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._support import whole_number
+from stepgrid._support import flag, whole_number
 from stepgrid.corpora import checked_encoding, existing, read_documents, stem_of
 from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures._scores import Scores
+from stepgrid.measures.losses._by_token import TokenValues
 from stepgrid.measures.losses._common import checked_icl_positions, describe_loss, icl_scores, summed_losses
 
 
@@ -32,6 +33,7 @@ class TextLoss(Measure):
             `icl_positions` minus that at the earlier, over the windows that reach both.
         icl_positions: Counted from 1.
         encoding: Of the text, such as "cp1250". By default it is detected.
+        by_token: Also keep each token's `loss`, `rank` and `entropy`, for `open_arrays`.
     """
 
     version = 1
@@ -46,7 +48,9 @@ class TextLoss(Measure):
         icl: bool = False,
         icl_positions: Sequence[int] = (50, 500),
         encoding: str | None = None,
+        by_token: bool = False,
     ) -> None:
+        self._by_token = flag("by_token", by_token)
         self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
         self._length = sequence_length and whole_number("sequence_length", sequence_length, least=1)
         self._icl_positions = checked_icl_positions(icl, icl_positions, self._length)
@@ -62,7 +66,8 @@ class TextLoss(Measure):
             {"sequence_length": self._length, "icl_positions": self._icl_positions},
             label=stem_of(self._path),
             follows=["limit", "add_bos_token", "max_length"],
-            content=["text", self.prepared],
+            content=["text by token" if self._by_token else "text", self.prepared],
+            reads=self.prepared,
             kinds=["causal", "prefix"],
             context_length=self._length,
         )
@@ -70,26 +75,36 @@ class TextLoss(Measure):
     def _corrections(self) -> set[str]:
         return {"appended tokens"}
 
+    def reader(self, checkpoint: LoadedCheckpoint) -> TokenValues:
+        return TokenValues(by_token=self._by_token)
+
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         documents, window = self.prepared, self._length or checkpoint.max_length
-        scores = checkpoint.score_documents(documents, window=window)
+        # Alone, and for losses only, the scorer is the faster: it packs the windows and keeps them on the
+        # device.
+        is_read = self._by_token or checkpoint.has_read
+        scores: Any = checkpoint.read() if is_read else checkpoint.score_documents(documents, window=window)
         if checkpoint.per_tokenizer("is lossy", lambda: _is_lossy(checkpoint.tokenizer, documents)):
             checkpoint.warn(
                 f"The tokenizer of {checkpoint.model_name} drops or changes some of {stem_of(self._path)}, "
                 "such as capitals or spaces. What it never sees costs no bits, so bits_per_byte is too low "
                 "to compare with other models'. Score text that is normalised as its training text was."
             )
-        nats = -scores.loglikelihoods
+        offsets, texts = scores.window_offsets, scores.window_texts
+        nats = -np.bincount(texts, np.add.reduceat(scores.logprobs, offsets[:-1]), len(documents)).astype(
+            float
+        )
+        n_tokens = np.bincount(texts, np.diff(offsets), len(documents))
         n_bytes = np.array([len(document.encode()) for document in documents])
-        metrics, items = summed_losses(np.arange(len(nats)), nats, scores.n_tokens)
+        metrics, items = summed_losses(np.arange(len(nats)), nats, n_tokens)
         metrics["bits_per_byte"] = nats.sum() / n_bytes.sum() / math.log(2)
         items["bits_per_byte"] = nats / n_bytes / math.log(2)
         if self._icl_positions:
             metrics["icl_score"] = _icl_score(scores, window, self._icl_positions)
-        return Result(metrics, items)
+        return Result(metrics, items, scores.arrays(items["doc_id"]) if self._by_token else None)
 
 
-def _icl_score(scores: Scores, window: int, positions: list[int]) -> float:
+def _icl_score(scores: Scores | TokenValues, window: int, positions: list[int]) -> float:
     lengths = np.diff(scores.window_offsets)
     # A document's last window is filled from behind, so its positions cannot be compared with the others'.
     starts_afresh = (np.diff(scores.window_texts, prepend=-1) != 0) | (lengths == window)

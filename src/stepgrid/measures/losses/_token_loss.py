@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
-from stepgrid._support import whole_number
+from stepgrid._support import flag, whole_number
 from stepgrid.corpora import Windows, open_tokens, require_windows
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
+from stepgrid.measures.losses._by_token import TokenValues
 from stepgrid.measures.losses._common import (
     checked_icl_positions,
     describe_loss,
@@ -33,7 +35,7 @@ class TokenLoss(Measure):
         path: nanoGPT's or gigaGPT's `val.bin`, or Megatron's `.bin`, `.idx` or their prefix.
         sequence_length: The window.
         token_dtype: Of a file with no index. By default "uint16".
-        icl, icl_positions: As in `TextLoss`.
+        icl, icl_positions, by_token: As in `TextLoss`.
     """
 
     version = 1
@@ -47,7 +49,9 @@ class TokenLoss(Measure):
         token_dtype: str | None = None,
         icl: bool = False,
         icl_positions: Sequence[int] = (50, 500),
+        by_token: bool = False,
     ) -> None:
+        self._by_token = flag("by_token", by_token)
         self._path, self._dtype = Path(path).expanduser().absolute(), token_dtype
         self._label = open_tokens(self._path, token_dtype).path.stem
         self._length = whole_number("sequence_length", sequence_length, least=1)
@@ -66,21 +70,28 @@ class TokenLoss(Measure):
             {"sequence_length": self._length, "icl_positions": self._icl_positions},
             defaults={"sequence_length": _DEFAULT_LENGTH},
             label=self._label,
-            content=self.prepared.key,
+            content=["by token", self.prepared.key] if self._by_token else self.prepared.key,
             kinds=["causal", "prefix"],
             context_length=self._length,
         )
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        numbers, nats, icl = self.prepared.numbers, [], []
-        for _, rows in self.prepared.chunks():
+        numbers, nats, icl, arrays = self.prepared.numbers, [], [], []
+        for own_numbers, rows in self.prepared.chunks():
             require_known_ids(rows, checkpoint)
-            scores = checkpoint.score_tokens((row[:1], row[1:]) for row in rows)
-            nats.append(-scores.loglikelihoods)
+            pairs = [(row[:1], row[1:]) for row in rows]
+            scores = (
+                TokenValues.of(checkpoint.predict(pairs))
+                if self._by_token
+                else checkpoint.score_tokens(pairs)
+            )
+            nats.append(-np.add.reduceat(scores.logprobs, scores.window_offsets[:-1]))
+            if isinstance(scores, TokenValues):
+                arrays.append(scores.arrays(own_numbers))
             if self._icl_positions:
                 icl.append(icl_scores(scores.logprobs, scores.window_offsets[:-1], self._icl_positions))
         metrics, items = summed_losses(numbers, np.concatenate(nats), np.full(len(numbers), self._length))
         metrics["bits_per_token"] = metrics["loss"] / math.log(2)
         if icl:
             metrics["icl_score"] = np.concatenate(icl).mean()
-        return Result(metrics, items)
+        return Result(metrics, items, xr.concat(arrays, "token") if arrays else None)
