@@ -42,6 +42,7 @@ from stepgrid._support._messages import (
     redact,
     warn,
 )
+from stepgrid._support._numbers import MISSING, refuse_unclear_numbers
 from stepgrid._support._plugins import installed_plugins, load_plugin
 from stepgrid._support._prepared_cache import read_prepared, write_prepared
 from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
@@ -49,6 +50,7 @@ from stepgrid._support._quiet import quiet
 from stepgrid._support._template import Template
 
 __all__ = [
+    "MISSING",
     "NEVER_CANCELLED",
     "PROCESS_SETTINGS_LOCK",
     "SETTLED_NS",
@@ -87,6 +89,7 @@ __all__ = [
     "reason",
     "reason_with_traceback",
     "redact",
+    "refuse_unclear_numbers",
     "release_free_memory",
     "require_extra",
     "seeded",

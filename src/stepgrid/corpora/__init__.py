@@ -2,6 +2,7 @@
 
 from stepgrid.corpora._cells import Unreadable
 from stepgrid.corpora._compression import format_of, stem_of
+from stepgrid.corpora._conllu import CONLLU_SUFFIXES, read_conllu
 from stepgrid.corpora._decoding import checked_encoding, existing, parse_json, read_text
 from stepgrid.corpora._documents import lines_of, read_documents
 from stepgrid.corpora._examples import Examples, locate_examples, read_examples
@@ -14,6 +15,7 @@ from stepgrid.corpora._windows import Windows, cut_windows, require_windows, win
 from stepgrid.corpora._words import word_spans
 
 __all__ = [
+    "CONLLU_SUFFIXES",
     "FLAT_TYPES",
     "TABLE_SUFFIXES",
     "Documents",
@@ -37,6 +39,7 @@ __all__ = [
     "open_tokens",
     "parse_json",
     "plain_name",
+    "read_conllu",
     "read_documents",
     "read_examples",
     "read_table",

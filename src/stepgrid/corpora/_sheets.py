@@ -47,14 +47,16 @@ def layout_of(path: Path, lines: Sequence[str], is_header: Callable[[Row], bool]
     return Layout(start, delimiter, header, is_spaced, bool(headers))
 
 
-def delimited(path: Path, is_header: Callable[[Row], bool], encoding: str | None) -> Sheet:
+def delimited(
+    path: Path, is_header: Callable[[Row], bool], encoding: str | None, *, of_words: bool = False
+) -> Sheet:
     lines = read_text(path, encoding).split("\n")
     start, delimiter, header, spaced, is_found = layout_of(path, lines, is_header)
     if not is_found:
         return header, [(start + 2, ["?"])] if any(lines) else []
     body = "\n".join(lines[start + 1 :])
     parse = partial(_parse, path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
-    rows = _tab_separated(path, parse, len(header)) if delimiter == "\t" else parse()
+    rows = _tab_separated(path, parse, len(header), of_words) if delimiter == "\t" else parse()
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     for number, row in rows:
         if any(cell.strip() for cell in row[named:]):
@@ -97,7 +99,7 @@ def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
     return readings[0]
 
 
-def _tab_separated(path: Path, parse: Callable[..., Rows], width: int) -> Rows:
+def _tab_separated(path: Path, parse: Callable[..., Rows], width: int, of_words: bool = False) -> Rows:
     """Spreadsheets quote cells in TSV. Most other programs do not, and then a quote is just text."""
     bare = parse(quoting=csv.QUOTE_NONE)
     if any(any(row) and len(row) != width for _, row in bare):
@@ -106,6 +108,8 @@ def _tab_separated(path: Path, parse: Callable[..., Rows], width: int) -> Rows:
         quoted = parse()
     except InputError:
         return bare
+    if of_words:
+        return quoted if len(quoted) == len(bare) and _is_quoted_by_rule(bare, quoted) else bare
     for number, row in quoted:
         if any("\t" in cell and "\n" in cell for cell in row):
             raise InputError(
@@ -113,6 +117,20 @@ def _tab_separated(path: Path, parse: Callable[..., Rows], width: int) -> Rows:
                 "be one cell or several. Save the table as CSV or JSON Lines."
             )
     return quoted
+
+
+def _is_quoted_by_rule(bare: Rows, quoted: Rows) -> bool:
+    """A program quotes either the cells that hold a quote, or whole columns. Any others are text."""
+    cells = [
+        list(zip(one, other, strict=False))
+        for (_, one), (_, other) in zip(bare, quoted, strict=True)
+        if any(one)
+    ]
+    for column in zip(*cells, strict=False):
+        has_needless = any(raw != text and '"' not in text for raw, text in column)
+        if has_needless and not all(raw != text or raw in ("", "NA") for raw, text in column):
+            return False
+    return True
 
 
 def _parse(path: Path, body: str, above: int, **dialect: Any) -> Rows:

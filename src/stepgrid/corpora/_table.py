@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import listing
+from stepgrid._support import MISSING, listing, refuse_unclear_numbers
 from stepgrid.corpora._cells import Unreadable, is_empty, whole_characters
 from stepgrid.errors import InputError
 
@@ -62,6 +63,23 @@ class Table:
             self.text(cell, row, column, may_be_empty=may_be_empty)
             for row, cell in enumerate(self.cells(column))
         ]
+
+    def numbers_in(self, column: str) -> np.ndarray:
+        """With NaN where a cell is empty, or says NA. A decimal comma reads as a point."""
+        cells = [cell.value if isinstance(cell, Unreadable) else cell for cell in self.cells(column)]
+        refuse_unclear_numbers([cell.strip() for cell in cells if isinstance(cell, str)], column, self.name)
+        values = np.full(len(cells), np.nan)
+        for row, cell in enumerate(cells):
+            if is_empty(cell) or (text := str(cell).strip()).lower() in MISSING:
+                continue
+            with suppress(ValueError):
+                values[row] = float(text.replace(",", "."))
+            if not np.isfinite(values[row]):
+                raise InputError(
+                    f"{self.where(row)} has {text!r:.40} under {column!r}, which is no number. Mend it, or "
+                    "empty it."
+                )
+        return values
 
     def text(self, cell: Any, row: int, column: str, *, may_be_empty: bool = False) -> str:
         if is_empty(cell):

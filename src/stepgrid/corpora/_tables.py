@@ -47,17 +47,22 @@ def table_source(given: Any) -> Source:
 
 
 def read_table(
-    source: Source, is_header: Callable[[set[str]], bool] | None, encoding: str | None = None
+    source: Source,
+    is_header: Callable[[set[str]], bool] | None,
+    encoding: str | None = None,
+    *,
+    of_words: bool = False,
 ) -> Table:
     """`is_header` is given a row's plain names, to find the header below any title.
 
-    With None, there is no header, and the columns are called by their numbers, from 0.
+    With None, there is no header, and the columns are called by their numbers, from 0. In a table
+    `of_words`, no cell has a line break, and a word may begin or end with a quotation mark.
     """
     if isinstance(source, pd.DataFrame):
         table = _frame(source, with_index=is_header is not None)
     else:
         try:
-            table = _read_file(source, is_header, encoding)
+            table = _read_file(source, is_header, encoding, of_words)
         except (StepgridError, StepgridWarning):  # A caller may have turned warnings into errors.
             raise
         except Exception as error:  # Each format's library has faults of its own.
@@ -69,7 +74,9 @@ def read_table(
     return table
 
 
-def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None) -> Table:
+def _read_file(
+    path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None, of_words: bool
+) -> Table:
     suffix = format_of(path)
     if suffix == ".parquet":
         return _parquet(path)
@@ -92,7 +99,9 @@ def _read_file(path: Path, is_header: Callable[[set[str]], bool] | None, encodin
         )
         return _table(str(path), [], rows)
     sheet = (
-        _sheets.workbook(path, accepts) if suffix == ".xlsx" else _sheets.delimited(path, accepts, encoding)
+        _sheets.workbook(path, accepts)
+        if suffix == ".xlsx"
+        else _sheets.delimited(path, accepts, encoding, of_words=of_words)
     )
     return _table(str(path), *sheet)
 

@@ -1,18 +1,14 @@
 """The numbers in a table of scores that was read as text. What could be read in two ways is refused."""
 
-import re
-
 import pandas as pd
 
-from stepgrid.errors import InputError
+from stepgrid._support import MISSING, refuse_unclear_numbers
 from stepgrid.results._known_tasks import RENAMED_METRICS
 from stepgrid.results._names import with_settings
 
 _TEXT_COLUMNS = ("family", "size", "task", "metric", "status", "model", "filter")
 _SETTINGS = ("num_fewshot", "filter")
 _WHOLE_COLUMNS = ("step", "seed", "params", "tokens")
-_MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-_GROUPED = r"-?[1-9]\d{0,2}([.,]\d{3})+"  # 143.000 is 143 in one country and 143,000 in the next.
 
 
 def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
@@ -25,7 +21,7 @@ def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
             columns[plain] = texts.str.replace(r"^'(?=[-=+@])", "", regex=True).replace("", None)
         else:
             columns[plain if plain in _SETTINGS else name] = _numbers(
-                texts.mask(texts.str.lower().isin(_MISSING)), plain, source
+                texts.mask(texts.str.lower().isin(MISSING)), plain, source
             )
     if "model" in columns and "family" not in columns:
         columns["family"] = columns.pop("model")
@@ -54,19 +50,7 @@ def _with_settings_in_task(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _numbers(texts: pd.Series, column: str, source: str) -> pd.Series:
     """The column as it is, if it holds anything but numbers."""
-    present = texts.dropna()
-    grouped = present[present.str.fullmatch(_GROUPED)]
-    with_comma = present[present.str.fullmatch(r"-?\d+,\d+")]
-    # Among scores, a comma is a decimal one if some value, such as 0,25, can have no other.
-    is_unclear = len(with_comma) and (
-        with_comma.isin(grouped).all() or present.str.contains(".", regex=False).any()
-    )
-    if doubtful := list(grouped if column in _WHOLE_COLUMNS else with_comma if is_unclear else []):
-        raise InputError(
-            f"{source} has {doubtful[0]} under {column!r}, which could be {re.sub('[.,]', '', doubtful[0])} "
-            "or a decimal number. Save the table with no separator between thousands, and with decimal "
-            "points."
-        )
+    refuse_unclear_numbers(texts.dropna().tolist(), column, source, are_whole=column in _WHOLE_COLUMNS)
     try:
         return texts.str.replace(",", ".").astype(float)
     except ValueError:
