@@ -1,0 +1,67 @@
+"""Statistics of rows that come a batch at a time, from sums whose size does not grow with their number."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class CrossProducts:
+    """Of two sets of rows, X and Y, in float64. They may be the same.
+
+    Each row is extended by its squared norm and by 1. The product of the extended matrices then holds all
+    the sums that centring needs, though the means are known only at the end.
+    """
+
+    def __init__(self) -> None:
+        self._sums: Tensor | None = None
+        self.count = 0
+
+    def add(self, x: "Tensor", y: "Tensor") -> None:
+        """Both come from `Extender`s."""
+        self._sums = x.T @ y if self._sums is None else self._sums.addmm_(x.T, y)
+        self.count += len(x)
+
+    def means(self) -> "tuple[Tensor, Tensor]":
+        """Of X and of Y, each from its extender's origin."""
+        return self._filled()[:-2, -1] / self.count, self._filled()[-1, :-2] / self.count
+
+    def centred(self) -> "Tensor":
+        """X.T @ Y, with the columns' means removed."""
+        sums = self._filled()
+        return sums[:-2, :-2] - sums[:-2, -1:] * sums[-1:, :-2] / self.count
+
+    def dependence(self, *, debiased: bool) -> float:
+        """The squared norm of `centred`, which is HSIC with linear kernels, up to a factor."""
+        plain, sums, n = self.centred().square().sum(), self._filled(), self.count
+        if not debiased:
+            return float(plain)
+        # With these weights, an extended row adds up to its squared distance from the mean.
+        of_x, of_y = map(_distance_weights, self.means())
+        products, totals = of_x @ sums @ of_y, (of_x @ sums[:, -1]) * (sums[-1] @ of_y)
+        return float(plain - n / (n - 2) * products + totals / ((n - 1) * (n - 2)))
+
+    def _filled(self) -> "Tensor":
+        assert self._sums is not None
+        return self._sums
+
+
+class Extender:
+    """Prepares rows for `CrossProducts`. It moves the first to 0, so that a large mean costs no precision."""
+
+    def __init__(self) -> None:
+        self.origin: Any = None
+
+    def __call__(self, rows: "Tensor") -> "Tensor":
+        import torch
+
+        if self.origin is None:
+            self.origin = rows[0].clone()
+        moved = rows - self.origin
+        return torch.cat([moved, moved.square().sum(1, keepdim=True), moved.new_ones((len(rows), 1))], 1)
+
+
+def _distance_weights(mean: "Tensor") -> "Tensor":
+    import torch
+
+    return torch.cat([-2 * mean, mean.new_ones(1), mean.square().sum()[None]])
