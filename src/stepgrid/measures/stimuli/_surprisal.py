@@ -5,12 +5,11 @@ import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import counted, listing, warn
+from stepgrid._support import counted, flag, listing, warn, whole_number
 from stepgrid.corpora import (
     TABLE_SUFFIXES,
     Source,
@@ -26,25 +25,13 @@ from stepgrid.corpora import (
     table_source,
     word_spans,
 )
-from stepgrid.errors import InputError, RunError
+from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-
-_Offsets = list[list[tuple[int, int]]]  # For each text, where each token starts and stops, in characters.
-
-
-class _Occurrence(NamedTuple):
-    word: str
-    text: int
-    position: int
-    start: int  # in characters
-    stop: int
-
-
-class _Passages(NamedTuple):
-    texts: dict[int, str]  # Those that hold a wanted word, by their number in the file.
-    occurrences: list[_Occurrence]
+from stepgrid.measures.stimuli._occurrences import Passages, align, folded, occurrences_in
+from stepgrid.measures.stimuli._word_surprisal import check_words, spans_between_spaces, word_surprisals
+from stepgrid.scoring import offsets_of
 
 
 class Surprisal(Measure):
@@ -61,10 +48,13 @@ class Surprisal(Measure):
             By default, every word.
         field: The column or key of the text.
         encoding: Of the text, such as "cp1250". By default it is detected.
+        corrected: Count the chance that a word ends where it does, as studies of reading should. Words are
+            then split at spaces, with their punctuation, and only causal models can be scored.
+        sequence_length: With `corrected`, the window in which a long line is read. By default 1,022 tokens.
     """
 
     version = 1
-    prepared: _Passages
+    prepared: Passages
 
     def __init__(
         self,
@@ -73,7 +63,17 @@ class Surprisal(Measure):
         words: Iterable[str] | str | os.PathLike[str] | None = None,
         field: str | None = None,
         encoding: str | None = None,
+        corrected: bool = False,
+        sequence_length: int | None = None,
     ) -> None:
+        self._corrected = flag("corrected", corrected)
+        self._window = (
+            None if sequence_length is None else whole_number("sequence_length", sequence_length, least=1)
+        )
+        if self._window and not corrected:
+            raise InputError(
+                "Surprisal takes sequence_length only with corrected=True. Otherwise use max_length."
+            )
         self._path, self._field, self._encoding = table_source(path), field, checked_encoding(encoding)
         is_file = isinstance(self._path, Path)
         self._name = str(self._path) if is_file else "the DataFrame"
@@ -89,34 +89,74 @@ class Surprisal(Measure):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name})"
 
-    def prepare(self) -> _Passages:
+    def prepare(self) -> Passages:
         texts, wanted = self._read_texts(), self._wanted_words()
-        most_words = max((len(word_spans(word)) for word in wanted or ()), default=1)
+        split = spans_between_spaces if self._corrected else word_spans
+        if self._corrected:
+            texts = [" ".join(text.split()) for text in texts]
+        most_words = max((len(split(word)) for word in wanted or ()), default=1)
         by_text = [
             own
             for number, text in enumerate(texts)
-            if (own := _occurrences(text, number, wanted, most_words))
+            if (own := occurrences_in(text, split(text), number, wanted, most_words))
         ]
         if not by_text:
             raise InputError(f"None of the words occurs in {self._name}.")
         if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
             warn(f"{self._name} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
         occurrences = [occurrence for own in self.limited(by_text) for occurrence in own]
-        return _Passages({occurrence.text: texts[occurrence.text] for occurrence in occurrences}, occurrences)
+        return Passages({occurrence.text: texts[occurrence.text] for occurrence in occurrences}, occurrences)
 
     def describe(self) -> Description:
         return Description(
             label=self._label,
             higher_is_better={"surprisal": False},
             follows=["masked_scoring", "max_length"],
+            settings={"corrected": True, "sequence_length": self._window} if self._corrected else {},
             content=self.prepared,
-            kinds=["causal", "prefix", "masked"],
+            kinds=["causal"] if self._corrected else ["causal", "prefix", "masked"],
+            context_length=self._window and self._window + 1,
         )
 
+    def check(self, checkpoint: LoadedCheckpoint) -> None:
+        if self._corrected:
+            check_words(checkpoint, list(self.prepared.texts.values()), self._window)
+
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
+        nats, n_tokens, n_truncated = (self._of_whole_words if self._corrected else self._of_tokens)(
+            checkpoint
+        )
+        bits = nats / math.log(2)
+        words, text_ids, positions, *_ = zip(*self.prepared.occurrences, strict=True)
+        items = {
+            "word": list(words),
+            "surprisal": bits,
+            "text_id": np.array(text_ids, dtype=float),
+            "position": np.array(positions, dtype=float),
+            "n_tokens": n_tokens.astype(float),
+            "chance_surprisal": np.full(len(bits), math.log2(checkpoint.vocabulary_size)),
+        }
+        return Result({"surprisal": bits.mean(), "n_truncated": n_truncated}, items)
+
+    def _of_whole_words(self, checkpoint: LoadedCheckpoint) -> tuple[np.ndarray, np.ndarray, int]:
+        """Each occurrence's surprisal in nats and its number of tokens, and how many lack some context."""
+        texts, occurrences = self.prepared
+        words = word_surprisals(checkpoint, list(texts.values()), self._window)
+        before = dict(zip(texts, offsets_of(text.count(" ") + 1 for text in texts.values()), strict=False))
+        first = np.array([before[own.text] + own.position for own in occurrences])
+        stop = first + [texts[own.text].count(" ", own.start, own.stop) + 1 for own in occurrences]
+        nats, n_tokens = (np.concatenate([[0], own.cumsum()]) for own in (words.corrected, words.n_tokens))
+        return (
+            nats[stop] - nats[first],
+            n_tokens[stop] - n_tokens[first],
+            int(words.is_truncated[stop - 1].sum()),
+        )
+
+    def _of_tokens(self, checkpoint: LoadedCheckpoint) -> tuple[np.ndarray, np.ndarray, int]:
+        """The same, as a plain sum over tokens."""
         texts, occurrences = self.prepared
         (first, stop), shared = checkpoint.per_tokenizer(
-            "spans", lambda: _align(self.prepared, checkpoint.tokenizer)
+            "spans", lambda: align(self.prepared, checkpoint.tokenizer)
         )
         if shared:
             checkpoint.warn(
@@ -125,19 +165,9 @@ class Surprisal(Measure):
             )
         scores = checkpoint.score_documents(texts.values(), special_tokens=False)
         running_total = np.concatenate([[0], np.cumsum(scores.logprobs)])
-        bits = (running_total[first] - running_total[stop]) / math.log(2)
-        words, text_ids, positions, *_ = zip(*occurrences, strict=True)
-        items = {
-            "word": list(words),
-            "surprisal": bits,
-            "text_id": np.array(text_ids, dtype=float),
-            "position": np.array(positions, dtype=float),
-            "n_tokens": (stop - first).astype(float),
-            "chance_surprisal": np.full(len(bits), math.log2(checkpoint.vocabulary_size)),
-        }
         n_windows = dict(zip(texts, np.bincount(scores.window_texts), strict=True))
-        n_truncated = sum(n_windows[text_id] > 1 for text_id in text_ids)
-        return Result({"surprisal": bits.mean(), "n_truncated": n_truncated}, items)
+        n_truncated = sum(n_windows[occurrence.text] > 1 for occurrence in occurrences)
+        return running_total[first] - running_total[stop], stop - first, n_truncated
 
     def _read_texts(self) -> list[str]:
         if _is_table(self._path):
@@ -154,7 +184,7 @@ class Surprisal(Measure):
         if words is None:
             return None
         return {
-            unicodedata.normalize("NFC", _folded(word)): word.strip()
+            unicodedata.normalize("NFC", folded(word)): word.strip()
             for word in map(str, words)
             if word.strip()
         }
@@ -168,65 +198,3 @@ class Surprisal(Measure):
 
 def _is_table(source: Source) -> bool:
     return not isinstance(source, Path) or format_of(source) in TABLE_SUFFIXES
-
-
-def _align(passages: _Passages, tokenizer: Any) -> tuple[np.ndarray, int]:
-    """Each occurrence's tokens, and how many occurrences share a token with a neighbour."""
-    if not tokenizer.is_fast:
-        raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
-    encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
-    by_text = encoded["offset_mapping"]
-    return _token_spans(passages, by_text), _count_sharing_a_token(passages, by_text)
-
-
-def _token_spans(passages: _Passages, offsets_by_text: _Offsets) -> np.ndarray:
-    """[2, occurrence]: its first token and the one after its last, counted over all the texts' tokens."""
-    places, before = {}, 0
-    for number, offsets in zip(passages.texts, offsets_by_text, strict=True):
-        places[number] = before, np.array(offsets).reshape(-1, 2)
-        before += len(offsets)
-    spans = []
-    for occurrence in passages.occurrences:
-        before, edges = places[occurrence.text]
-        first, stop = _span_in_text(occurrence, passages.texts[occurrence.text], edges)
-        spans.append((before + first, before + stop))
-    return np.array(spans).T
-
-
-def _span_in_text(occurrence: _Occurrence, text: str, offsets: np.ndarray) -> tuple[int, int]:
-    """`offsets` has the first and the last character of each of the text's tokens."""
-    start = occurrence.start
-    first = int(np.searchsorted(offsets[:, 1], start, side="right"))
-    stop = int(np.searchsorted(offsets[:, 0], occurrence.stop))
-    # The space before a word belongs to it, also where it is a token of its own.
-    if first and text[start - 1 : start] == " " and offsets[first - 1, 0] >= start - 1:
-        first -= 1
-    if stop <= first:
-        raise RunError(f"The tokenizer gives no token for {occurrence.word!r} in {text!r:.60}.")
-    return first, stop
-
-
-def _folded(word: str) -> str:
-    return " ".join(word.casefold().replace("\u2019", "'").split())
-
-
-def _occurrences(text: str, number: int, wanted: dict[str, str] | None, most_words: int) -> list[_Occurrence]:
-    """A wanted entry may be a phrase, such as 'ice cream', or several characters of an unspaced script."""
-    spans, found = word_spans(text), []
-    for position, (start, _) in enumerate(spans):
-        for _, stop in spans[position : position + most_words]:
-            form = _folded(text[start:stop])
-            if word := form if wanted is None else wanted.get(unicodedata.normalize("NFC", form)):
-                found.append(_Occurrence(word, number, position, start, stop))
-    return found
-
-
-def _count_sharing_a_token(passages: _Passages, offsets_by_text: _Offsets) -> int:
-    """Words of an unspaced script can begin or end in the middle of a token."""
-    inner_edges = set()
-    for (number, text), offsets in zip(passages.texts.items(), offsets_by_text, strict=True):
-        inside = (at for start, stop in offsets for at in range(start + 1, stop))
-        inner_edges |= {(number, at) for at in inside if text[at - 1 : at + 1].isalpha()}
-    return sum(
-        (o.text, o.start) in inner_edges or (o.text, o.stop) in inner_edges for o in passages.occurrences
-    )
