@@ -1,6 +1,5 @@
 """Figures, with matplotlib."""
 
-import math
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import listing
+from stepgrid.analysis._array_plots import plot_array
+from stepgrid.analysis._axes import AXES, STYLE, label_columns, log_axis_with_zero, panels, short
 from stepgrid.analysis._curves import emergence
 from stepgrid.analysis._inputs import (
     chance_level,
@@ -18,22 +19,13 @@ from stepgrid.analysis._inputs import (
 )
 from stepgrid.analysis._series import Curve, colour, curves, model_name
 from stepgrid.errors import InputError
-from stepgrid.results import group_members
+from stepgrid.results import DIMENSIONS, group_members
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_AXES = {"step": "Training step", "tokens": "Training tokens", "flops": "Training FLOPs"}
 _DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
 _MOST_PANELS = {"curves": 24, "heatmap": 4}
-_STYLE = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "text.parse_math": False,  # labels are users' text
-    "legend.frameon": False,
-}
 
 
 def plot(
@@ -47,6 +39,11 @@ def plot(
 ) -> "Figure":
     """Draw a metric over training, and return the figure.
 
+    Given a Dataset from `open_arrays`, it draws that array, with a panel for each run. "heatmap" then has a
+    row for each layer, or whatever its first dimension is, and shows the largest over any others. "curves"
+    has one for each entry, such as a head, and names the strongest. Its dimensions are selectors too, as in
+    `layer=3`.
+
     Args:
         x: "step", "tokens" or "flops", on a log axis that keeps 0.
         kind: "curves" has a panel for each task, with the mean and range of each model's seeds.
@@ -57,8 +54,11 @@ def plot(
     """
     import matplotlib.pyplot as plt
 
-    if x not in _AXES or kind not in _MOST_PANELS:
-        raise InputError(f"x must be one of {listing(_AXES)}, and kind one of {listing(_MOST_PANELS)}.")
+    if x not in AXES or kind not in _MOST_PANELS:
+        raise InputError(f"x must be one of {listing(AXES)}, and kind one of {listing(_MOST_PANELS)}.")
+    if "task" in dataset.attrs or set(dataset.dims) - set(DIMENSIONS):
+        with plt.rc_context(STYLE):
+            return plot_array(dataset, metric, x, kind, ax, selectors)
     dataset = with_all_dimensions(selected(dataset, metric, selectors))
     if kind == "curves" and selectors.get("task") is None:
         hidden = group_members(dataset[[metric]]) or group_members(dataset)
@@ -73,34 +73,25 @@ def plot(
     )
     if x not in dataset.coords or (dataset[x].isnull() & dataset[metric].notnull()).any():
         raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
-    with plt.rc_context(_STYLE):  # type: ignore[arg-type]
+    with plt.rc_context(STYLE):
         return (_curves if kind == "curves" else _heatmaps)(dataset, metric, x, ax)
 
 
 def _panels(
     kind: str, count: int, ax: Any, size: tuple[float, float], margin: float
 ) -> tuple[Any, list[Any]]:
-    import matplotlib.pyplot as plt
-
     what = "task=" if kind == "curves" else "family= and size="
-    if ax is not None:
-        if len(axes := list(np.ravel(ax))) < count:
-            raise InputError(f"There are {count} panels to draw but {len(axes)} Axes. Select with {what}.")
-        return axes[0].get_figure(root=True), axes[:count]
-    if count > _MOST_PANELS[kind]:
+    if ax is None and count > _MOST_PANELS[kind]:
         other = ", or use kind='heatmap'" if kind == "curves" else ""
         raise InputError(f"That would take {count} panels. Select fewer with {what}{other}.")
-    columns = count if count <= 3 or kind == "heatmap" else 2 if count == 4 else 3 if count <= 9 else 4
-    rows = math.ceil(count / columns)
-    figure = plt.figure(figsize=(size[0] * columns + margin, size[1] * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+    return panels(count, ax, size, margin, what, columns=count if kind == "heatmap" else None)
 
 
 def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
-    panels = list(curves(dataset, metric, x))
-    figure, axes = _panels("curves", len(panels), ax, (4.4, 3.2) if len(panels) == 1 else (3.2, 2.6), 1.4)
-    chances = np.broadcast_to(chance_level(dataset, metric), len(panels))
-    for panel, own, task, chance in zip(axes, panels, dataset["task"].values, chances, strict=True):
+    by_task = list(curves(dataset, metric, x))
+    figure, axes = _panels("curves", len(by_task), ax, (4.4, 3.2) if len(by_task) == 1 else (3.2, 2.6), 1.4)
+    chances = np.broadcast_to(chance_level(dataset, metric), len(by_task))
+    for panel, own, task, chance in zip(axes, by_task, dataset["task"].values, chances, strict=True):
         for curve in own:
             tint, name = (
                 colour(dataset, curve.family, curve.size),
@@ -112,17 +103,17 @@ def _curves(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
                 panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
         if not np.isnan(chance):
             panel.axhline(chance, color="0.45", ls=":", lw=1, zorder=0)
-        _log_axis_with_zero(panel, np.concatenate([curve.x for curve in own]))
+        log_axis_with_zero(panel, np.concatenate([curve.x for curve in own]))
         if wants_log_scale(metric):
             panel.set_yscale("log")
-            panel.yaxis.set_major_formatter(lambda value, _: _short(value))
+            panel.yaxis.set_major_formatter(lambda value, _: short(value))
             panel.yaxis.set_minor_formatter(
-                lambda value, _, p=panel: _short(value) if np.ptp(np.log10(p.get_ylim())) < 1 else ""
+                lambda value, _, p=panel: short(value) if np.ptp(np.log10(p.get_ylim())) < 1 else ""
             )
-        panel.set(title=textwrap.fill(str(task), 34), xlabel=_AXES[x], ylabel=metric)
+        panel.set(title=textwrap.fill(str(task), 34), xlabel=AXES[x], ylabel=metric)
         panel.grid(color="0.92", lw=0.6)
         panel.set_axisbelow(True)
-    handles = _legend(dataset, [curve for own in panels for curve in own], bool(np.isfinite(chances).any()))
+    handles = _legend(dataset, [curve for own in by_task for curve in own], bool(np.isfinite(chances).any()))
     labels = [handle.get_label() for handle in handles]
     if ax is None:
         figure.legend(handles, labels, loc="outside right center")
@@ -148,40 +139,6 @@ def _legend(dataset: xr.Dataset, drawn: list[Curve], chance: bool) -> list[Any]:
     if any((curve.low < curve.high).any() for curve in drawn):
         handles.append(Patch(color="0.5", alpha=0.3, lw=0, label="range of seeds"))
     return handles + ([Line2D([], [], color="0.45", ls=":", lw=1, label="chance")] if chance else [])
-
-
-def _log_axis_with_zero(panel: Any, positions: np.ndarray) -> None:
-    from matplotlib.ticker import NullLocator
-
-    positive = positions[positions > 0]
-    first, last = (positive.min(), positive.max()) if len(positive) else (1, 1)
-    low, high = math.floor(math.log10(first)), math.floor(math.log10(last))
-    stride = math.ceil((high - low + 1) / 6)
-    ticks = [10.0**power for power in range(low, high + 1, stride)]
-    if high - low < 2:
-        ticks = [m * 10.0**power for power in range(low, high + 1) for m in (1, 2, 5)]
-    if (positions == 0).any():
-        panel.set_xscale("symlog", linthresh=10.0**low, linscale=0.12 * max(3, high - low + 1))
-        ticks.insert(0, 0)
-    else:
-        panel.set_xscale("log")
-    exponents = last >= 1e15  # one style along the whole axis
-    panel.set_xticks(ticks, [_short(tick, exponent=exponents) for tick in ticks])
-    panel.xaxis.set_minor_locator(NullLocator())
-    scale = panel.xaxis.get_transform()
-    left, right = scale.transform(np.array([positions.min(), last], dtype=float))
-    margin = 0.04 * (right - left) or 0.5
-    panel.set_xlim(scale.inverted().transform(np.array([left - margin, right + margin])))
-
-
-def _short(value: float, *, exponent: bool = False) -> str:
-    """Such as 512, 143k, 300B or 1e21."""
-    if exponent or value >= 1e15:
-        return f"{value:.2g}".replace("+", "")
-    for scale, letter in (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
-        if value >= scale:
-            return f"{value / scale:.3g}{letter}"
-    return f"{value:.3g}"
 
 
 def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
@@ -215,9 +172,8 @@ def _heatmaps(dataset: xr.Dataset, metric: str, x: str, ax: Any) -> Any:
         rows = np.flatnonzero(~np.isnan(emerged[order]))
         columns = np.searchsorted(values["step"].values, emerged[order][rows])
         panel.scatter(columns, rows, s=12, color="white", edgecolor="black", lw=0.6)
-        ticks = np.unique(np.linspace(0, values.sizes["step"] - 1, 14).round().astype(int))
-        panel.set_xticks(ticks, [_short(v) for v in values[x].values[ticks]], rotation=90)
+        label_columns(panel, values[x].values)
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
-        panel.set(title=model_name(dataset, family, size_index), xlabel=f"{_AXES[x]} (dots mark emergence)")
+        panel.set(title=model_name(dataset, family, size_index), xlabel=f"{AXES[x]} (dots mark emergence)")
     figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
     return figure

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from itertools import product
 from typing import Any
@@ -16,6 +16,7 @@ from bokeh.resources import Resources
 from stepgrid._support import counted, listing
 from stepgrid.analysis._curves import decline, emergence
 from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
+from stepgrid.analysis._report_arrays import pictures_of
 from stepgrid.analysis._runs import outlier_runs, twins
 from stepgrid.analysis._series import Curve, colour, curves, model_name
 from stepgrid.results import (
@@ -33,8 +34,10 @@ _ROWS = 200
 _UNUSED_COORDINATES = ["params", "tokens", "flops", "same_weights_as", "chance"]
 
 
-def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
-    """`notes` are the warnings that opening the results gave."""
+def render(
+    dataset: xr.Dataset, title: str, notes: Sequence[str] = (), arrays: Mapping[str, xr.Dataset] | None = None
+) -> str:
+    """`notes` are the warnings that opening the results gave, and `arrays` are by task."""
     cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
     tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
     failed = cells[cells["status"] == "failed"]
@@ -51,6 +54,7 @@ def render(dataset: xr.Dataset, title: str, notes: Sequence[str] = ()) -> str:
         statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
         data=_chart_data(dataset, main, models),
         models=[model_name(dataset, model.family, model.size) for model in models],
+        pictures=pictures_of(arrays or {}),
         **_findings(main, models),
         warnings=[*notes, *_truncation(cells), *_twins(dataset, has_scores=bool(main))],
         failures=[

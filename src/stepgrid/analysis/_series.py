@@ -9,7 +9,7 @@ import xarray as xr
 from stepgrid.analysis._inputs import mean_over_seeds
 
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
-_DISTINCT = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+DISTINCT_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def colour(dataset: xr.Dataset, family: int, size: int) -> str:
     from matplotlib import colormaps, colors
 
     if (sizes := dataset.sizes["size"]) == 1:
-        return _DISTINCT[family % len(_DISTINCT)]
+        return DISTINCT_COLOURS[family % len(DISTINCT_COLOURS)]
     return colors.to_hex(colormaps["viridis"](0.85 * (1 - size / (sizes - 1))))
 
 

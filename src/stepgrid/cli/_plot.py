@@ -1,19 +1,31 @@
-"""Draw learning curves, or a heat map of task by step."""
+"""Draw learning curves, a heat map of task by step, or an array by layer or head."""
 
 import argparse
 import io
 from pathlib import Path
+from typing import Any
 
-from stepgrid import analysis, open_results
+from stepgrid import analysis, open_arrays, open_results
+from stepgrid._support import listing
 from stepgrid.cli import _flags
 from stepgrid.errors import InputError
-from stepgrid.results import Folder, main_metric
+from stepgrid.results import Folder, arrays_by_task, main_metric
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
     parser.add_argument("--output", required=True, type=Path, help="such as curves.pdf, .png or .svg")
-    parser.add_argument("--metric", help="default: the main one")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--metric", help="default: the main one")
+    what.add_argument("--array", help="an array to draw instead, such as induction or cka")
+    parser.add_argument(
+        "--at",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="DIM=LABELS",
+        help="a part of it, such as layer=2,3",
+    )
     parser.add_argument("--x", choices=["step", "tokens", "flops"], default="step")
     parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves")
 
@@ -22,10 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     import matplotlib
 
     matplotlib.use("agg")
-    dataset = open_results(arguments.results, **_flags.selection_from(arguments))
-    metric = arguments.metric or main_metric(dataset, dataset["task"].values) or "acc"
-    named = {"task": dataset["task"].values} if arguments.task else {}  # so members of groups too
-    figure = analysis.plot(dataset, metric, x=arguments.x, kind=arguments.kind, **named)
+    figure = _array_figure(arguments) if arguments.array else _metric_figure(arguments)
     output, image = arguments.output, io.BytesIO()
     if (form := output.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{output} is no known kind of image. End the name in .pdf, .png or .svg.")
@@ -33,3 +42,38 @@ def run(arguments: argparse.Namespace) -> int:
     Folder(output.parent).write(output.name, image.getvalue())
     print(f"Wrote {output}")
     return 0
+
+
+def _metric_figure(arguments: argparse.Namespace) -> Any:
+    if arguments.at:
+        raise InputError("--at selects a part of an array. Name one with --array.")
+    dataset = open_results(arguments.results, **_flags.selection_from(arguments))
+    if not (metric := arguments.metric or main_metric(dataset, dataset["task"].values)) and (
+        arrays := arrays_by_task(arguments.results, **_flags.selection_from(arguments))
+    ):
+        raise InputError(f"These tasks have only arrays. Name one with --array: {_names_in(arrays)}.")
+    named = {"task": dataset["task"].values} if arguments.task else {}  # so members of groups too
+    return analysis.plot(dataset, metric or "acc", x=arguments.x, kind=arguments.kind, **named)
+
+
+def _array_figure(arguments: argparse.Namespace) -> Any:
+    selection, name = _flags.selection_from(arguments), arguments.array
+    by_task = arrays_by_task(arguments.results, **selection)
+    tasks = [task for task, arrays in by_task.items() if name in arrays]
+    tasks = [task for task in tasks if task in (arguments.task or ())] or tasks  # A plain label means itself.
+    if not tasks:
+        raise InputError(
+            f"No selected task has an array {name!r}. There are: {_names_in(by_task) or 'none'}."
+        )
+    if len(tasks) > 1:
+        raise InputError(f"{listing(tasks)} each have an array {name!r}. Choose one with --task.")
+    if malformed := [text for text in arguments.at if "=" not in text]:
+        raise InputError(f"--at takes a dimension and its labels, as in layer=2,3, not {malformed[0]!r}.")
+    parts = {dim: labels.split(",") for dim, _, labels in (text.partition("=") for text in arguments.at)}
+    # Opened alone, it also gives the warnings of mixed and suspect cells.
+    arrays = open_arrays(arguments.results, **selection | {"task": tasks[0]})
+    return analysis.plot(arrays, name, x=arguments.x, kind=arguments.kind, **parts)
+
+
+def _names_in(by_task: dict[str, Any]) -> str:
+    return listing((f"{name} (of {task})" for task, arrays in by_task.items() for name in arrays), 20)

@@ -1,4 +1,4 @@
-"""Write one self-contained HTML page of curves, emergence, failures, warnings and settings."""
+"""Write one self-contained HTML page of curves, arrays, emergence, failures, warnings and settings."""
 
 import argparse
 import warnings
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepgrid import StepgridWarning, open_results
 from stepgrid.cli import _flags
-from stepgrid.results import Folder
+from stepgrid.results import Folder, arrays_by_task
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +15,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import matplotlib
+
     from stepgrid.analysis.private_api import render
 
+    matplotlib.use("agg")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StepgridWarning)
         dataset = open_results(arguments.results, **_flags.selection_from(arguments))
-    notes = [str(warning.message) for warning in caught if warning.category is StepgridWarning]
+        arrays = arrays_by_task(arguments.results, **_flags.selection_from(arguments))
+    notes = list(dict.fromkeys(str(own.message) for own in caught if own.category is StepgridWarning))
     title = Path(Folder(arguments.results).name).absolute().name
-    Folder(arguments.output.parent).write(arguments.output.name, render(dataset, title, notes).encode())
+    Folder(arguments.output.parent).write(
+        arguments.output.name, render(dataset, title, notes, arrays).encode()
+    )
     print(f"Wrote {arguments.output}")
     return 0

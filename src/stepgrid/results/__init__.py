@@ -26,7 +26,7 @@ from stepgrid.results._names import (
     checkpoint_name,
     metric_name,
 )
-from stepgrid.results._open_arrays import open_arrays
+from stepgrid.results._open_arrays import arrays_by_task, open_arrays
 from stepgrid.results._open_items import open_items
 from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
@@ -55,6 +55,7 @@ __all__ = [
     "Store",
     "TaskInfo",
     "Tree",
+    "arrays_by_task",
     "build_dataset",
     "by_model",
     "cell_table",

@@ -20,6 +20,11 @@ _HEADLINES = [
     "acquired",
     "count_match",
     "boundary_precision",
+    "induction",
+    "cka",
+    "effective_rank",
+    "extractable",
+    "delta_loglik",
 ]
 
 

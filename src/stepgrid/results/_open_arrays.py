@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
-from stepgrid._support import listing
+from stepgrid._support import listing, warn
 from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.results._array_files import StoredArray, stored_arrays
 from stepgrid.results._dataset import build_dataset
@@ -40,7 +40,24 @@ def open_arrays(dir: str | os.PathLike[str], task: str, **selectors: Any) -> xr.
         **selectors: Labels or settings, as in `open_results`.
     """
     store = Store(dir, must_exist=True)
-    cells = _cells_of_task(store, task, selectors)
+    return _dataset_of(store, _cells_of_task(store, task, selectors))
+
+
+def arrays_by_task(dir: str | os.PathLike[str], **selectors: Any) -> dict[str, xr.Dataset]:
+    """`open_arrays` of each selected task that has any, by its label with its settings."""
+    store, found = Store(dir, must_exist=True), {}
+    cells = select_cells(standing(store.records(without=SELDOM_READ)), selectors, store.folder.name)
+    cells = cells[(cells["arrays"] != "") & store.outputs.are_whole("arrays", cells)]
+    store.files.warn_about_faults()
+    for task, own in cells.groupby("task", observed=True):
+        try:
+            found[str(task)] = _dataset_of(store, own)
+        except InputError as error:
+            warn(f"The arrays of {task} are left out. {error}")
+    return found
+
+
+def _dataset_of(store: Store, cells: pd.DataFrame) -> xr.Dataset:
     coords = _checkpoint_coordinates(cells)
     by_place = {
         tuple(coords.indexes[name].get_loc(getattr(row, name)) for name in CHECKPOINT): stored_arrays(

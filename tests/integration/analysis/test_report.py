@@ -13,6 +13,7 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from stepgrid import LocalCheckpoints, evaluate
 from stepgrid.cli import main
+from stepgrid.measures import HeadScores, TextLoss
 
 from support import browser, tiny
 
@@ -168,3 +169,17 @@ def test_the_papers_report_finds_the_decline(paper):
 
 def test_the_papers_report_finds_the_twins(paper):
     assert "pythia-deduped/2.8b/seed0 has exactly the scores of pythia/2.8b/seed0" in paper.warnings
+
+
+def test_arrays_are_pictured_unless_they_are_huge(driver, run, tmp_path):
+    (tmp_path / "long.txt").write_text(tiny.TEXT * 90)
+    tasks = {
+        HOSTILE: HeadScores(length=4, sequences=2),
+        "loss": TextLoss(tmp_path / "long.txt", by_token=True),
+    }
+    evaluate(run, tasks, tmp_path / "out")
+    show(driver, tmp_path / "out")
+    widths = driver.execute_script("return [...document.images].map((image) => image.naturalWidth)")
+    assert [width > 300 for width in widths] == [True] * 6
+    assert f"{HOSTILE}[length=4,sequences=2]: induction" in text(driver, "arrays")
+    assert text(driver, "arrays").count("left out to keep this page small") == 3

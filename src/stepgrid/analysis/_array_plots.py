@@ -1,0 +1,147 @@
+"""Figures of an array from `open_arrays`, with a panel for each run."""
+
+import math
+import textwrap
+from collections.abc import Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from stepgrid._support import as_list, listing, nearest
+from stepgrid.analysis._axes import AXES, label_columns, log_axis_with_zero, panels
+from stepgrid.analysis._inputs import selected
+from stepgrid.analysis._series import DISTINCT_COLOURS
+from stepgrid.errors import InputError
+from stepgrid.results import CHECKPOINT, RUN
+
+MOST_RUNS = 12
+MOST_CURVES = 10_000
+_MOST_IN_A_LEGEND = 13  # Up to this many entries of one dimension are all named.
+_STRONGEST = 5
+_MOST_ROW_LABELS = 33
+
+
+class _Run(NamedTuple):
+    name: str
+    values: xr.DataArray  # Over `step` and then the array's own dimensions, without padding.
+
+
+def plot_array(
+    arrays: xr.Dataset, name: str, x: str, kind: str, ax: Any, selectors: Mapping[str, Any]
+) -> Any:
+    runs = _runs_of(_selected_array(arrays, name, selectors))
+    if not runs:
+        raise InputError(f"None of the selected cells has a value for {name}.")
+    if ax is None and len(runs) > MOST_RUNS:
+        raise InputError(f"That would take {len(runs)} panels. Select fewer with family=, size= and seed=.")
+    if any(x not in run.values.coords or run.values[x].isnull().any() for run in runs):
+        raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
+    if kind == "heatmap":
+        return _heatmaps(runs, x, ax)
+    figure, axes = panels(len(runs), ax, (5, 3.2), 0, "family=, size= and seed=", min(2, len(runs)))
+    for panel, run in zip(axes, runs, strict=True):
+        _draw_curves(panel, run, x)
+    return figure
+
+
+def _selected_array(arrays: xr.Dataset, name: str, selectors: Mapping[str, Any]) -> xr.DataArray:
+    if name not in (known := [str(key) for key, own in arrays.items() if own.dtype.kind in "biuf"]):
+        raise InputError(f"There is no array of numbers called {name!r}. {nearest(name, known)}")
+    own = [str(dim) for dim in arrays[name].dims if dim not in CHECKPOINT]
+    if unknown := [
+        key for key, value in selectors.items() if key not in [*CHECKPOINT, *own] and value is not None
+    ]:
+        raise InputError(
+            f"{name} has no dimension {unknown[0]!r}. It has {listing([*CHECKPOINT, *own], 10)}."
+        )
+    values = selected(arrays, None, {key: selectors.get(key) for key in CHECKPOINT})[name]
+    for dim in (dim for dim in own if selectors.get(dim) is not None):
+        labels, wanted = values[dim].values.astype(str), list(map(str, as_list(dim, selectors[dim])))
+        if missing := [label for label in wanted if label not in labels]:
+            raise InputError(f"There is no {dim} {missing[0]!r}. {nearest(missing[0], labels.tolist())}")
+        values = values.isel({dim: np.isin(labels, wanted)})
+    return values.expand_dims([dim for dim in CHECKPOINT if dim not in values.dims])
+
+
+def _runs_of(values: xr.DataArray) -> list[_Run]:
+    runs = []
+    for places in product(*(range(values.sizes[dim]) for dim in RUN)):
+        own = values.isel(dict(zip(RUN, places, strict=True))).transpose("step", ...).astype(float).compute()
+        if own.notnull().any():
+            labels = [str(own[dim].item()) for dim in ("family", "size") if dim in own.coords]
+            seed = [f"seed {own['seed'].item()}"] if values.sizes["seed"] > 1 else []
+            title = " ".join([*(label for label in labels if label != "unknown"), *seed])
+            runs.append(_Run(textwrap.fill(title, 40), _without_padding(own)))
+    return runs
+
+
+def _without_padding(values: xr.DataArray) -> xr.DataArray:
+    """Leave out the steps and entries that only other runs have. An undefined first layer stays."""
+    values = values.dropna("step", how="all")
+    for dim in values.dims[1:]:
+        is_filled = values.notnull().any([other for other in values.dims if other != dim]).values
+        is_numbered = values[dim].dtype.kind in "iu"
+        values = values.isel({dim: slice(np.flatnonzero(is_filled)[-1] + 1) if is_numbered else is_filled})
+    return values if values.ndim > 1 else values.expand_dims(entry=[values.name], axis=1)
+
+
+def _heatmaps(runs: list[_Run], x: str, ax: Any) -> Any:
+    from matplotlib import colormaps, colors
+
+    first = runs[0].values
+    rows = [run.values.max(run.values.dims[2:]) for run in runs]
+    finite = np.concatenate([own.values[np.isfinite(own.values)] for own in rows])
+    scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
+    longest = max(len(str(label)) for label in first[first.dims[1]].values[:_MOST_ROW_LABELS])
+    size = 3.8 + 0.06 * longest, max(3, 1.2 + 0.12 * min(max(own.shape[1] for own in rows), _MOST_ROW_LABELS))
+    figure, axes = panels(len(runs), ax, size, 0.8, "family=, size= and seed=")
+    for panel, run, own in zip(axes, runs, rows, strict=True):
+        palette = colormaps["viridis"].with_extremes(bad="0.9")
+        image = panel.imshow(
+            own.values.T, palette, scale, aspect="auto", interpolation="nearest", origin="lower"
+        )
+        labels = own[own.dims[1]].values
+        ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_ROW_LABELS))
+        panel.set_yticks(ticks, labels[ticks].astype(str), fontsize=8)
+        label_columns(panel, own[x].values)
+        panel.set(title=run.name, xlabel=AXES[x], ylabel=own.dims[1])
+    reduced = [str(dim) for dim in first.dims[2:] if first.sizes[dim] > 1]
+    figure.colorbar(
+        image, ax=axes, label=f"{first.name}, largest over {listing(reduced)}" if reduced else first.name
+    )
+    return figure
+
+
+def _draw_curves(panel: Any, run: _Run, x: str) -> None:
+    from matplotlib import colormaps
+
+    values, dims = run.values, run.values.dims[1:]
+    curves, positions = values.values.reshape(len(values), -1).T, values[x].values
+    if len(curves) > MOST_CURVES:
+        raise InputError(
+            f"That would be {len(curves):,} curves. Select some with {dims[0]}=, or use kind='heatmap'."
+        )
+    names = [".".join(map(str, labels)) for labels in product(*(values[dim].values for dim in dims))]
+    title = ".".join(map(str, dims))
+    tints: list[Any]
+    if len(curves) <= _MOST_IN_A_LEGEND and sum(values.sizes[dim] > 1 for dim in dims) <= 1:
+        named, tints = np.arange(len(curves)), list(colormaps["viridis"](np.linspace(0.88, 0, len(curves))))
+    else:
+        peaks = np.nan_to_num(np.fmax.reduce(curves, 1), nan=-np.inf)
+        named, tints = np.argsort(-peaks, kind="stable")[:_STRONGEST], list(DISTINCT_COLOURS)
+        panel.plot(positions, np.delete(curves, named, 0).T, color="0.75", lw=0.6)
+        title = f"Strongest\n({title})"
+    lines = [
+        panel.plot(positions, curves[number], color=tint, lw=1.4, marker="o", ms=2.5, zorder=3 - rank / 100)[
+            0
+        ]
+        for rank, (number, tint) in enumerate(zip(named, tints, strict=False))
+    ]
+    labels = [textwrap.fill(names[number], 24) for number in named]
+    panel.legend(lines, labels, title=title, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+    log_axis_with_zero(panel, positions)
+    panel.set(title=run.name, xlabel=AXES[x], ylabel=values.name)
+    panel.grid(color="0.92", lw=0.6)
+    panel.set_axisbelow(True)
