@@ -12,7 +12,7 @@ from distributed import Client
 from stepgrid import LocalCheckpoints, evaluate, local_cluster, recipes, to_bag
 from stepgrid.scoring._causal import CausalScorer
 
-from support import tiny
+from support import internals, tiny
 from support.interrupting import interrupt_each_save
 from support.recipes import files_of
 from support.scoring import questions
@@ -28,6 +28,14 @@ def test_the_gpu_equals_the_cpu(tmp_path, kind):
     cpu, gpu = (evaluate(LocalCheckpoints(folder, device=d), tasks) for d in ("cpu", "cuda"))
     assert (gpu["status"] == "done").all()
     xr.testing.assert_allclose(cpu[["margin", "gold_bpb"]], gpu[["margin", "gold_bpb"]], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::stepgrid.StepgridWarning")
+def test_the_gpu_sees_the_same_insides(tmp_path):
+    folder, tasks = tiny.run(tmp_path / "run", [1, 2]), internals.one_of_each(tmp_path)
+    for device in "cpu", "cuda":
+        evaluate(LocalCheckpoints(folder, device=device), tasks, tmp_path / device)
+    internals.assert_same_results(tmp_path / "cpu", tmp_path / "cuda", within=1e-3)
 
 
 @pytest.fixture(scope="module")

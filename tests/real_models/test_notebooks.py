@@ -30,7 +30,7 @@ def test_a_notebook_runs_and_draws_a_figure(folder, path):
     assert not [output for output in outputs if "cells failed" in output.get("text", "")]
 
 
-@pytest.mark.parametrize("page", ["measures", "training"])
+@pytest.mark.parametrize("page", ["measures", "internals", "training"])
 def test_the_examples_of_a_page_run(folder, real, page):
     for repo in "google-t5/t5-small", *RewardSettings().models.values():
         real(HubCheckpoints(repo, revision="main"))

@@ -1,8 +1,9 @@
-"""The three scripts of docs/writing-a-measure.md, as they stand, on their own two workers."""
+"""The examples of docs/writing-a-measure.md, as they stand, on their own two workers."""
 
 import re
 import runpy
 from contextlib import chdir, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import torch
 
 import stepgrid
 from stepgrid import PythiaCheckpoints, open_arrays, open_items, open_results
+from stepgrid.measures import Description, Measure
 from stepgrid.results import Store
 
 from support.reference import token_logprobs
@@ -91,3 +93,19 @@ def test_the_items_equal_a_plain_forward_pass(done, grid):
     )
     items = open_items(done.cloze / "results", step=1000).compute().set_index("word")
     assert items.loc["time", "logprob"] == pytest.approx(float(expected), abs=1e-3)
+
+
+def test_the_reader_equals_a_plain_forward_pass(grid, tmp_path):
+    names = {
+        "dataclass": dataclass,
+        "Path": Path,
+        "Measure": Measure,
+        "Description": Description,
+        "__name__": __name__,
+    }
+    exec(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[3], names)
+    (tmp_path / "text.txt").write_text(text := "The keys to the cabinet are on the table.")
+    ids = torch.tensor([[0, *grid[2].tokenizer.encode(text)]])
+    expected = (grid[2].model(ids, output_hidden_states=True).hidden_states[-1][0, 1:] > 0).float().mean()
+    found = stepgrid.evaluate(grid[2], names["PositiveShare"](tmp_path / "text.txt"))
+    assert found["value"].item() == pytest.approx(expected.item(), abs=1e-3)

@@ -23,6 +23,12 @@ _FILE_MEASURES = {
     "word_acquisition": (measures.WordAcquisition, "which of these words are one token"),
     "morphemes": (measures.Morphemes, "tokens against these morphemes"),
     "word_boundaries": (measures.WordBoundaries, "tokens against the words of these texts"),
+    "geometry": (measures.Geometry, "rank, spectrum and anisotropy of each layer's states on this text"),
+    "similarity": (measures.Similarity, "CKA and KL against a reference, on this text"),
+    "logit_lens": (measures.LogitLens, "each layer's loss on this text"),
+    "ngram_divergence": (measures.NgramDivergence, "KL from n-grams, on this text"),
+    "memorization": (measures.Memorization, "which of these sequences the model writes out"),
+    "reading_times": (measures.ReadingTimes, "how well surprisal fits this table"),
 }
 _PAIR_FLAGS = {"good", "bad", "sentence", "label", "pair", "first"}
 _CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator", "header"}
@@ -31,7 +37,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "good": {"help": "the column of good sentences"},
     "bad": {"help": "the column of bad sentences"},
     "sentence": {"help": "for one sentence a row: its column"},
-    "label": {"help": "the column in which 1 marks the good sentence"},
+    "label": {"help": "the column in which 1 marks the good sentence, or what a probe predicts"},
     "pair": {"help": "the column that a pair's two rows share"},
     "first": {"choices": ["good", "bad"], "help": "in alternating lines, or two columns with no header"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "whether a table has one (default: yes)"},
@@ -42,10 +48,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "separator": {"help": "between question and choice (default: a space)"},
     "encoding": {"help": "of text files, such as cp1250 (default: detected)"},
     "field": {"help": "the key or column of the text"},
-    "sequence_length": {"type": int, "help": "the window of a loss"},
+    "sequence_length": {"type": int, "help": "the window in which a text is read"},
     "token_dtype": {"help": "of a flat token file (default: uint16)"},
     "icl": {"action": "store_const", "const": True, "help": "add the in-context learning score"},
     "icl_positions": {"nargs": 2, "type": int, "metavar": ("EARLY", "LATE")},
+    "by_token": {"action": "store_const", "const": True, "help": "keep each token's loss, rank and entropy"},
+    "reference": {"help": "for --similarity and --weight-stats: last, first, previous or a step"},
+    "corpus": {"help": "where n-grams or words' frequencies are counted"},
+    "corrected": {"action": argparse.BooleanOptionalAction, "help": "count the chance that a word ends"},
     "noise_density": {"type": float},
     "mean_span_length": {"type": float},
     "span_seed": {"type": int},
@@ -81,6 +91,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="TOKENIZER",
         help="with all of these folders or repos at once",
     )
+    add("--probe", nargs=2, metavar=("TRAIN", "TEST"), help="a linear probe of each layer, for --label")
+    add("--head-scores", action="store_true", help="induction, previous-token and duplicate-token heads")
     add("--weight-stats", action="store_true", help="norms and effective rank")
     add = parser.add_argument_group("options of files").add_argument
     for name, details in _OPTIONS.items():
@@ -98,7 +110,12 @@ def tasks_from(arguments: argparse.Namespace) -> list[Labelled]:
         for label, path in map(_labelled, getattr(arguments, flag)):
             tasks.append(Labelled(label, options.build(measure, path)))
     if arguments.weight_stats:
-        tasks.append(Labelled(None, measures.WeightStats()))
+        tasks.append(Labelled(None, options.build(measures.WeightStats)))
+    if arguments.head_scores:
+        tasks.append(Labelled(None, measures.HeadScores()))
+    if arguments.probe:
+        label, train = _labelled(arguments.probe[0])
+        tasks.append(Labelled(label, options.build(measures.Probe, train, arguments.probe[1])))
     if arguments.vocabulary_overlap:
         label, first = _labelled(arguments.vocabulary_overlap[0])
         tasks.append(Labelled(label, measures.VocabularyOverlap(first, *arguments.vocabulary_overlap[1:])))
@@ -124,13 +141,17 @@ class _FileOptions:
             return Pairs
         return Choices if _CHOICE_FLAGS & set(self._given) else pairs_or_choices
 
-    def build(self, measure: Any, path: str) -> Any:
-        accepted, arguments = inspect.signature(measure).parameters, {}
+    def build(self, measure: Any, *paths: str) -> Any:
+        accepted, arguments = set(inspect.signature(measure).parameters), {}
+        if measure is measures.Probe:
+            accepted.remove("seed")  # --span-seed is not for it.
+        if measure is measures.Surprisal and not self._given.get("corrected"):
+            accepted.remove("sequence_length")
         for name, value in self._given.items():
             if (argument := _ARGUMENTS.get(name, name)) in accepted:
                 arguments[argument] = value
                 self.unused.discard(name)
-        return measure(path, **arguments)
+        return measure(*paths, **arguments)
 
 
 def names_in(words: list[str]) -> list[str]:
