@@ -28,6 +28,7 @@
 #define PANELS 16               /* In one piece of work. */
 #define BLOCK 96                /* Words whose weights stay in cache while the panels pass over them. */
 #define UNROLLED _Pragma("GCC unroll 16")
+#define NOT_INLINED __attribute__((noinline)) /* Inlined, the products lose registers and half their speed. */
 
 typedef float floats __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -89,7 +90,7 @@ static inline void multiply(floats *logits, const floats *panel, const float *we
 }
 
 /* The logits of a block of words, for the panel that starts at one vector of positions. */
-static inline void project(floats *logits, const Head *head, int64_t vector, int64_t first_word) {
+static NOT_INLINED void project(floats *logits, const Head *head, int64_t vector, int64_t first_word) {
     int64_t features = head->features;
     const floats *panel = (const floats *)head->hidden + vector * features;
     for (int64_t word = first_word; word < first_word + BLOCK; word += WORDS)
