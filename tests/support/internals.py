@@ -24,7 +24,7 @@ def one_of_each(folder):
     text, words, chance = folder / "a.txt", tiny.TEXT.split() * 3, np.random.default_rng(0)
     text.write_text(tiny.TEXT * 2)
     times = {"time": chance.normal(300, 30, len(words)), "freq": chance.integers(1, 999, len(words))}
-    pd.DataFrame({"word": words} | times).to_csv(folder / "times.csv")
+    pd.DataFrame({"word": words, "word_id": range(len(words))} | times).to_csv(folder / "times.csv")
     for name in "train", "test":
         phrases = [" ".join(chance.choice(words, 3)) for _ in range(80)]
         pd.DataFrame({"text": phrases, "label": [len(own) % 2 for own in phrases]}).to_csv(

@@ -17,9 +17,8 @@ def refuse_unclear_numbers(
     """Past this check, any comma in a number is a decimal one."""
     doubtful = list(filter((_GROUPED if are_whole else _WITH_COMMA).fullmatch, texts))
     # A comma is a decimal one if some value, such as 0,25, can have no other.
-    if doubtful and (
-        are_whole or all(map(_GROUPED.fullmatch, doubtful)) or any("." in text for text in texts)
-    ):
+    is_clear = not (are_whole or all(map(_GROUPED.fullmatch, doubtful)) or any("." in text for text in texts))
+    if doubtful and not is_clear:
         raise InputError(
             f"{source} has {doubtful[0]} under {column!r}, which could be {re.sub('[.,]', '', doubtful[0])} "
             "or a decimal number. Save the table with no separator between thousands, and with decimal "

@@ -56,7 +56,7 @@ def delimited(
         return header, [(start + 2, ["?"])] if any(lines) else []
     body = "\n".join(lines[start + 1 :])
     parse = partial(_parse, path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
-    rows = _tab_separated(path, parse, len(header), of_words) if delimiter == "\t" else parse()
+    rows = _quoted_or_bare(path, parse, len(header), of_words) if delimiter == "\t" or of_words else parse()
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     for number, row in rows:
         if any(cell.strip() for cell in row[named:]):
@@ -77,7 +77,7 @@ def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
             width = text.lstrip("\n").partition("\n")[0].count("\t") + 1
             rows = [
                 (n, row)
-                for n, row in (_tab_separated(path, parse, width) if delimiter == "\t" else parse())
+                for n, row in (_quoted_or_bare(path, parse, width) if delimiter == "\t" else parse())
                 if any(row)
             ]
         except InputError as error:
@@ -99,7 +99,7 @@ def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
     return readings[0]
 
 
-def _tab_separated(path: Path, parse: Callable[..., Rows], width: int, of_words: bool = False) -> Rows:
+def _quoted_or_bare(path: Path, parse: Callable[..., Rows], width: int, of_words: bool = False) -> Rows:
     """Spreadsheets quote cells in TSV. Most other programs do not, and then a quote is just text."""
     bare = parse(quoting=csv.QUOTE_NONE)
     if any(any(row) and len(row) != width for _, row in bare):

@@ -67,7 +67,13 @@ class Table:
     def numbers_in(self, column: str) -> np.ndarray:
         """With NaN where a cell is empty, or says NA. A decimal comma reads as a point."""
         cells = [cell.value if isinstance(cell, Unreadable) else cell for cell in self.cells(column)]
-        refuse_unclear_numbers([cell.strip() for cell in cells if isinstance(cell, str)], column, self.name)
+        texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+        # Among whole numbers, a few such as 1.024 are more likely thousands than fractions.
+        others = [text for text in texts if not text.isdecimal() and text.lower() not in MISSING]
+        are_whole = 2 * len(others) < len(texts) and all(
+            re.fullmatch(r"[1-9]\d*[.,]\d{3}", text) for text in others
+        )
+        refuse_unclear_numbers(texts, column, self.name, are_whole=are_whole)
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
             if is_empty(cell) or (text := str(cell).strip()).lower() in MISSING:

@@ -17,6 +17,8 @@ _USUAL_NAMES = {
     "frequency": ("frequency", "freq"),
 }
 _LARGEST_LOG = 64  # No word's surprisal or log frequency is larger, and the count of "the" is.
+_WIDEST_LOGS = 40  # The ratio of the largest of such positive logarithms to the smallest.
+_OPENING = 12  # Words. A text that has its opening twice is taken for several readers' rows.
 
 
 class MisalignedError(InputError):
@@ -83,6 +85,8 @@ def one_row_per_word(rows: pd.DataFrame, source: str, texts: Sequence[str] | Non
             "in order."
         )
     by_text = dict(list(words.sort_values("position").groupby("text_id")))
+    if texts is None:
+        _refuse_missing_starts([by_text[name] for name in names], source)
     parts = [
         _without_gaps(by_text[name], source)
         if texts is None
@@ -90,6 +94,30 @@ def one_row_per_word(rows: pd.DataFrame, source: str, texts: Sequence[str] | Non
         for number, name in enumerate(names)
     ]
     return pd.concat(parts, ignore_index=True).drop(columns="row")
+
+
+def refuse_repeated_texts(rows: pd.DataFrame, source: str) -> None:
+    """With no column of positions, each further reader's rows would be read as more of the text."""
+    for _, words in rows.groupby("text_id")["word"]:
+        opening, rest = (f" {' '.join(part)} " for part in (words.iloc[:_OPENING], words.iloc[_OPENING:]))
+        if opening in rest or (words == words.shift()).mean() > 1 / 3:
+            raise MisalignedError(
+                f"{source} repeats its words, as if it had a row for each reader. Name the column of each "
+                "word's place in its text with position=, so that their times are averaged."
+            )
+
+
+def _refuse_missing_starts(texts: Sequence[pd.DataFrame], source: str) -> None:
+    """Positions count from 0 or from 1, in each text or on through all of them."""
+    first, following = min(1, *(words["position"].iloc[0] for words in texts)), None
+    for words in texts:
+        if (start := words["position"].iloc[0]) not in (first, following):
+            raise MisalignedError(
+                f"In {source}, a text begins at position {start}, in row {words['row'].iloc[0]}, so its "
+                "first words seem to be missing. Add them with empty times, or give the whole texts with "
+                "text=."
+            )
+        following = words["position"].iloc[-1] + 1
 
 
 def _without_gaps(words: pd.DataFrame, source: str) -> pd.DataFrame:
@@ -124,16 +152,26 @@ def _within(words: pd.DataFrame, text: str, source: str) -> pd.DataFrame:
 
 
 def on_log_scale(values: pd.Series, kind: str | None, column: str, source: str) -> pd.Series:
-    """The fit is the same for any base, sign and origin of the logarithm. A count of 0 is missing."""
-    known = values.dropna()
-    if kind is None:
-        if known.min() >= 0 and known.max() <= _LARGEST_LOG and (known % 1 == 0).all():
-            raise InputError(
-                f"The numbers under {column!r} in {source} could be counts or logarithms. Say which, with "
-                "frequency_is='count' or 'log'."
-            )
-        kind = "log" if known.min() < 0 or 1 < known.max() <= _LARGEST_LOG else "count"
+    """The fit is the same for any base, sign and origin of the logarithm. A count of 0 or less is missing."""
+    if (kind := kind or _evident_kind(values.dropna())) is None:
+        raise InputError(
+            f"The numbers under {column!r} in {source} could be counts or logarithms. Say which, with "
+            "frequency_is='count' or 'log'."
+        )
     return values if kind == "log" else np.log(values.where(values > 0))
+
+
+def _evident_kind(values: pd.Series) -> str | None:
+    """Words' counts differ by orders of magnitude, and their logarithms do not."""
+    positive = values[values > 0]
+    is_spread_out = positive.max() > _WIDEST_LOGS * positive.min()
+    if values.max() > _LARGEST_LOG or (values.min() >= 0 and values.max() <= 1 and is_spread_out):
+        return "count"
+    # A single negative value may stand for a missing count.
+    is_log = values[values < 0].nunique() > 1 or (
+        values.min() >= 0 and values.max() > 1 and not is_spread_out
+    )
+    return "log" if is_log and (values % 1).any() else None
 
 
 def unigram_surprisals(words: pd.Series, corpus: Sequence[str]) -> pd.Series:

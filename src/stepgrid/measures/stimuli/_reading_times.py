@@ -29,6 +29,7 @@ from stepgrid.measures.stimuli._reading_table import (
     on_log_scale,
     one_row_per_word,
     read_rows,
+    refuse_repeated_texts,
     unigram_surprisals,
 )
 from stepgrid.measures.stimuli._word_surprisal import check_words, word_surprisals
@@ -55,15 +56,12 @@ class ReadingTimes(Measure):
     `open_items` has each word's `surprisal`, in bits. `limit` counts texts.
 
     Args:
-        table: A table or DataFrame with a word and a time on each row. Several rows of one word are averaged.
+        table: A table or DataFrame with a word and a time on each row. A word's rows are averaged.
         word, time: Their columns. A word keeps its punctuation, and its time may be missing.
-        text_id: The column that says which text a word is of. By default "text_id", "story" or "item", if
-            any.
-        position: That of its place in the text. By default "word_id", "position" or "zone", or else the rows'
-            order.
+        text_id: The column that tells the texts apart. By default "text_id", "story" or "item".
+        position: That of the word's place in its text. By default "word_id", "position" or "zone".
         frequency: That of its frequency. By default "frequency" or "freq".
-        frequency_is: "count", which includes shares, or "log", which includes surprisal. By default it is
-            inferred.
+        frequency_is: "count" (or share) or "log" (or surprisal). By default the values show which.
         corpus: Text in which to count frequencies instead.
         text: A file with each whole text on a line, if the table leaves words out.
         corrected, sequence_length: As for `Surprisal`.
@@ -119,6 +117,8 @@ class ReadingTimes(Measure):
             rows["frequency"] = on_log_scale(rows["frequency"], self._frequency_is, frequency, table.name)
         texts = lines_of(read_documents(self._text, encoding=self._encoding)) if self._text else None
         try:
+            if not self._columns.name_in(table, "position"):
+                refuse_repeated_texts(rows, table.name)
             words = one_row_per_word(rows, table.name, texts)
         except MisalignedError as error:
             return _Study(rows[:0], str(error))
@@ -167,13 +167,8 @@ class ReadingTimes(Measure):
             "n_items": len(y),
             "n_truncated": found.is_truncated.sum(),
         }
-        # `Surprisal` numbers its texts, and a column of items has one type for all tasks.
-        items = words.assign(
-            text_id=words["text_id"].factorize()[0].astype(float), position=words["position"].astype(float)
-        )
-        return Result(
-            metrics, items[["word", "surprisal", "text_id", "position"]].assign(reading_time=words["time"])
-        )
+        items = words[["word", "surprisal", "text_id", "position"]].assign(reading_time=words["time"])
+        return Result(metrics, items)
 
 
 def _baseline_of(words: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:

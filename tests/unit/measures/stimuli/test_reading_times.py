@@ -22,7 +22,7 @@ def study(run):
     """Four texts whose times depend on the first checkpoint's surprisal."""
     chance, frames = np.random.default_rng(0), []
     vocabulary = [*tiny.TEXT.split(), "None", '"', '"Yes', 'no,"', "NA", "007"]
-    counts = dict(zip(vocabulary, chance.integers(1, 5000, len(vocabulary)), strict=True))
+    counts = dict(zip(vocabulary, (10 ** chance.uniform(0, 4, len(vocabulary))).round(), strict=True))
     for text_id in range(8, 12):
         words = [*chance.choice(vocabulary, 20).tolist(), *vocabulary[-6:]]
         surprisal = internals.corrected_surprisals(run[0], " ".join(words))
@@ -95,6 +95,11 @@ SAVERS = {
     "readers.csv": lambda frame, path: pd.concat(
         [frame.assign(time=frame["time"] + d) for d in (-9, 9)]
     ).to_csv(path),
+    "bare.csv": lambda frame, path: path.write_text(
+        "\n".join(";".join(map(str, row)) for row in [frame.columns, *frame.itertuples(index=False)])
+    ),
+    "running.csv": lambda frame, path: frame.assign(word_id=frame.index + 1).to_csv(path),
+    "logs.csv": lambda frame, path: frame.assign(freq=np.log(frame["freq"] / 1e6)).to_csv(path),
     "in_order.csv": lambda frame, path: frame.drop(columns="word_id").to_csv(path),
     "zipf.csv": lambda frame, path: frame.assign(freq=np.log10(frame["freq"]) + 3).to_csv(path),
     "shares.csv": lambda frame, path: frame.assign(freq=frame["freq"] / 1e6).to_csv(path),
@@ -155,9 +160,22 @@ def test_words_that_the_table_lacks_are_read_from_the_text(first, run, study, tm
         (lambda frame: frame.drop(index=5), "lacks the word before position 6"),
         (lambda frame: frame.drop(columns="text_id"), "where an earlier row has another word"),
         (lambda frame: frame.replace({"None": "two words"}), "has several words, 'two words'"),
+        (lambda frame: frame.query("word_id > 1"), "a text begins at position 2"),
+        (lambda frame: frame.drop(index=0), "a text begins at position 1"),
+        (lambda frame: pd.concat([frame] * 2).drop(columns="word_id"), "a row for each reader"),
+        (lambda frame: frame.loc[frame.index.repeat(2)].drop(columns="word_id"), "a row for each reader"),
         (lambda frame: frame[:30], "needs at least 50 words"),
     ],
-    ids=["gap", "texts not told apart", "phrase", "too few"],
+    ids=[
+        "gap",
+        "texts not told apart",
+        "phrase",
+        "no start",
+        "one text cut",
+        "reader after reader",
+        "word by word",
+        "too few",
+    ],
 )
 def test_words_that_do_not_line_up_fail_this_task_alone(spoil, message, run, study):
     cells = evaluate(run[:1], [ReadingTimes(spoil(study)), WeightStats()]).squeeze()
@@ -179,6 +197,8 @@ def test_a_word_that_is_not_the_texts_is_refused_by_its_row(run, study, tmp_path
         ({"time": "1,250"}, "could be 1250 or a decimal number"),
         ({"time": "fast"}, "has 'fast' under 'time', which is no number"),
         ({"freq": 3}, "could be counts or logarithms"),
+        ({"freq": lambda frame: 100 * frame["freq"] / frame["freq"].sum()}, "could be counts or logarithms"),
+        ({"time": lambda frame: ["1.024", *["350"] * (len(frame) - 1)]}, "could be 1024 or a decimal number"),
         ({"story": 1}, "has the columns text_id, story. Say which"),
         ({"word_id": 0.5}, "has no whole number under 'word_id'"),
     ],
@@ -191,3 +211,8 @@ def test_what_could_be_read_in_two_ways_is_refused(changes, message, run, study,
 def test_frequencies_must_come_from_somewhere(run, study, refused):
     with refused("no column of frequencies. Name it with frequency=, or give a corpus="):
         fit(run, study.drop(columns="freq"))
+
+
+def test_a_count_of_minus_one_is_missing(run, study):
+    marked, empty = (study.assign(freq=study["freq"].mask(study.index == 9, value)) for value in (-1, np.nan))
+    np.testing.assert_allclose(fit(run, marked), fit(run, empty))
