@@ -81,7 +81,11 @@ def _match(form: str, wanted: dict[str, str]) -> str | None:
     """A word that was split at spaces also matches without the punctuation around it."""
     form = unicodedata.normalize("NFC", form)
     inner = word_spans(form)
-    return wanted.get(form) or (wanted.get(form[inner[0][0] : inner[-1][1]]) if inner else None)
+    if form in wanted or not inner:
+        return wanted.get(form)
+    start, stop = inner[0][0], inner[-1][1]
+    # A dash between spaces is a word of its own.
+    return None if " " in form[:start] + form[stop:] else wanted.get(form[start:stop])
 
 
 def _count_sharing_a_token(passages: Passages, offsets_by_text: _Offsets) -> int:

@@ -21,6 +21,8 @@ from stepgrid.scoring import Floats, Ints
 
 WINDOW, _OVERLAP = 1022, 199  # Tokens after the start token, and those that a later window reads again.
 
+_Pair = tuple[list[int], list[int]]  # A context and its continuation.
+
 
 class WordSurprisals(NamedTuple):
     """Of each word of each text in turn, in nats."""
@@ -32,9 +34,7 @@ class WordSurprisals(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    pairs: list[
-        tuple[list[int], list[int]]
-    ]  # Together they predict each token, and one more after each text.
+    pairs: list[_Pair]  # Together they predict each token, and one more after each text.
     spans: Ints  # [word, 2]: its first prediction, and the one after its last.
     is_first: np.ndarray  # Whether each word is the first of its text, and has no space before it.
     is_truncated: np.ndarray
@@ -87,7 +87,7 @@ def _layout(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: int | No
 def _lay_out(checkpoint: LoadedCheckpoint, texts: Sequence[str], width: int) -> _Layout:
     tokenizer, start = checkpoint.tokenizer, checkpoint.start_token_id
     starts_word = _tokens_that_start_words(tokenizer, checkpoint.model_name)
-    pairs: list[tuple[list[int], list[int]]] = []
+    pairs: list[_Pair] = []
     spans, is_first, is_truncated, before = [], [], [], 0
     for text in texts:
         encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -105,7 +105,7 @@ def _lay_out(checkpoint: LoadedCheckpoint, texts: Sequence[str], width: int) -> 
     )
 
 
-def _windows(ids: list[int], start: int, width: int) -> Iterator[tuple[list[int], list[int]]]:
+def _windows(ids: list[int], start: int, width: int) -> Iterator[_Pair]:
     """Each begins with the start token. The last also predicts what follows the text, whatever that is."""
     overlap, done = round(width * _OVERLAP / WINDOW) if width < WINDOW else _OVERLAP, 0
     while done < len(ids):

@@ -98,3 +98,8 @@ def test_a_token_that_spans_two_words_is_refused(tmp_path, refused):
         items_of(
             LocalCheckpoints(tiny.run(tmp_path / "run", [1], words=words)), tmp_path, ["The cat sat down."]
         )
+
+
+def test_a_dash_between_spaces_is_no_part_of_its_neighbours(run, tmp_path):
+    _, items = items_of(run, tmp_path, ["the doctors - cat - sat near ice cream"], words=["cat", "ice cream"])
+    assert items["word"].tolist() == ["cat", "ice cream"]
