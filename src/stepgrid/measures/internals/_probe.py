@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import counted, real, warn, whole_number
+from stepgrid._support import counted, listing, real, warn, whole_number
 from stepgrid.corpora import checked_encoding, table_source, tokens_around
 from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
@@ -21,7 +21,7 @@ from stepgrid.measures.internals._ridge import Fit, Ridge
 if TYPE_CHECKING:
     from torch import Tensor
 
-_HELD_OUT = 5  # Every fifth training example chooses the best layer.
+_HELD_OUT = 5  # A fifth of the training examples choose the best layer.
 _MOST_CLASSES = 2000
 
 
@@ -74,7 +74,7 @@ class Probe(Measure):
 
     def __repr__(self) -> str:
         names = ("a DataFrame" if isinstance(own, pd.DataFrame) else str(own) for own in self._sources)
-        return f"Probe({', '.join(names)})"
+        return f"Probe({', '.join([*names, *([repr(self._label)] if self._label else [])])})"
 
     def prepare(self) -> _Parts:
         train, test = (
@@ -97,7 +97,7 @@ class Probe(Measure):
             label="probe",
             higher_is_better={"acc": True, "selectivity": True},
             follows=["max_length"],
-            settings={"penalty": self._penalty, "control_seed": self._seed},
+            settings={"label": self._label, "penalty": self._penalty, "control_seed": self._seed},
             defaults={"penalty": 1.0, "control_seed": 0},
             content=self.prepared,
         )
@@ -110,13 +110,29 @@ class Probe(Measure):
                 f"different labels, but {self} has {len(train):,} with {classes:,}. Check `label` and "
                 "`limit`."
             )
+        self._check_test_labels(checkpoint)
         self._rows(checkpoint)
+
+    def _check_test_labels(self, checkpoint: LoadedCheckpoint) -> None:
+        known = self._labels(checkpoint).numbers
+        labels = [span.label for example in self.prepared.test for span in example.spans]
+        unknown = [label for label in labels if label not in known]
+        problem = (
+            f"In {self}, {len(unknown):,} of the {len(labels):,} test labels are not in the training part, "
+            f"which has {listing(known)}: {listing(dict.fromkeys(unknown))}."
+        )
+        if len(unknown) > len(labels) / 4:
+            raise InputError(f"{problem} Spell the labels alike in both.")
+        if len(unknown) > len(labels) / 100:
+            checkpoint.warn(f"{problem} They count as wrong.")
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         (train, test), labels = self._rows(checkpoint), self._labels(checkpoint)
         probes = _Probes(checkpoint, len(labels.numbers), self._penalty)
-        held_out = train[_HELD_OUT - 1 :: _HELD_OUT]
-        probes.read([row for number, row in enumerate(train, start=1) if number % _HELD_OUT], learn=True)
+        # Taking every fifth could take one whole class, where a table goes through its labels in turn.
+        shuffled = [train[number] for number in np.random.default_rng(0).permutation(len(train))]
+        held_out = shuffled[: len(train) // _HELD_OUT]
+        probes.read(shuffled[len(held_out) :], learn=True)
         best = int(probes.read(held_out, learn=True, fits=probes.fit())[:, 0].argmax())
         acc, control = probes.read(test, learn=False, fits=probes.fit()).T
         arrays = {

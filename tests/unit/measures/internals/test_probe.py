@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from stepgrid import StepgridWarning, evaluate
+from stepgrid import StepgridWarning, evaluate, open_results
 from stepgrid.measures import Probe
 from stepgrid.measures.internals._probe_data import Labels, read_examples
 
@@ -96,7 +96,8 @@ def test_accuracy_and_selectivity_equal_scikit_learns(kind, run_of, parts, files
         arrays["selectivity"][0], expected - accuracies(train, controls[0], test, controls[1])
     )
 
-    fitted, held_out = [own for n, own in enumerate(parts[0]) if n % 5 != 4], parts[0][4::5]
+    shuffled = [parts[0][number] for number in np.random.default_rng(0).permutation(60)]
+    held_out, fitted = shuffled[:12], shuffled[12:]
     best = accuracies(
         word_states(grid[0], fitted), tags(fitted), word_states(grid[0], held_out), tags(held_out)
     ).argmax()
@@ -164,3 +165,26 @@ def test_a_sentence_that_does_not_fit_is_refused(files, run, tmp_path, refused):
 def test_testing_on_the_training_part_is_warned_of(files, run):
     with pytest.warns(StepgridWarning, match="the training part also has 60 test examples of 60"):
         evaluate(run[:1], Probe(files[0], files[0]))
+
+
+def cycling(labels, count):
+    """The label depends on the first word, which the last token's embedding cannot show."""
+    texts = [f"{WORDS[n % 5]} ." for n in range(count)]
+    return pd.DataFrame({"text": texts, "label": [labels[n % 5] for n in range(count)]})
+
+
+@pytest.mark.filterwarnings("ignore:.*the training part also has")
+def test_labels_that_come_in_turn_do_not_hide_the_best_layer(run):
+    assert evaluate(run[:1], Probe(cycling("abcde", 100), cycling("abcde", 20)))["acc"].item() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*the training part also has")
+def test_test_labels_that_are_spelt_otherwise_are_refused(run, refused):
+    with refused("20 of the 20 test labels are not in the training part, which has a, b, c, d, e: A, B"):
+        evaluate(run, Probe(cycling("abcde", 100), cycling("ABCDE", 20)))
+
+
+def test_probes_of_two_labels_are_kept_apart(run, files, out):
+    for label in None, "form":
+        evaluate(run[:1], Probe(*files, label), out)
+    assert set(open_results(out)["task"].values) == {"probe", "probe[label=form]"}
