@@ -1,8 +1,8 @@
 """Calling any language model, including one with its own code and nothing but a plain `forward`."""
 
 import inspect
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from torch import Tensor, nn
@@ -55,3 +55,29 @@ def embedding_shape(model: Any) -> tuple[int, int]:
     stated = getattr(model.config.get_text_config(), "vocab_size", None)
     rows = stated or max(table.num_embeddings for table in tables)
     return rows, max((table.embedding_dim for table in tables), default=1024)
+
+
+def layers_of(model: Any) -> list[nn.Module]:
+    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    lists = (own for own in model.modules() if isinstance(own, nn.ModuleList) and len(own) == count)
+    return [layer for layers in lists for layer in layers]
+
+
+@contextmanager
+def embeddings_first(model: Any) -> Iterator[Callable[[Sequence[Tensor]], tuple[Tensor, ...]]]:
+    """Gives a function that puts the states of a forward pass within the block in their usual order.
+
+    Mamba and RWKV report no embeddings, and their last layer both before and after the final norm.
+    """
+    ends: list[Any] = []
+
+    def note(_: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
+        ends[:] = [*arguments[:1], output[0] if isinstance(output, tuple) else output]
+
+    def in_order(states: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        if len(ends) == 2 and len(states) > 1 and states[0] is ends[1] and states[0] is not ends[0]:
+            return ends[0], *states[:-2], states[-1]
+        return tuple(states)
+
+    with next(iter(layers_of(model)), nn.Identity()).register_forward_hook(note):
+        yield in_order

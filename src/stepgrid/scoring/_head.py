@@ -12,6 +12,7 @@ from stepgrid.scoring._calling import (
     call_for_logits,
     call_model,
     embedding_shape,
+    embeddings_first,
     logits_of,
     output_embeddings,
     takes,
@@ -60,9 +61,9 @@ class Head:
             return arguments[0][:, :1]
 
         asked = {"output_hidden_states": True} if takes(self._model, "output_hidden_states") else {}
-        with self._module.register_forward_pre_hook(narrow):
+        with self._module.register_forward_pre_hook(narrow), embeddings_first(self._model) as in_order:
             output = call_model(self._model, {**inputs, **asked})
-        return seen[0] if seen else logits_of(output), tuple(getattr(output, "hidden_states", None) or ())
+        return seen[0] if seen else logits_of(output), in_order(getattr(output, "hidden_states", None) or ())
 
     def is_exact(self, inputs: Mapping[str, Any]) -> bool:
         """Whether the two halves give the whole model's probabilities."""

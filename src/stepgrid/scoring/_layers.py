@@ -9,10 +9,12 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._calling import embedding_shape
+from stepgrid.scoring._calling import embedding_shape, embeddings_first
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import padded
 from stepgrid.scoring._scorer import require_finite, require_known_ids
+
+_MOST_TOKENS = 8192  # In a batch, every layer of which is held.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ def read_layers(
 ) -> Iterator[LayerBatch]:
     """Batches keep the rows' order and depend only on their lengths, so two models' batches line up."""
     budget = Budget.suited_to(model.device, batch_size)
-    size = budget.count(max(map(len, rows), default=1), budget.tokens // (8 if attention else 1))
+    size = budget.count(
+        max(map(len, rows), default=1), min(budget.tokens // (8 if attention else 1), _MOST_TOKENS)
+    )
     body, reduce = body_of(model), attention if callable(attention) else None
     for start in range(0, len(rows), size):
         ids, mask = padded(rows[start : start + size], 0, model.device)
@@ -45,6 +49,7 @@ def read_layers(
             fast_inference(model),
             _attention_visible(model, bool(attention)),
             _reducing(body, reduce) as reduced,
+            embeddings_first(model) as in_order,
         ):
             output = body(
                 input_ids=ids,
@@ -59,7 +64,9 @@ def read_layers(
             raise RunError(f"This {model.config.model_type} model gives no attention weights.")
         if reduce:  # Some architectures hand out their weights in a way that the hooks do not know.
             attentions = tuple(own if id(own) in reduced else reduce(own) for own in attentions)
-        yield LayerBatch(text_ids[start : start + size], ids, mask, tuple(output.hidden_states), attentions)
+        yield LayerBatch(
+            text_ids[start : start + size], ids, mask, in_order(output.hidden_states), attentions
+        )
 
 
 def body_of(model: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.errors import RunError
+from stepgrid.scoring._calling import layers_of
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._predictions import Predictions
 from stepgrid.scoring._scorer import Scorer, ordinary_ids
@@ -40,7 +41,7 @@ class LogitLens:
             for module in model.modules():
                 if not any(True for _ in module.children()):
                     hooks.enter_context(module.register_forward_hook(lambda own, *_: later.append(own)))
-            for layer in _layers_of(model):
+            for layer in layers_of(model):
                 hooks.enter_context(layer.register_forward_hook(after_layer))
             expected = scorer.head.hidden(scorer.arguments({"input_ids": ordinary_ids(model, (1, 2))}))
         tail = nn.Sequential(*later)
@@ -51,9 +52,3 @@ class LogitLens:
                 "last layer and its head, so the logit lens cannot be applied to it."
             )
         return tail
-
-
-def _layers_of(model: Any) -> list[nn.Module]:
-    count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    lists = (own for own in model.modules() if isinstance(own, nn.ModuleList) and len(own) == count)
-    return [layer for layers in lists for layer in layers]

@@ -12,6 +12,8 @@ from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._scorer import Scorer, require_finite
 from stepgrid.scoring._softmax import BITS_PER_NAT, Picks
 
+_MOST_LOGITS = 2**25  # In one block, of which a measure may make several copies.
+
 
 class Predictions:
     """What a model expects at some positions. All values are in nats, and on the model's device.
@@ -52,7 +54,9 @@ class Predictions:
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """A few positions at a time, and their log-probabilities of all tokens: [position, token]."""
         budget = self._scorer.budget
-        size = max(16, 4 * budget.block_rows * budget.block_columns // self.vocabulary_size)
+        size = max(
+            16, min(4 * budget.block_rows * budget.block_columns, _MOST_LOGITS) // self.vocabulary_size
+        )
         for start in range(0, len(self), size):
             positions = slice(start, min(start + size, len(self)))
             yield positions, self._block(positions)

@@ -13,7 +13,7 @@ from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._layers import body_of
 from stepgrid.scoring._lens import LogitLens
 from stepgrid.scoring._packing import Geometry
-from stepgrid.scoring._plan import Ints, flatten
+from stepgrid.scoring._plan import Bools, Ints, flatten
 from stepgrid.scoring._predictions import Predictions
 from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
 from stepgrid.scoring._transfer import to_device
@@ -43,6 +43,11 @@ class TextBatch:
     def token_numbers(self) -> Ints:
         """Each prediction's place among all that the pass makes, in the order of the text."""
         return flatten(range(own.offset, own.offset + len(own.predicted)) for own in self.windows)
+
+    @property
+    def is_of_text(self) -> Bools:
+        """For each prediction: false if its target is a BOS that the tokenizer has added."""
+        return np.concatenate([np.array(own.predicted) >= own.kept.start for own in self.windows])
 
     def predictions_at(self, layer: int) -> Predictions:
         """The logit lens: what the final norm and the head make of one layer's states."""

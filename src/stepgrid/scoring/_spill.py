@@ -18,7 +18,7 @@ from stepgrid.scoring._reading import TextBatch, read_windows, targets_of
 from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._windows import Window
 
-_KEPT_FREE = 1 / 2  # Of the room that the disk had at the start. Checkpoints are downloaded to it too.
+_KEPT_FREE = 1 / 2  # Of the room that the disk had at the start. Downloads and other workers use it too.
 
 _Key = tuple[bytes, range, range]
 
@@ -30,7 +30,7 @@ class SpilledStates:
         """With no folder, or once its disk is short of room, windows are read again each time."""
         self._folder = folder
         self._places: dict[_Key, tuple[int, int]] = {}  # Each window's start and size in the file.
-        self._size = self._room = 0
+        self._size = self._least_free = 0
 
     def read(self, scorer: Scorer, windows: Sequence[Window]) -> TextBatch:
         found = {window: self._load(window) for window in windows if _key_of(window) in self._places}
@@ -53,7 +53,7 @@ class SpilledStates:
         assert self._folder
         file = tempfile.TemporaryFile(dir=self._folder())  # noqa: SIM115
         weakref.finalize(self, file.close)
-        self._room = int(shutil.disk_usage(self._folder()).free * (1 - _KEPT_FREE))
+        self._least_free = int(shutil.disk_usage(self._folder()).free * _KEPT_FREE)
         return file
 
     def _save(self, window: Window, tensors: Sequence[Tensor]) -> None:
@@ -62,7 +62,7 @@ class SpilledStates:
         content = safetensors.torch.save({str(number): own.cpu() for number, own in enumerate(tensors)})
         try:
             self._file.seek(self._size)
-            if self._size + len(content) > self._room:
+            if shutil.disk_usage(self._folder()).free - len(content) < self._least_free:
                 raise OSError("They would take too much of the disk.")
             self._file.write(content)
             self._file.flush()

@@ -8,7 +8,7 @@ import xarray as xr
 
 from stepgrid._support import whole_number
 from stepgrid.corpora import tokens_around
-from stepgrid.errors import InputError
+from stepgrid.errors import InputError, RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _SCORES = ("induction", "previous_token", "duplicate_token")
+_ATTENDS = re.compile(r"(?<!linear_)attention|hybrid")
 _UNUSED = re.compile(r"\[unused\d+\]")  # BERT's spare rows, which no text contains.
 
 
@@ -76,19 +77,17 @@ class HeadScores(Measure):
         sums: Any = 0
         for batch in checkpoint.layers(rows, attention=lambda weights: self._scores(weights, len(before))):
             sums += np.stack([layer.cpu().numpy() for layer in batch.attentions], 1)
+        layers = {"layer": _layers_with_attention(checkpoint, sums.shape[1])}
         arrays = {
-            name: xr.DataArray(own / len(rows), dims=["layer", "head"])
+            name: xr.DataArray(own / len(rows), layers, ["layer", "head"])
             for name, own in zip(_SCORES, sums, strict=True)
         }
         metrics = {name: float(array.max()) for name, array in arrays.items()}
         if checkpoint.kind in ("causal", "prefix"):
-            losses = -checkpoint.score_tokens((row[:1], row[1:]) for row in rows).logprobs.reshape(
-                len(rows), -1
-            )
-            metrics["first_copy_loss"] = losses[:, : self._length].mean()
-            metrics["second_copy_loss"] = losses[
-                :, self._length + 1 :
-            ].mean()  # Nothing foretells its first token.
+            scores = checkpoint.score_tokens((row[:1], row[1:]) for row in rows)
+            first, second = np.hsplit(-scores.logprobs.reshape(len(rows), -1), 2)
+            # Nothing foretells the first token of the second copy.
+            metrics |= {"first_copy_loss": first.mean(), "second_copy_loss": second[:, 1:].mean()}
         return Result(metrics, arrays=arrays)
 
     def _draw(self, checkpoint: LoadedCheckpoint) -> np.ndarray:
@@ -114,6 +113,21 @@ class HeadScores(Measure):
             return weights[:, :, queries, queries - distance].double().mean(2).sum(0)
 
         return torch.stack([mean_weight(first + n, n - 1), mean_weight(first, 1), mean_weight(first + n, n)])
+
+
+def _layers_with_attention(checkpoint: LoadedCheckpoint, count: int) -> list[int]:
+    """Their numbers among all layers. A hybrid model has convolutions or recurrence in the others."""
+    config = checkpoint.config.get_text_config()
+    if count == getattr(config, "num_hidden_layers", count) or config.is_encoder_decoder:
+        return list(range(count))
+    kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
+    numbers = [number for number, kind in enumerate(kinds) if _ATTENDS.search(kind)]
+    if len(numbers) != count:
+        raise RunError(
+            f"{checkpoint.model_name} gives attention for {count} of its {config.num_hidden_layers} layers, "
+            "and its config does not say which those are."
+        )
+    return numbers
 
 
 def _ends_of(checkpoint: LoadedCheckpoint) -> tuple[list[int], list[int]]:

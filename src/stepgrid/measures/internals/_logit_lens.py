@@ -58,10 +58,10 @@ class _LayerLosses:
         self.count = 0
 
     def add(self, batch: "TextBatch") -> None:
-        final = batch.predictions
+        final, counts = batch.predictions, batch.is_of_text.tolist()
         assert final is not None
         for layer in range(len(batch.states)):
             own = batch.predictions_at(layer)
-            self.divergences[layer] += 0 if own is final else float(own.kl_from(final).sum())
-            self.losses[layer] -= float(own.logprobs.sum())
-        self.count += len(final)
+            self.divergences[layer] += 0 if own is final else float(own.kl_from(final)[counts].sum())
+            self.losses[layer] -= float(own.logprobs[counts].sum())
+        self.count += sum(counts)

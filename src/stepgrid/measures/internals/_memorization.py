@@ -103,10 +103,14 @@ class Memorization(Measure):
             defaults={"prompt": 32, "continuation": 32},
             content=[self._is_one_stream, content],
             kinds=["causal", "prefix"],
-            context_length=self._length - 1,
         )
 
     def check(self, checkpoint: LoadedCheckpoint) -> None:
+        if self._length - 1 > checkpoint.max_length:
+            raise InputError(
+                f"A prompt and its continuation have {self._length} tokens, but {checkpoint.model_name} "
+                f"takes at most {checkpoint.max_length}. Lower prompt or continuation."
+            )
         if not len(ids := self._sequences(checkpoint).ids):
             raise InputError(
                 f"No document of {self._path.name} has the {self._length} tokens of a prompt and its "

@@ -14,17 +14,18 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
-from stepgrid.measures.internals._ngram_counts import NgramCounts, tokens_before
+from stepgrid.measures.internals._ngram_counts import NO_TOKEN, NgramCounts, tokens_before
 from stepgrid.measures.internals._text_measure import TextMeasure
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
     from torch import Tensor
 
-    from stepgrid.scoring import TextBatch
+    from stepgrid.scoring import TextBatch, Window
 
 _NAMES = {1: "unigram", 2: "bigram", 3: "trigram"}
 _MOST_TOKENS = 50_000_000  # Counting takes some 80 bytes for each.
+_MOST_CHARACTERS = 4 * _MOST_TOKENS
 _DOCUMENTS_AT_ONCE = 1024
 
 
@@ -57,6 +58,8 @@ class NgramDivergence(TextMeasure):
     ) -> None:
         super().__init__(text, field, sequence_length, encoding)
         self._corpus_path, self._dtype = Path(corpus or self._path).expanduser().absolute(), token_dtype
+        if not np.size(orders):
+            raise InputError("orders is empty. Give at least one, such as 1 for unigrams.")
         self._orders = sorted({whole_number("orders", order, least=1) for order in as_list("orders", orders)})
         if not is_token_file(self._corpus_path):
             existing(self._corpus_path)
@@ -106,16 +109,21 @@ class NgramDivergence(TextMeasure):
 
     def _read_corpus(self) -> list[str] | Documents:
         if not is_token_file(self._corpus_path):
-            return read_documents(self._corpus_path, self._field, self._encoding)
+            texts = read_documents(self._corpus_path, self._field, self._encoding)
+            self._check_size(sum(map(len, texts)), _MOST_CHARACTERS, "characters")
+            return texts
         documents = open_tokens(self._corpus_path, self._dtype).documents()
-        if len(documents.tokens) > _MOST_TOKENS:
-            raise InputError(
-                f"{self._corpus_path} has {len(documents.tokens):,} tokens, and n-grams are counted over at "
-                f"most {_MOST_TOKENS:,}. Give a part of it."
-            )
+        self._check_size(len(documents.tokens), _MOST_TOKENS, "tokens")
         if documents.tokens.min() < 0:
             raise InputError(f"{self._corpus_path} has negative ids. It needs another token_dtype.")
         return Documents(documents.tokens.copy(), documents.bounds.copy())
+
+    def _check_size(self, size: int, most: int, unit: str) -> None:
+        if size > most:
+            raise InputError(
+                f"{self._corpus_path} has {size:,} {unit}, and n-grams are counted over at most {most:,}. "
+                "Give a part of it."
+            )
 
     def _counts(self, checkpoint: LoadedCheckpoint) -> NgramCounts:
         def count() -> NgramCounts:
@@ -143,16 +151,25 @@ class _Divergences:
         assert batch.predictions is not None
         # The counts are given the context that the model has, which ends with its window.
         earlier = [
-            np.concatenate([tokens_before(own.ids, distance)[own.predicted.start :] for own in batch.windows])
+            np.concatenate([_earlier_tokens(window, distance) for window in batch.windows])
             for distance in range(1, self._orders[-1] + 1)
         ]
-        contexts = [self._counts.contexts(order, earlier) for order in self._orders]
+        contexts = [
+            np.where(batch.is_of_text, self._counts.contexts(order, earlier), -1) for order in self._orders
+        ]
         for positions, logprobs in batch.predictions.blocks():
             for number, order in enumerate(self._orders):
                 own = contexts[number][positions]
                 self.sums[number] += _summed_divergence(self._counts.distributions(order), own, logprobs)
                 self.n_scored[number] += (own >= 0).sum()
-        self.count += len(batch.predictions)
+        self.count += int(batch.is_of_text.sum())
+
+
+def _earlier_tokens(window: "Window", distance: int) -> np.ndarray:
+    """For each prediction. A document of the corpus has one start token, so a second does not count."""
+    ids = window.ids.copy()
+    ids[: window.kept.start - window.predicted.start] = NO_TOKEN
+    return tokens_before(ids, distance)[window.predicted.start :]
 
 
 def _summed_divergence(distributions: "csr_array", contexts: np.ndarray, logprobs: "Tensor") -> float:

@@ -119,13 +119,13 @@ class _Comparison:
             if len(rows := pooled(batch, layer, self._pooling)):
                 self.by_layer[layer].add(rows, pooled(other, match, self._pooling))
         if batch.predictions and other.predictions:
-            self._compare(batch.predictions, other.predictions)
+            self._compare(batch.predictions, other.predictions, batch.is_of_text)
 
-    def _compare(self, ours: "Predictions", theirs: "Predictions") -> None:
+    def _compare(self, ours: "Predictions", theirs: "Predictions", counts: np.ndarray) -> None:
         if ours.vocabulary_size == theirs.vocabulary_size:
-            self.divergence += float(ours.kl_from(theirs).sum())
-            self.n_agreeing += int((ours.top_tokens == theirs.top_tokens).sum())
-            self.n_predictions += len(ours)
+            self.divergence += float(ours.kl_from(theirs)[counts].sum())
+            self.n_agreeing += int((ours.top_tokens == theirs.top_tokens)[counts].sum())
+            self.n_predictions += int(counts.sum())
 
 
 class LayerPair:

@@ -9,6 +9,7 @@ from stepgrid.measures import Geometry
 from stepgrid.measures.internals._geometry import _Cloud
 
 from support import internals, tiny
+from support.measures import seen_by_measure
 
 pytestmark = pytest.mark.filterwarnings("ignore:The spectral slope needs over 100 features")
 
@@ -92,3 +93,18 @@ def test_too_little_text_is_refused_before_a_model_is_loaded(
     with refused(f"The spectral slope needs at least {message}"):
         evaluate(run_of("gpt2", n_embd=128)[:1], Geometry(tmp_path / "short.txt", pooling=pooling))
     assert loads == []
+
+
+@pytest.mark.parametrize("kind", ["mamba", "rwkv"])
+def test_layer_0_is_the_embeddings_even_where_transformers_leaves_them_out(
+    kind, text, documents, tmp_path, out, monkeypatch
+):
+    monkeypatch.setitem(tiny.CONFIGS, "rwkv", {"hidden_size": 32, "num_hidden_layers": 2})
+    grid = LocalCheckpoints(tiny.run(tmp_path / "run", [1], kind))
+    _, arrays = internals.measured(grid, Geometry(text), out)
+    table = grid[0].model.get_input_embeddings().weight.detach().double().numpy()
+    embeddings = table[np.concatenate([grid[0].tokenizer.encode(own) for own in documents])]
+    assert arrays.sizes["layer"] == 3
+    assert arrays["rankme"][0, 0] == pytest.approx(internals.geometry(embeddings)["rankme"], rel=1e-5)
+    from_layers = seen_by_measure(grid, lambda checkpoint: next(checkpoint.layers([[5, 6]])).hidden_states[0])
+    np.testing.assert_allclose(from_layers[0], table[5:7])

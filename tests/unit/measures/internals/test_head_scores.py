@@ -74,3 +74,10 @@ def test_a_model_with_no_attention_fails_this_task_alone(run_of):
 def test_rows_that_do_not_fit_are_refused(tmp_path, refused):
     with refused("Two copies of 64 tokens make a row of 129, but .* takes at most 128. Lower length"):
         evaluate(LocalCheckpoints(tiny.run(tmp_path, [1])), HeadScores(length=64))
+
+
+def test_a_hybrid_models_heads_keep_their_layers_numbers(tmp_path, out, monkeypatch):
+    layers = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
+    monkeypatch.setitem(tiny.CONFIGS, "lfm2", tiny.CONFIGS["llama"] | layers)
+    _, arrays = internals.measured(LocalCheckpoints(tiny.run(tmp_path / "run", [1], "lfm2")), MEASURE, out)
+    assert arrays["layer"].values.tolist() == [1]

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from stepgrid import evaluate
+from stepgrid import LocalCheckpoints, evaluate, open_arrays
 from stepgrid.measures import LogitLens, NgramDivergence
 
 from support import internals, tiny
+from support.reference import token_logprobs
 
 
 @torch.no_grad()
@@ -96,3 +97,17 @@ def test_a_corpus_with_none_of_the_contexts_is_refused(run_of, text, tmp_path, r
     (tmp_path / "corpus.txt").write_text("zzz")
     with refused("none of the contexts .* order 3. Give a larger corpus"):
         evaluate(run_of("gpt2"), NgramDivergence(text, tmp_path / "corpus.txt", 3))
+
+
+def test_a_tokenizers_own_bos_is_not_among_the_predictions(tmp_path, text, documents, out):
+    grid = LocalCheckpoints(
+        tiny.run(
+            tmp_path / "run", [1], "llama", words := tiny.tokenizer(bos=True), max_position_embeddings=256
+        )
+    )
+    dataset = evaluate(grid, [LogitLens(text), NgramDivergence(text, orders=[1, 2, 3])], out)
+    rows = [words.encode(document, add_special_tokens=False) for document in documents]
+    assert dataset["n_items"].values.ravel().tolist() == [sum(map(len, rows))] * 2
+    assert open_arrays(out, "ngrams")["n_skipped"].values.ravel().tolist() == [0, 0, len(rows)]
+    expected = -np.concatenate([token_logprobs(grid[0].model, [1, 1], row)[0] for row in rows]).mean()
+    assert open_arrays(out, "lens")["loss"].values.ravel()[-1] == pytest.approx(expected, rel=1e-5)
