@@ -63,10 +63,14 @@ class TextLoss(Measure):
 
     def describe(self) -> Description:
         return describe_loss(
-            {"sequence_length": self._length, "icl_positions": self._icl_positions},
+            {
+                "sequence_length": self._length,
+                "icl_positions": self._icl_positions,
+                "by_token": self._by_token or None,
+            },
             label=stem_of(self._path),
             follows=["limit", "add_bos_token", "max_length"],
-            content=["text by token" if self._by_token else "text", self.prepared],
+            content=["text", self.prepared],
             reads=self.prepared,
             kinds=["causal", "prefix"],
             context_length=self._length,

@@ -67,10 +67,14 @@ class TokenLoss(Measure):
 
     def describe(self) -> Description:
         return describe_loss(
-            {"sequence_length": self._length, "icl_positions": self._icl_positions},
+            {
+                "sequence_length": self._length,
+                "icl_positions": self._icl_positions,
+                "by_token": self._by_token or None,
+            },
             defaults={"sequence_length": _DEFAULT_LENGTH},
             label=self._label,
-            content=["by token", self.prepared.key] if self._by_token else self.prepared.key,
+            content=self.prepared.key,
             kinds=["causal", "prefix"],
             context_length=self._length,
         )

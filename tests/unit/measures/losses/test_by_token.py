@@ -44,4 +44,6 @@ def test_asking_later_computes_them_and_changes_no_metric(kind, run, corpus, val
     path, options = corpus if kind is TextLoss else val, {"sequence_length": 16, "icl_positions": (2, 9)}
     plain, kept = (evaluate(run, {"t": kind(path, by_token=own, **options)}, out) for own in (False, True))
     xr.testing.assert_allclose(plain[["loss", "icl_score"]], kept[["loss", "icl_score"]], atol=1e-5)
-    np.testing.assert_allclose(open_arrays(out, "t")["loss"].mean("token"), plain["loss"][..., 0], rtol=1e-5)
+    np.testing.assert_allclose(
+        open_arrays(out, "t", by_token=True)["loss"].mean("token"), plain["loss"][..., 0], rtol=1e-5
+    )
