@@ -18,7 +18,8 @@ from stepgrid.results import CHECKPOINT, RUN
 
 MOST_RUNS = 12
 MOST_CURVES = 10_000
-_MOST_IN_A_LEGEND = 13  # Up to this many entries of one dimension are all named.
+_MOST_IN_A_LEGEND = 13
+_MOST_LAYERS = 130
 _STRONGEST = 5
 _MOST_ROW_LABELS = 33
 
@@ -125,23 +126,40 @@ def _draw_curves(panel: Any, run: _Run, x: str) -> None:
         )
     names = [".".join(map(str, labels)) for labels in product(*(values[dim].values for dim in dims))]
     title = ".".join(map(str, dims))
-    tints: list[Any]
-    if len(curves) <= _MOST_IN_A_LEGEND and sum(values.sizes[dim] > 1 for dim in dims) <= 1:
-        named, tints = np.arange(len(curves)), list(colormaps["viridis"](np.linspace(0.88, 0, len(curves))))
+    lines = panel.plot(positions, curves.T, color="0.75", lw=0.6)
+    if _is_a_short_series(values):
+        tinted, tints = np.arange(len(curves)), list(colormaps["viridis"](np.linspace(0.88, 0, len(curves))))
+        named = np.unique(np.linspace(0, len(curves) - 1, _MOST_IN_A_LEGEND).round().astype(int))
     else:
-        peaks = np.nan_to_num(np.fmax.reduce(curves, 1), nan=-np.inf)
-        named, tints = np.argsort(-peaks, kind="stable")[:_STRONGEST], list(DISTINCT_COLOURS)
-        panel.plot(positions, np.delete(curves, named, 0).T, color="0.75", lw=0.6)
-        title = f"Strongest\n({title})"
-    lines = [
-        panel.plot(positions, curves[number], color=tint, lw=1.4, marker="o", ms=2.5, zorder=3 - rank / 100)[
-            0
-        ]
-        for rank, (number, tint) in enumerate(zip(named, tints, strict=False))
-    ]
-    labels = [textwrap.fill(names[number], 24) for number in named]
-    panel.legend(lines, labels, title=title, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+        reason, named = _outstanding(curves)
+        tinted, tints, title = named, list(DISTINCT_COLOURS), f"{reason}\n({title})"
+    for rank, (number, tint) in enumerate(zip(tinted, tints, strict=False)):
+        lines[number].set(color=tint, lw=1.4, marker="o", ms=2.5, zorder=3 + 1 / (1 + rank))
+    handles, labels = [lines[number] for number in named], [_wrapped(names[number]) for number in named]
+    panel.legend(handles, labels, title=title, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
     log_axis_with_zero(panel, positions)
     panel.set(title=run.name, xlabel=AXES[x], ylabel=values.name)
     panel.grid(color="0.92", lw=0.6)
     panel.set_axisbelow(True)
+
+
+def _is_a_short_series(values: xr.DataArray) -> bool:
+    """Whether the curves differ along one dimension, and are few, or are numbered as layers are."""
+    varying = [values[dim] for dim in values.dims[1:] if values.sizes[dim] > 1]
+    return len(varying) <= 1 and all(
+        len(labels) <= (_MOST_LAYERS if labels.dtype.kind in "iu" else _MOST_IN_A_LEGEND)
+        for labels in varying
+    )
+
+
+def _outstanding(curves: np.ndarray) -> tuple[str, np.ndarray]:
+    """Those that rise highest. If all reach one peak, as at a reference's step, those that change most."""
+    peaks, troughs = np.fmax.reduce(curves, 1), np.fmin.reduce(curves, 1)
+    is_one_peak = np.isclose(np.nanmin(peaks), np.nanmax(peaks))
+    reason, strengths = ("Most changed", peaks - troughs) if is_one_peak else ("Strongest", peaks)
+    return reason, np.argsort(-strengths, kind="stable")[:_STRONGEST]
+
+
+def _wrapped(name: str) -> str:
+    """A matrix's name is broken after a dot."""
+    return textwrap.fill(name.replace(".", ". "), 28).replace(". ", ".")

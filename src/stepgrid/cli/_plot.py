@@ -72,6 +72,8 @@ def _array_figure(arguments: argparse.Namespace) -> Any:
     parts = {dim: labels.split(",") for dim, _, labels in (text.partition("=") for text in arguments.at)}
     # Opened alone, it also gives the warnings of mixed and suspect cells.
     arrays = open_arrays(arguments.results, **selection | {"task": tasks[0]})
+    if unknown := [dim for dim in parts if dim not in arrays[name].dims]:
+        raise InputError(f"{name} has no dimension {unknown[0]!r}. It has {listing(arrays[name].dims, 10)}.")
     return analysis.plot(arrays, name, x=arguments.x, kind=arguments.kind, **parts)
 
 

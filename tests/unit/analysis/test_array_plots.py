@@ -41,7 +41,7 @@ def test_every_head_has_a_curve_and_the_strongest_are_named(arrays):
     [panel] = arrays.dynamics.plot("score", size="large").axes
     named = legend_of(panel)
     assert (len(panel.lines), len(named), named[0]) == (20, 5, "1.3")
-    np.testing.assert_array_equal(panel.lines[15].get_ydata(), arrays["score"][0, 1, 0, :, 1, 3])
+    np.testing.assert_array_equal(panel.lines[8].get_ydata(), arrays["score"][0, 1, 0, :, 1, 3])
 
 
 def test_a_few_entries_are_all_named_in_order(arrays):
@@ -70,3 +70,21 @@ def test_a_selection_made_with_xarray_is_drawn_too(arrays):
 def test_mistakes_are_named(name, options, message, arrays, refused):
     with refused(message):
         plot(arrays, name, **options)
+
+
+def converging(dim, labels):
+    """Every curve ends at 1, and later entries start lower."""
+    values = np.stack([np.linspace(0.9, 0, len(labels)), np.ones(len(labels))])
+    return xr.Dataset({"cka": xr.DataArray(values, {"step": [1, 2], dim: labels})})
+
+
+def test_a_deep_models_layers_are_all_coloured_and_some_named_in_order():
+    [panel] = plot(converging("layer", range(25)), "cka").axes
+    assert legend_of(panel) == list(map(str, range(0, 25, 2)))
+    assert len({tuple(line.get_color()) for line in panel.lines}) == 25
+
+
+def test_curves_with_one_peak_are_named_by_how_much_they_change():
+    [panel] = plot(converging("matrix", [f"layers.{n}.weight" for n in range(20)]), "cka").axes
+    assert panel.get_legend().get_title().get_text() == "Most changed\n(matrix)"
+    assert legend_of(panel)[:2] == ["layers.19.weight", "layers.18.weight"]
