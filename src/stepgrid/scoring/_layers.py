@@ -14,7 +14,7 @@ from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import padded
 from stepgrid.scoring._scorer import require_finite, require_known_ids
 
-_MOST_TOKENS = 8192  # In a batch, every layer of which is held.
+MOST_TOKENS_WITH_STATES = 8192  # In a batch, every layer of which is held.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def read_layers(
     """Batches keep the rows' order and depend only on their lengths, so two models' batches line up."""
     budget = Budget.suited_to(model.device, batch_size)
     size = budget.count(
-        max(map(len, rows), default=1), min(budget.tokens // (8 if attention else 1), _MOST_TOKENS)
+        max(map(len, rows), default=1), min(budget.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
     )
     body, reduce = body_of(model), attention if callable(attention) else None
     for start in range(0, len(rows), size):

@@ -10,7 +10,7 @@ from torch import Tensor
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape
 from stepgrid.scoring._kernels import fast_inference
-from stepgrid.scoring._layers import body_of
+from stepgrid.scoring._layers import MOST_TOKENS_WITH_STATES, body_of
 from stepgrid.scoring._lens import LogitLens
 from stepgrid.scoring._packing import Geometry
 from stepgrid.scoring._plan import Bools, Ints, flatten
@@ -18,8 +18,6 @@ from stepgrid.scoring._predictions import Predictions
 from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
 from stepgrid.scoring._transfer import to_device
 from stepgrid.scoring._windows import Window
-
-_COST_OF_STATES = 4  # A batch whose states are all kept holds this many times fewer tokens.
 
 
 @dataclass(frozen=True)
@@ -77,9 +75,7 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
 
     def next_batch() -> TextBatch:
         budget, rest = scorer.budget, widths[start:]
-        count = budget.take(
-            rest[: budget.count(rest[0], budget.tokens // (_COST_OF_STATES if with_states else 1))]
-        )
+        count = budget.take(rest[: budget.count(rest[0], MOST_TOKENS_WITH_STATES)] if with_states else rest)
         # Past its window, a model may change its rotary embedding for the whole batch.
         is_long = rest[:count] > _window_of(scorer)
         count = int((is_long == is_long[0]).sum())
