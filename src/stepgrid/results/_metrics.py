@@ -22,6 +22,7 @@ _HEADLINES = [
     "boundary_precision",
     "induction",
     "cka",
+    "cosine",
     "effective_rank",
     "extractable",
     "delta_loglik",
