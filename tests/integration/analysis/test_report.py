@@ -172,7 +172,7 @@ def test_the_papers_report_finds_the_twins(paper):
 
 
 def test_arrays_are_pictured_unless_they_are_huge(driver, run, tmp_path):
-    (tmp_path / "long.txt").write_text(tiny.TEXT * 90)
+    (tmp_path / "long.txt").write_text(tiny.TEXT * 150)
     tasks = {
         HOSTILE: HeadScores(length=4, sequences=2),
         "loss": TextLoss(tmp_path / "long.txt", by_token=True),

@@ -10,7 +10,7 @@ from tokenizers import processors
 from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid.measures import TextLoss, WeightStats
 from stepgrid.results import Store
-from stepgrid.sweep import _job
+from stepgrid.sweep import _workload
 
 from support import tiny
 
@@ -36,7 +36,7 @@ def recomputed(out, monkeypatch):
 
     def sweep(grid, tasks):
         with monkeypatch.context() as earlier:
-            earlier.setattr(_job, "CURRENT_RULES", "")
+            earlier.setattr(_workload, "CURRENT_RULES", "")
             evaluate(grid, tasks, out)
         for _ in range(2):
             evaluate(grid, tasks, out)
