@@ -1,7 +1,7 @@
 """Geometry, Similarity and TextLoss on one text: together, apart, and beside a plain transformers script.
 
-Each figure is from a new process. Seconds are for the faster of two checkpoints after the first, from load to
-stored result. The reference is the first checkpoint, and both sides compute its states only once.
+Each figure is from a new process. Seconds are for each checkpoint after the first, from load to stored
+result. The reference is the first checkpoint, and both sides compute its states only once.
 """
 
 import json
@@ -32,9 +32,9 @@ def with_stepgrid(run, text, names):
     }
     with tempfile.TemporaryDirectory() as folder:
         dataset = evaluate(LocalCheckpoints(run), [measures[name] for name in names], folder, progress=False)
-        finished = sorted(path.stat().st_mtime for path in Path(folder).rglob("results_*.json"))
+        first, ended = min(path.stat().st_mtime for path in Path(folder).rglob("results_*.json")), time.time()
     values = {name: float(dataset[name].sel(step=STEPS[-1]).max()) for name in METRICS if name in dataset}
-    return np.diff(finished).min(), values
+    return (ended - first) / (len(STEPS) - 1), values
 
 
 @torch.inference_mode()
@@ -47,7 +47,7 @@ def plainly(run, text):
     theirs = torch.stack(
         [torch.cat(reference.base_model(row, output_hidden_states=True).hidden_states) for row in rows], 1
     )
-    finished = [time.time()]
+    start = time.time()
     for folder in folders[1:]:
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         states, sums = [], []
@@ -64,9 +64,8 @@ def plainly(run, text):
             )
         layers = zip(torch.cat(states, 1), theirs[:, :, 1:].flatten(1, 2), strict=True)
         by_layer = np.array([layer_statistics(x.double(), y.double()) for x, y in layers])
-        finished.append(time.time())
     values = [*by_layer[-1, :4], by_layer[:, 4].mean(), *np.mean(sums, 0, dtype=float)]
-    return np.diff(finished).min(), dict(zip(METRICS, values, strict=True))
+    return (time.time() - start) / (len(STEPS) - 1), dict(zip(METRICS, values, strict=True))
 
 
 def layer_statistics(x, y):
