@@ -15,6 +15,12 @@ from stepgrid.measures.simplification._settings import RewardSettings
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """Other tests have the other cores, and threads that wait for one are many times slower."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="module")
 def folder(real, tmp_path_factory):
     real(PythiaCheckpoints("14m", [0, 512, 1000, 8000, 143000], 0))
