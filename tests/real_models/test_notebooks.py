@@ -32,7 +32,8 @@ def test_a_notebook_runs_and_draws_a_figure(folder, path):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    figures = [output for output in outputs if "image/png" in output.get("data", {})]
+    assert len(figures) >= max(1, sum("dynamics.plot(" in cell.source for cell in notebook.cells))
     assert not [output for output in outputs if "cells failed" in output.get("text", "")]
 
 

@@ -56,6 +56,9 @@ def plot(
 
     if x not in AXES or kind not in _MOST_PANELS:
         raise InputError(f"x must be one of {listing(AXES)}, and kind one of {listing(_MOST_PANELS)}.")
+    # A notebook sets matplotlib up at its first figure. Within rc_context that would be undone, and it would
+    # show no later figure.
+    plt.close(plt.figure())
     if "task" in dataset.attrs or set(dataset.dims) - set(DIMENSIONS):
         with plt.rc_context(STYLE):
             return plot_array(dataset, metric, x, kind, ax, selectors)
