@@ -12,6 +12,7 @@ from stepgrid.errors import InputError, RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
+from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,7 +84,7 @@ class HeadScores(Measure):
             for name, own in zip(_SCORES, sums, strict=True)
         }
         metrics = {name: float(array.max()) for name, array in arrays.items()}
-        if checkpoint.kind in ("causal", "prefix"):
+        if checkpoint.kind in LEFT_TO_RIGHT:
             scores = checkpoint.score_tokens((row[:1], row[1:]) for row in rows)
             first, second = np.hsplit(-scores.logprobs.reshape(len(rows), -1), 2)
             # Nothing foretells the first token of the second copy.
@@ -132,6 +133,6 @@ def _layers_with_attention(checkpoint: LoadedCheckpoint, count: int) -> list[int
 
 def _ends_of(checkpoint: LoadedCheckpoint) -> tuple[list[int], list[int]]:
     """The tokens around a row."""
-    if checkpoint.kind in ("causal", "prefix"):
+    if checkpoint.kind in LEFT_TO_RIGHT:
         return [checkpoint.start_token_id], []
     return tokens_around(checkpoint.tokenizer)

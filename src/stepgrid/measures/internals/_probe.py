@@ -15,6 +15,7 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
+from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 from stepgrid.measures.internals._probe_data import Example, Labels, read_examples
 from stepgrid.measures.internals._ridge import Fit, Ridge
 
@@ -158,7 +159,7 @@ class Probe(Measure):
 
 
 def _is_causal(checkpoint: LoadedCheckpoint) -> bool:
-    return checkpoint.kind in ("causal", "prefix")
+    return checkpoint.kind in LEFT_TO_RIGHT
 
 
 def _encode(examples: Sequence[Example], labels: Labels, checkpoint: LoadedCheckpoint) -> list[_Row]:

@@ -14,6 +14,7 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
+from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 from stepgrid.measures.internals._running_sums import CrossProducts, Extender
 from stepgrid.measures.internals._text_measure import POOLINGS, TextMeasure, pooled
 
@@ -94,7 +95,7 @@ class Similarity(TextMeasure):
         if comparison.n_predictions:
             metrics["kl"] = comparison.divergence / comparison.n_predictions
             metrics["top1_agreement"] = comparison.n_agreeing / comparison.n_predictions
-        elif checkpoint.kind in ("causal", "prefix"):
+        elif checkpoint.kind in LEFT_TO_RIGHT:
             checkpoint.warn(
                 f"{checkpoint.model_name} and its reference choose among different numbers of tokens, since "
                 "their output matrices are padded differently. Similarity gives only CKA for them."
