@@ -10,7 +10,7 @@ from stepgrid.errors import InputError
 from stepgrid.scoring._fused_head import FusedSoftmax, Summary
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._scorer import Scorer, require_finite
-from stepgrid.scoring._softmax import BITS_PER_NAT, Picks
+from stepgrid.scoring._softmax import BITS_PER_NAT
 
 _MOST_LOGITS = 2**25  # In one block, of which a measure may make several copies.
 
@@ -41,7 +41,7 @@ class Predictions:
         if self._logprobs is None:
             with fast_inference(self._scorer.model):
                 picks = self._softmax.pick(self._hidden, np.arange(len(self)), self.targets.cpu().numpy())
-            self._logprobs = _logprobs_of(picks)
+            self._logprobs = picks.logprobs()
         return self._finite(self._logprobs).clone()
 
     @property
@@ -100,13 +100,9 @@ class Predictions:
         return logits.log_softmax(1)
 
     def _keep_summary(self, softmax: FusedSoftmax, summary: Summary) -> None:
-        self._logprobs = _logprobs_of(softmax.pick_given(summary, self._hidden, self.targets))
+        self._logprobs = softmax.pick_given(summary, self._hidden, self.targets).logprobs()
         self._top_tokens = summary.argmaxes
 
     def _finite(self, values: Tensor) -> Tensor:
         require_finite(bool(values.isfinite().all()), self._scorer.model)
         return values
-
-
-def _logprobs_of(picks: Picks) -> Tensor:
-    return (picks.logits.double() - picks.peaks - picks.log_sums) / BITS_PER_NAT

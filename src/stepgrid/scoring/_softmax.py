@@ -27,11 +27,15 @@ class Picks(NamedTuple):
     log_sums: Tensor  # log2 of the sum of 2 ** (logit - peak) over all words.
     is_argmax: Tensor
 
+    def logprobs(self) -> Tensor:
+        """In nats."""
+        return (self.logits.double() - self.peaks - self.log_sums) / BITS_PER_NAT
+
 
 def read_picks(parts: Sequence[Picks]) -> tuple[Floats, Bools]:
     """Wait for the device. Gives each prediction's log-probability in nats, and whether it is the argmax."""
-    logits, peaks, log_sums, is_argmax = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-    return (logits.double() - peaks - log_sums).numpy() / BITS_PER_NAT, is_argmax.numpy()
+    picks = Picks(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+    return picks.logprobs().numpy(), picks.is_argmax.numpy()
 
 
 class BlockSoftmax:
