@@ -23,6 +23,7 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
+from stepgrid.measures._token_ids import require_ids_below
 
 _MOST_TOKENS = 2**26  # Of the sequences from a token file, which travel to the workers.
 _TOKENS_AT_ONCE = 2**18
@@ -116,13 +117,9 @@ class Memorization(Measure):
                 f"No document of {self._path.name} has the {self._length} tokens of a prompt and its "
                 "continuation. Give longer ones, or lower prompt and continuation."
             )
-        size = getattr(checkpoint.config.get_text_config(), "vocab_size", None) or np.inf
-        if self._is_tokens and (strays := ids[(ids < 0) | (ids >= size)]).size:
-            raise InputError(
-                f"{self._path.name} has token id {strays[0]}, outside the vocabulary of {size} that "
-                f"{checkpoint.model_name} has. It was made with another tokenizer, or needs another "
-                "token_dtype."
-            )
+        if self._is_tokens:
+            size = getattr(checkpoint.config.get_text_config(), "vocab_size", None)
+            require_ids_below(size, ids, self._path.name)
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         """Greedy decoding writes the continuation just when each true token is the likeliest."""

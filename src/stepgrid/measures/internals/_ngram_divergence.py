@@ -14,6 +14,7 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
+from stepgrid.measures._token_ids import require_ids_below
 from stepgrid.measures.internals._ngram_counts import NO_TOKEN, NgramCounts, tokens_before
 from stepgrid.measures.internals._text_measure import TextMeasure
 
@@ -80,12 +81,7 @@ class NgramDivergence(TextMeasure):
 
     def check(self, checkpoint: LoadedCheckpoint) -> None:
         size = getattr(checkpoint.config.get_text_config(), "vocab_size", None)
-        if size and (largest := self._counts(checkpoint).largest_id) >= size:
-            raise InputError(
-                f"{self._corpus_path.name} has token id {largest}, outside the vocabulary of {size} that "
-                f"{checkpoint.model_name} has. It was made with another tokenizer, or needs another "
-                "token_dtype."
-            )
+        require_ids_below(size, np.array([self._counts(checkpoint).largest_id]), self._corpus_path.name)
 
     def reader(self, checkpoint: LoadedCheckpoint) -> "_Divergences":
         return _Divergences(self._counts(checkpoint), self._orders)

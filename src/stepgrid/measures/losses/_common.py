@@ -10,6 +10,7 @@ from stepgrid._support import as_list, whole_number
 from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
+from stepgrid.measures._token_ids import require_ids_below
 from stepgrid.scoring import Floats
 
 _LOWER_IS_BETTER = dict.fromkeys(
@@ -34,12 +35,7 @@ def summed_losses(
 
 
 def require_known_ids(rows: np.ndarray, checkpoint: LoadedCheckpoint) -> None:
-    size = len(checkpoint.model.get_input_embeddings().weight)
-    if (strays := rows[(rows < 0) | (rows >= size)]).size:
-        raise InputError(
-            f"The token file has id {strays[0]}, outside the model's vocabulary of {size}. "
-            "It was made with another tokenizer, or needs another token_dtype."
-        )
+    require_ids_below(len(checkpoint.model.get_input_embeddings().weight), rows, "The token file")
 
 
 def icl_scores(logprobs: Floats, starts: np.ndarray, positions: list[int]) -> Floats:

@@ -76,6 +76,6 @@ def test_documents_that_are_all_too_short_are_refused(run, tmp_path, refused):
 
 def test_ids_of_another_tokenizer_are_refused(run, tmp_path, loads, refused):
     np.full(64, 9000, "uint16").tofile(tmp_path / "a.bin")
-    with refused("has token id 9000, outside the vocabulary of 700"):
+    with refused("has id 9000, outside the model's vocabulary of 700"):
         evaluate(run, Memorization(tmp_path / "a.bin"))
     assert loads == []

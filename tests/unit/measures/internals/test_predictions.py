@@ -89,7 +89,7 @@ def test_an_edit_of_the_corpus_is_computed_again(run_of, text, tmp_path, out):
 
 def test_a_corpus_of_another_tokenizer_is_refused(run_of, text, tmp_path, refused):
     np.array([1, 5000], "uint16").tofile(tmp_path / "other.bin")
-    with refused("has token id 5000, outside the vocabulary of 700"):
+    with refused("has id 5000, outside the model's vocabulary of 700"):
         evaluate(run_of("gpt2"), NgramDivergence(text, tmp_path / "other.bin"))
 
 
