@@ -48,6 +48,7 @@ class NgramCounts:
         numbers, tokens = numbers[numbers >= 0], tokens[numbers >= 0]
         shape = numbers.max(initial=0) + 1, self.largest_id + 1
         counts = csr_array((np.ones(len(tokens)), (numbers, tokens)), shape)
+        counts.sum_duplicates()  # SciPy 1.13.0 does not do so itself.
         counts.data /= counts.sum(1).repeat(np.diff(counts.indptr))
         return counts
 
