@@ -28,7 +28,9 @@ def test_a_released_signature_gains_only_optional_keywords(signatures, name):
     assert [parameter for parameter in current if parameter in released] == released
     for parameter in current:
         _, kind, default = parameter
-        assert parameter in released or (kind == "KEYWORD_ONLY" and default is not None)
+        assert (
+            parameter in released or kind == "VAR_KEYWORD" or (kind == "KEYWORD_ONLY" and default is not None)
+        )
 
 
 @pytest.mark.parametrize("command", FLAGS)

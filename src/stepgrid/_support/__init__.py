@@ -12,6 +12,7 @@ from stepgrid._support._arguments import (
     byte_count,
     device_name,
     flag,
+    match_hyperparameters,
     match_labels,
     one_of,
     real,
@@ -25,7 +26,18 @@ from stepgrid._support._cache import read_cache, write_cache
 from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cancelled
 from stepgrid._support._files import write_atomically
 from stepgrid._support._hashing import SETTLED_NS, digest, hash_file, hash_files, stamp, stamps_under
+from stepgrid._support._hyperparameters import (
+    comparable,
+    family_label,
+    hyperparameter_columns,
+    hyperparameter_named,
+    hyperparameter_names,
+    in_family_order,
+    split_family,
+)
 from stepgrid._support._interrupts import TimedOut, sigterm_as_ctrl_c, time_limit
+from stepgrid._support._labelling import LABELS, Labelling, one_label
+from stepgrid._support._labels import UNNAMED, model_name, run_name, step_id, step_name
 from stepgrid._support._lazy import lazy_exports
 from stepgrid._support._logging import logger
 from stepgrid._support._messages import (
@@ -47,16 +59,22 @@ from stepgrid._support._plugins import installed_plugins, load_plugin
 from stepgrid._support._prepared_cache import read_prepared, write_prepared
 from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
 from stepgrid._support._quiet import quiet
+from stepgrid._support._run_template import RunTemplate
 from stepgrid._support._template import Template
+from stepgrid._support._token_spans import match_tokens, token_spans
 
 __all__ = [
+    "LABELS",
     "MISSING",
     "NEVER_CANCELLED",
     "PROCESS_SETTINGS_LOCK",
     "SETTLED_NS",
+    "UNNAMED",
     "Cancellation",
     "Cancelled",
     "Check",
+    "Labelling",
+    "RunTemplate",
     "Template",
     "TimedOut",
     "announce",
@@ -64,20 +82,30 @@ __all__ = [
     "as_list",
     "bar_interval",
     "byte_count",
+    "comparable",
     "counted",
     "device_name",
     "digest",
+    "family_label",
     "flag",
     "hash_file",
     "hash_files",
+    "hyperparameter_columns",
+    "hyperparameter_named",
+    "hyperparameter_names",
     "in_bytes",
+    "in_family_order",
     "installed_plugins",
     "lazy_exports",
     "listing",
     "load_plugin",
     "logger",
+    "match_hyperparameters",
     "match_labels",
+    "match_tokens",
+    "model_name",
     "nearest",
+    "one_label",
     "one_of",
     "patched",
     "prime_allocator",
@@ -92,13 +120,18 @@ __all__ = [
     "refuse_unclear_numbers",
     "release_free_memory",
     "require_extra",
+    "run_name",
     "seeded",
     "several",
     "sigterm_as_ctrl_c",
+    "split_family",
     "stamp",
     "stamps_under",
+    "step_id",
+    "step_name",
     "text",
     "time_limit",
+    "token_spans",
     "tune_allocator_for_scoring",
     "tune_allocator_for_training",
     "warn",

@@ -3,13 +3,20 @@
 import importlib.util
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
 from dask.utils import parse_bytes
 
+from stepgrid._support._hyperparameters import (
+    families_with,
+    hyperparameter_named,
+    hyperparameter_names,
+    split_family,
+)
+from stepgrid._support._labels import UNNAMED
 from stepgrid._support._messages import nearest
 from stepgrid.errors import InputError, RunError
 
@@ -39,7 +46,7 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 
 
 def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
-    """A size may be written 160, '160', '160m' or '160M'."""
+    """A size may be written 160, '160', '160m' or '160M'. A family's name stands for all its settings."""
     matched = []
     for value in as_list(name, selector):
         if name in ("seed", "step"):
@@ -47,11 +54,28 @@ def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
         else:
             text = str(value).strip()
             forms = [text, text.lower(), *([f"{text}m", f"{text}b"] if name == "size" else [])]
-        found = next((form for form in forms if form in present), None)
-        if found is None:
-            raise InputError(f"There is no {name} {value!r}. {nearest(forms[0], present)}")
-        matched.append(found)
+        found = [form for form in forms if form in present][:1]
+        if name == "family" and not found:
+            found = [family for family in present if split_family(family)[0] in forms]
+        if not found:
+            shown = [label for label in present if label != UNNAMED]
+            advice = nearest(forms[0], shown) if shown else f"None was given a {name}."
+            raise InputError(f"There is no {name} {value!r}. {advice}")
+        matched += found
     return list(dict.fromkeys(matched))
+
+
+def match_hyperparameters(selectors: Mapping[str, Any], families: Sequence[str]) -> list[str]:
+    """The families that have these hyperparameters. Each selector is one value or a list, or None for all."""
+    kept = list(families)
+    for given, selector in selectors.items():
+        if not (name := hyperparameter_named(given, families)):
+            known = hyperparameter_names(families)
+            advice = nearest(given, known) if known else f"To make it one, put {{{given}}} in a template."
+            raise InputError(f"There is no option or hyperparameter {given!r}. {advice}")
+        if selector is not None:
+            kept = families_with(kept, name, as_list(given, selector))
+    return kept
 
 
 def byte_count(name: str, value: str | float) -> int:
@@ -69,10 +93,10 @@ def device_name(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def require_extra(user: str, *modules: str) -> None:
+def require_extra(user: str, *modules: str, extra: str = "recipes") -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise RunError(
-            f"{user} needs {' and '.join(missing)}. Install stepgrid with its extra: stepgrid[recipes]."
+            f"{user} needs {' and '.join(missing)}. Install stepgrid with its extra: stepgrid[{extra}]."
         )
 
 

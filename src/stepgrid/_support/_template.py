@@ -3,43 +3,82 @@
 import glob
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepgrid._support._messages import listing
 from stepgrid.errors import InputError
 
 _NUMBERS = ("seed", "step", "num_fewshot")
+_NOT_WITHIN_A_NUMBER = r"(?!(?<=\d)\.?\d|(?<=\d[eE])-\d)"  # So {lr}-{optimizer} reads 3e-4-adam rightly.
 
 
 class Template:
-    def __init__(self, text: str, allowed: Sequence[str] = ("size", "seed", "step")) -> None:
-        """If `allowed` has it, `{_}` stands for any text within one name."""
+    def __init__(self, text: str, allowed: Sequence[str] | None = None) -> None:
+        """`{_}` stands for any text within one name. By default, any other word is a placeholder too."""
         self.text = text
         try:
             self._pieces = [piece[:2] for piece in string.Formatter().parse(text)]
         except ValueError as error:
             raise InputError(f"{text!r} is not a template: {error}. Double a literal brace.") from None
-        self.fields = {name for _, name in self._pieces if name is not None}
-        for name in self.fields - set(allowed):
-            known = listing(f"{{{name}}}" for name in allowed)
-            raise InputError(f"{text!r} has the placeholder {{{name}}}. Use only {known}.")
-        self._pattern = ""
+        self.fields: list[Any] = list(
+            dict.fromkeys(name for _, name in self._pieces if name not in (None, "_"))
+        )
+        for name in self.fields:
+            _check_placeholder(text, name, allowed)
+        self._pattern, self._greedy_pattern = self._regex("+?"), self._regex("+")
+
+    def _regex(self, repeat: str) -> str:
+        """`repeat` says whether a hyperparameter takes as little of a name as it can, or as much."""
+        pattern = ""
         for literal, field in self._pieces:
-            self._pattern += re.escape(literal)
+            pattern += re.escape(literal)
             if field == "_":
-                self._pattern += "[^/]*?"
-            elif field and f"(?P<{field}>" in self._pattern:
-                self._pattern += f"(?P={field})"
+                pattern += "[^/]*?"
+            elif field and f"(?P<{field}>" in pattern:
+                pattern += f"(?P={field})"
+            elif field in _NUMBERS:
+                pattern += rf"(?P<{field}>\d+)"
+            elif field in ("family", "size"):
+                pattern += f"(?P<{field}>[^/]+?)"
             elif field:
-                self._pattern += rf"(?P<{field}>\d+)" if field in _NUMBERS else f"(?P<{field}>[^/]+?)"
+                pattern += f"(?P<{field}>[^/]{repeat}){_NOT_WITHIN_A_NUMBER}"
+        return pattern
 
     @property
     def glob(self) -> str:
         return "".join(glob.escape(text) + ("*" if name else "") for text, name in self._pieces)
 
+    def fill(self, values: Mapping[str, Any]) -> str:
+        try:
+            return self.text.format(**values)
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{self.text!r} cannot be filled in ({error}). Use plain placeholders."
+            ) from None
+
     def match(self, name: str, *, tail: bool = False) -> dict[str, Any] | None:
         """The values that would fill the template to give `name` or, with `tail`, its last parts."""
-        if not (found := re.fullmatch(("(?:.*/)?" if tail else "") + self._pattern, name)):
+        start = "(?:.*/)?" if tail else ""
+        found, other = (re.fullmatch(start + own, name) for own in (self._pattern, self._greedy_pattern))
+        if not (found and other):
             return None
+        if differing := [field for field in self.fields if found[field] != other[field]]:
+            raise InputError(
+                f"In {name}, {{{differing[0]}}} could be {found[differing[0]]!r} or {other[differing[0]]!r}. "
+                "Put more of the name into the template, or use one placeholder for the whole of it."
+            )
         return {k: int(v) if k in _NUMBERS else v for k, v in found.groupdict().items()}
+
+
+def _check_placeholder(text: str, name: str, allowed: Sequence[str] | None) -> None:
+    meant = name.lower().removesuffix("s")
+    if allowed is not None and name not in allowed:
+        remedy = f"Use only {listing(f'{{{known}}}' for known in allowed)}."
+    elif not name.isidentifier():
+        remedy = "Name it with a word, as in {seed} or {lr}."
+    elif meant != name and meant in ("size", "seed", "step"):  # It would quietly become a hyperparameter.
+        remedy = f"Write {{{meant}}} or, if it is a hyperparameter, call it something else."
+    else:
+        return
+    raise InputError(f"{text!r} has the placeholder {{{name}}}. {remedy}")

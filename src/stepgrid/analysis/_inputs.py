@@ -6,23 +6,62 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import listing, match_labels, nearest, warn
+from stepgrid._support import (
+    hyperparameter_named,
+    hyperparameter_names,
+    listing,
+    match_hyperparameters,
+    match_labels,
+    match_tokens,
+    nearest,
+    warn,
+)
 from stepgrid.errors import InputError
 from stepgrid.results import DIMENSIONS, metric_names
 
 
+def check_metric(dataset: xr.Dataset, metric: str) -> None:
+    if metric not in (known := metric_names(dataset)):
+        raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
+
+
 def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, Any]) -> xr.Dataset:
     """As with `sel`, one value drops its dimension and a list keeps it."""
-    if metric is not None and metric not in (known := metric_names(dataset)):
-        raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
+    if metric is not None:
+        check_metric(dataset, metric)
+    families = np.ravel(dataset["family"]).tolist() if "family" in dataset.coords else []
     for name, selector in selectors.items():
-        if name not in DIMENSIONS:
-            raise InputError(f"There is no option or label {name!r}. The labels are {listing(DIMENSIONS)}.")
-        if selector is not None:
-            labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
-            if name in dataset.dims:
-                dataset = dataset.sel({name: labels[0] if np.ndim(selector) == 0 else labels})
+        if name not in (*DIMENSIONS, "tokens") and not hyperparameter_named(name, families):
+            labels = listing([*DIMENSIONS, "tokens", *hyperparameter_names(families)], 12)
+            raise InputError(f"There is no option or label {name!r}. The labels are {labels}.")
+        if selector is not None and name != "tokens":
+            dataset = _with_labels(dataset, name, selector)
+    if selectors.get("tokens") is not None:
+        dataset = _with_tokens(dataset, selectors["tokens"])
     return dataset.sortby("step") if "step" in dataset.dims else dataset
+
+
+def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
+    """A hyperparameter keeps the dimension `family`, since several families may have its value."""
+    if name in DIMENSIONS:
+        labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
+        is_one = np.ndim(selector) == 0 and len(labels) == 1
+    else:
+        labels = match_hyperparameters({name: selector}, np.ravel(dataset["family"]).tolist())
+        name, is_one = "family", False
+    return dataset.sel({name: labels[0] if is_one else labels}) if name in dataset.dims else dataset
+
+
+def _with_tokens(dataset: xr.Dataset, selector: Any) -> xr.Dataset:
+    """Models reach a number of tokens at different steps, so each loses its own cells outside the range."""
+    tokens = dataset["tokens"] if "tokens" in dataset.coords else xr.DataArray(np.nan)
+    is_inside = xr.Variable(tokens.dims, match_tokens(selector, tokens.values))
+    fills = dict.fromkeys(metric_names(dataset), np.nan) | (
+        {"status": "absent"} if "status" in dataset else {}
+    )
+    dataset = dataset.assign({name: dataset[name].where(is_inside, fill) for name, fill in fills.items()})
+    others = [dim for dim in is_inside.dims if dim != "step"]
+    return dataset.isel(step=is_inside.any(others).values) if "step" in is_inside.dims else dataset
 
 
 def with_all_dimensions(dataset: xr.Dataset) -> xr.Dataset:

@@ -101,10 +101,7 @@ def _twins(grid: Run) -> Iterator[Finding]:
     for spec, files in grid.items():
         shared = {name: holders[h] for name, h in _hashes(files).items() if len(holders[h]) > 1}
         if others := list(dict.fromkeys(o for specs in shared.values() for o in specs if o is not spec)):
-            names = (
-                f"step {o.step}" if o.run == spec.run else "{}/{}/seed{}/step{}".format(*o.labels)
-                for o in others
-            )
+            names = (f"step {o.step}" if o.run == spec.run else o.name for o in others)
             detail = f"{listing(shared, 2)}: the same as in {listing(names, 4)}."
             if max(other.step for other in [spec, *others]) > 1:
                 yield spec, _sameness(files, list(shared)), detail

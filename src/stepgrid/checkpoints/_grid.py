@@ -4,11 +4,19 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
-from stepgrid._support import counted, device_name, listing, whole_number
+from stepgrid._support import (
+    UNNAMED,
+    counted,
+    device_name,
+    hyperparameter_columns,
+    listing,
+    model_name,
+    whole_number,
+)
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
 from stepgrid.suites import Labels
@@ -76,10 +84,18 @@ class Checkpoints(Sequence[Checkpoint]):
         return hash(self._specs)
 
     def sel(
-        self, *, family: Names = None, size: Names = None, seed: Numbers = None, step: Steps = None
+        self,
+        *,
+        family: Names = None,
+        size: Names = None,
+        seed: Numbers = None,
+        step: Steps = None,
+        tokens: Tokens = None,
+        **hyperparameters: Any,
     ) -> Self:
         """The part with these labels. Each selector is one value or a list; None means all."""
-        return self._with(select(self._specs, family=family, size=size, seed=seed, step=step))
+        labels: dict[str, Any] = {"family": family, "size": size, "seed": seed, "step": step}
+        return self._with(select(self._specs, **labels, tokens=tokens, hyperparameters=hyperparameters))
 
     def split(self, n: int) -> list[Self]:
         """Up to `n` consecutive parts, none empty, whose lengths differ by one at most."""
@@ -88,21 +104,21 @@ class Checkpoints(Sequence[Checkpoint]):
         return [self[start:stop] for start, stop in pairwise(cuts)]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each checkpoint: its labels, where it is, and its parameters and tokens."""
+        """A row for each checkpoint: its labels, where it is, its counts and its hyperparameters."""
         import pandas as pd
 
         rows = [(*s.labels, str(s.source), s.params, s.tokens) for s in self._specs]
         columns = ["family", "size", "seed", "step", "source", "params", "tokens"]
-        return pd.DataFrame(rows, columns=columns).astype({"params": float, "tokens": float})
+        hyperparameters = hyperparameter_columns([spec.family for spec in self._specs], taken=columns)
+        frame = pd.DataFrame(rows, columns=columns).astype({"params": float, "tokens": float})
+        return pd.concat([frame, pd.DataFrame(hyperparameters, frame.index)], axis=1)
 
     @property
     def name(self) -> str:
         """Such as 'Pythia 160m'."""
         models = dict.fromkeys((spec.family, spec.size) for spec in self._specs)
         return " + ".join(
-            "MultiBERTs"
-            if family == "multiberts"
-            else f"{_TITLES.get(family, family)} {size}".removesuffix(" unknown")
+            "MultiBERTs" if family == "multiberts" else model_name(_TITLES.get(family, family), size)
             for family, size in models
         )
 
@@ -126,7 +142,8 @@ class Checkpoints(Sequence[Checkpoint]):
             values = list(dict.fromkeys(getattr(spec, name) for spec in self._specs))
             if len(values) > 10:
                 values = [*values[:4], "...", f"{values[-1]} ({len(values)} in all)"]
-            lines.append(f"  {name:<7}{listing(values, 10)}")
+            if values != [UNNAMED]:
+                lines.append(f"  {name:<7}{listing(values, 10)}")
         return "\n".join(lines)
 
 
@@ -143,8 +160,8 @@ def _distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
     for spec in specs:
         if other := seen.get(spec.labels):
             raise InputError(
-                f"Both {other.source} and {spec.source} claim to be {spec.family} {spec.size}, seed "
-                f"{spec.seed}, step {spec.step}. Leave one out, or give it another family or seed."
+                f"Both {other.source} and {spec.source} claim to be {model_name(spec.family, spec.size)}, "
+                f"seed {spec.seed}, step {spec.step}. Leave one out, or give it another family or seed."
             )
         seen[spec.labels] = spec
     return tuple(seen.values())

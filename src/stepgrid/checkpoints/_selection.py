@@ -3,10 +3,19 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
-from stepgrid._support import as_list, match_labels, nearest, whole_number
+from stepgrid._support import (
+    as_list,
+    listing,
+    match_hyperparameters,
+    match_labels,
+    match_tokens,
+    nearest,
+    whole_number,
+)
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
 from stepgrid.suites import MULTIBERTS_STEPS
@@ -14,6 +23,7 @@ from stepgrid.suites import MULTIBERTS_STEPS
 Names = str | float | Iterable[str | float] | None
 Numbers = int | Iterable[int] | None
 Steps = int | str | Iterable[int | str] | None
+Tokens = str | float | Iterable[str | float] | None
 
 _RANGE = re.compile(r"(\d*)\.\.(\d*)")
 _LOG_SPACED = re.compile(r"log:(\d+)|(\d+) log-spaced(?: steps)?")
@@ -26,8 +36,13 @@ def select(
     size: Names = None,
     seed: Numbers = None,
     step: Steps = None,
+    tokens: Tokens = None,
+    hyperparameters: Mapping[str, Any] | None = None,
 ) -> list[Spec]:
     """Those that match, in the order asked for. Each value must match in at least one run."""
+    if hyperparameters:
+        families = set(match_hyperparameters(hyperparameters, list(dict.fromkeys(s.family for s in specs))))
+        specs = [spec for spec in specs if spec.family in families]
     ranks = []
     for name, selector in {"family": family, "size": size, "seed": seed}.items():
         present = list(dict.fromkeys(getattr(spec, name) for spec in specs))
@@ -38,19 +53,49 @@ def select(
     for spec in specs:
         runs[spec.run].append(spec)
     order = sorted(runs, key=lambda run: [rank[label] for rank, label in zip(ranks, run, strict=True)])
-    if step is None:
-        return [spec for run in order for spec in runs[run]]
+    if tokens is None:
+        return _with_steps([runs[run] for run in order], step, lambda _: True)
+    if not (
+        chosen := _with_steps(
+            [runs[run] for run in order], step, set(_with_tokens(specs, tokens)).__contains__
+        )
+    ):
+        raise InputError(f"None of the steps {step} has {tokens} tokens. Widen either.")
+    return chosen
 
-    chosen: dict[Any, dict[Spec, None]] = {run: {} for run in order}
-    for rule in step_rules(step):
-        found = {run: _apply(rule, runs[run]) for run in order}
-        if not any(found.values()):
-            steps = sorted({spec.step for spec in specs})
+
+def _with_steps(runs: list[list[Spec]], selector: Steps, has_tokens: Callable[[Spec], bool]) -> list[Spec]:
+    """Log-spaced steps are spread over those that have the wanted tokens."""
+    if selector is None:
+        return [spec for run in runs for spec in run if has_tokens(spec)]
+    chosen: list[dict[Spec, None]] = [{} for _ in runs]
+    for rule in step_rules(selector):
+        found = [
+            _apply(rule, list(filter(has_tokens, run)) if isinstance(rule, str) else run) for run in runs
+        ]
+        if not any(found):
+            steps = sorted({spec.step for run in runs for spec in run})
             what, near = (rule, rule) if isinstance(rule, int) else (f"in {rule}", None)
             raise InputError(f"There is no step {what}. {nearest(near, steps)}")
-        for run, members in found.items():
-            chosen[run] |= dict.fromkeys(members)
-    return [spec for members in chosen.values() for spec in members]
+        for own, members in zip(chosen, found, strict=True):
+            own |= dict.fromkeys(filter(has_tokens, members))
+    return [spec for members in chosen for spec in members]
+
+
+def _with_tokens(specs: Sequence[Spec], selector: Tokens) -> list[Spec]:
+    if uncounted := [spec.name for spec in specs if spec.tokens is None]:
+        raise InputError(
+            f"The tokens of {listing(uncounted, 2)} are not known, so they cannot be selected by tokens. "
+            "Give the grid tokens_per_step, or select by step."
+        )
+    return list(compress(specs, match_tokens(selector, [spec.tokens or 0 for spec in specs])))
+
+
+def in_two_stages(selectors: Mapping[str, Any], tokens: Tokens) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The selectors to apply before a grid's tokens are counted, and those to apply after."""
+    if tokens is None:
+        return dict(selectors), {}
+    return {**selectors, "step": None}, {"step": selectors.get("step"), "tokens": tokens}
 
 
 def step_rules(selector: Steps) -> list[int | range | str]:

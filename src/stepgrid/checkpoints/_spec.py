@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stepgrid._support import step_id, step_name
 from stepgrid.suites import Labels, Run
 from stepgrid.weights import Location
 
@@ -30,7 +31,12 @@ class Spec(Location):
     @property
     def name(self) -> str:
         """Such as pythia/14m/seed0/step1000."""
-        return f"{self.family}/{self.size}/seed{self.seed}/step{self.step}"
+        return step_name(*self.labels)
+
+    @property
+    def id(self) -> str:
+        """What keys and stored results call it."""
+        return step_id(*self.labels)
 
     @property
     def short_step(self) -> int:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from stepgrid._support import installed_plugins, load_plugin, match_labels, nearest
+from stepgrid._support import installed_plugins, listing, load_plugin, match_labels, nearest, warn
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, select
+from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.suites import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
@@ -21,6 +21,7 @@ def suite(
     size: Names = None,
     seed: Numbers = None,
     step: Steps = None,
+    tokens: Tokens = None,
     device: str | None = None,
     clean_cache: bool = False,
     trust_remote_code: bool = False,
@@ -30,7 +31,7 @@ def suite(
     Selectors and options are those of `PythiaCheckpoints`.
     """
     grid = Checkpoints([])
-    grid._fill(_members(name, size, seed, step), device, clean_cache, trust_remote_code)
+    grid._fill(_members(name, size, seed, step, tokens), device, clean_cache, trust_remote_code)
     return grid
 
 
@@ -49,6 +50,7 @@ class PythiaCheckpoints(Checkpoints):
         step: Also a `range`, "1000..8000" (both ends included), or "log:10" for ten log-spaced steps.
         seed: The standard run is seed 0.
         deduped: The models trained on the deduplicated Pile, as family "pythia-deduped".
+        tokens: Selects by the tokens trained on, as in "1e9..2e10" or "..20B" (both ends included).
         device: Where models go. With None, `evaluate` uses a worker's GPU if it has one, and
             plain iteration uses the CPU.
         clean_cache: Keep nothing that is downloaded. What was cached before is used, and stays.
@@ -62,11 +64,12 @@ class PythiaCheckpoints(Checkpoints):
         seed: Numbers = None,
         deduped: bool = False,
         *,
+        tokens: Tokens = None,
         device: str | None = None,
         clean_cache: bool = False,
         trust_remote_code: bool = False,
     ) -> None:
-        members = _members("pythia-deduped" if deduped else "pythia", size, seed, step)
+        members = _members("pythia-deduped" if deduped else "pythia", size, seed, step, tokens)
         self._fill(members, device, clean_cache, trust_remote_code)
 
     @staticmethod
@@ -91,11 +94,12 @@ class MultiBERTCheckpoints(Checkpoints):
         step: Steps = None,
         seed: Numbers = None,
         *,
+        tokens: Tokens = None,
         device: str | None = None,
         clean_cache: bool = False,
         trust_remote_code: bool = False,
     ) -> None:
-        self._fill(_members("multiberts", None, seed, step), device, clean_cache, trust_remote_code)
+        self._fill(_members("multiberts", None, seed, step, tokens), device, clean_cache, trust_remote_code)
 
     @staticmethod
     def last_step() -> int:
@@ -108,32 +112,30 @@ class MultiBERTCheckpoints(Checkpoints):
         return cls(cls.last_step(), **options)
 
 
-def _members(name: str, size: Names, seed: Numbers, step: Steps) -> list[Spec]:
+def _members(name: str, size: Names, seed: Numbers, step: Steps, tokens: Tokens) -> list[Spec]:
     rows = SUITES.get(str(name).lower())
     if not rows:
-        return select(_members_of_plugin(name), size=size, seed=seed, step=step)
+        return select(_members_of_plugin(name), size=size, seed=seed, step=step, tokens=tokens)
     if size is not None:  # This goes first, so that the hub is asked about no other size.
         size = match_labels("size", size, list(dict.fromkeys(row.size for row in rows)))
         rows = [row for row in rows if row.size in size]
     specs = [
         Spec(
-            row.family,
-            row.size,
-            run,
-            number,
+            **labels,
+            size=row.size,
             source=branch,
             model_name=branch.repo,
             params=row.params,
-            tokens=row.tokens_per_step and row.tokens_per_step * number,
+            tokens=row.tokens_per_step and row.tokens_per_step * labels["step"],
             step_unit=row.step_unit,
             masked=row.masked,
         )
         for row in rows
-        for run, number, branch in _branches(row)
+        for labels, branch in _branches(row)
     ]
     if not specs:
         raise NotFoundError(f"The hub lists no checkpoints of {name} in {rows[0].repo}.")
-    return select(specs, size=size, seed=seed, step=step)
+    return select(specs, size=size, seed=seed, step=step, tokens=tokens)
 
 
 def _members_of_plugin(name: str) -> Sequence[Spec]:
@@ -150,17 +152,29 @@ def _members_of_plugin(name: str) -> Sequence[Spec]:
     return specs_of(grid)
 
 
-def _branches(row: Series) -> Iterator[tuple[int, int, Branch]]:
-    """Seed, step and branch of each of a row's checkpoints."""
+def _branches(row: Series) -> Iterator[tuple[dict[str, Any], Branch]]:
+    """The family, seed and step of each of a row's checkpoints, and its branch."""
     if row.steps is not None:
         for seed in row.seeds:
             for step in row.steps:
                 names = {"seed": seed, "step": step // row.step_unit}
-                yield seed, step, Branch(row.repo.format(**names), row.revision.format(**names))
+                branch = Branch(row.repo.format(**names), row.revision.format(**names))
+                yield {"family": row.family, "seed": seed, "step": step}, branch
         return
     from stepgrid.weights import ref_names
 
-    matches = [re.fullmatch(row.revision, ref) for ref in ref_names(row.repo, max_age=_DAY)]
-    found = [(int(m.groupdict().get("seed") or 0), int(m["step"]), m[0]) for m in matches if m]
-    for seed, step, ref in sorted(found):
-        yield seed, step, Branch(row.repo, ref)
+    refs = ref_names(row.repo, max_age=_DAY)
+    _warn_about_branches_left_out(row, refs)
+    found = [(labels, Branch(row.repo, ref)) for ref in refs if (labels := row.labels_of_ref(ref))]
+    yield from sorted(found, key=lambda pair: (*pair[0].values(), pair[1].revision))
+
+
+def _warn_about_branches_left_out(row: Series, refs: Sequence[str]) -> None:
+    """They look like steps, but no suite knows them. Ablations are such."""
+    of_repo = [other for rows in SUITES.values() for other in rows if other.repo == row.repo]
+    steps = (ref for ref in refs if re.search(r"step-?\d", ref))
+    if strays := sorted(ref for ref in steps if not any(other.labels_of_ref(ref) for other in of_repo)):
+        warn(
+            f"These branches of {row.repo} are not steps of a known run, and are left out: "
+            f"{listing(strays, 3)}. HubCheckpoints can name them, with revision=."
+        )

@@ -3,7 +3,7 @@
 import argparse
 
 from stepgrid import audit
-from stepgrid._support import counted, printable
+from stepgrid._support import UNNAMED, counted, printable
 from stepgrid.cli import _flags, _tables
 
 
@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
     grid = _flags.grid_from(arguments)
     findings = audit(grid)
     if len(findings):
-        rows = findings.astype(str).map(printable).values.tolist()
+        rows = findings.replace({"size": {UNNAMED: "-"}}).astype(str).map(printable).values.tolist()
         print(_tables.aligned([list(findings), *rows], left=6), end="\n\n")
     faults = int((findings["finding"] != "expected").sum())
     print(f"{counted(len(grid), 'checkpoint')}, {counted(faults, 'finding')} to look into.")

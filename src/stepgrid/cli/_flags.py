@@ -39,6 +39,25 @@ def add_labels(flags: Any) -> None:
     flags.add_argument("--size", nargs="+", action="extend", help="such as 14m or 1.4b")
     flags.add_argument("--seed", nargs="+", action="extend", type=int, help="default: all")
     flags.add_argument("--step", nargs="+", action="extend", help="default: all")
+    flags.add_argument("--tokens", nargs="+", action="extend", metavar="RANGE", help="such as 1e9..2e10")
+    flags.add_argument(
+        "--where",
+        nargs="+",
+        action="extend",
+        metavar="NAME=VALUES",
+        help="hyperparameters, such as lr=3e-4,1e-3",
+    )
+
+
+def lists_by_name(flag: str, words: list[str] | None, example: str) -> dict[str, list[str]]:
+    """From words such as lr=3e-4,1e-3."""
+    lists: dict[str, list[str]] = {}
+    for word in words or ():
+        name, equals, values = word.partition("=")
+        if not (name and equals):
+            raise InputError(f"{flag} takes a name and its values, as in {example}, not {word!r}.")
+        lists.setdefault(name, []).extend(values.split(","))
+    return lists
 
 
 def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
@@ -63,20 +82,23 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None
 
 def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
     name = arguments.grid
-    options |= {key: getattr(arguments, key) for key in ("size", "seed", "step", "trust_remote_code")}
+    options |= {
+        key: getattr(arguments, key) for key in ("size", "seed", "step", "tokens", "trust_remote_code")
+    }
     not_for_suites = _options_of_own_grids(arguments)
+    hyperparameters: dict[str, Any] = lists_by_name("--where", arguments.where, "lr=3e-4")
     if arguments.deduped and not name.startswith("pythia"):
         raise InputError("--deduped applies only to pythia.")
     if name.lower() in map(str.lower, suite_names()):
         if not_for_suites:
             flag = flag_of(next(iter(not_for_suites)))
             raise InputError(f"{flag} does not apply to the suite {name}. For a folder, write ./{name}.")
-        return _suite(name, arguments.deduped, options)
+        return _suite(name, arguments.deduped, options).sel(**hyperparameters)
     if arguments.revision is None and _is_local(name):
-        return LocalCheckpoints(name, **not_for_suites, **options)
+        return LocalCheckpoints(name, **not_for_suites, **options | hyperparameters)
     if arguments.revision is None and "/" not in name:
         raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, suite_names())}")
-    return HubCheckpoints(name, **not_for_suites, **options)
+    return HubCheckpoints(name, **not_for_suites, **options | hyperparameters)
 
 
 def flag_of(name: str) -> str:
@@ -131,8 +153,20 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 
 def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("family", "size", "seed", "step", "task", "limit", "num_fewshot", "dtype", "masked_scoring")
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    names = (
+        "family",
+        "size",
+        "seed",
+        "step",
+        "tokens",
+        "task",
+        "limit",
+        "num_fewshot",
+        "dtype",
+        "masked_scoring",
+    )
+    selection = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    return lists_by_name("--where", arguments.where, "lr=3e-4") | selection
 
 
 def number(text: str) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import counted, nearest, printable
+from stepgrid._support import counted, model_name, nearest, printable
 from stepgrid.errors import InputError
 from stepgrid.results import by_model, group_members, main_metrics, metric_names
 
@@ -34,7 +34,7 @@ def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: 
         needed = {"status", "error", "n_truncated", *(metric for *_, metric in columns)}
         runs = model.dataset[list(needed)].compute().isel(family=0, size=0)
         summary.add(runs)
-        name = f"{runs['family'].item()} {runs['size'].item()}".removesuffix(" unknown")
+        name = model_name(runs["family"].item(), runs["size"].item())
         for seed in runs["seed"].values:
             print(f"\n{printable(name)}, seed {seed}")
             print("\n\n".join(_run_tables(runs.sel(seed=seed), columns)))

@@ -110,7 +110,7 @@ def prepare_tasks(
     settings |= description.settings
     defaults = {**SHARED_SETTINGS, **description.defaults}
     if reference is not None:
-        settings["reference"] = reference.name if isinstance(reference, Spec) else reference
+        settings["reference"] = reference.id if isinstance(reference, Spec) else reference
         defaults.setdefault("reference", _default_reference(type(measure)))
     variant = {name: value for name, value in settings.items() if value != defaults.get(name)}
     for member in members if description.parts else ():  # A whole is never shown without its parts' settings.

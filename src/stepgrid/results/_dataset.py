@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import listing
+from stepgrid._support import hyperparameter_columns, listing
 from stepgrid.errors import InputError
 from stepgrid.results._frames import MetricValues, metric_values
 from stepgrid.results._identical_weights import twin_names
-from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, SHARED_METRICS
+from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, RESERVED, SHARED_METRICS
 from stepgrid.results._scattered import Scattered
 
 _MOST_BYTES_AT_ONCE = 200e6  # In a larger Dataset, values are laid out only when they are used.
@@ -36,13 +36,16 @@ def build_dataset(
     oldest_first = cells[described].sort_values(["order", "time"], kind="stable")
     abouts = _task_descriptions(oldest_first)
     chances = [abouts.get(task, {}).get("chance") for task in layout.labels["task"]]
-    coords = {
+    coords: dict[str, Any] = {
         **layout.labels,
         **_size_coordinates(cells, layout),
         **_weight_coordinates(oldest_first, layout),
         "chance": ("task", np.array(chances, dtype=float)),
     }
     variables = _metric_variables(metrics, layout, abouts) | _text_variables(cells, layout)
+    hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken={*RESERVED, *variables})
+    for name, values in hyperparameters.items():
+        coords[name] = "family", np.array(values, dtype=object if isinstance(values[0], str) else None)
     return xr.Dataset(variables, coords, _attrs(cells, abouts))
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepgrid._support import Template, warn
+from stepgrid._support import UNNAMED, Template, split_family, warn
 from stepgrid.results._cells import CheckpointLabels, Provenance
 from stepgrid.results._names import CHECKPOINT
 from stepgrid.results._run_paths import run_in, step_in, without_step
@@ -78,7 +78,7 @@ def _weights_in(content: Mapping[str, Any], config: Mapping[str, Any]) -> _Weigh
 def _guess_labels(file: Path, weights: _Weights) -> tuple[Series | None, dict[str, Any], tuple[str, ...]]:
     """The suite's row, if the model is known; the labels, which may lack the step; and the run's path."""
     folders, parts = file.parent.parts[::-1], re.split(r"[/\\]", weights.path.rstrip("/\\"))
-    labels: dict[str, Any] = {"size": "unknown", "seed": 0}
+    labels: dict[str, Any] = {"size": UNNAMED, "seed": 0}
     steps = [weights.step, *map(step_in, [weights.revision, weights.path, file.name, *folders[:3]])]
     if (step := next((step for step in steps if step is not None), None)) is not None:
         labels["step"] = step
@@ -96,14 +96,17 @@ def _guess_labels(file: Path, weights: _Weights) -> tuple[Series | None, dict[st
                 labels["seed"], rest = int(seed[1]), rest.replace(seed[0], "").strip("-_")
             run = (*run[:-1], "-".join(filter(None, [run[-1], rest])))
         return None, labels | {"family": run[-1] if run else "unknown"}, run if weights.path else ()
-    labels |= known | {"family": series.family, "size": series.size}
+    labels |= {"family": series.family, "size": series.size} | known
     if "step" in labels and labels["step"] not in (series.steps or ()):
         labels["step"] *= series.step_unit
     return series, labels, ()
 
 
 def _provenance(file: Path, config: Mapping[str, Any], checkpoint: CheckpointLabels) -> Provenance:
-    series = next((row for row in SUITES.get(checkpoint.family, ()) if row.size == checkpoint.size), None)
+    series = next(
+        (row for row in SUITES.get(split_family(checkpoint.family)[0], ()) if row.size == checkpoint.size),
+        None,
+    )
     stated = config.get("model_num_parameters")
     params = stated if isinstance(stated, int) and stated > 0 else None
     tokens_per_step = series.tokens_per_step if series else None
@@ -116,7 +119,7 @@ def _provenance(file: Path, config: Mapping[str, Any], checkpoint: CheckpointLab
 
 
 @cache
-def _in_suites(name: str, revision: str) -> tuple[Series, dict[str, int]] | None:
+def _in_suites(name: str, revision: str) -> tuple[Series, dict[str, Any]] | None:
     # The Pythia paper's files use the names that the models had before their release.
     name = name.lower().replace("pythia-v1.1-", "pythia-").removesuffix("-bf16")
     for row, template in _repo_names():
@@ -124,8 +127,8 @@ def _in_suites(name: str, revision: str) -> tuple[Series, dict[str, int]] | None
             continue
         if row.steps:
             return row, {"seed": row.seeds[0]} | found
-        if branch := re.fullmatch(row.revision, revision):
-            return row, {key: int(value) for key, value in branch.groupdict().items() if value}
+        if labels := row.labels_of_ref(revision):
+            return row, labels
     return None
 
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import pandas as pd
 
-from stepgrid.results._names import checkpoint_name
+from stepgrid._support import step_id
+from stepgrid.results._names import CHECKPOINT
 
 
 def sharing_weights(checkpoints: pd.DataFrame) -> list[pd.DataFrame]:
@@ -21,6 +22,6 @@ def twin_names(checkpoints: pd.DataFrame) -> pd.Series:
     """For each checkpoint that shares a weight file, the name of the earliest other that has it."""
     twins: dict[int, str] = {}
     for rows in sharing_weights(checkpoints):
-        first, second = map(checkpoint_name, rows.head(2).itertuples())
+        first, second = (step_id(*labels) for labels in rows[CHECKPOINT].head(2).itertuples(index=False))
         twins |= dict.fromkeys(rows.index, first) | {rows.index[0]: second}
     return pd.Series(twins.values(), index=pd.Index(twins, dtype=int), dtype=object)

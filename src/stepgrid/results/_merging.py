@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from stepgrid._support import listing
+from stepgrid._support import step_name
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult
 
@@ -27,9 +27,9 @@ def _merged(first: CellResult, second: CellResult) -> CellResult:
         if first.metrics.get(name, value) != value:
             raise InputError(
                 f"{first.provenance.source} and {second.provenance.source} give different values for {name} "
-                f"of {listing([*first.checkpoint, first.task.label])}: {first.metrics[name]} and {value}. "
-                "Leave one out, or label them apart: files with a template, and rows by family, size, seed "
-                "or task."
+                f"of {first.task.label} at {step_name(*first.checkpoint)}: {first.metrics[name]} and "
+                f"{value}. Leave one out, or label them apart: files with a template, and rows by family, "
+                "size, seed or task."
             )
     if not second.metrics:
         return first

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pandas as pd
 
-from stepgrid._support import listing, warn
+from stepgrid._support import listing, split_family, warn
 from stepgrid.results._names import CHECKPOINT, IMPORTED, RUN, checkpoint_name
 
 
@@ -49,8 +49,9 @@ def _with_homes(rows: pd.DataFrame) -> pd.DataFrame:
     """Those checkpoints whose family is the name of a folder or repo that holds them, with that `home`."""
 
     def home(source: str, family: str) -> str:
-        before, found, _ = f"{source.partition(' + ')[0]}/".replace("@", "/").rpartition(f"/{family}/")
-        return f"{before}/{family}" if found else ""
+        name = split_family(family)[0]
+        before, found, _ = f"{source.partition(' + ')[0]}/".replace("@", "/").rpartition(f"/{name}/")
+        return f"{before}/{name}" if found else ""
 
     rows = rows.loc[rows["key"] != IMPORTED, [*CHECKPOINT, "source", "version"]].drop_duplicates()
     homes = list(map(home, rows["source"].tolist(), rows["family"].tolist()))

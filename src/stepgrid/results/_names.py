@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from stepgrid._support import step_name
+
 RUN = ["family", "size", "seed"]
 CHECKPOINT = [*RUN, "step"]
 DIMENSIONS = [*CHECKPOINT, "task"]
@@ -38,4 +40,4 @@ def with_settings(task: str, variant: Mapping[str, Any]) -> str:
 
 def checkpoint_name(row: Any) -> str:
     """Such as pythia/14m/seed0/step1000, for anything that has the four labels as attributes."""
-    return f"{row.family}/{row.size}/seed{row.seed}/step{row.step}"
+    return step_name(row.family, row.size, row.seed, row.step)

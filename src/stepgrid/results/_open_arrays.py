@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
-from stepgrid._support import listing, warn
+from stepgrid._support import in_family_order, listing, warn
 from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.results._array_files import StoredArray, stored_arrays
 from stepgrid.results._dataset import build_dataset
@@ -75,7 +75,14 @@ def _dataset_of(store: Store, cells: pd.DataFrame) -> xr.Dataset:
     }
     grid_shape = tuple(coords.sizes[name] for name in CHECKPOINT)
     variables = {name: _LazyVariable(store, name, by_place, axes).spread(grid_shape) for name in examples}
-    dataset = xr.Dataset(variables, coords, {"task": cells["task"].iloc[0]})
+    clashes = {
+        name: f"family_{name}"
+        for name in coords
+        if name in (*axes, *variables) and coords[name].dims == ("family",)
+    }
+    dataset = xr.Dataset(
+        variables, coords.to_dataset().rename(clashes).coords, {"task": cells["task"].iloc[0]}
+    )
     dataset = dataset.assign_coords({dim: axis.labels for dim, axis in axes.items()})
     return dataset.set_coords([name for name, array in examples.items() if array.is_coordinate])
 
@@ -114,7 +121,7 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
 
 def _checkpoint_coordinates(cells: pd.DataFrame) -> xr.Coordinates:
     """As in `open_results`, so that the two Datasets line up."""
-    dataset = build_dataset(cells, order={"family": sorted(cells["family"].unique())})
+    dataset = build_dataset(cells, order={"family": in_family_order(cells["family"].unique())})
     return dataset.drop_dims("task").drop_vars(["commit", "same_weights_as"]).coords
 
 

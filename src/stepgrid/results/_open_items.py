@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stepgrid._support import counted, warn
+from stepgrid._support import counted, hyperparameter_columns, warn
 from stepgrid.errors import NotFoundError
 from stepgrid.results._item_tables import ITEM_TYPES, common_type, read_column, stored_names
-from stepgrid.results._names import CHECKPOINT, DIMENSIONS
+from stepgrid.results._names import CHECKPOINT, DIMENSIONS, RESERVED
 from stepgrid.results._reading import SELDOM_READ, shown_cells
 from stepgrid.results._store import Store
 
@@ -27,17 +27,24 @@ def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
     """A row for each checkpoint, task and item, with a partition for each stored file.
 
     The columns are the five labels, `doc_id`, the item's metrics, and `loglikelihoods`, a list
-    with one entry per choice. Selectors are those of `open_results`.
+    with one entry per choice, and then any hyperparameters. Selectors are those of `open_results`.
     """
     import dask.dataframe as dd
 
     store = Store(dir, must_exist=True)
     cells = _cells_with_items(shown_cells(store, selectors, without=SELDOM_READ), store)
     schema = _schema_of(cells)
+    hyperparameters = _hyperparameters_of(cells, taken=schema.names)
+    schema = pa.schema(
+        [*schema, *(pa.field(n, pa.array(list(v.values())).type, False) for n, v in hyperparameters.items())]
+    )
     files: dict[str, _ItemFile] = {}
     rows = zip(*(cells[name].tolist() for name in ["file", "stored_as", *DIMENSIONS]), strict=True)
     for name, stored_as, *labels, task in rows:
-        files.setdefault(name, _ItemFile(store, name, labels, schema)).tasks[stored_as] = task
+        if name not in files:
+            own = {key: values[labels[0]] for key, values in hyperparameters.items()}
+            files[name] = _ItemFile(store, name, dict(zip(CHECKPOINT, labels, strict=True)) | own, schema)
+        files[name].tasks[stored_as] = task
     meta = _to_pandas(schema.empty_table(), schema)
     return dd.from_map(_read_items, list(files.values()), meta=meta, label="items")
 
@@ -70,22 +77,28 @@ def _schema_of(cells: pd.DataFrame) -> pa.Schema:
     return pa.schema([*labels, *own])
 
 
+def _hyperparameters_of(cells: pd.DataFrame, taken: list[str]) -> dict[str, dict[str, Any]]:
+    """By the column's name, and then by family."""
+    families = cells["family"].unique().tolist()
+    columns = hyperparameter_columns(families, taken={*RESERVED, *taken})
+    return {name: dict(zip(families, values, strict=True)) for name, values in columns.items()}
+
+
 class _ItemFile:
     """A plain class, since Dask would search a dataclass or a tuple for tasks."""
 
-    def __init__(self, store: Store, name: str, labels: list[Any], schema: pa.Schema) -> None:
-        self.store, self.name, self.schema = store, name, schema
-        self.labels = dict(zip(CHECKPOINT, labels, strict=True))
+    def __init__(self, store: Store, name: str, labels: dict[str, Any], schema: pa.Schema) -> None:
+        self.store, self.name, self.labels, self.schema = store, name, labels, schema
         self.tasks: dict[str, str] = {}  # For each task that is wanted, its stored and its shown label.
 
     def __dask_tokenize__(self) -> object:
-        return self.name, self.tasks, str(self.schema)  # Stored files never change.
+        return self.name, self.tasks, self.labels, str(self.schema)  # Stored files never change.
 
 
 def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFrame:
     """Dask passes `columns` when it needs only some."""
     names = file.schema.names if columns is None else columns
-    own_names = [name for name in names if name not in DIMENSIONS]
+    own_names = [name for name in names if name not in ("task", *file.labels)]
     table = file.store.outputs.table(
         "items", file.name, ["task", *(s for n in own_names for s in stored_names(n))]
     )

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import listing, warn, whole_number
+from stepgrid._support import UNNAMED, listing, warn, whole_number
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.results._codec import from_record, to_table
@@ -14,11 +14,11 @@ from stepgrid.results._dataset import build_dataset
 from stepgrid.results._frames import to_frame
 from stepgrid.results._known_tasks import chance_of, directions_of
 from stepgrid.results._merging import merge_cells
-from stepgrid.results._names import DIMENSIONS, IMPORTED, RESERVED, metric_name
+from stepgrid.results._names import DIMENSIONS, IMPORTED, RESERVED, checkpoint_name, metric_name
 from stepgrid.results._warnings import warn_about_suspect_cells
 
 _KNOWN_COLUMNS = [*DIMENSIONS, "params", "tokens", "metric", "value"]
-_DEFAULTS = {"family": "unknown", "size": "unknown", "seed": 0, "task": "unknown"}
+_DEFAULTS = {"family": UNNAMED, "size": UNNAMED, "seed": 0, "task": UNNAMED}
 
 
 def to_dataset(records: Iterable[Mapping[str, Any]] | pd.DataFrame) -> xr.Dataset:
@@ -37,8 +37,9 @@ def to_dataset(records: Iterable[Mapping[str, Any]] | pd.DataFrame) -> xr.Datase
     frame = to_frame([to_table(cells)])
     if len(twice := frame[frame.duplicated(DIMENSIONS)]):
         raise InputError(
-            f"Two records claim the cell {listing(twice.iloc[0][DIMENSIONS])}. "
-            "Drop one, or tell them apart by family, size, seed or task."
+            f"Two records claim the cell {twice['task'].iloc[0]} at "
+            f"{checkpoint_name(next(twice.itertuples()))}. Drop one, or tell them apart by family, size, "
+            "seed or task."
         )
     warn_about_suspect_cells(frame)
     return build_dataset(frame)

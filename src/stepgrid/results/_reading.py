@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from stepgrid._support import in_family_order
 from stepgrid.results._dataset import build_dataset
 from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
 from stepgrid.results._selection import select_cells
@@ -24,14 +25,14 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
         dir: The `output_dir` of `evaluate`: a folder or an fsspec URL.
         chunks: As in xarray, such as `{"seed": 1}`. The variables are then Dask arrays, and the
             product of the five dimensions is never built whole.
-        **selectors: Labels (`size="70m"`) or settings (`num_fewshot=5`), each one value or a list.
-            A setting that is not the default and is not selected on is appended to the task's
-            label, as in `arc_easy[limit=5]`.
+        **selectors: Labels (`size="70m"`), hyperparameters (`lr=3e-4`), `tokens="1e9..2e10"` or
+            settings (`num_fewshot=5`), each one value or a list. A setting that is not the default
+            and is not selected on is appended to the task's label, as in `arc_easy[limit=5]`.
     """
     unused = [*SELDOM_READ, "file", "stored_as", "item_columns", "arrays"]
     cells = shown_cells(Store(dir, must_exist=True), selectors, without=unused)
     warn_about_suspect_cells(cells)
-    order = {name: sorted(cells[name].unique()) for name in ("family", "task")}
+    order = {"family": in_family_order(cells["family"].unique()), "task": sorted(cells["task"].unique())}
     return build_dataset(cells, chunks=chunks, order=order)
 
 

@@ -7,9 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import as_list, listing, match_labels, nearest
+from stepgrid._support import (
+    as_list,
+    hyperparameter_named,
+    hyperparameter_names,
+    listing,
+    match_hyperparameters,
+    match_labels,
+    match_tokens,
+    nearest,
+    warn,
+)
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.results._names import CHECKPOINT, DIMENSIONS, IMPORTED, with_settings
+from stepgrid.results._names import CHECKPOINT, DIMENSIONS, IMPORTED, checkpoint_name, with_settings
 
 _COMMON_SETTINGS = [
     "limit",
@@ -42,12 +52,44 @@ def select_rows(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: s
     """As `select_cells`, but an import is kept beside the computed result that hides it."""
     if cells.empty:
         raise NotFoundError(f"{store_name} has no results yet.")
-    cells = _select_tasks(cells, selectors)
+    hyperparameters = hyperparameters_among(selectors, cells)
+    if hyperparameters:
+        families = match_hyperparameters(hyperparameters, cells["family"].unique().tolist())
+        cells = cells[cells["family"].isin(families)]
+    if (tokens := selectors.get("tokens")) is not None:
+        # An imported result may not know the tokens that another task of its checkpoint does.
+        cells = cells.assign(tokens=cells.groupby(CHECKPOINT, observed=True)["tokens"].transform("max"))
+    cells = _select_tasks(
+        cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}
+    )
     for name in CHECKPOINT:
         if selectors.get(name) is not None:
             present = cells[name].unique().tolist()
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
-    return cells
+    return cells if tokens is None else _with_tokens(cells, tokens)
+
+
+def hyperparameters_among(selectors: Mapping[str, Any], cells: pd.DataFrame) -> dict[str, Any]:
+    """A name that is also a label or a setting means that. `family_NAME` always means the hyperparameter."""
+    families = cells["family"].unique().tolist()
+    named = [name for name in selectors if hyperparameter_named(name, families)]
+    taken = {*DIMENSIONS, "tokens", *(_setting_names(_stored_tasks(cells)[0]) if named else ())}
+    return {name: selectors[name] for name in named if name not in taken}
+
+
+def _with_tokens(cells: pd.DataFrame, selector: Any) -> pd.DataFrame:
+    selected = cells[match_tokens(selector, cells["tokens"].to_numpy(float))]
+    if len(uncounted := cells[cells["tokens"].isna()].drop_duplicates(CHECKPOINT)):
+        warn(
+            "Left out, since their tokens are not known: "
+            f"{listing(map(checkpoint_name, uncounted.itertuples()), 3)}. To state them, evaluate or import "
+            "again with tokens_per_step."
+        )
+    return selected
+
+
+def _setting_names(tasks: list[_StoredTask]) -> list[str]:
+    return list(dict.fromkeys([*_COMMON_SETTINGS, *(name for task in tasks for name in task.settings)]))
 
 
 def usual_shots(records: pd.DataFrame) -> dict[str, int]:
@@ -60,6 +102,11 @@ def usual_shots(records: pd.DataFrame) -> dict[str, int]:
 
 def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any]) -> pd.DataFrame:
     tasks, numbers = _stored_tasks(cells)
+    known = [*DIMENSIONS, "tokens", *hyperparameter_names(cells["family"].unique()), *_setting_names(tasks)]
+    if unknown := [name for name in selectors if name not in known]:
+        raise InputError(
+            f"{unknown[0]!r} is not a label or a setting, nor a hyperparameter. {nearest(unknown[0], known)}"
+        )
     shown = _shown_labels(tasks, {name: value for name, value in selectors.items() if name not in DIMENSIONS})
     if selectors.get("task") is not None:
         # A task answers to its plain label, and to its label with settings.
@@ -121,11 +168,6 @@ def _default_shots(tasks: Iterable[_StoredTask]) -> dict[str, int]:
 
 
 def _shown_labels(tasks: list[_StoredTask], asked: Mapping[str, Any]) -> list[str | None]:
-    known = list(dict.fromkeys([*_COMMON_SETTINGS, *(name for task in tasks for name in task.settings)]))
-    if unknown := [name for name in asked if name not in known]:
-        raise InputError(
-            f"{unknown[0]!r} is not a label or a setting. {nearest(unknown[0], DIMENSIONS + known)}"
-        )
     labels = [_shown_label(task, asked) for task in tasks]
     if not any(labels):
         stored = dict.fromkeys(_shown_label(task, {}) for task in tasks)

@@ -6,7 +6,7 @@ from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_ru
 from stepgrid.results._names import BEFORE_ALL, CELL, IMPORTED
 from stepgrid.results._outputs import KINDS, parse_output, paths_of
 from stepgrid.results._reading import shown_cells
-from stepgrid.results._selection import select_rows
+from stepgrid.results._selection import hyperparameters_among, select_rows
 from stepgrid.results._standing import is_outdated
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "SET_ASIDE",
     "Rename",
     "checksum_in",
+    "hyperparameters_among",
     "is_outdated",
     "parse_output",
     "paths_of",

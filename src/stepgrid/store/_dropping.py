@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import as_list, counted, listing, one_of, printable
+from stepgrid._support import as_list, counted, listing, one_of, printable, run_name
 from stepgrid.errors import InputError
 from stepgrid.results import DIMENSIONS, RUN, Store, standing
-from stepgrid.results.private_api import is_outdated, select_rows
+from stepgrid.results.private_api import hyperparameters_among, is_outdated, select_rows
 from stepgrid.store._cells import cell_index, members_of
 from stepgrid.store._checking import files_named_by
 
@@ -38,12 +38,13 @@ def drop(
         The labels and status of each cell that was removed.
     """
     statuses = [] if status is None else [one_of(*_STATUSES)("status", s) for s in as_list("status", status)]
-    if not statuses and all(name in DIMENSIONS and value is None for name, value in selectors.items()):
+    store = Store(dir, must_exist=True)
+    records = store.records()
+    none_means_all = [*DIMENSIONS, "tokens", *hyperparameters_among(selectors, records)]
+    if not statuses and all(name in none_means_all and value is None for name, value in selectors.items()):
         raise InputError(
             "Say what to drop, by a label, a setting or a status. To drop all, delete the folder."
         )
-    store = Store(dir, must_exist=True)
-    records = store.records()
     cells = _selected(standing(records, with_retired=True), members_of(records), selectors, store.folder.name)
     cells = cells[cells["status"].isin(statuses or _STATUSES)]
     is_dropped = _is_dropped(records, cells, keeps_hidden_results=bool(statuses))
@@ -111,7 +112,7 @@ def _is_confirmed(cells: pd.DataFrame, dropped: pd.DataFrame, store_name: str) -
     by_task = cells.groupby("task", observed=True)
     for task, own in list(by_task)[:_TASKS_SHOWN]:
         counts = listing(f"{n:,} {status}" for status, n in own["status"].value_counts().items() if n)
-        runs = ("{}/{}/seed{}".format(*run) for run in own[RUN].drop_duplicates().itertuples(index=False))
+        runs = (run_name(*run) for run in own[RUN].drop_duplicates().itertuples(index=False))
         steps = listing(sorted(own["step"].unique()))
         print(printable(f"  {task}: {counts}, of {listing(runs, 3)}, at steps {steps}"))
     if by_task.ngroups > _TASKS_SHOWN:

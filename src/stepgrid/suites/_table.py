@@ -1,7 +1,11 @@
 """Public suites of training checkpoints, as rows of data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from stepgrid._support import family_label
 
 
 @dataclass(frozen=True)
@@ -10,7 +14,7 @@ class Series:
 
     With `steps`, `repo` and `revision` are templates over `seed` and `step`. Without, the steps
     are irregular: `revision` is then a pattern for the repo's refs, with a group `step` and
-    perhaps a group `seed`.
+    perhaps a group `seed`. Any other group that matches is a hyperparameter.
     """
 
     family: str
@@ -23,6 +27,14 @@ class Series:
     tokens_per_step: int | None = None
     step_unit: int = 1  # the publisher's names count steps in this unit
     masked: bool = False
+
+    def labels_of_ref(self, ref: str) -> dict[str, Any] | None:
+        """The family, seed and step, or None if the ref is not of this series."""
+        if not (found := re.fullmatch(self.revision, ref)):
+            return None
+        groups = {name: text for name, text in found.groupdict().items() if text}
+        seed, step = int(groups.pop("seed", 0)), int(groups.pop("step"))
+        return {"family": family_label(self.family, groups), "seed": seed, "step": step}
 
 
 _2M, _4M, _8M = 2**21, 2**22, 2**23
@@ -75,7 +87,8 @@ _OLMO = [
     ("olmo3", "32b", "Olmo-3-1125-32B", None, [_8M, _4M, _8M]),
     ("olmoe", "1b-7b", "OLMoE-1B-7B-0924", None, [_4M]),
 ]
-_OLMO_STEP = r"(?:ingredient(?P<seed>\d+)-)?step(?P<step>\d+)(?:-tokens\d+B)?"
+# An ingredient is a run of its own. An average of several, such as ingredient1+2, is no step of any of them.
+_OLMO_STEP = r"(?:ingredient(?:(?P<seed>\d+)|(?P<merged>\d+(?:\+\d+)+))-)?step(?P<step>\d+)(?:-tokens\d+B)?"
 
 # Size, parameters, steps between checkpoints, last step, tokens a step.
 _SMOLLM2 = [

@@ -49,4 +49,4 @@ class References:
 
 def identify_reference(reference: Spec, version: str) -> str:
     """What a cell's provenance says of its reference. A stored cell is reused only while this matches."""
-    return f"{reference.name}@{version}"
+    return f"{reference.id}@{version}"

@@ -99,7 +99,7 @@ def _versions_of_references(
     ].itertuples():
         reference = references.of(specs[row.number])[row.task]
         name, _, version = row.reference.rpartition("@")
-        if isinstance(reference, Spec) and reference.name == name:
+        if isinstance(reference, Spec) and reference.id == name:
             versions[reference] = version
     return versions
 

@@ -50,9 +50,29 @@ def test_several_seeds_need_a_placeholder(refused):
         HubCheckpoints("lab/amber", revision="main", seed=[0, 1])
 
 
-def test_an_unknown_placeholder_is_refused(refused):
-    with refused("placeholder"):
-        HubCheckpoints("lab/amber", revision="epoch{epoch}")
+@pytest.mark.parametrize("revision", ["ckpt_{steps}", "ckpt_{Step}", "ckpt_{}", "ckpt_{a.b}"])
+def test_a_misspelt_placeholder_is_refused(refused, revision):
+    with refused("has the placeholder"):
+        HubCheckpoints("lab/amber", revision=revision)
+
+
+def test_a_hyperparameter_fills_the_repos_name():
+    grid = HubCheckpoints("lab/net-lr{lr}-seed{seed}", lr=["3e-4", "1e-3"], seed=1, step=5)
+    assert [c.family for c in grid] == ["net[lr=3e-4]", "net[lr=1e-3]"]
+    assert sources(grid.sel(lr=0.001)) == ["lab/net-lr1e-3-seed1@step5"]
+
+
+def test_a_number_does_not_say_how_a_repo_spells_it(refused):
+    with refused("Give lr as text"):
+        HubCheckpoints("lab/net-lr{lr}", lr=3e-4, step=5)
+
+
+def test_a_hyperparameter_is_read_from_the_branches(hub):
+    for branch in "wd0.10-step1", "wd0.10-step2", "wd0.3-step1":
+        hub.publish("lab/net", branch, {})
+    grid = HubCheckpoints("lab/net", revision="wd{wd}-step{step}")
+    assert grid.to_frame()[["wd", "step"]].values.tolist() == [[0.1, 1], [0.1, 2], [0.3, 1]]
+    assert HubCheckpoints("lab/net", revision="wd{wd}-step{step}", wd=0.1) == grid[:2]
 
 
 def test_the_saved_list_of_branches_serves_when_the_hub_gives_none(hub):

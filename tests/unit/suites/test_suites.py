@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepgrid import MultiBERTCheckpoints, PythiaCheckpoints, evaluate, suite
+from stepgrid import MultiBERTCheckpoints, PythiaCheckpoints, StepgridWarning, evaluate, suite
 
 from support import tiny
 
@@ -74,7 +74,16 @@ def stages(hub):
     """The two stages of OLMo 2, whose steps only the hub's branches tell."""
     for seed, branch in enumerate(OLMO_BRANCHES):
         hub.publish("allenai/OLMo-2-0425-1B", branch, tiny.files(seed))
-    return suite("olmo2", size="1b"), suite("olmo2-stage2", size="1B")
+    with pytest.warns(StepgridWarning, match="left out: stage2-step1000-from-2T-ckpt. HubCheckpoints"):
+        return suite("olmo2", size="1b"), suite("olmo2-stage2", size="1B")
+
+
+def test_a_merge_of_ingredients_is_a_family_of_its_own(hub):
+    for seed, branch in enumerate(["stage2-ingredient1-step23842", "stage2-ingredient1+2-step23842"]):
+        hub.publish("allenai/Olmo-3-1125-32B", branch, tiny.files(seed))
+    grid = suite("olmo3-stage2", size="32b")
+    assert [(c.family, c.seed) for c in grid] == [("olmo3-stage2", 1), ("olmo3-stage2[merged=1+2]", 0)]
+    assert (evaluate(grid.sel(merged="1+2"), "agreement", limit=2)["status"] == "done").all()
 
 
 def test_irregular_steps_and_seeds_are_discovered(stages):
