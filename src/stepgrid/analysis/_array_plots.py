@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import as_list, listing, nearest
+from stepgrid._support import UNNAMED, as_list, hyperparameter_named, listing, nearest
 from stepgrid.analysis._axes import AXES, label_columns, log_axis_with_zero, panels
 from stepgrid.analysis._inputs import selected
-from stepgrid.analysis._series import DISTINCT_COLOURS
+from stepgrid.analysis._styles import DISTINCT_COLOURS
 from stepgrid.errors import InputError
 from stepgrid.results import CHECKPOINT, RUN
 
@@ -51,18 +51,24 @@ def _selected_array(arrays: xr.Dataset, name: str, selectors: Mapping[str, Any])
     if name not in (known := [str(key) for key, own in arrays.items() if own.dtype.kind in "biuf"]):
         raise InputError(f"There is no array of numbers called {name!r}. {nearest(name, known)}")
     own = [str(dim) for dim in arrays[name].dims if dim not in CHECKPOINT]
+    families = np.ravel(arrays["family"]).tolist() if "family" in arrays.coords else []
+    labels = [
+        key
+        for key in selectors
+        if key not in own and (key in (*CHECKPOINT, "tokens") or hyperparameter_named(key, families))
+    ]
     if unknown := [
-        key for key, value in selectors.items() if key not in [*CHECKPOINT, *own] and value is not None
+        key for key, value in selectors.items() if key not in [*labels, *own] and value is not None
     ]:
         raise InputError(
             f"{name} has no dimension {unknown[0]!r}. It has {listing([*CHECKPOINT, *own], 10)}."
         )
-    values = selected(arrays, None, {key: selectors.get(key) for key in CHECKPOINT})[name]
+    values = selected(arrays, None, {key: selectors[key] for key in labels})[name]
     for dim in (dim for dim in own if selectors.get(dim) is not None):
-        labels, wanted = values[dim].values.astype(str), list(map(str, as_list(dim, selectors[dim])))
-        if missing := [label for label in wanted if label not in labels]:
-            raise InputError(f"There is no {dim} {missing[0]!r}. {nearest(missing[0], labels.tolist())}")
-        values = values.isel({dim: np.isin(labels, wanted)})
+        entries, wanted = values[dim].values.astype(str), list(map(str, as_list(dim, selectors[dim])))
+        if missing := [label for label in wanted if label not in entries]:
+            raise InputError(f"There is no {dim} {missing[0]!r}. {nearest(missing[0], entries.tolist())}")
+        values = values.isel({dim: np.isin(entries, wanted)})
     return values.expand_dims([dim for dim in CHECKPOINT if dim not in values.dims])
 
 
@@ -73,7 +79,7 @@ def _runs_of(values: xr.DataArray) -> list[_Run]:
         if own.notnull().any():
             labels = [str(own[dim].item()) for dim in ("family", "size") if dim in own.coords]
             seed = [f"seed {own['seed'].item()}"] if values.sizes["seed"] > 1 else []
-            title = " ".join([*(label for label in labels if label != "unknown"), *seed])
+            title = " ".join([*(label for label in labels if label != UNNAMED), *seed])
             runs.append(_Run(textwrap.fill(title, 40), _without_padding(own)))
     return runs
 

@@ -8,17 +8,16 @@ from importlib.resources import files
 from itertools import product
 from typing import Any
 
-import jinja2
 import numpy as np
 import xarray as xr
-from bokeh.resources import Resources
 
-from stepgrid._support import counted, listing
+from stepgrid._support import counted, listing, model_name, run_name
 from stepgrid.analysis._curves import decline, emergence
 from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
 from stepgrid.analysis._report_arrays import pictures_of
 from stepgrid.analysis._runs import outlier_runs, twins
-from stepgrid.analysis._series import Curve, colour, curves, model_name
+from stepgrid.analysis._series import Curve, curves
+from stepgrid.analysis._styles import Models, Style
 from stepgrid.results import (
     COUNTS,
     ModelResults,
@@ -38,6 +37,9 @@ def render(
     dataset: xr.Dataset, title: str, notes: Sequence[str] = (), arrays: Mapping[str, xr.Dataset] | None = None
 ) -> str:
     """`notes` are the warnings that opening the results gave, and `arrays` are by task."""
+    import jinja2
+    from bokeh.resources import Resources
+
     cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
     tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
     failed = cells[cells["status"] == "failed"]
@@ -53,7 +55,8 @@ def render(
         extent=listing(counted(len(these), noun) for noun, these in extent.items()),
         statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
         data=_chart_data(dataset, main, models),
-        models=[model_name(dataset, model.family, model.size) for model in models],
+        models=[model_name(*(model.dataset[name].item() for name in ("family", "size"))) for model in models],
+        model_name=model_name,
         pictures=pictures_of(arrays or {}),
         **_findings(main, models),
         warnings=[*notes, *_truncation(cells), *_twins(dataset, has_scores=bool(main))],
@@ -89,15 +92,25 @@ def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelRes
                 chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
                 charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
     return {
-        "models": [
-            {
-                "name": model_name(dataset, family, size),
-                "colour": colour(dataset, family, size),
-                "family": family,
-            }
-            for family, size, _ in models
-        ],
+        **_styles(Models(dataset, [(model.family, model.size) for model in models])),
         "tasks": [{"name": task, "charts": own} for task, own in charts.items() if own],
+    }
+
+
+def _styles(models: Models) -> dict[str, Any]:
+    """For each choice of panels and of colours that the page offers, how every model looks."""
+    groupings = models.varying() if models.hyperparameters else []
+    names = [grouping.name for grouping in groupings]
+    return {
+        "models": list(map(models.name_of, models.all)),
+        "groupings": [
+            {"name": own.name, "titles": own.titles, "groups": [own.group_of[model] for model in models.all]}
+            for own in groupings
+        ],
+        "looks": {
+            f"{hue}/{col}": [look[1:] for look in map(Style(models, hue, col).look_of, models.all)]
+            for hue, col in product(names or [""], ["", *names])
+        },
     }
 
 
@@ -150,7 +163,7 @@ def _twins(dataset: xr.Dataset, *, has_scores: bool) -> list[str]:
     found = twins(dataset).query("not expected and n_scores >= 3")
     runs = ["family", "size", "seed", "twin_family", "twin_size", "twin_seed"]
     return [
-        "{}/{}/seed{} has exactly the scores of {}/{}/seed{}".format(*key)
+        f"{run_name(*key[:3])} has exactly the scores of {run_name(*key[3:])}"
         + f" at steps {listing(rows['step'], 12)}"
         + (
             ""

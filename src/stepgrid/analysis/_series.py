@@ -8,9 +8,6 @@ import xarray as xr
 
 from stepgrid.analysis._inputs import mean_over_seeds
 
-# Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
-DISTINCT_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-
 
 @dataclass(frozen=True)
 class Curve:
@@ -20,6 +17,10 @@ class Curve:
     mean: np.ndarray  # NaN, and so a gap, where cells failed or are pending
     low: np.ndarray  # over seeds
     high: np.ndarray
+
+    @property
+    def model(self) -> tuple[int, int]:
+        return self.family, self.size
 
 
 def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[Curve]]:
@@ -46,17 +47,3 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
                 )
             )
         yield own
-
-
-def colour(dataset: xr.Dataset, family: int, size: int) -> str:
-    """Sizes run in order along viridis, the largest darkest. With one size, colour is for families."""
-    from matplotlib import colormaps, colors
-
-    if (sizes := dataset.sizes["size"]) == 1:
-        return DISTINCT_COLOURS[family % len(DISTINCT_COLOURS)]
-    return colors.to_hex(colormaps["viridis"](0.85 * (1 - size / (sizes - 1))))
-
-
-def model_name(dataset: xr.Dataset, family: int, size: int) -> str:
-    labels = dataset["family"].values[family], dataset["size"].values[size]
-    return " ".join(label for label in labels if label != "unknown") or "model"

@@ -1,11 +1,11 @@
 // Draws the report's curves with BokehJS. Labels reach the page only as text nodes.
 const data = JSON.parse(document.getElementById("data").textContent);
-const [taskMenu, metricMenu, chart, legend] = ["task", "metric", "chart", "legend"].map(
+const [taskMenu, metricMenu, hueMenu, colMenu, chart, legend] = ["task", "metric", "hue", "col", "chart", "legend"].map(
   (id) => document.getElementById(id),
 );
 const DASHES = [["solid", "solid"], ["dashed", "dashed"], ["dotdash", "dotted"]]; // Bokeh's, CSS's
 const hidden = new Set();
-let shown = Promise.resolve(null);
+let shown = Promise.resolve([]);
 
 function fill(menu, names) {
   const before = menu.selectedOptions[0]?.text;
@@ -26,7 +26,12 @@ function stepAxis(lines) {
   return { place, labels: new Map(ticks.map((step) => [place(step), step.toLocaleString("en")])) };
 }
 
-function figure({ metric, log, chance, lines }) {
+// Each model's colour, and the number of its dashes.
+function looks() {
+  return data.looks[`${hueMenu.value}/${colMenu.value}`];
+}
+
+function figure({ metric, log, chance, lines }, isInPanel) {
   const plot = Bokeh.Plotting.figure({
     height: 440,
     sizing_mode: "stretch_width",
@@ -45,8 +50,14 @@ function figure({ metric, log, chance, lines }) {
     const style = { line_color: "grey", line_dash: "dotted", line_width: 1.5 };
     plot.add_layout(new Bokeh.Span({ location: chance, dimension: "width", ...style }));
   }
-  const points = lines.filter((line) => !hidden.has(line.model)).map((line) => {
-    const { name, colour, family } = data.models[line.model];
+  // Unseen points at the extremes of all panels give each the same axes.
+  const visible = lines.filter((line) => !hidden.has(line.model));
+  const [steps, values] = [(line) => line.steps.map(place), (line) => (line.range ?? [line.mean]).flat()].map(
+    (numbersOf) => visible.flatMap(numbersOf).filter((value) => value !== null).sort((a, b) => a - b),
+  );
+  if (values.length) plot.scatter({ x: [steps[0], steps.at(-1)], y: [values[0], values.at(-1)], alpha: 0 });
+  const points = visible.filter((line) => isInPanel(line.model)).map((line) => {
+    const [name, [colour, dashes]] = [data.models[line.model], looks()[line.model]];
     const x = line.steps.map(place);
     const y = line.mean.map((value) => value ?? NaN);
     if (line.range) {
@@ -58,11 +69,11 @@ function figure({ metric, log, chance, lines }) {
         fill_color: colour, fill_alpha: 0.18, line_color: null,
       });
     }
-    plot.line({ x, y, line_color: colour, line_width: 1.8, line_dash: DASHES[family % 3][0] });
+    plot.line({ x, y, line_color: colour, line_width: 1.8, line_dash: DASHES[dashes % 3][0] });
     const source = new Bokeh.ColumnDataSource({
       data: { x, y, model: x.map(() => name), step: line.steps.map((s) => s.toLocaleString("en")), value: y.map(String) },
     });
-    return plot.scatter({ x: { field: "x" }, y: { field: "y" }, source, size: 6, color: colour });
+    return plot.scatter({ x: { field: "x" }, y: { field: "y" }, source, size: x.length > 200 ? 2 : 6, color: colour });
   });
   const tooltips = [["model", "@model"], ["step", "@step"], ["value", "@value"]];
   plot.add_tools(new Bokeh.HoverTool({ renderers: points, tooltips }));
@@ -72,12 +83,26 @@ function figure({ metric, log, chance, lines }) {
 function draw() {
   const task = data.tasks[taskMenu.value];
   const chosen = task.charts[metricMenu.value];
-  shown = shown.then(async (old) => {
-    old?.remove();
-    const view = await Bokeh.Plotting.show(figure(chosen), chart);
-    chart.dataset.shown = `${task.name}/${chosen.metric}`;
-    return view;
+  const { titles, groups } = data.groupings.find(({ name }) => name === colMenu.value) ?? { titles: [""] };
+  legend.querySelectorAll("span").forEach((line, model) => {
+    const [colour, dashes] = looks()[model];
+    Object.assign(line.style, { borderTopColor: colour, borderTopStyle: DASHES[dashes % 3][1] });
   });
+  shown = shown.then(async (old) => {
+    old.forEach((view) => view.remove());
+    const plots = titles.map((_, group) => figure(chosen, (model) => !groups || groups[model] === group));
+    chart.replaceChildren(...titles.map(panel));
+    const views = await Promise.all(plots.map((plot, i) => Bokeh.Plotting.show(plot, chart.children[i])));
+    chart.dataset.shown = `${task.name}/${chosen.metric}`;
+    return views;
+  });
+}
+
+function panel(title) {
+  const [box, heading] = ["div", "h3"].map((tag) => document.createElement(tag));
+  heading.textContent = title;
+  box.append(heading);
+  return box;
 }
 
 function chooseTask() {
@@ -85,16 +110,18 @@ function chooseTask() {
   draw();
 }
 
-data.models.forEach(({ name, colour, family }, i) => {
+data.models.forEach((name, i) => {
   const [label, box, line] = ["label", "input", "span"].map((tag) => document.createElement(tag));
   Object.assign(box, { type: "checkbox", checked: true });
   box.onchange = () => { box.checked ? hidden.delete(i) : hidden.add(i); draw(); };
-  Object.assign(line.style, { borderTopColor: colour, borderTopStyle: DASHES[family % 3][1] });
   label.append(box, line, name);
   legend.append(label);
 });
 taskMenu.onchange = chooseTask;
-metricMenu.onchange = draw;
+metricMenu.onchange = hueMenu.onchange = colMenu.onchange = draw;
+hueMenu.append(...data.groupings.map(({ name }) => new Option(name, name)));
+colMenu.append(new Option("none", ""), ...data.groupings.map(({ name }) => new Option(name, name)));
+document.getElementById("grouping").hidden = !data.groupings.length;
 fill(taskMenu, data.tasks.map((task) => task.name));
 if (data.tasks.length) chooseTask();
 else chart.textContent = "No cell is done yet.";

@@ -16,7 +16,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
     parser.add_argument("--output", required=True, type=Path, help="such as curves.pdf, .png or .svg")
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--metric", help="default: the main one")
+    what.add_argument("--metric", help="one or several, as in loss,acc (default: the main one)")
     what.add_argument("--array", help="an array to draw instead, such as induction or cka")
     parser.add_argument(
         "--at",
@@ -28,6 +28,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--x", choices=["step", "tokens", "flops"], default="step")
     parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves")
+    parser.add_argument("--hue", metavar="NAME", help="what colours show: family, size or a hyperparameter")
+    parser.add_argument("--col", metavar="NAME", help="likewise, what columns of panels show")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -52,8 +54,11 @@ def _metric_figure(arguments: argparse.Namespace) -> Any:
         arrays := arrays_by_task(arguments.results, **_flags.selection_from(arguments))
     ):
         raise InputError(f"These tasks have only arrays. Name one with --array: {_names_in(arrays)}.")
-    named = {"task": dataset["task"].values} if arguments.task else {}  # so members of groups too
-    return analysis.plot(dataset, metric or "acc", x=arguments.x, kind=arguments.kind, **named)
+    named: dict[str, Any] = (
+        {"task": dataset["task"].values} if arguments.task else {}
+    )  # so members of groups too
+    metrics = [str(metric)] if metric in dataset else (metric or "acc").split(",")
+    return analysis.plot(dataset, metrics, **_drawing(arguments), **named)
 
 
 def _array_figure(arguments: argparse.Namespace) -> Any:
@@ -67,14 +72,16 @@ def _array_figure(arguments: argparse.Namespace) -> Any:
         )
     if len(tasks) > 1:
         raise InputError(f"{listing(tasks)} each have an array {name!r}. Choose one with --task.")
-    if malformed := [text for text in arguments.at if "=" not in text]:
-        raise InputError(f"--at takes a dimension and its labels, as in layer=2,3, not {malformed[0]!r}.")
-    parts = {dim: labels.split(",") for dim, _, labels in (text.partition("=") for text in arguments.at)}
+    parts: dict[str, Any] = _flags.lists_by_name("--at", arguments.at, "layer=2,3")
     # Opened alone, it also gives the warnings of mixed and suspect cells.
     arrays = open_arrays(arguments.results, **selection | {"task": tasks[0]})
     if unknown := [dim for dim in parts if dim not in arrays[name].dims]:
         raise InputError(f"{name} has no dimension {unknown[0]!r}. It has {listing(arrays[name].dims, 10)}.")
-    return analysis.plot(arrays, name, x=arguments.x, kind=arguments.kind, **parts)
+    return analysis.plot(arrays, name, **_drawing(arguments), **parts)
+
+
+def _drawing(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("x", "kind", "hue", "col")}
 
 
 def _names_in(by_task: dict[str, Any]) -> str:

@@ -24,6 +24,11 @@ const text = (node) => node.nodeType === 3 ? node.data
     .map(text).join(" ");
 return text(document.body);
 """
+PANELS = """
+return [...Bokeh.index].filter((view) => view.frame).map((view) => view.model.renderers
+  .filter((renderer) => renderer.glyph.type === "Line")
+  .map((line) => [line.data_source.data.y[0], line.glyph.line_color.value]));
+"""
 FIRST_POINT = """
 const plot = [...Bokeh.index].findLast((view) => view.frame);
 const box = plot.el.getBoundingClientRect();
@@ -183,3 +188,20 @@ def test_arrays_are_pictured_unless_they_are_huge(driver, run, tmp_path):
     assert [width > 300 for width in widths] == [True] * 6
     assert f"{HOSTILE}[length=4,sequences=2]: induction" in text(driver, "arrays")
     assert text(driver, "arrays").count("left out to keep this page small") == 3
+
+
+def test_hyperparameters_give_colours_and_panels(driver, tmp_path):
+    rows = [f"{lr}{wd},{step},0.{lr}{wd}" for lr in (1, 2) for wd in (3, 4, 5) for step in (1, 10)]
+    labelled = [f'"runs[lr={row[0]},wd={row[1]}]"{row[2:]}' for row in rows]
+    (tmp_path / "scores.csv").write_text("\n".join(["family,step,acc", *labelled]))
+    assert main(["import", str(tmp_path / "scores.csv"), "--output", str(tmp_path / "out")]) == 0
+    show(driver, tmp_path / "out")
+    Select(driver.find_element("id", "hue")).select_by_visible_text("wd")
+    Select(driver.find_element("id", "col")).select_by_visible_text("lr")
+    panels = WebDriverWait(driver, 10).until(
+        lambda _: len(found := driver.execute_script(PANELS)) == 2 and found
+    )
+    assert [heading.text for heading in driver.find_elements("css selector", "#chart h3")] == ["lr=1", "lr=2"]
+    assert [[value for value, _ in panel] for panel in panels] == [[0.13, 0.14, 0.15], [0.23, 0.24, 0.25]]
+    first, second = ([colour for _, colour in panel] for panel in panels)
+    assert first == second and len(set(first)) == 3
