@@ -14,7 +14,7 @@ from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints
 
 if TYPE_CHECKING:
     from stepgrid.checkpoints._single_model import fetch_named
-    from stepgrid.checkpoints._versions import current_versions, identify_weights
+    from stepgrid.checkpoints._versions import current_versions
 
 __getattr__ = lazy_exports(__name__, "_versions", "_single_model")
 
@@ -29,7 +29,6 @@ __all__ = [
     "audit",
     "current_versions",
     "fetch_named",
-    "identify_weights",
     "specs_of",
     "step_in_name",
     "suite",

@@ -86,12 +86,16 @@ class Checkpoint:
                 warn(notice)
             yield fetched
 
-    def _forget_other_versions(self, version: str) -> None:
-        """If the files have changed since they were loaded, load them again on the next use."""
+    def _stepgrid_identity(self) -> Any:
+        """For the key of code that holds it. Other weights that are in memory would not match, and so go."""
+        from stepgrid.checkpoints._versions import versions_for_key
+
+        [(labels, version)] = versions_for_key([self._spec])
         if self._loaded_versions - {version}:
             self._listings, self._loaded_versions = {}, set()
             for name in "config", "model", "tokenizer":
                 vars(self).pop(name, None)
+        return [(labels, version)]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and self._spec == other._spec

@@ -83,6 +83,12 @@ class Checkpoints(Sequence[Checkpoint]):
     def __hash__(self) -> int:
         return hash(self._specs)
 
+    def _stepgrid_identity(self) -> Any:
+        """For the key of code that holds it."""
+        from stepgrid.checkpoints._versions import versions_for_key
+
+        return versions_for_key(self._specs)
+
     def sel(
         self,
         *,

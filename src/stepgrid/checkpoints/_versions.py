@@ -2,14 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from stepgrid._support import counted, digest, hash_files, listing, warn
-from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
 from stepgrid.suites import Labels
@@ -57,16 +55,10 @@ def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
     return versions
 
 
-def identify_weights(checkpoints: Checkpoint | Checkpoints) -> list[tuple[Labels, str]]:
-    """The labels and current version of checkpoints that a user's code holds, for use in a key.
-
-    A checkpoint that has other weights in memory drops them, or it would not match that key.
-    """
-    specs = [checkpoints._spec] if isinstance(checkpoints, Checkpoint) else checkpoints._specs
+def versions_for_key(specs: Sequence[Spec]) -> list[tuple[Labels, str]]:
+    """The labels and current version of checkpoints that a user's code holds."""
     cached = {spec: _cached_version(spec) for spec in specs}
     versions = cached | current_versions(dict(cached))
-    if isinstance(checkpoints, Checkpoint):
-        checkpoints._forget_other_versions(versions[specs[0]])
     return [(spec.labels, versions[spec]) for spec in specs]
 
 

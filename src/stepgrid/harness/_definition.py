@@ -11,7 +11,7 @@ from stepgrid._support import hash_file
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._lm_eval_internals import own_class
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.measures.private_api import Fingerprint, UsersCode, installed_releases, is_library
+from stepgrid.users_code import Fingerprint, UsersCode, installed_releases, is_library
 
 # These say where the data came from, or what it is called. The documents themselves are in the key.
 _NOT_IN_KEY = {"dataset_path", "dataset_kwargs", "custom_dataset", "tag", "metadata", "task_alias"}

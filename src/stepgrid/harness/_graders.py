@@ -7,7 +7,7 @@ Several catch the error and mark the answer wrong. So code counts as plain only 
 from typing import Any
 
 from stepgrid.harness._lm_eval_internals import grading_code
-from stepgrid.measures.private_api import Fingerprint, is_library
+from stepgrid.users_code import Fingerprint, is_library
 
 _PLAIN_MODULES = (
     *(

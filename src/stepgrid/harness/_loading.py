@@ -23,7 +23,8 @@ from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._sources import Sources
 from stepgrid.harness._task import HarnessTask
 from stepgrid.measures import Description
-from stepgrid.measures.private_api import Options, UsersCode, prepare_tasks
+from stepgrid.measures.private_api import Options, prepare_tasks
+from stepgrid.users_code import UsersCode
 
 
 class TaskLoader:

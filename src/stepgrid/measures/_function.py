@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from stepgrid.checkpoints import Checkpoint
-from stepgrid.measures._fingerprint import Fingerprint
-from stepgrid.measures._installed import installed_releases
 from stepgrid.measures._keys import key_for_one_run
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
-from stepgrid.measures._users_code import UsersCode
+from stepgrid.users_code import Fingerprint, UsersCode, installed_releases
 
 
 class Function(Measure):

@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import digest, listing, warn
-from stepgrid.measures._fingerprint import Fingerprint, content_of
-from stepgrid.measures._installed import installed_releases
 from stepgrid.measures._measure import Description, Measure, is_built_in
-from stepgrid.measures._users_code import UsersCode
 from stepgrid.results import is_store
+from stepgrid.users_code import Fingerprint, UsersCode, content_of, installed_releases
 
 # The first release hashed each built-in's settings and content in a layout of its own. While a built-in
 # is at version 1 it keeps that layout, so that results stored by that release stay finished. The table is

@@ -17,8 +17,8 @@ from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
 from stepgrid.measures._result import described
 from stepgrid.measures._text_reader import TextToRead
-from stepgrid.measures._users_code import Portable, UsersCode
 from stepgrid.results import TaskInfo
+from stepgrid.users_code import Portable, UsersCode
 
 Reference = str | int | Spec  # "last", "first", "previous", a step, or a given checkpoint.
 

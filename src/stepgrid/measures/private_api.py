@@ -3,10 +3,8 @@
 from stepgrid.measures._choice_metrics import AnswerKey, choice_means, list_column, pooled
 from stepgrid.measures._corrections import CURRENT_RULES, CheckpointTraits, needs_correction
 from stepgrid.measures._encoding import ItemError
-from stepgrid.measures._fingerprint import Fingerprint
 from stepgrid.measures._function import Function
 from stepgrid.measures._grading_process import GradingProcess
-from stepgrid.measures._installed import installed_releases, is_library
 from stepgrid.measures._loaded_checkpoint import context_too_long
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import PlanCache
@@ -15,14 +13,12 @@ from stepgrid.measures._running import Ungraded, check_task, combine_task, grade
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Reference, Task, prepare_tasks
 from stepgrid.measures._together import bundles_of, score_together
-from stepgrid.measures._users_code import UsersCode
 from stepgrid.measures.stimuli import pairs_or_choices
 
 __all__ = [
     "CURRENT_RULES",
     "AnswerKey",
     "CheckpointTraits",
-    "Fingerprint",
     "Function",
     "GradingProcess",
     "ItemError",
@@ -32,15 +28,12 @@ __all__ = [
     "SharedModel",
     "Task",
     "Ungraded",
-    "UsersCode",
     "bundles_of",
     "check_task",
     "choice_means",
     "combine_task",
     "context_too_long",
     "grade_task",
-    "installed_releases",
-    "is_library",
     "list_column",
     "needs_correction",
     "pairs_or_choices",

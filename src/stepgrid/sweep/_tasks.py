@@ -1,5 +1,6 @@
 """From what users put in `tasks` to prepared tasks, before any checkpoint is touched."""
 
+import inspect
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,8 +16,8 @@ from stepgrid.corpora import TABLE_SUFFIXES, format_of, is_frame
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure
 from stepgrid.measures.private_api import Function, Task, pairs_or_choices, prepare_tasks
-from stepgrid.sweep._named_code import CodeLoader, as_task, names_code
 from stepgrid.sweep._settings import Settings
+from stepgrid.users_code import CodeLoader, names_code
 
 _NEED_A_MEASURE = {
     ".txt": "TextLoss, Surprisal or Pairs(path, first=)",
@@ -113,10 +114,11 @@ class _Finder:
             raise InputError(f"Say which function or measure in {name} to run, as in {name}:my_function.")
         # Some of lm-eval's own names have a colon too.
         if names_code(name) and (".py:" in name or not self._harness.catalogue.has(name)):
-            return Labelled(label or name.rpartition(":")[2], self._code.load(name))
+            with self._code.surroundings(name):
+                return Labelled(label or name.rpartition(":")[2], _as_task(self._code.load(name), name))
         if name in self._plugins:
             if not self._harness.catalogue.has(name):
-                return Labelled(label or name, as_task(load_plugin("measures", name), name))
+                return Labelled(label or name, _as_task(load_plugin("measures", name), name))
             warn(f"{name} is lm-eval's task. An installed measure has that name too: give it as module:name.")
         return Labelled(label, harness.HarnessRequest(name, label, self._harness))
 
@@ -127,6 +129,24 @@ class _Finder:
     @cached_property
     def _plugins(self) -> list[str]:
         return installed_plugins("measures")
+
+
+def _as_task(value: Any, given_as: str) -> Any:
+    """A measure or a function. A name cannot carry arguments, so a class is made with none."""
+    if isinstance(value, type) and issubclass(value, Measure):
+        try:
+            inspect.signature(value).bind()
+            return value()
+        except TypeError as error:
+            raise InputError(
+                f"{given_as} could not be made without arguments ({error}). Make it in a file, as in "
+                f"`mine = {value.__name__}(...)`, and give that as FILE.py:mine."
+            ) from None
+    if isinstance(value, Measure) or (callable(value) and not isinstance(value, type)):
+        return value
+    raise InputError(
+        f"{given_as} is {value!r:.60}, which is neither a function of a checkpoint nor a Measure."
+    )
 
 
 def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[Task]:

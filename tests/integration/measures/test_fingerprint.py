@@ -6,9 +6,7 @@ import sys
 
 from support.keyed_script import FILES, SOURCE
 
-PRINT = (
-    "from stepgrid.measures._fingerprint import Fingerprint as F; f = F(); print(f.of(function), f.obstacles)"
-)
+PRINT = "from stepgrid.users_code import Fingerprint as F; f = F(); print(f.of(function), f.obstacles)"
 
 
 def test_the_key_is_stable_between_runs_and_folders(tmp_path):

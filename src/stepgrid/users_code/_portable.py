@@ -1,4 +1,4 @@
-"""Taking a measure to a worker, with the user's own modules, which the worker may lack or have stale."""
+"""Taking a value to a worker, with the user's own modules, which the worker may lack or have stale."""
 
 import inspect
 import pickle
@@ -14,8 +14,8 @@ import cloudpickle
 
 from stepgrid._support import reason
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._fingerprint import Fingerprint
-from stepgrid.measures._installed import release_of
+from stepgrid.users_code._fingerprint import Fingerprint
+from stepgrid.users_code._installed import release_of
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Portable:
                 return cloudpickle.dumps((self._value, dict.fromkeys(late)))
             except Exception as error:
                 raise InputError(
-                    f"The task {self._label} cannot be sent to workers ({reason(error)}). "
+                    f"{self._label} cannot be sent to workers ({reason(error)}). "
                     "Open files, locks and connections inside its code, not beside it."
                 ) from error
 

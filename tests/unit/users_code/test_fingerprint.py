@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stepgrid.measures._fingerprint import Fingerprint
+from stepgrid.users_code import Fingerprint
 
 from support.keyed_script import FILES
 

@@ -21,11 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid import checkpoints
 from stepgrid._support import digest, hash_files
 from stepgrid.errors import StepgridWarning
-from stepgrid.measures._bytecode import Bytecode, Import
-from stepgrid.measures._installed import is_library
+from stepgrid.users_code._bytecode import Bytecode, Import
+from stepgrid.users_code._installed import is_library
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, slice, type(...))
 _CACHED: Any = type(cache(len))
@@ -90,8 +89,8 @@ class Fingerprint:
             return self._module(value, [name for name in vars(value) if not name.startswith("__")])
         if isinstance(value, type):
             return self._class(value)
-        if isinstance(value, checkpoints.Checkpoint | checkpoints.Checkpoints):
-            return checkpoints.identify_weights(value)
+        if identify := getattr(kind, "_stepgrid_identity", None):  # A checkpoint is known by its weights.
+            return identify(value)
         if self._paths_by_content and isinstance(value, os.PathLike) and Path(value).expanduser().exists():
             return content_of(Path(value).expanduser())
         return self._object(value)

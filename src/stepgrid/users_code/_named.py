@@ -1,7 +1,6 @@
 """Functions and measures that are given by name, as `mine.py:name` or `package.module:name`."""
 
 import importlib
-import inspect
 import re
 import sys
 import traceback
@@ -14,7 +13,6 @@ from typing import Any
 
 from stepgrid._support import nearest, reason, redact
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.measures import Measure
 
 _NAMED = re.compile(r"(.+\.py|\w+(\.\w+)*):[^\W\d]\w*")
 
@@ -34,18 +32,16 @@ class CodeLoader:
         self._modules: dict[Path, dict[str, ModuleType]] = defaultdict(dict)  # By folder, and then by name.
 
     def load(self, text: str) -> Any:
+        """Call it within `surroundings`."""
         place, _, name = text.rpartition(":")
-        with self.surroundings(text):
-            module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
-            if not hasattr(module, name):
-                offered = [key for key, value in vars(module).items() if _is_defined_in(module, value)]
-                advice = (
-                    nearest(name, offered)
-                    if offered
-                    else "Define a function or a measure of that name there."
-                )
-                raise InputError(f"{place} has nothing named {name!r}. {advice}")
-            return as_task(getattr(module, name), text)
+        module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
+        if not hasattr(module, name):
+            offered = [key for key, value in vars(module).items() if _is_defined_in(module, value)]
+            advice = (
+                nearest(name, offered) if offered else "Define a function or a measure of that name there."
+            )
+            raise InputError(f"{place} has nothing named {name!r}. {advice}")
+        return getattr(module, name)
 
     @contextmanager
     def surroundings(self, text: str) -> Iterator[None]:
@@ -100,28 +96,9 @@ def _import(name: str) -> ModuleType:
         raise _failed_to_load(name, error) from None
 
 
-def as_task(value: Any, given_as: str) -> Any:
-    """A measure or a function. A name cannot carry arguments, so a class is made with none."""
-    if isinstance(value, type) and issubclass(value, Measure):
-        try:
-            inspect.signature(value).bind()
-            return value()
-        except TypeError as error:
-            raise InputError(
-                f"{given_as} could not be made without arguments ({error}). Make it in a file, as in "
-                f"`mine = {value.__name__}(...)`, and give that as FILE.py:mine."
-            ) from None
-    if isinstance(value, Measure) or (callable(value) and not isinstance(value, type)):
-        return value
-    raise InputError(
-        f"{given_as} is {value!r:.60}, which is neither a function of a checkpoint nor a Measure."
-    )
-
-
 def _is_defined_in(module: ModuleType, value: Any) -> bool:
-    return isinstance(value, Measure) or (
-        callable(value) and getattr(value, "__module__", "") == module.__name__
-    )
+    is_measure = callable(getattr(type(value), "run", None))
+    return is_measure or (callable(value) and getattr(value, "__module__", "") == module.__name__)
 
 
 def _failed_to_load(place: object, error: BaseException) -> InputError:
