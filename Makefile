@@ -32,7 +32,7 @@ gpu-check: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda,recipes]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda,recipes,wandb]"
 	touch $@
 
 # The quick tests need only these tools of the dev extra.
