@@ -7,9 +7,10 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import humanize
 
@@ -108,3 +109,15 @@ def bar_interval() -> float:
 def printable(text: str) -> str:
     """Text from users' files, or from a model, must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def described(value: Any) -> str:
+    """A value by its type and shape. Its content could be huge."""
+    if value is None:
+        return "None"
+    name = type(value).__name__
+    if (shape := getattr(value, "shape", None)) is not None:
+        return f"a value of type {name} with shape {tuple(shape)}"
+    if isinstance(value, list | tuple | set | Mapping):
+        return f"a value of type {name} with length {len(value)}"
+    return f"a value of type {name}"

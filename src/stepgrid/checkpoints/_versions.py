@@ -1,6 +1,5 @@
 """Find out which version of its weights each checkpoint has now, without downloading them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +16,8 @@ from stepgrid.weights import (
     branch_commit,
     branch_commits,
     cached_listing,
+    is_being_deleted,
     local_files,
-    weight_files,
 )
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
@@ -41,8 +40,8 @@ def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
         before, now = spec.split_version(version), []
         for role, source in spec.parts.items():
             if isinstance(source, Path):
-                is_gone = before.get(role) and role == "model" and _is_being_deleted(source)
-                found = "" if is_gone else _local_version(source, role, spec.trust_remote_code)
+                is_gone = before.get(role) and role == "model" and is_being_deleted(spec)
+                found = "" if is_gone else _local_version(spec, role)
                 now.append(found or before.get(role, ""))
             else:
                 now.append(commits.get(source) or before.get(role, ""))
@@ -71,17 +70,9 @@ def _cached_version(spec: Spec) -> str:
     return spec.join_versions([found.commit if found else "" for found in listings])
 
 
-def _is_being_deleted(source: Path) -> bool:
-    """Whether a folder lacks its weights or its config, and so is not a new version of anything."""
-    names = os.listdir(source) if source.is_dir() else []  # noqa: PTH208 (several times faster)
-    return not source.is_file() and not (
-        weight_files(names) and {"config.json", "adapter_config.json"} & set(names)
-    )
-
-
-def _local_version(source: Path, role: str, code: bool) -> str:
+def _local_version(spec: Spec, role: str) -> str:
     try:
-        return digest(hash_files(*local_files(source, role, code=code)))
+        return digest(hash_files(*local_files(spec, role)))
     except OSError:  # the worker will say what is wrong
         return ""
 

@@ -74,6 +74,8 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None
     flags.add_argument("--revision", help="a hub repo's branches (default: 'step{step}')")
     flags.add_argument("--family", help="the label of a hub or local grid")
     flags.add_argument("--tokenizer", help="a folder or repo, for checkpoints with none of their own")
+    flags.add_argument("--config", help="a file, folder or repo, for torch DCP and Lightning checkpoints")
+    flags.add_argument("--load", metavar="FILE.py:NAME", help="a function from a path to any other model")
     counts: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "[SIZE=]N"}
     flags.add_argument("--params", **counts, help="parameters of a hub or local model, such as 124e6")
     flags.add_argument("--tokens-per-step", **counts, help="tokens in one of its training steps")
@@ -106,7 +108,7 @@ def flag_of(name: str) -> str:
 
 
 def _options_of_own_grids(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer")}
+    options = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer", "config", "load")}
     options |= {key: _count(key, getattr(arguments, key)) for key in ("params", "tokens_per_step")}
     return {key: value for key, value in options.items() if value is not None}
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from stepgrid._support import described
 from stepgrid.errors import RunError
 
 _WHAT_TO_RETURN = "a number or a dict of numbers, a DataFrame, a DataArray, a Dataset or a Result"
@@ -71,18 +72,6 @@ def as_number(value: Any) -> float | None:
     if shape is not None and math.prod(shape) == 1 and hasattr(value, "item"):
         value = value.item()
     return float(value) if isinstance(value, Real) else None
-
-
-def described(value: Any) -> str:
-    """A value by its type and shape. Its content could be huge."""
-    if value is None:
-        return "None"
-    name = type(value).__name__
-    if (shape := getattr(value, "shape", None)) is not None:
-        return f"a value of type {name} with shape {tuple(shape)}"
-    if isinstance(value, list | tuple | set | Mapping):
-        return f"a value of type {name} with length {len(value)}"
-    return f"a value of type {name}"
 
 
 def _finite(number: float, name: object, label: str) -> float:

@@ -12,12 +12,12 @@ import pyarrow as pa
 import xarray as xr
 
 from stepgrid import scoring
-from stepgrid._support import reason, seeded
+from stepgrid._support import described, reason, seeded
 from stepgrid.errors import RunError, StepgridError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
 from stepgrid.measures._measure import Measure
 from stepgrid.measures._options import Options
-from stepgrid.measures._result import Result, as_number, as_result, described
+from stepgrid.measures._result import Result, as_number, as_result
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import PreparedMeasure, Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
-from stepgrid._support import digest, listing, whole_number
+from stepgrid._support import described, digest, listing, whole_number
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.measures._corrections import corrections_for
 from stepgrid.measures._keys import derive_key
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
-from stepgrid.measures._result import described
 from stepgrid.measures._text_reader import TextToRead
 from stepgrid.results import TaskInfo
 from stepgrid.users_code import Portable, UsersCode

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from stepgrid import scoring
+from stepgrid._support import described
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
 from stepgrid.measures._model_guard import ModelGuard, is_hooked
 from stepgrid.measures._options import Options
 from stepgrid.measures._plan_cache import RecentPlans, TokenizerPlans, remembered
 from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
-from stepgrid.measures._result import described
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.scoring import Request, flatten

@@ -19,6 +19,7 @@ from stepgrid.scoring._plan import (
 from stepgrid.scoring._windows import Window, windows_of_requests
 
 if TYPE_CHECKING:
+    from stepgrid.scoring._calling import embedding_shape
     from stepgrid.scoring._causal import CausalScorer
     from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer, require_custom_masks
     from stepgrid.scoring._confirming import Confirmations
@@ -47,6 +48,7 @@ __getattr__ = lazy_exports(
     "_torch_state",
     "_reading",
     "_spill",
+    "_calling",
 )
 
 __all__ = [
@@ -73,6 +75,7 @@ __all__ = [
     "additive_mask",
     "cells_of",
     "default_torch_state",
+    "embedding_shape",
     "fast_inference",
     "flatten",
     "full_widths",

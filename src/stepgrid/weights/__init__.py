@@ -3,8 +3,24 @@
 from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
-from stepgrid.weights._file_names import has_tokenizer, needed_files, tokenizer_files, weight_files
+from stepgrid.weights._file_names import (
+    has_config,
+    has_tokenizer,
+    needed_files,
+    tokenizer_files,
+    weight_files,
+)
+from stepgrid.weights._formats import (
+    DCP_METADATA,
+    LIGHTNING_SUFFIX,
+    dcp_folder,
+    files_under,
+    is_being_deleted,
+    local_files,
+    names_in,
+)
 from stepgrid.weights._host_faults import HostError, TooLargeError, UnusableDeviceError
+from stepgrid.weights._loader import Loader
 from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
 
 if TYPE_CHECKING:
@@ -18,7 +34,7 @@ if TYPE_CHECKING:
         has_gpu,
     )
     from stepgrid.weights._disk_budget import clear_dead_leases, scratch_folder
-    from stepgrid.weights._fetch import Fetched, Fetcher, local_files
+    from stepgrid.weights._fetch import Fetched, Fetcher
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hub import (
         Listing,
@@ -45,6 +61,7 @@ if TYPE_CHECKING:
         tokenizer_id,
     )
     from stepgrid.weights._refilling import EmptyModels
+    from stepgrid.weights._trainer_states import step_in_state_file
 
 __getattr__ = lazy_exports(
     __name__,
@@ -59,9 +76,12 @@ __getattr__ = lazy_exports(
     "_adapters",
     "_lengths",
     "_refilling",
+    "_trainer_states",
 )
 
 __all__ = [
+    "DCP_METADATA",
+    "LIGHTNING_SUFFIX",
     "AllowanceError",
     "Branch",
     "EmptyModels",
@@ -70,6 +90,7 @@ __all__ = [
     "HostError",
     "Inventory",
     "Listing",
+    "Loader",
     "Location",
     "Source",
     "TooLargeError",
@@ -85,10 +106,14 @@ __all__ = [
     "clear_dead_leases",
     "count_parameters",
     "dataset_commit",
+    "dcp_folder",
     "describe_device",
+    "files_under",
     "fits",
+    "has_config",
     "has_gpu",
     "has_tokenizer",
+    "is_being_deleted",
     "is_repo_id",
     "kind_of",
     "load_classifier",
@@ -96,6 +121,7 @@ __all__ = [
     "load_model",
     "load_tokenizer",
     "local_files",
+    "names_in",
     "needed_files",
     "peek_config",
     "quiet_transformers",
@@ -106,6 +132,7 @@ __all__ = [
     "source_named",
     "stated_max_length",
     "step_in_gpt_file",
+    "step_in_state_file",
     "tokenizer_files",
     "tokenizer_id",
     "virtual_tokens",

@@ -18,6 +18,7 @@ from stepgrid._support import (
 )
 from stepgrid.errors import NotFoundError, RunError, StorageError
 from stepgrid.weights import _disk_budget, _file_names, _hub
+from stepgrid.weights._formats import DCP_METADATA, Format, local_files, names_in, weight_format
 from stepgrid.weights._host_faults import DiskFullError, means_a_full_disk
 from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._location import Branch, Location
@@ -54,7 +55,10 @@ class Fetched:
     def weight_hashes(self) -> list[str]:
         """Of the checkpoint's own weight files: an adapter's base is shared by design."""
         part = self.parts["model"]
-        return [part.hashes[name] for name in part.weights]
+        hashes, loader = [part.hashes[name] for name in part.weights], self.location.loader
+        # Two steps can share some files of these formats, and two functions can load different parts.
+        is_one_whole = loader or DCP_METADATA in (name.rpartition("/")[2] for name in part.weights)
+        return [digest(hashes, loader and loader.digest)] if is_one_whole else hashes
 
     def check_unchanged(self) -> None:
         """A trainer may have deleted or written over local files since they were hashed.
@@ -131,13 +135,14 @@ class Fetcher:
         return _file_names.needed_files(names, weights=weights, code=self.location.trust_remote_code)
 
     def _read_local(self, role: str, source: Path) -> None:
-        folder, names = local_files(source, role, code=self.location.trust_remote_code)
-        if source.is_dir():
-            self._needed(role, source, [path.name for path in source.iterdir()])
+        folder, names = local_files(self.location, role)
+        has_named_weights = role != "model" or weight_format(self.location) is Format.TRANSFORMERS
+        if has_named_weights:
+            self._needed(role, source, names_in(source))
         stamps = {name: stamp(folder / name) for name in names}
         hashes = hash_files(folder, names)
         self.fetched.stamps |= {folder / name: (stamps[name], hashes[name]) for name in names}
-        weights = _file_names.weight_files(names) if source.is_dir() else names
+        weights = _file_names.weight_files(names) if has_named_weights else names
         self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights)
 
     def _list(self, role: str, branch: Branch) -> _hub.Listing:
@@ -214,18 +219,6 @@ class Fetcher:
                 found.download(name, folder, self.cancellation)
             else:
                 (folder / name).symlink_to((found.snapshot / name).resolve())
-
-
-def local_files(source: Path, role: str, *, code: bool) -> tuple[Path, list[str]]:
-    """The folder and names of the files that decide a local part's version."""
-    if source.is_file():
-        return source.parent, [source.name]
-    if not source.is_dir():
-        raise NotFoundError(f"{source} does not exist here. Every worker must be able to read it.")
-    names = [path.name for path in source.iterdir()]
-    if role == "tokenizer":  # a run's folder gains the final model's config when training ends
-        return source, _file_names.tokenizer_files(names)
-    return source, _file_names.needed_files(names, weights=True, code=code)
 
 
 def _verify(folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]) -> None:

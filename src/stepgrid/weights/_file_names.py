@@ -46,6 +46,10 @@ def has_tokenizer(names: Collection[str]) -> bool:
     return bool(_matching(names, (*_VOCABULARIES, "tokenizer_config.json")))
 
 
+def has_config(names: Collection[str]) -> bool:
+    return "config.json" in names or "adapter_config.json" in names
+
+
 def weight_sets(names: Collection[str]) -> list[list[str]]:
     """Each form in which the weights are present: a single file, or shards. The first is loaded."""
     sets = []

@@ -56,8 +56,8 @@ def read(path: Path) -> dict[str, Any]:
         raise RunError(f"{path} is corrupt or cut short. {reason(error)}") from error
     if not (isinstance(saved, dict) and "model" in saved and {"model_args", "model_config"} & {*saved}):
         raise InputError(
-            f"{path} is not a nanoGPT or gigaGPT checkpoint. Load it with the code that wrote it, "
-            "and save each step with transformers' save_pretrained as checkpoint-N."
+            f"{path} is not a nanoGPT or gigaGPT checkpoint. If its weights have transformers' names, "
+            "give its config with config=. Otherwise, give a function that loads it with load=."
         )
     return saved
 

@@ -10,6 +10,7 @@ from typing import Any
 from stepgrid._support import hash_files
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.weights import _file_names, _hub
+from stepgrid.weights._formats import dcp_folder, files_under
 from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._location import Source
 
@@ -30,6 +31,11 @@ class Inventory:
                 return cls({source.name: source.stat().st_size}, ids, [[source.name]], source.parent)
             if not source.is_dir():
                 raise NotFoundError(f"{source} does not exist.")
+            if shards := dcp_folder(source):
+                names = [f"{shards.relative_to(source) / name}" for name in files_under(shards)]
+                shard_names = [name for name in names if name.endswith(".distcp")]
+                sizes: dict[str, int | None] = {name: (source / name).stat().st_size for name in names}
+                return cls(sizes, hash_files(source, shard_names), [shard_names], source)
             return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
         saved = _hub.cached_listing(source.repo, source.revision)
         try:

@@ -1,5 +1,6 @@
 """Turn fetched files into a model and a tokenizer, refusing any that is not whole."""
 
+import json
 import pickle
 import re
 import tempfile
@@ -14,9 +15,19 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, digest, listing, quiet, reason
-from stepgrid.errors import RunError, StepgridError
-from stepgrid.weights import _adapters, _file_names, _gpt_files, _hub, _wrappers
+from stepgrid.errors import InputError, RunError, StepgridError
+from stepgrid.weights import (
+    _adapters,
+    _file_names,
+    _gpt_files,
+    _hub,
+    _trainer_states,
+    _users_models,
+    _wrappers,
+)
 from stepgrid.weights._fetch import Fetched, Part
+from stepgrid.weights._formats import Format, weight_format
+from stepgrid.weights._loader import Loader
 from stepgrid.weights._location import Branch, Location
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
@@ -51,6 +62,8 @@ def kind_of(config: Any) -> str:
 
 def load_config(fetched: Fetched) -> Any:
     location = fetched.location
+    if location.config or location.loader:
+        return _given_config(location)
     if isinstance(location.source, Path) and location.source.is_file():
         return _gpt_files.config_of(location.source)
     part = _model_part(fetched)
@@ -59,10 +72,29 @@ def load_config(fetched: Fetched) -> Any:
     return _load(fetched, transformers.AutoConfig, part)
 
 
+def _given_config(location: Location) -> Any:
+    text = location.config or "{}"
+    if "model_type" not in (fields := json.loads(text)):
+        return _users_models.PlainConfig(**fields)
+    try:
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            Path(folder, "config.json").write_text(text)
+            return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        if location.loader:  # Only its length is needed.
+            return _users_models.PlainConfig(max_position_embeddings=fields.get("max_position_embeddings"))
+        raise InputError(
+            f"transformers cannot read the config for {location.source}. Mend it, or give a load "
+            f"function. {reason(error)}"
+        ) from None
+
+
 def peek_config(location: Location) -> Any:
     """A checkpoint's config with nothing else fetched or kept, or None if it cannot be had here."""
     source = location.base or location.source
     with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
+        if location.config or location.loader:
+            return _given_config(location)
         if isinstance(source, Branch):
             found = _hub.resolve_branch(source.repo, source.revision, patient=False)
             found.download("config.json", source := Path(folder))
@@ -99,26 +131,57 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
 
 def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:
     location, config = fetched.location, load_config(fetched)
-    if isinstance(location.source, Path) and location.source.is_file():
-        return _gpt_files.load(location.source).to(device, getattr(torch, dtype)).eval()
-    load = partial(
-        _load,
-        fetched,
-        automatic or _language_model_class(config),
-        _model_part(fetched),
-        config=config,
-        dtype=getattr(torch, dtype),
-        device_map=None if device.type == "cpu" else str(device),
-        weights_only=True,
-        ignore_mismatched_sizes=True,  # The report then names them.
-        output_loading_info=True,
-    )
+    form, path = weight_format(location), Path(str(location.source))
+    if location.loader:
+        return _load_users_model(location.loader, path, config, device, dtype)
+    if form is Format.GPT_FILE:
+        return _gpt_files.load(path).to(device, getattr(torch, dtype)).eval()
+    automatic = automatic or _language_model_class(config)
+    options = {
+        "config": config,
+        "dtype": getattr(torch, dtype),
+        "device_map": None if device.type == "cpu" else str(device),
+        "ignore_mismatched_sizes": True,  # The report then names them.
+        "output_loading_info": True,
+    }
+    if form is Format.TRANSFORMERS:
+        model, report = _load_saved_model(fetched, automatic, options)
+    else:
+        model, report = _load_trainer_state(path, automatic, options)
+    _check_report(location.base or location.source, model, report)
+    return model.eval()
+
+
+def _load_saved_model(fetched: Fetched, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    load = partial(_load, fetched, automatic, _model_part(fetched), weights_only=True, **options)
     model, report = load()
     if wrapped := [key for key in report["unexpected_keys"] if _wrappers.unwrapped(key) != key]:
         del model
-        model, report = load(key_mapping=_wrappers.renamings(wrapped))
-    _check_report(location.base or location.source, model, report)
-    return model.eval()
+        return load(key_mapping=_wrappers.renamings(wrapped))
+    return model, report
+
+
+def _load_trainer_state(path: Path, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    with quiet_transformers():
+        with torch.device("meta"):
+            empty = automatic.from_config(options["config"], trust_remote_code=False)
+        state = _trainer_states.read_weights(path, empty.state_dict().keys())
+        return type(empty).from_pretrained(None, state_dict=state, **options)
+
+
+def _load_users_model(loader: Loader, path: Path, config: Any, device: torch.device, dtype: str) -> Any:
+    with quiet_transformers():
+        module = _users_models.call_loader(loader, path, device, dtype)
+    if isinstance(module, transformers.PreTrainedModel):
+        if module.config.model_type != config.model_type:
+            raise InputError(
+                f"{loader.name} returns one of transformers' models, whose kind and length must be known "
+                f"before it is loaded. Give its {module.config.model_type} config too, with config=."
+            )
+        return module
+    if kind_of(config) != "causal":
+        raise InputError(f"{loader.name} returns a plain module, which is scored only as a causal model.")
+    return _users_models.wrap(module, loader, device, getattr(config, "max_position_embeddings", None))
 
 
 def load_classifier(fetched: Fetched, device: torch.device) -> Any:

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepgrid._support import digest
 from stepgrid.errors import NotFoundError
+from stepgrid.weights._loader import Loader
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +18,7 @@ class Branch:
         return f"{self.repo}@{self.revision}"
 
 
-Source = Branch | Path  # A path is a folder, or a nanoGPT or gigaGPT file.
+Source = Branch | Path  # A path is a folder or a single file.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +28,9 @@ class Location:
     source: Source
     tokenizer: Source | None = None  # Given only where the tokenizer is not with the weights.
     base: Source | None = None  # The model under a PEFT adapter.
+    config: str | None = None  # As JSON. Given only where it is not read from beside the weights.
+    loader: Loader | None = None  # The user's own way to load it.
+    original: Path | None = None  # Where the trainer wrote it, if `source` is a copy that `watch` holds.
     clean_cache: bool = False
     trust_remote_code: bool = False
 
@@ -37,11 +42,17 @@ class Location:
 
     @property
     def origin(self) -> str:
-        return " + ".join(map(str, self.parts.values()))
+        """What stored results say of where it came from."""
+        return " + ".join(map(str, (self.parts | {"model": self.original or self.source}).values()))
 
     def join_versions(self, versions: list[str]) -> str:
         """The version of the whole model, given the commit or digest of each of its parts."""
-        return "+".join([*versions, *(["code"] if self.trust_remote_code else [])])
+        ways_to_load = [
+            self.trust_remote_code and "code",
+            self.config and f"config-{digest(self.config)}",
+            self.loader and f"load-{self.loader.digest}",
+        ]
+        return "+".join([*versions, *(way for way in ways_to_load if isinstance(way, str))])
 
     def split_version(self, version: str | None) -> dict[str, str]:
         """The commit or digest of each part, by its role."""

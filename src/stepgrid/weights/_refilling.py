@@ -60,7 +60,9 @@ class EmptyModels:
 
 def _architecture(fetched: Fetched, device: torch.device) -> Hashable:
     part = fetched.parts["model"]
-    if fetched.location.base or fetched.location.trust_remote_code or "config.json" not in part.hashes:
+    location = fetched.location
+    is_usual = not (location.base or location.trust_remote_code or location.config or location.loader)
+    if not is_usual or "config.json" not in part.hashes:
         return None
     configs = [name for name in part.hashes if name.endswith(("config.json", ".index.json"))]
     return device, *((name, part.hashes[name]) for name in sorted(configs) if name != "tokenizer_config.json")

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from distributed import Client, get_client
 
 from stepgrid import LocalCheckpoints, evaluate, local_cluster, to_bag, to_dataset
 
-from support import chaos, tiny
+from support import chaos, handmade, tiny
 from support.clusters import OPTIONS, listening
 from support.hub import bytes_under
 from support.measures import Distance
@@ -154,3 +155,13 @@ def test_a_function_on_a_worker_may_run_a_sweep_of_its_own(run, client):
 def test_a_sweep_inside_a_task_is_refused_that_tasks_cluster(run, client, refused):
     with refused("cannot use that task's cluster", RuntimeError):
         evaluate(run[:1], lambda own: evaluate([own], lambda _: 1, client=get_client()), client=client)
+
+
+def test_a_load_function_travels_with_the_module_that_it_needs(client, tmp_path):
+    (tmp_path / "architecture.py").write_text(Path(handmade.__file__).read_text())
+    (tmp_path / "mine.py").write_text("import architecture\ndef load(path): return architecture.load(path)")
+    grid = LocalCheckpoints(handmade.run(tmp_path / "run"), load=f"{tmp_path}/mine.py:load")
+    here, there = (evaluate(grid, "agreement", client=own, **OPTIONS)["gold_prob"] for own in (None, client))
+    bag = to_dataset(to_bag(grid, "agreement", limit=4).compute(scheduler=client))["gold_prob"]
+    assert there.values == pytest.approx(here.values, rel=1e-5)
+    assert bag.values == pytest.approx(here.values, rel=1e-5)

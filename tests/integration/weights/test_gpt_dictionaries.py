@@ -110,5 +110,5 @@ def test_a_dictionary_that_would_run_code_is_refused(dictionary, tmp_path, refus
 
 def test_an_unknown_dictionary_says_how_to_convert(tmp_path, refused):
     torch.save({"state": 1}, tmp_path / "ckpt.pt")
-    with refused("save_pretrained"):
+    with refused("config=.*load="):
         LocalCheckpoints(tmp_path)

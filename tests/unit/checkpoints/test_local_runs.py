@@ -126,9 +126,8 @@ def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("checkpoints/epoch=0-step=10.ckpt", "load_from_checkpoint"),
         ("iter_0001000/mp_rank_00/model_optim_rng.pt", "conversion script"),
-        ("step-10/__0_0.distcp", "dcp_to_torch_save"),
+        ("step-10/__0_0.distcp", "config=.*load="),
         ("checkpoint_10.mdl", r"torch.save\(cstorch.load"),
     ],
 )

@@ -1,0 +1,103 @@
+"""Reading the pickles that trainers write, without running any code that they name."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from functools import partial
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from stepgrid._support import reason
+from stepgrid.errors import InputError, RunError
+
+_TENSOR_MAKERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
+_DCP_CLASSES = {
+    "torch.distributed.checkpoint.filesystem": {"_StorageInfo"},
+    "torch.distributed.checkpoint.metadata": {
+        "BytesStorageMetadata",
+        "ChunkStorageMetadata",
+        "Metadata",
+        "MetadataIndex",
+        "StorageMeta",
+        "TensorProperties",
+        "TensorStorageMetadata",
+        "_MEM_FORMAT_ENCODING",
+    },
+    "torch.serialization": {"_get_layout"},
+}
+
+
+def read_state_file(path: Path) -> Any:
+    """What `torch.save` wrote, with its tensors left on disk, and stand-ins for all other objects.
+
+    `weights_only=True` would refuse most of Lightning's files, which also hold hyperparameters of any class.
+    """
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_program = any(name.rpartition("/")[2] == "constants.pkl" for name in archive.namelist())
+        if not is_program:
+            pickles = SimpleNamespace(__name__=__name__, Unpickler=_TensorsOnly)
+            return torch.load(path, "cpu", pickle_module=pickles, weights_only=False, mmap=True)
+    except Exception as error:
+        raise RunError(
+            f"{path} is corrupt or cut short, or torch.save did not write it. {reason(error)}"
+        ) from error
+    raise InputError(f"{path} is a TorchScript program. If you trust it, give a load function that runs it.")
+
+
+def read_dcp_metadata(path: Path) -> Any:
+    """torch itself would read it with plain `pickle.load`."""
+    try:
+        with path.open("rb") as file:
+            return _MetadataOnly(file).load()
+    except _NamesCode as error:
+        raise InputError(
+            f"{path} is a pickle that would run code ({error}), so it was not loaded. "
+            "If you trust it, give a load function that reads it."
+        ) from None
+    except Exception as error:
+        raise RunError(f"{path} is missing, corrupt or cut short. {reason(error)}") from error
+
+
+class _NamesCode(Exception):
+    pass
+
+
+def _plain_value(module: str, name: str) -> Any:
+    """Classes and constants that only hold data. None for any other."""
+    if (module, name) == ("collections", "OrderedDict"):
+        return OrderedDict
+    if module == "torch" and (name == "Size" or isinstance(vars(torch).get(name), torch.dtype)):
+        return vars(torch)[name]
+    return None
+
+
+class _StandIn:
+    """Takes the place of any class or function, and ignores all that a pickle does to it."""
+
+    def _ignore(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    __init__ = __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
+
+
+class _TensorsOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # A pickle can set attributes of whatever it is given, so each of these is made for it alone.
+        if module == "torch._utils" and name in _TENSOR_MAKERS:
+            return partial(getattr(torch._utils, name))
+        return _plain_value(module, name) or type("StandIn", (_StandIn,), {})
+
+
+class _MetadataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name in _DCP_CLASSES.get(module, ()):
+            return super().find_class(module, name)
+        if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # Where it was saved.
+            return PurePosixPath
+        if value := _plain_value(module, name):
+            return value
+        raise _NamesCode(f"{module}.{name}")
