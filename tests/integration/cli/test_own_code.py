@@ -57,8 +57,8 @@ def test_a_count_that_is_no_number_is_refused(sweep):
 
 def test_verbose_shows_each_step_and_each_traceback(sweep):
     log = sweep("--tasks mine.py:fragile --verbose", 1).err
-    assert "Finished 1 cell of tiny/unknown/seed0/step10" in log
-    assert "fragile failed at tiny/unknown/seed0/step0: ZeroDivisionError" in log
+    assert "Finished 1 cell of tiny/seed0/step10" in log
+    assert "fragile failed at tiny/seed0/step0: ZeroDivisionError" in log
     assert "return 1 / checkpoint.step" in log
 
 

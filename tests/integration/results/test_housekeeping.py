@@ -38,7 +38,7 @@ def test_check_names_each_fault_and_changes_nothing(folder, out, stepgrid):
 @pytest.mark.parametrize(("answer", "left"), [("y", {"f"}), ("n", {"f", "g"}), ("", {"f", "g"})])
 def test_drop_shows_what_it_will_remove_and_asks(folder, out, stepgrid, monkeypatch, answer, left):
     monkeypatch.setattr("sys.stdin", io.StringIO(answer + "\n"))
-    assert "g: 2 done, 1 failed, of run/unknown/seed0" in stepgrid("store drop out --task g").out
+    assert "g: 2 done, 1 failed, of run/seed0" in stepgrid("store drop out --task g").out
     assert set(open_results(out)["task"].values) == left == set(open_items(out)["task"].compute())
 
 

@@ -171,7 +171,7 @@ def test_a_hung_task_is_named_and_holds_up_neither_its_sweep_nor_the_next(client
         assert (hung.result()["status"] == "done").all()
     assert (later["status"] == "done").all()
     own, others = (str(each.message) for each in caught if "has been running" in str(each.message))
-    assert own.startswith("hanging has been running on run/unknown/seed0/step1 for")
+    assert own.startswith("hanging has been running on run/seed0/step1 for")
     assert "timeout=" in own
     assert "for another sweep" in others
 

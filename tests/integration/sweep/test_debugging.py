@@ -15,7 +15,7 @@ def test_each_checkpoint_is_logged(run, caplog):
     with caplog.at_level(logging.INFO, "stepgrid"):
         evaluate(run[:1], WeightStats())
     assert caplog.messages[0] == "1 cell to compute, and 0 finished."
-    assert caplog.messages[1].startswith("Finished 1 cell of tiny/unknown/seed0/step0 on ")
+    assert caplog.messages[1].startswith("Finished 1 cell of tiny/seed0/step0 on ")
 
 
 @pytest.mark.parametrize(("owner", "name"), [(WeightStats, "run"), (_loading, "load_model")])

@@ -17,7 +17,7 @@ def test_evaluate_warns_of_the_duplicates_that_audit_finds(tmp_path, recwarn):
     shutil.copytree(folder / "checkpoint-5", folder / "checkpoint-9")
     grid = LocalCheckpoints(folder)
     assert audit(grid)["finding"].tolist() == ["expected"] * 2 + ["identical_weights"] * 2
-    with pytest.warns(StepgridWarning, match="step5 = run/unknown/seed0/step9"):
+    with pytest.warns(StepgridWarning, match="step5 = run/seed0/step9"):
         dataset = evaluate(grid, "agreement", tmp_path / "out", limit=2)
     assert [name[-5:] for name in dataset["same_weights_as"].values.ravel()] == [
         "step1",

@@ -109,9 +109,7 @@ def test_a_broken_reference_fails_only_the_cells_that_need_it(tmp_path):
     with pytest.warns(StepgridWarning, match="3 of 4 cells failed"):
         second = evaluate(grid, [Distance("first"), WeightStats()]).sel(step=2)
     assert second["status"].values.ravel().tolist() == ["failed", "done"]
-    assert values(second, "error")[0].startswith(
-        "Its reference, run/unknown/seed0/step1, could not be loaded."
-    )
+    assert values(second, "error")[0].startswith("Its reference, run/seed0/step1, could not be loaded.")
 
 
 def test_a_measure_that_changes_its_reference_gives_no_number(run, refused):

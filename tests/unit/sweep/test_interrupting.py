@@ -91,7 +91,7 @@ def test_a_cell_that_takes_unusually_long_is_named_while_it_runs(grid, monkeypat
     monkeypatch.setitem(_activity.SLOW_AFTER, "with others like it", 0.5)
     with pytest.warns(StepgridWarning) as caught:
         evaluate(grid, sleeping, timeout=3, progress=False)
-    assert str(caught[0].message).startswith("sleeping has been running on run/unknown/seed0/step2 for")
+    assert str(caught[0].message).startswith("sleeping has been running on run/seed0/step2 for")
 
 
 def test_sigterm_stops_a_sweep_as_ctrl_c_does(grid, out):
