@@ -2,7 +2,8 @@
 
     grid and tasks -> plan -> jobs -> executor -> [fetch, load, run] -> cell results -> sinks
 
-`_sweep.py` ties these together, and is the place to start reading.
+An `Evaluator` makes plans and a `Session` carries them out. `_sweep.py`, `_watch.py` and `_locate.py` are
+three loops over those two. The first is the place to start reading.
 """
 
 from stepgrid.sweep._bag import to_bag

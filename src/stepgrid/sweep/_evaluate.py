@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from stepgrid.checkpoints import Checkpoint
-from stepgrid.errors import InputError
 from stepgrid.sweep._sweep import Sweep
 
 if TYPE_CHECKING:
@@ -66,8 +65,6 @@ def evaluate(
             and arguments of `lm_eval.simple_evaluate` such as `gen_kwargs`. One that cannot
             be honoured is refused.
     """
-    if client is not None and not hasattr(client, "register_plugin"):
-        raise InputError(f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster).")
     sweep = Sweep(
         checkpoints,
         tasks,

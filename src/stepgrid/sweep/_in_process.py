@@ -28,10 +28,6 @@ class InProcessExecutor:
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._waiting
-
     def has_room(self) -> bool:
         return len(self._waiting) < 2
 

@@ -30,39 +30,31 @@ class ClusterExecutor:
         # Dask blames every job on a dead worker. Each is run again alone, where only a culprit fails.
         self._suspects: deque[Ticket] = deque()
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._jobs and not self._suspects
-
     def has_room(self) -> bool:
         self._workers.refresh()
-        return len(self._jobs) < 4 * self._workers.threads + 8
+        is_trying_a_suspect = any(ticket.is_alone for ticket in self._jobs.sent.values())
+        return not is_trying_a_suspect and len(self._jobs) < 4 * self._workers.threads + 8
 
     def submit(self, job: Job) -> None:
         self._submitted += 1
         self._jobs.send(Ticket(job, priority=-self._submitted))
 
-    def next_result(self) -> JobResult:
-        while True:
-            if not self._jobs:
-                self._jobs.send(replace(self._suspects.popleft(), is_alone=True))
-            self._supervisor.look_around()
-            if (finished := self._jobs.next_outcome()) is None:
-                continue
-            ticket, outcome = finished
-            if isinstance(outcome, tuple):
-                address, result = outcome
-                if self._supervisor.accepts(ticket, address, result):
-                    return result
-            elif isinstance(outcome, KilledWorker) and not ticket.is_alone:
-                logger.info(
-                    "Workers died while they had %s, so it will be tried alone.", ticket.job.spec.name
-                )
-                self._suspects.append(ticket)
-            else:
-                error = RunError(_KILLED_EVERY_WORKER) if isinstance(outcome, KilledWorker) else outcome
-                provenance = replace(provenance_of(ticket.job.spec), host="")
-                return failed_job(ticket.job, self._workload, error, provenance)
+    def next_result(self) -> JobResult | None:
+        if not self._jobs:
+            self._jobs.send(replace(self._suspects.popleft(), is_alone=True))
+        self._supervisor.look_around()
+        if (finished := self._jobs.next_outcome()) is None:
+            return None
+        ticket, outcome = finished
+        if isinstance(outcome, tuple):
+            address, result = outcome
+            return result if self._supervisor.accepts(ticket, address, result) else None
+        if isinstance(outcome, KilledWorker) and not ticket.is_alone:
+            logger.info("Workers died while they had %s, so it will be tried alone.", ticket.job.spec.name)
+            self._suspects.append(ticket)
+            return None
+        error = RunError(_KILLED_EVERY_WORKER) if isinstance(outcome, KilledWorker) else outcome
+        return failed_job(ticket.job, self._workload, error, replace(provenance_of(ticket.job.spec), host=""))
 
     def close(self) -> None:
         self._jobs.close()

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
+import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
 from stepgrid._support import bar_interval, counted, listing, logger, warn
-from stepgrid.results import CellResult, Store, to_table
+from stepgrid.results import DIMENSIONS, CellResult, Store, from_frame, to_frame, to_table
 from stepgrid.suites import Run
 from stepgrid.sweep._workload import JobResult
 
@@ -69,12 +70,17 @@ class Collector:
     def __init__(self) -> None:
         self.columns = [name for name in to_table([]).column_names if name != "harness"]
         self.tables: list[pa.Table] = []
-        self.has_bad_input, self.ends_sweep = False, ""
+        self.has_bad_input = False
 
     def receive(self, result: JobResult) -> None:
         self.tables.append(to_table(result.cells).select(self.columns))
         self.has_bad_input |= result.has_bad_input
-        self.ends_sweep = self.ends_sweep or result.ends_sweep
+
+    def cells_after(self, finished: pd.DataFrame) -> pd.DataFrame:
+        """A row for each cell: those that had finished before, and those that have been received."""
+        cells = to_frame([from_frame(finished, self.columns), *self.tables])
+        cells = cells.drop_duplicates(DIMENSIONS, keep="last")
+        return cells.assign(order=range(len(cells)))
 
 
 class LogSink:

@@ -7,6 +7,7 @@ from typing import Any
 from stepgrid._support import digest
 from stepgrid.checkpoints import Spec
 from stepgrid.results import CellResult, CheckpointLabels, Folder, Tree
+from stepgrid.suites import Labels
 from stepgrid.sweep._plan import Plan
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._tasks import PreparedTasks
@@ -16,55 +17,52 @@ from stepgrid.weights import Branch
 _ALWAYS_PRESENT = ("group_subtasks", "configs", "versions", "n-shot", "higher_is_better", "n-samples")
 
 
+LoadFinished = Callable[[Spec], list[CellResult]]
+
+
 class TreeSink:
-    def __init__(
-        self,
-        folder: Folder,
-        specs: Sequence[Spec],
-        prepared: PreparedTasks,
-        settings: Settings,
-        load_finished: Callable[[Spec], list[CellResult]],
-    ) -> None:
-        """A checkpoint's file has all of the sweep's tasks. `load_finished` gives those computed earlier."""
+    """A checkpoint's file has all of the sweep's tasks, including those that were computed earlier."""
+
+    def __init__(self, folder: Folder, prepared: PreparedTasks, settings: Settings) -> None:
         self._labels = [task.label for task in prepared.tasks]
-        self._log_samples, self._load_finished = settings.options.log_samples, load_finished
+        self._log_samples = settings.options.log_samples
         key = digest(sorted((task.label, task.info.key) for task in prepared.tasks), self._log_samples)
-        # Where runs would share a path, it goes to the first by its labels, in whatever order they finish.
-        by_labels = sorted(specs, key=lambda spec: spec.labels, reverse=True)
-        self._first_at_its_path = set(
-            {(spec.model_name, spec.short_step): spec for spec in by_labels}.values()
-        )
         self._tree = Tree(folder, prepared.names, _sections(prepared), _config(settings), key)
+        self._awaited: dict[Labels, LoadFinished] = {}
+        self._owners: dict[tuple[str, int], Labels] = {}  # Of each path in the tree.
+
+    def add(self, plan: Plan, load_finished: LoadFinished) -> None:
+        """A checkpoint with no work left may yet lack a file of these very tasks under these settings."""
+        # Where runs would share a path, it goes to the first by its labels, in whatever order they finish.
+        for spec in sorted(plan.specs, key=lambda spec: spec.labels):
+            self._owners.setdefault((spec.model_name, spec.short_step), spec.labels)
+        self._awaited |= {spec.labels: load_finished for spec in plan.left}
+        for spec in set(plan.specs) - set(plan.left):
+            if not self._has_file(plan, spec):
+                self._write(spec, load_finished(spec))
 
     def receive(self, result: JobResult) -> None:
+        load_finished = self._awaited.pop(result.spec.labels)
         if all(cell.is_done for cell in result.cells):
-            self._write(result.spec, result.cells)
+            self._write(result.spec, [*load_finished(result.spec), *result.cells])
 
-    def add_skipped(self, plan: Plan) -> None:
-        """A checkpoint with no work left may lack a file of these very tasks under these settings."""
-        for spec in set(plan.specs) - set(plan.left):
-            with_samples = []
-            if self._log_samples:
-                cells = plan.finished_cells(spec)
-                with_samples = cells["task"][cells["n_samples"] > 0].tolist()
-            if not self._tree.has(
-                CheckpointLabels(*spec.labels),
-                spec.model_name,
-                spec.short_step,
-                plan.versions[spec],
-                with_samples,
-            ):
-                self._write(spec, [])
+    def _has_file(self, plan: Plan, spec: Spec) -> bool:
+        with_samples = []
+        if self._log_samples:
+            cells = plan.finished_cells(spec)
+            with_samples = cells["task"][cells["n_samples"] > 0].tolist()
+        labels = CheckpointLabels(*spec.labels)
+        return self._tree.has(labels, spec.model_name, spec.short_step, plan.versions[spec], with_samples)
 
-    def _write(self, spec: Spec, new: Sequence[CellResult]) -> None:
-        cells = {cell.task.label: cell for cell in [*self._load_finished(spec), *new]}
+    def _write(self, spec: Spec, oldest_first: Sequence[CellResult]) -> None:
+        cells = {cell.task.label: cell for cell in oldest_first}
         revision = spec.source.revision if isinstance(spec.source, Branch) else "main"
         self._tree.write(
             spec.model_name,
             spec.short_step,
             revision,
             [cells[label] for label in self._labels],
-            yields=spec not in self._first_at_its_path,
+            yields=self._owners[spec.model_name, spec.short_step] != spec.labels,
         )
 
 

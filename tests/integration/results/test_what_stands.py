@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, store
+from stepgrid.checkpoints import specs_of
 from stepgrid.measures import Pairs
-from stepgrid.sweep import Sweep
+from stepgrid.sweep._evaluator import Evaluator
+from stepgrid.sweep._session import Session
 
 from support import lab, tiny
 from support.lab import Score
@@ -52,7 +54,7 @@ def test_another_tasks_results_of_replaced_weights_are_pending(folder, out):
 def test_steps_that_a_new_run_in_the_same_folder_lacks_are_named(folder, out):
     lab.rotate(folder, 3)
     lab.sweep(lab.new_run(folder, [1, 2], weights=5), {"f": lab.task(1)}, out)
-    with pytest.warns(StepgridWarning, match="trained again since run/unknown/seed0/step3"):
+    with pytest.warns(StepgridWarning, match="trained again since run/seed0/step3"):
         open_results(out)
 
 
@@ -88,14 +90,12 @@ def test_a_group_is_pending_while_one_of_its_members_is_of_another_definition(ru
 
 
 def test_of_two_overlapping_sweeps_the_one_that_saw_the_weights_last_stands(folder, out):
-    slow = Sweep(LocalCheckpoints(folder), {"g": lab.task(2)}, out)
-    slow._announce(slow._store)
-    lab.sweep(folder, {"h": lab.task(3)}, out)
-    lab.train(folder, 2, weights=5)
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(slow, "_announce", lambda _: None)
-        monkeypatch.setattr(os, "environ", dict(os.environ))
-        slow.run(progress=False)
+    slow = Evaluator({"g": lab.task(2)}, out)
+    with Session(slow, None, {}) as session:
+        session.add(slow.plan(specs_of(LocalCheckpoints(folder))))
+        lab.sweep(folder, {"h": lab.task(3)}, out)
+        lab.train(folder, 2, weights=5)
+        list(session.results())
     assert (lab.curve(out, "g")[1], lab.curve(out, "h")[1]) == (Score(2, 2, 5), "pending")
 
 

@@ -1,0 +1,95 @@
+"""Tasks that are prepared once, and can then be planned on any checkpoints.
+
+`evaluate` makes one plan. `watch` and `locate` make another each time that they learn what to score next.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from stepgrid._support import warn
+from stepgrid.checkpoints import Spec
+from stepgrid.errors import ExistsError, InputError
+from stepgrid.results import CHECKPOINT, Store, checkpoint_name, describe_call, warn_about_mixed_folders
+from stepgrid.suites import Run
+from stepgrid.sweep._compatibility import check_compatibility
+from stepgrid.sweep._plan import Plan, make_plan
+from stepgrid.sweep._references import References
+from stepgrid.sweep._settings import Settings
+from stepgrid.sweep._stored import Stored, read_stored
+from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep._workload import Workload
+
+
+class Evaluator:
+    """It checks every argument, but fetches and writes nothing. A `Session` carries its plans out."""
+
+    def __init__(
+        self,
+        tasks: Any,
+        output_dir: str | os.PathLike[str] | None = None,
+        *,
+        skip_if_exists: bool = True,
+        overwrite: bool = False,
+        command: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """`command` is what the store is to record as the command line, in place of this process's."""
+        self.settings = Settings.checked(
+            **(options if output_dir is not None else options | {"items": False})
+        )
+        if output_dir is None and self.settings.options.log_samples:
+            raise InputError("log_samples=True needs an output_dir to write the samples to.")
+        self.store = None if output_dir is None else Store(output_dir)
+        self.prepared = prepare(tasks, self.settings)
+        self.workload = Workload(self.prepared.tasks, self.settings)
+        self._output_dir, self._skip_if_exists, self._overwrite = output_dir, skip_if_exists, overwrite
+        self._options = {"skip_if_exists": skip_if_exists, "overwrite": overwrite, **options}
+        self._command = command
+        self._checked_runs: set[Run] = set()
+
+    def plan(self, specs: Sequence[Spec], among: Sequence[Spec] | None = None) -> Plan:
+        """`among` is the grid in which a reference such as "last" is looked for, if it is larger."""
+        tasks = self.prepared.tasks
+        references = References(among or specs, tasks)
+        stored = read_stored(self.store, specs, self.workload, references, overwrite=self._overwrite)
+        plan = make_plan(specs, [task.info for task in tasks], references, stored)
+        # A run's later plans would only repeat what its first has said.
+        unchecked = [spec for spec in plan.left if spec.run not in self._checked_runs]
+        self._checked_runs |= {spec.run for spec in unchecked}
+        for notice in plan.notices if unchecked or not plan.left else ():
+            warn(notice)
+        if unchecked and not plan.notices:
+            _warn_about_joining_another_run(plan, stored)
+        if len(plan.finished) and not self._skip_if_exists:
+            raise _already_exists(self._output_dir, plan.finished)
+        check_compatibility(unchecked, tasks)
+        return plan
+
+    def describe_call(self, function: str, checkpoints: str) -> Mapping[str, Any]:
+        """What the store is to record of how its results came about."""
+        return describe_call(
+            f"{function}(<{checkpoints}>, {self.prepared.names})",
+            self._options,
+            {task.label: task.source for task in self.prepared.tasks if task.source},
+            self._command,
+        )
+
+
+def _warn_about_joining_another_run(plan: Plan, stored: Stored) -> None:
+    columns = [*CHECKPOINT, "key", "source", "version"]
+    own = [plan.pending[columns], plan.restated[columns]]
+    warn_about_mixed_folders(
+        pd.concat([stored.shown.loc[stored.shown["number"] < 0, columns], *own]),
+        pd.concat([stored.records[columns], *own]),
+    )
+
+
+def _already_exists(output_dir: object, finished: pd.DataFrame) -> ExistsError:
+    first = next(finished.itertuples())
+    return ExistsError(
+        f"{output_dir} already has {first.task} for {checkpoint_name(first)}. Pass "
+        "skip_if_exists=True to keep such results, or overwrite=True to compute them again."
+    )

@@ -1,0 +1,164 @@
+"""Carrying plans out on one executor, and passing each result to the store and the other sinks."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from typing import Any, Self
+
+from stepgrid import weights
+from stepgrid._support import sigterm_as_ctrl_c
+from stepgrid.checkpoints import Spec
+from stepgrid.errors import InputError, StorageError
+from stepgrid.results import CellResult, Store
+from stepgrid.suites import Run
+from stepgrid.sweep._compatibility import check_nesting
+from stepgrid.sweep._evaluator import Evaluator
+from stepgrid.sweep._executor import Executor
+from stepgrid.sweep._in_process import InProcessExecutor
+from stepgrid.sweep._plan import Plan
+from stepgrid.sweep._runtime import is_inside_task
+from stepgrid.sweep._sinks import InBackground, LogSink, Sink, StoreSink, WarningSink
+from stepgrid.sweep._tree_sink import TreeSink
+from stepgrid.sweep._workload import Job, JobResult, Workload
+
+
+class Session:
+    """Within its block, `add` a plan at any time, and take each `next_result` until it `is_idle`."""
+
+    def __init__(
+        self, evaluator: Evaluator, client: Any, call: Mapping[str, Any], sinks: Sequence[Sink] = ()
+    ) -> None:
+        if client is not None and not hasattr(client, "register_plugin"):
+            raise InputError(f"client must be a distributed.Client, not {client!r:.80}. Use Client(cluster).")
+        check_nesting(evaluator.settings.disk_budget, client)
+        self._evaluator, self._store, self._client, self._call = evaluator, evaluator.store, client, call
+        self._runs: set[Run] = set()
+        self._waiting: deque[tuple[Plan, Spec]] = deque()
+        self._under_way = 0
+        self._has_recorded_call = False
+        self._ends_sweep = ""  # Why no further job can succeed.
+        self._resources = ExitStack()
+
+        self._tree = self._store and TreeSink(self._store.folder, evaluator.prepared, evaluator.settings)
+        writers: list[Sink] = (
+            [StoreSink(self._store, self._runs), self._tree] if self._store and self._tree else []
+        )
+        has_users_code = any(task.runs_users_code for task in evaluator.prepared.tasks)
+        self._writing = InBackground(writers, has_users_code=has_users_code)
+        self._warnings = WarningSink(has_store=bool(self._store))
+        # A warning may be raised as an error, so results are kept before they are reported.
+        self._sinks: list[Sink] = [self._writing, LogSink(), self._warnings, *sinks]
+
+    def __enter__(self) -> Self:
+        weights.clear_dead_leases()
+        self._resources.enter_context(sigterm_as_ctrl_c())
+        self._resources.enter_context(closing(self._writing))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._resources.close()
+        if isinstance(error, KeyboardInterrupt):
+            error.add_note(_how_to_resume(self._store))
+        if error is None and self._store and self._has_recorded_call:
+            self._store.tidy(self._runs)
+        if error is None and self._ends_sweep:
+            raise StorageError(f"{self._ends_sweep} {_how_to_resume(self._store)}")
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting and not self._under_way
+
+    def add(self, plan: Plan) -> None:
+        if self._ends_sweep:
+            return
+        runs = {spec.run for spec in plan.specs}
+        self._runs |= runs
+        if self._store and self._tree:
+            self.wait_for_writes()
+            self._announce(self._store, plan)
+            self._store.tidy(runs)
+            self._tree.add(plan, partial(self._load_finished, plan))
+        self._waiting.extend((plan, spec) for spec in plan.left)
+
+    def next_result(self) -> JobResult | None:
+        """None if a cluster has finished nothing within about a second. The session must not be idle."""
+        while self._waiting and self._executor.has_room():
+            self._executor.submit(self._job(*self._waiting.popleft()))
+            self._under_way += 1
+        if (result := self._executor.next_result()) is None:
+            return None
+        self._under_way -= 1
+        for sink in self._sinks:
+            sink.receive(result)
+        if result.ends_sweep:  # Only the jobs that are under way are still waited for.
+            self._ends_sweep = self._ends_sweep or result.ends_sweep
+            self._waiting.clear()
+        return result
+
+    def results(self) -> Iterator[JobResult]:
+        """Those of all that has been added, or is added meanwhile."""
+        while not self.is_idle:
+            if result := self.next_result():
+                yield result
+
+    def wait_for_writes(self) -> None:
+        self._writing.wait()
+
+    @cached_property
+    def _executor(self) -> Executor:
+        """It is not started until there is work."""
+        executor = _executor_for(self._evaluator.workload, self._client, self._warnings.give)
+        return self._resources.enter_context(closing(executor))
+
+    def _announce(self, store: Store, plan: Plan) -> None:
+        if not (plan.left or len(plan.restated)):
+            return
+        if not self._has_recorded_call:
+            store.record_call(self._call)
+            self._has_recorded_call = True
+        store.announce(plan.pending, plan.restated)
+
+    def _job(self, plan: Plan, spec: Spec) -> Job:
+        labels, references, version = (
+            plan.labels_left(spec),
+            plan.references.of(spec),
+            plan.versions.get(spec),
+        )
+        if len(labels) == len(plan.labels):
+            return Job(spec, references, version=version)
+        has_group = any(self._evaluator.workload.tasks[label].is_group for label in labels)
+        finished = self._load_finished(plan, spec, samples=False) if has_group else []
+        return Job(spec, references, labels, version, finished)
+
+    def _load_finished(self, plan: Plan, spec: Spec, *, samples: bool = True) -> list[CellResult]:
+        rows = plan.finished_cells(spec)
+        if self._store is None or rows.empty:
+            return []
+        return self._store.load(rows, samples=samples and self._evaluator.settings.options.log_samples)
+
+
+def _executor_for(workload: Workload, client: Any, announce: Callable[[str], None]) -> Executor:
+    if client := client or _active_client():
+        from stepgrid.sweep._on_cluster import ClusterExecutor
+
+        return ClusterExecutor(workload, client, announce)
+    return InProcessExecutor(workload, announce)
+
+
+def _active_client() -> Any:
+    """Inside a task there is none, since its workers may all be waiting for that task."""
+    try:
+        return None if is_inside_task() else sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _how_to_resume(store: Store | None) -> str:
+    if store is None:
+        return "Stopped. Give an output_dir to keep what has finished, and to resume."
+    return (
+        f"Stopped. What had finished is kept in {store.folder.name}: run the same again, without overwrite, "
+        "to resume."
+    )
