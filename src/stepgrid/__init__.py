@@ -18,7 +18,7 @@ from stepgrid.checkpoints import (
     suite,
 )
 from stepgrid.errors import StepgridError, StepgridWarning
-from stepgrid.results import open_arrays, open_items, open_results, read_harness, to_dataset
+from stepgrid.results import import_logs, open_arrays, open_items, open_results, read_harness, to_dataset
 from stepgrid.sweep import evaluate, local_cluster, to_bag
 
 __version__ = _metadata.version("stepgrid")
@@ -35,6 +35,7 @@ __all__ = [
     "analysis",
     "audit",
     "evaluate",
+    "import_logs",
     "local_cluster",
     "measures",
     "open_arrays",

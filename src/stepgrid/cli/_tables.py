@@ -10,7 +10,7 @@ import xarray as xr
 
 from stepgrid._support import counted, model_name, nearest, printable
 from stepgrid.errors import InputError
-from stepgrid.results import by_model, group_members, main_metrics, metric_names
+from stepgrid.results import LOGGED, by_model, group_members, main_metrics, metric_names
 
 _REASONS_SHOWN = 5
 
@@ -31,7 +31,7 @@ def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: 
     ]
     summary = _Summary()
     for model in by_model(dataset):
-        needed = {"status", "error", "n_truncated", *(metric for *_, metric in columns)}
+        needed = {"status", "method", "error", "n_truncated", *(metric for *_, metric in columns)}
         runs = model.dataset[list(needed)].compute().isel(family=0, size=0)
         summary.add(runs)
         name = model_name(runs["family"].item(), runs["size"].item())
@@ -45,7 +45,10 @@ def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: 
 
 def _run_tables(run: xr.Dataset, columns: Sequence[tuple[int, str, str]]) -> Iterator[str]:
     """As many tables as it takes to keep within the terminal's width."""
-    run = run.isel(step=(run["status"] != "absent").any("task").values)
+    is_present = run["status"] != "absent"
+    # A training log has far more steps than there are checkpoints.
+    is_scored = is_present & (run["method"] != LOGGED)
+    run = run.isel(step=(is_scored if is_scored.any() else is_present).any("task").values)
     by_task = {name: values.values.T.tolist() for name, values in run.items()}  # [task][step]
     steps = ["", "step", *map(str, run["step"].values)]
     texts = [

@@ -6,11 +6,13 @@ from stepgrid.results._calls import describe_call
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
 from stepgrid.results._codec import to_record, to_table
 from stepgrid.results._dataset import build_dataset
-from stepgrid.results._export import FORMATS, cell_table, export
+from stepgrid.results._export import FORMATS, cell_table, export, send
 from stepgrid.results._folder import Folder
 from stepgrid.results._frames import from_frame, metric_values, replaced, to_frame
 from stepgrid.results._importing import import_into, read_harness
 from stepgrid.results._item_tables import to_item_table
+from stepgrid.results._log_files import is_log_file
+from stepgrid.results._logs import add_logs, import_logs
 from stepgrid.results._metrics import group_members, main_metric, main_metrics, metric_names
 from stepgrid.results._mixing import warn_about_mixed_folders
 from stepgrid.results._models import ModelResults, by_model
@@ -19,6 +21,7 @@ from stepgrid.results._names import (
     CHOICE_METRICS,
     COUNTS,
     DIMENSIONS,
+    LOGGED,
     NO_REFERENCE,
     RESERVED,
     RUN,
@@ -32,6 +35,7 @@ from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
 from stepgrid.results._standing import standing
 from stepgrid.results._store import Store, is_store, stores_under
+from stepgrid.results._trackers import TensorBoardLogs, Tracker, WandbRuns, scalars_by_run
 from stepgrid.results._tree import Tree
 from stepgrid.results._warnings import warn_about_suspect_cells
 from stepgrid.suites import is_a_shared_start
@@ -42,6 +46,7 @@ __all__ = [
     "COUNTS",
     "DIMENSIONS",
     "FORMATS",
+    "LOGGED",
     "NO_REFERENCE",
     "RESERVED",
     "RUN",
@@ -54,7 +59,11 @@ __all__ = [
     "Provenance",
     "Store",
     "TaskInfo",
+    "TensorBoardLogs",
+    "Tracker",
     "Tree",
+    "WandbRuns",
+    "add_logs",
     "arrays_by_task",
     "build_dataset",
     "by_model",
@@ -65,7 +74,9 @@ __all__ = [
     "from_frame",
     "group_members",
     "import_into",
+    "import_logs",
     "is_a_shared_start",
+    "is_log_file",
     "is_store",
     "main_metric",
     "main_metrics",
@@ -78,6 +89,8 @@ __all__ = [
     "pending_records",
     "read_harness",
     "replaced",
+    "scalars_by_run",
+    "send",
     "software_versions",
     "standing",
     "stores_under",

@@ -1,14 +1,13 @@
 """Results in other programs' formats."""
 
 import csv
-import re
 import shutil
 import tempfile
-import time
 import warnings
+from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,12 @@ import xarray as xr
 
 from stepgrid._support import listing, reason
 from stepgrid.errors import ExistsError, InputError, StorageError
+from stepgrid.results._event_files import Scalars, is_event_file
 from stepgrid.results._metrics import metric_names
 from stepgrid.results._models import by_model
-from stepgrid.results._names import DIMENSIONS, RUN
+from stepgrid.results._names import DIMENSIONS
+from stepgrid.results._trackers import TensorBoardLogs, Tracker
+from stepgrid.suites import Run
 
 FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr", "": "tensorboard"}
 
@@ -69,7 +71,7 @@ def _with_text_loaded(dataset: xr.Dataset) -> xr.Dataset:
 def _is_an_export(folder: Path, form: str) -> bool:
     if form == "zarr":
         return (folder / "zarr.json").exists() or not any(folder.iterdir())
-    return all(p.is_dir() or p.name.startswith("events.out.tfevents.") for p in folder.rglob("*"))
+    return all(p.is_dir() or is_event_file(p) for p in folder.rglob("*"))
 
 
 def cell_table(dataset: xr.Dataset) -> pd.DataFrame:
@@ -126,18 +128,16 @@ def _zarr(dataset: xr.Dataset, path: Path) -> None:
 
 
 def _tensorboard(dataset: xr.Dataset, path: Path) -> None:
-    """A run for each family, size and seed, with a scalar `task/metric` at the true step."""
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.proto.summary_pb2 import Summary
-    from tensorboard.summary.writer.event_file_writer import EventFileWriter
-
     path.mkdir()
-    long = cell_table(dataset).melt(DIMENSIONS, metric_names(dataset), "__metric", "__value").dropna()
-    for (family, size, seed), run in long.groupby(RUN):
-        names = [re.sub(r"^\.", "%2E", quote(label, safe="")) for label in (family, size)]
-        writer = EventFileWriter(str(path.joinpath(*names, f"seed{seed}")))
-        for step, rows in run.groupby("step"):
-            scalars = zip(rows["task"] + "/" + rows["__metric"], rows["__value"], strict=True)
-            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars])
-            writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
-        writer.close()
+    send(dataset, TensorBoardLogs(path))
+
+
+def send(dataset: xr.Dataset, tracker: Tracker) -> int:
+    """Give a tracker every value of a Dataset. Returns how many were new to it."""
+    runs: dict[Run, Scalars] = defaultdict(lambda: defaultdict(dict))
+    values = cell_table(dataset).set_index(DIMENSIONS)[metric_names(dataset)]
+    for metric, column in values.items():
+        for (family, size, seed, step, task), value in column.dropna().items():
+            runs[family, size, int(seed)][f"{task}/{metric}"][int(step)] = value
+    with closing(tracker):
+        return sum(tracker.add(run, scalars) for run, scalars in runs.items())

@@ -30,7 +30,7 @@ from stepgrid.results._store import Store
 from stepgrid.results._text_numbers import with_numbers
 from stepgrid.results._tree import is_export_of
 
-Paths = str | os.PathLike[str] | list[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _PLACEHOLDERS = ("family", "size", "seed", "step", "num_fewshot", "_")
 

@@ -23,6 +23,7 @@ RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take
 
 NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".
 IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
+LOGGED = "logged"  # The method of a cell that comes from a training log. Its key is IMPORTED.
 BEFORE_ALL = -(2**62)  # The `order` of what format 1 announced, which never hides a record.
 
 

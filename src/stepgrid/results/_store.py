@@ -111,6 +111,13 @@ class Store:
         ]
         self.files.write(f"records/{stem}", ".parquet", to_parquet(to_table(cells, storage), small=True))
 
+    def add_metrics(self, cells: Sequence[CellResult]) -> None:
+        """Store results of any number of checkpoints, which have no items, samples or arrays."""
+        number, records = self.number, to_frame([to_table(cells)])
+        self.adopt(
+            records.assign(time=self.next_time(), sweep=number, order=number, stored_as=records["task"])
+        )
+
     def announce(self, pending: pd.DataFrame, restated: pd.DataFrame) -> None:
         """Say what this call is about to compute, and which stored results are to stand again."""
         number = self.number

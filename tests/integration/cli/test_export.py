@@ -11,6 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stepgrid import evaluate, open_results
 from stepgrid.cli import main
 
+from support.trackers import offline_wandb
+
 FORMULA = "=HYPERLINK(1);@x"
 
 
@@ -68,6 +70,24 @@ def test_zarr_keeps_numbers(export, expected):
 def test_tensorboard_has_the_true_steps(export):
     events = EventAccumulator(str(export("logs", "--format", "tensorboard") / "tiny/unknown/seed0")).Reload()
     assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [(0, 0), (10, -10), (200, -200)]
+
+
+def test_tensorboard_is_given_only_what_is_new_and_always_in_order(export, capsys):
+    for steps, count in ("10", 1), ("10 200", 1), ("10 200", 0), ("0", 1), ("0 10 200", 0):
+        logs = export("logs", "--format", "tensorboard", "--task", "f", "--step", *steps.split())
+        assert f"with {count} new value" in capsys.readouterr().out
+    events = EventAccumulator(str(logs / "tiny/unknown/seed0")).Reload()
+    assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [(0, 0), (10, -10), (200, -200)]
+
+
+def test_wandb_gets_the_step_as_a_metric(results, tmp_path):
+    with offline_wandb(tmp_path) as logged:
+        assert (
+            main(["export", str(results), "--format", "wandb", "--output", "lab/study", "--task", "f"]) == 0
+        )
+    [run] = logged
+    assert (run.name, run.project, run.x_axis) == ("tiny/seed0", "study", "checkpoint_step")
+    assert [(row["checkpoint_step"], row["f/-m"]) for row in run.rows] == [(0, 0), (10, -10), (200, -200)]
 
 
 def test_an_export_is_replaced_only_with_overwrite(export):
