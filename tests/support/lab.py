@@ -1,5 +1,6 @@
 """A made-up lab, whose checkpoints are a few bytes and whose tasks say what they were computed from."""
 
+import json
 import os
 import shutil
 import warnings
@@ -45,10 +46,12 @@ def task(definition, fails_at=()):
     return score
 
 
-def train(run, step, weights=0):
+def train(run, step, weights=0, *, marked=False, **state):
     (folder := run / f"checkpoint-{step}").mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text("{}")
     (folder / "pytorch_model.bin").write_text(f"{weights} at step {step:>16}")
+    if marked:
+        (folder / "trainer_state.json").write_text(json.dumps({"global_step": step, **state}))
 
 
 def rotate(run, step):

@@ -60,7 +60,7 @@ from stepgrid._support._plugins import installed_plugins, load_plugin
 from stepgrid._support._prepared_cache import read_prepared, write_prepared
 from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
 from stepgrid._support._quiet import quiet
-from stepgrid._support._run_template import RunTemplate
+from stepgrid._support._run_template import STEP_NAME, RunTemplate
 from stepgrid._support._template import Template
 from stepgrid._support._token_spans import match_tokens, token_spans
 
@@ -70,6 +70,7 @@ __all__ = [
     "NEVER_CANCELLED",
     "PROCESS_SETTINGS_LOCK",
     "SETTLED_NS",
+    "STEP_NAME",
     "UNNAMED",
     "Cancellation",
     "Cancelled",

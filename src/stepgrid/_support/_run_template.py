@@ -2,10 +2,15 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support._template import Template
+
+STEP_NAME = re.compile(
+    r"(?:checkpoint|ckpt|step|global_step|iter)[-_]?(\d+)"
+)  # As trainers name checkpoints.
 
 
 class RunTemplate:

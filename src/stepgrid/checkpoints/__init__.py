@@ -7,10 +7,12 @@ from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._hub_grid import HubCheckpoints
-from stepgrid.checkpoints._layouts import step_in_name
+from stepgrid.checkpoints._layouts import is_lightnings_last, step_in_name, trainer_state
+from stepgrid.checkpoints._live_runs import LiveRuns, Values
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
+from stepgrid.checkpoints._unfinished import is_marked_as_whole, is_recent
 
 if TYPE_CHECKING:
     from stepgrid.checkpoints._single_model import fetch_named
@@ -22,15 +24,21 @@ __all__ = [
     "Checkpoint",
     "Checkpoints",
     "HubCheckpoints",
+    "LiveRuns",
     "LocalCheckpoints",
     "MultiBERTCheckpoints",
     "PythiaCheckpoints",
     "Spec",
+    "Values",
     "audit",
     "current_versions",
     "fetch_named",
+    "is_lightnings_last",
+    "is_marked_as_whole",
+    "is_recent",
     "specs_of",
     "step_in_name",
     "suite",
     "suite_names",
+    "trainer_state",
 ]

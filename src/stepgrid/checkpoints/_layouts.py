@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import weights
-from stepgrid._support import listing, warn
+from stepgrid._support import STEP_NAME, listing, warn
 from stepgrid.checkpoints._unfinished import TRAINER_STATE, is_recent, json_in, leave_for_later
 from stepgrid.errors import InputError, NotFoundError, RunError
 from stepgrid.weights import (
@@ -20,12 +20,11 @@ from stepgrid.weights import (
 
 FILE_SUFFIXES = (".pt", ".pth", ".mdl", LIGHTNING_SUFFIX)
 
-_STEP_NAME = re.compile(r"(?:checkpoint|ckpt|step|global_step|iter)[-_]?(\d+)")
 _FILE_NAME = re.compile(r"(ckpt|checkpoint|step|iter).*\.(pt|pth|mdl)")
 
 
 def step_in_name(path: Path) -> int | None:
-    found = _STEP_NAME.fullmatch(path.stem if path.suffix in FILE_SUFFIXES else path.name)
+    found = STEP_NAME.fullmatch(path.stem if path.suffix in FILE_SUFFIXES else path.name)
     return int(found[1]) if found else None
 
 

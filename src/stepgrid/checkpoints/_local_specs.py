@@ -9,7 +9,7 @@ from stepgrid._support import UNNAMED, RunTemplate
 from stepgrid.checkpoints import _configs, _layouts
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
-from stepgrid.weights import LIGHTNING_SUFFIX, Loader, Source, dcp_folder, source_named
+from stepgrid.weights import LIGHTNING_SUFFIX, Loader, Location, Source, dcp_folder, local_files, source_named
 
 LoadFunction = Callable[[Path], Any] | str
 
@@ -29,6 +29,9 @@ class LocalSpecs:
     def forget_folders(self) -> None:
         """A live run's folder may gain a tokenizer."""
         self._holds_tokenizer.cache_clear()
+
+    def files_of(self, folder: Path, *, code: bool) -> list[str]:
+        return local_files(Location(source=folder, loader=self._loader, trust_remote_code=code), "model")[1]
 
     def spec_of(self, labels: Mapping[str, Any], path: Path, held_at: Path | None = None) -> Spec:
         """`held_at` is a copy to read in place of `path`."""

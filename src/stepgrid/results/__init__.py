@@ -13,7 +13,13 @@ from stepgrid.results._importing import import_into, read_harness
 from stepgrid.results._item_tables import to_item_table
 from stepgrid.results._log_files import is_log_file
 from stepgrid.results._logs import add_logs, import_logs
-from stepgrid.results._metrics import group_members, main_metric, main_metrics, metric_names
+from stepgrid.results._metrics import (
+    group_members,
+    main_metric,
+    main_metric_among,
+    main_metrics,
+    metric_names,
+)
 from stepgrid.results._mixing import warn_about_mixed_folders
 from stepgrid.results._models import ModelResults, by_model
 from stepgrid.results._names import (
@@ -21,6 +27,7 @@ from stepgrid.results._names import (
     CHOICE_METRICS,
     COUNTS,
     DIMENSIONS,
+    IMPORTED,
     LOGGED,
     NO_REFERENCE,
     RESERVED,
@@ -46,6 +53,7 @@ __all__ = [
     "COUNTS",
     "DIMENSIONS",
     "FORMATS",
+    "IMPORTED",
     "LOGGED",
     "NO_REFERENCE",
     "RESERVED",
@@ -79,6 +87,7 @@ __all__ = [
     "is_log_file",
     "is_store",
     "main_metric",
+    "main_metric_among",
     "main_metrics",
     "metric_name",
     "metric_names",

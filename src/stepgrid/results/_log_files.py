@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stepgrid._support import listing, reason, warn
+from stepgrid._support import STEP_NAME, listing, reason, warn
 from stepgrid.errors import InputError
 from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
 from stepgrid.results._names import RESERVED, metric_name
@@ -13,7 +13,6 @@ from stepgrid.results._names import RESERVED, metric_name
 Log = dict[int, dict[str, float]]  # By step, and then by metric.
 
 _STATE = "trainer_state.json"
-_CHECKPOINT = re.compile(r"(checkpoint|ckpt|step|global_step|iter)[-_]?\d+")
 _TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
 
 
@@ -45,7 +44,7 @@ def run_folder_of(path: Path) -> Path:
     folder = path.parent if path.is_file() else path
     if _TRAINERS_EVENTS.fullmatch(folder.name) and folder.parent.name == "runs":
         return folder.parents[1]
-    return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
+    return folder.parent if STEP_NAME.fullmatch(folder.name) else folder
 
 
 def read_log(files: Sequence[Path]) -> Log:

@@ -1,6 +1,7 @@
 """Which of a Dataset's metrics and tasks a reader wants to see first."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,16 @@ def metric_names(dataset: xr.Dataset) -> list[str]:
 
 def main_metric(dataset: xr.Dataset, task: Any) -> str | None:
     """The metric that a reader would look at first, among those that some tasks have values for."""
-    return next((name for name in _ranked(dataset) if dataset[name].sel(task=task).notnull().any()), None)
+    return next(
+        (name for name in _ranked(metric_names(dataset)) if dataset[name].sel(task=task).notnull().any()),
+        None,
+    )
 
 
 def main_metrics(dataset: xr.Dataset) -> dict[str, str]:
     """`main_metric` of each task that has one, in the order of the tasks."""
     tasks, found = dataset["task"].values.tolist(), dict[str, str]()
-    for name in _ranked(dataset):
+    for name in _ranked(metric_names(dataset)):
         if not (left := [number for number, task in enumerate(tasks) if task not in found]):
             break
         values = dataset[name].variable.isel(task=left)
@@ -50,8 +54,12 @@ def main_metrics(dataset: xr.Dataset) -> dict[str, str]:
     return {task: found[task] for task in tasks if task in found}
 
 
-def _ranked(dataset: xr.Dataset) -> list[str]:
-    own = [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
+def main_metric_among(names: Iterable[str]) -> str | None:
+    return next(iter(_ranked(sorted(names))), None)
+
+
+def _ranked(names: Iterable[str]) -> list[str]:
+    own = [n for n in names if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
     return sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
 
 

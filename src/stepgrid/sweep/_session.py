@@ -70,7 +70,13 @@ class Session:
     def is_idle(self) -> bool:
         return not self._waiting and not self._under_way
 
-    def add(self, plan: Plan) -> None:
+    @property
+    def has_ended(self) -> bool:
+        """Whether nothing more can be done, as when the hub's allowance is used up."""
+        return bool(self._ends_sweep) and self.is_idle
+
+    def add(self, plan: Plan, *, in_order: bool = False) -> None:
+        """With `in_order`, checkpoints are taken as they were given, and not from coarse to fine."""
         if self._ends_sweep:
             return
         runs = {spec.run for spec in plan.specs}
@@ -80,7 +86,8 @@ class Session:
             self._announce(self._store, plan)
             self._store.tidy(runs)
             self._tree.add(plan, partial(self._load_finished, plan))
-        self._waiting.extend((plan, spec) for spec in plan.left)
+        left = [spec for spec in plan.specs if plan.labels_left(spec)] if in_order else plan.left
+        self._waiting.extend((plan, spec) for spec in left)
 
     def next_result(self) -> JobResult | None:
         """None if a cluster has finished nothing within about a second. The session must not be idle."""

@@ -51,7 +51,7 @@ def read_stored(
     seen = records[(records["number"] >= 0) & (records["status"] != "failed") & (records["version"] != "")]
     seen = seen.sort_values(["order", "time"], kind="stable")
     newest = seen.drop_duplicates("number", keep="last")
-    candidates = _of_same_tasks(seen[seen["status"] == "done"], workload)
+    candidates = of_same_tasks(seen[seen["status"] == "done"], workload)
     versions = _versions_now(newest, candidates, specs, references)
     candidates = _best_of_each(_of_current_weights(candidates, specs, versions), workload.options)
 
@@ -70,7 +70,7 @@ def read_stored(
     return Stored(candidates, newest, versions, shown, records)
 
 
-def _of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
+def of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
     wanted = [(task.label, task.info.key, task.info.variant_json) for task in workload.tasks.values()]
     return cells[pd.MultiIndex.from_frame(cells[["task", "key", "variant"]]).isin(wanted)]
 

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stepgrid import evaluate, open_results
 from stepgrid.cli import main
 
+from support import lab
 from support.trackers import offline_wandb
 
 FORMULA = "=HYPERLINK(1);@x"
@@ -88,6 +89,16 @@ def test_wandb_gets_the_step_as_a_metric(results, tmp_path):
     [run] = logged
     assert (run.name, run.project, run.x_axis) == ("tiny/seed0", "study", "checkpoint_step")
     assert [(row["checkpoint_step"], row["f/-m"]) for row in run.rows] == [(0, 0), (10, -10), (200, -200)]
+
+
+def test_watch_feeds_a_wandb_run_for_each_run(tmp_path, stepgrid):
+    for rate, step in ("0.1", 1), ("0.1", 2), ("0.3", 1):
+        lab.train(tmp_path / "runs" / f"lr{rate}", step, marked=True)
+    (tmp_path / "mine.py").write_text("def step(checkpoint): return checkpoint.step")
+    with offline_wandb(tmp_path) as logged:
+        stepgrid("run runs/lr{lr} --watch --until-idle 0 --tasks mine.py:step --output out --wandb study")
+    curves = {run.config["lr"]: [row["step/value"] for row in run.rows] for run in logged}
+    assert curves == {0.1: [1, 2], 0.3: [1]}
 
 
 def test_an_export_is_replaced_only_with_overwrite(export):

@@ -1,0 +1,134 @@
+"""Runs on disk that a trainer is still adding checkpoints to."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stepgrid._support import LABELS, Labelling, RunTemplate, as_list, device_name, token_spans, whole_number
+from stepgrid.checkpoints import _layouts
+from stepgrid.checkpoints._counts import Count, with_counts
+from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
+from stepgrid.checkpoints._selection import Tokens, select, step_rules
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._unfinished import TRAINER_STATE, is_partial
+from stepgrid.errors import InputError
+
+Values = Mapping[str, Any]  # What fills a template's placeholders, and the step where a name gives it.
+
+
+class LiveRuns:
+    """It takes the arguments of `LocalCheckpoints`, but nothing need exist yet."""
+
+    OPTIONS = (
+        *LABELS,
+        "tokens",
+        "tokenizer",
+        "config",
+        "load",
+        "params",
+        "tokens_per_step",
+        "device",
+        "clean_cache",
+        "trust_remote_code",
+    )
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        tokens: Tokens = None,
+        tokenizer: str | Path | None = None,
+        config: Any = None,
+        load: LoadFunction | None = None,
+        params: Count = None,
+        tokens_per_step: Count = None,
+        device: str | None = None,
+        clean_cache: bool = False,
+        trust_remote_code: bool = False,
+        **labels: Any,
+    ) -> None:
+        self.template = template = RunTemplate(path)
+        family = default_family(template, is_one_step=False)
+        self._labelling = Labelling(labels, [*template.fields, "step"], family)
+        self._local, self._tokens, self._counts = (
+            LocalSpecs(tokenizer, config, load),
+            tokens,
+            (params, tokens_per_step),
+        )
+        self._how_to_run: dict[str, Any] = {
+            "device": device_name(device),
+            "clean_cache": bool(clean_cache),
+            "trust_remote_code": bool(trust_remote_code),
+        }
+        self._check_selectors()
+
+    def _check_selectors(self) -> None:
+        """Later, one that matches nothing is no error, since its run may be yet to come."""
+        steps, seeds = (self._labelling.selectors.get(name) for name in ("step", "seed"))
+        if steps is not None and any(isinstance(rule, str) for rule in step_rules(steps)):
+            raise InputError(
+                "Log-spaced steps cannot be picked until a run has ended. Give steps or a range."
+            )
+        for seed in () if seeds is None else as_list("seed", seeds):
+            whole_number("seed", seed)
+        if self._tokens is not None:
+            token_spans(self._tokens)
+
+    def candidates(self) -> list[tuple[Values, Path]]:
+        """What is named like a checkpoint now, whether or not it is whole. No file is opened."""
+        found: list[tuple[Values, Path]] = []
+        for values, path in self.template.matches():
+            if "step" in values or path.is_file():
+                inside = [path] if "step" in values or path.suffix in _layouts.FILE_SUFFIXES else []
+            else:
+                inside = _layouts.candidates_in(path)
+            for own in inside:
+                step = _layouts.step_in_name(own)
+                found.append((values if step is None else {"step": step} | values, own))
+        return found
+
+    def may_select(self, values: Values) -> bool:
+        """As far as a checkpoint's path can tell."""
+        spec = Spec(**self._labelling.labels_of({"step": 0, **values}), source=Path(), model_name="")
+        return self._matches(spec, **({} if "step" in values else {"step": None}))
+
+    def is_partial(self, path: Path) -> bool:
+        return is_partial(path, is_usual=self._local.is_usual)
+
+    def files_of(self, path: Path) -> list[str]:
+        """All that scoring reads of a checkpoint's folder. That leaves out the Trainer's optimizer."""
+        names = self._local.files_of(path, code=self._how_to_run["trust_remote_code"])
+        return list(dict.fromkeys([*names, *([TRAINER_STATE] if (path / TRAINER_STATE).exists() else [])]))
+
+    def spec_of(self, values: Values, path: Path, held_at: Path | None) -> Spec | None:
+        """None if it turns out not to be selected."""
+        if "step" not in self.template.fields:
+            values = {**values, "step": _layouts.step_in_run(held_at or path, is_usual=self._local.is_usual)}
+        self._local.forget_folders()
+        spec = self._local.spec_of(self._labelling.labels_of(values), path, held_at)
+        [spec] = with_counts([replace(spec, **self._how_to_run)], *self._counts)
+        if self._tokens is not None and spec.tokens is None:
+            select([spec], tokens=self._tokens)  # It says how to state them.
+        return spec if self._matches(spec, tokens=self._tokens) else None
+
+    def _matches(self, spec: Spec, **changes: Any) -> bool:
+        """`select` wants each value of a list to match something, so they are tried one by one."""
+        alternatives = [
+            [{name: value} for value in (step_rules(given) if name == "step" else as_list(name, given))]
+            for name, given in (self._labelling.selectors | changes).items()
+            if given is not None
+        ] + [
+            [{"hyperparameters": {name: value}} for value in as_list(name, given)]
+            for name, given in self._labelling.hyperparameters.items()
+            if given is not None
+        ]
+        return all(any(_is_selected(spec, selector) for selector in own) for own in alternatives)
+
+
+def _is_selected(spec: Spec, selector: Mapping[str, Any]) -> bool:
+    try:
+        return bool(select([spec], **selector))
+    except InputError:
+        return False
