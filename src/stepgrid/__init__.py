@@ -19,7 +19,7 @@ from stepgrid.checkpoints import (
 )
 from stepgrid.errors import StepgridError, StepgridWarning
 from stepgrid.results import import_logs, open_arrays, open_items, open_results, read_harness, to_dataset
-from stepgrid.sweep import evaluate, local_cluster, to_bag
+from stepgrid.sweep import evaluate, local_cluster, locate, to_bag, watch
 
 __version__ = _metadata.version("stepgrid")
 
@@ -37,6 +37,7 @@ __all__ = [
     "evaluate",
     "import_logs",
     "local_cluster",
+    "locate",
     "measures",
     "open_arrays",
     "open_items",
@@ -46,4 +47,5 @@ __all__ = [
     "suite",
     "to_bag",
     "to_dataset",
+    "watch",
 ]

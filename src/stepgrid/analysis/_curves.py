@@ -4,6 +4,7 @@ Every function takes labels as keywords, such as `task="blimp"`, and is lazy on 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -14,6 +15,7 @@ from stepgrid._support import nearest, whole_number
 from stepgrid.analysis._inputs import (
     along,
     chance_level,
+    check_metric,
     reduced,
     selected,
     share,
@@ -62,15 +64,14 @@ def emergence(
     fraction = 1 if fraction == 1 else share("fraction", fraction)
 
     def one(steps: np.ndarray, values: np.ndarray, error: np.ndarray, chances: np.ndarray) -> Sequence[float]:
-        start = values[0] if np.isnan(chances[0]) else chances[0]
-        if threshold is not None:
-            level = np.full(len(values), threshold, dtype=float)
-            is_past = up * values >= up * level
-        elif rule == "significant":
+        if rule == "significant":
+            start = values[0] if np.isnan(chances[0]) else chances[0]
             level = start + up * z * error
             is_past = (up * (values - start) >= z * error) & (up * values > up * start)
         else:
-            level, is_past = _part_of_the_way(values, start, fraction, up, wants_log_scale(metric))
+            level, is_past = Level(threshold, fraction, chances[0], up, wants_log_scale(metric)).against(
+                values
+            )
         first = len(is_past) - int(np.cumprod(is_past[::-1]).sum())
         if first == len(is_past):
             return np.nan, np.nan, level[-1]
@@ -79,6 +80,41 @@ def emergence(
     baseline = chance_level(dataset, metric) if chance is None else xr.DataArray(float(chance))
     found = _per_curve(one, ["step", "before", "level"], dataset[metric], errors, baseline)
     return found.assign_attrs(rule=rule)
+
+
+@dataclass(frozen=True)
+class Level:
+    """What a curve has to reach: a threshold, or else a fraction of the way from chance to its best."""
+
+    threshold: float | None
+    fraction: float
+    chance: float  # If it is NaN, the curve's first value stands in.
+    up: int  # 1 if higher is better, and otherwise -1.
+    in_logs: bool
+
+    @classmethod
+    def of(
+        cls,
+        one_task: xr.Dataset,
+        metric: str,
+        threshold: float | None,
+        fraction: float,
+        chance: float | None,
+        higher_is_better: bool | None,
+    ) -> "Level":
+        check_metric(one_task, metric)
+        chance = chance_level(one_task, metric).item() if chance is None else float(chance)
+        return cls(
+            threshold, fraction, chance, sign(one_task, metric, higher_is_better), wants_log_scale(metric)
+        )
+
+    def against(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The level at each of a curve's values, and whether the value is at or past it."""
+        if self.threshold is not None:
+            level = np.full(len(values), self.threshold, dtype=float)
+            return level, self.up * values >= self.up * level
+        start = values[0] if np.isnan(self.chance) else self.chance
+        return _part_of_the_way(values, start, self.fraction, self.up, self.in_logs)
 
 
 def _part_of_the_way(

@@ -20,6 +20,7 @@ from stepgrid.analysis._series import Curve, curves
 from stepgrid.analysis._styles import Models, Style
 from stepgrid.results import (
     COUNTS,
+    LOGGED,
     ModelResults,
     by_model,
     cell_table,
@@ -46,7 +47,7 @@ def render(
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
         by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
-    checkpoints = cells.drop_duplicates(["family", "size", "seed", "step"])
+    checkpoints = cells[cells["method"] != LOGGED].drop_duplicates(["family", "size", "seed", "step"])
     extent = {"model": models, "checkpoint": checkpoints, "task": tasks}
     assets = files("stepgrid.analysis")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
