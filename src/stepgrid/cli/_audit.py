@@ -4,7 +4,7 @@ import argparse
 
 from stepgrid import audit
 from stepgrid._support import UNNAMED, counted, printable
-from stepgrid.cli import _flags, _tables
+from stepgrid.cli import _flags, _grids, _tables
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    grid = _flags.grid_from(arguments)
+    grid = _grids.grid_from(arguments)
     findings = audit(grid)
     if len(findings):
         rows = findings.replace({"size": {UNNAMED: "-"}}).astype(str).map(printable).values.tolist()

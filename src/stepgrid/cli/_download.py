@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from stepgrid._support import counted
 from stepgrid.checkpoints import specs_of
-from stepgrid.cli import _flags
+from stepgrid.cli import _flags, _grids
 from stepgrid.cli._tasks import names_in
 from stepgrid.sweep import cache_datasets, download
 
@@ -20,7 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from huggingface_hub import constants
 
-    specs = specs_of(_flags.grid_from(arguments))
+    specs = specs_of(_grids.grid_from(arguments))
     if arguments.tasks:
         cache_datasets(names_in(arguments.tasks))
     failures = 0

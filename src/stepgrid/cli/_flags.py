@@ -1,17 +1,12 @@
-"""Flags that several commands share, and the grids and selections that they describe."""
+"""Flags that several commands share, and the selections that they describe."""
 
 import argparse
 import json
-import re
 import sys
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
-from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
-from stepgrid._support import nearest
-from stepgrid.checkpoints import suite_names
 from stepgrid.errors import InputError
-from stepgrid.weights import is_repo_id
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,6 +22,25 @@ class Parser(argparse.ArgumentParser):
             dashed = flag.replace("_", "-")
             words.append(dashed + equals + value if flag.startswith("--") else word)
         return super().parse_known_args(words, namespace)
+
+
+def keep_help_brief(parser: argparse.ArgumentParser, common: Collection[str], others: str) -> None:
+    """Have --help show only the `common` flags, and --help-all every one."""
+    rare = [
+        own for own in parser._actions if own.option_strings and not {*own.option_strings} & {"-h", *common}
+    ]
+    texts = [action.help for action in rare]
+    for action in rare:
+        action.help = argparse.SUPPRESS
+
+    class ShowAll(argparse.Action):
+        def __call__(self, *_: Any, **__: Any) -> None:
+            for action, text in zip(rare, texts, strict=True):
+                action.help = text
+            parser.print_help()
+            parser.exit()
+
+    parser.add_argument("--help-all", action=ShowAll, nargs=0, help=f"also show the flags for {others}")
 
 
 def add_verbose(parser: argparse.ArgumentParser) -> None:
@@ -60,11 +74,12 @@ def lists_by_name(flag: str, words: list[str] | None, example: str) -> dict[str,
     return lists
 
 
-def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False, or_study: bool = False) -> None:
     parser.add_argument(
         "grid",
         nargs="?" if optional else None,
-        help="a suite (see `stepgrid list`), a hub repo or template, or a local folder or template",
+        help="a suite (see `stepgrid list`), a hub repo or template, or a local folder or template"
+        + ("; or a study file, STUDY.yaml" if or_study else ""),
     )
     flags = parser.add_argument_group(
         "checkpoints", "A step is a number, a range such as 1000..8000, or log:N for N log-spaced steps."
@@ -82,64 +97,8 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False) -> None
     flags.add_argument("--trust-remote-code", action="store_true", help="run a checkpoint's own code")
 
 
-def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
-    name = arguments.grid
-    options |= {
-        key: getattr(arguments, key) for key in ("size", "seed", "step", "tokens", "trust_remote_code")
-    }
-    not_for_suites = _options_of_own_grids(arguments)
-    hyperparameters: dict[str, Any] = lists_by_name("--where", arguments.where, "lr=3e-4")
-    if arguments.deduped and not name.startswith("pythia"):
-        raise InputError("--deduped applies only to pythia.")
-    if name.lower() in map(str.lower, suite_names()):
-        if not_for_suites:
-            flag = flag_of(next(iter(not_for_suites)))
-            raise InputError(f"{flag} does not apply to the suite {name}. For a folder, write ./{name}.")
-        return _suite(name, arguments.deduped, options).sel(**hyperparameters)
-    if arguments.revision is None and _is_local(name):
-        return LocalCheckpoints(name, **not_for_suites, **options | hyperparameters)
-    if arguments.revision is None and "/" not in name:
-        raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, suite_names())}")
-    return HubCheckpoints(name, **not_for_suites, **options | hyperparameters)
-
-
 def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
-
-
-def _options_of_own_grids(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {key: getattr(arguments, key) for key in ("revision", "family", "tokenizer", "config", "load")}
-    options |= {key: _count(key, getattr(arguments, key)) for key in ("params", "tokens_per_step")}
-    return {key: value for key, value in options.items() if value is not None}
-
-
-def _count(name: str, words: list[str] | None) -> float | dict[str, float] | None:
-    """One number, or SIZE=NUMBER for each size."""
-    if words is None:
-        return None
-    try:
-        if len(words) == 1 and "=" not in words[0]:
-            return float(words[0])
-        return {size: float(count) for size, count in (word.rsplit("=", 1) for word in words)}
-    except ValueError:
-        raise InputError(
-            f"{flag_of(name)} takes one number, such as 124e6, or SIZE=NUMBER for each size, not "
-            f"{' '.join(words)}."
-        ) from None
-
-
-def _suite(name: str, deduped: bool, options: dict[str, Any]) -> Checkpoints:
-    if name.lower() in ("pythia", "pythia-deduped") and not options["size"]:
-        options["size"] = "14m"
-    if deduped and "deduped" not in name:
-        name = name.replace("pythia", "pythia-deduped")
-    return suite(name, **options)
-
-
-def _is_local(name: str) -> bool:
-    """A name such as lab/run could be a folder or a repo. A folder that exists wins."""
-    placeholder = re.compile(r"\{[^}]*\}")
-    return not is_repo_id(placeholder.sub("0", name)) or any(Path().glob(placeholder.sub("*", name)))
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stepgrid import harness
 from stepgrid._support import UNNAMED, counted, installed_plugins
 from stepgrid.checkpoints import suite_names
-from stepgrid.cli import _flags, _tables
+from stepgrid.cli import _flags, _grids, _tables
 from stepgrid.suites import SUITES, Series
 
 
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.grid == "tasks":
         _tasks(arguments)
     else:
-        frame = _flags.grid_from(arguments).to_frame()[["source", "family", "size", "seed", "step"]]
+        frame = _grids.grid_from(arguments).to_frame()[["source", "family", "size", "seed", "step"]]
         frame["size"] = frame["size"].replace(UNNAMED, "-")
         print(_tables.aligned([list(frame), *frame.astype(str).values.tolist()], left=3))
         print(f"\n{counted(len(frame), 'checkpoint')}")

@@ -15,6 +15,7 @@ from stepgrid.cli import (
     _flags,
     _import,
     _list,
+    _locate,
     _plot,
     _report,
     _run,
@@ -27,6 +28,7 @@ from stepgrid.errors import RunError, StepgridError, StorageError
 
 _COMMANDS = {
     "run": _run,
+    "locate": _locate,
     "list": _list,
     "show": _show,
     "plot": _plot,

@@ -1,151 +1,82 @@
-"""Evaluate a grid of checkpoints, and print the learning curves."""
+"""Evaluate a grid of checkpoints, a live run or a study file, and print the learning curves."""
 
 import argparse
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
 
-from stepgrid import local_cluster
-from stepgrid._support import counted, in_bytes, listing, reason, tune_allocator_for_scoring
-from stepgrid.cli import _flags, _tables, _tasks
-from stepgrid.errors import InputError
-from stepgrid.sweep import Plan, Sweep, download_sizes
+import xarray as xr
+
+from stepgrid._support import counted, in_bytes, listing, reason, warn
+from stepgrid.cli import _flags, _sweep_flags, _tables
+from stepgrid.cli._cluster import client_for
+from stepgrid.cli._study import Study, study_from
+from stepgrid.errors import InputError, NotFoundError
+from stepgrid.results import Store, add_logs, describe_call
+from stepgrid.sweep import Plan, Sweep, Watch, download_sizes
 
 _ROWS_SHOWN = 20
-# A terminal sends Ctrl-C to the workers too. Only this process should answer it, and then close them.
-_LEAVE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
-_OPTIONS = [
-    "batch_size",
-    "log_samples",
-    "skip_if_exists",
-    "overwrite",
-    "limit",
-    "num_fewshot",
-    "dtype",
-    "masked_scoring",
-    "data_dir",
-    "disk_budget",
-    "timeout",
-    "items",
-    "include_path",
-    "add_bos_token",
-    "max_length",
-    "think_end_token",
-    "gen_kwargs",
-    "apply_chat_template",
-    "system_instruction",
-    "fewshot_as_multiturn",
-    "random_seed",
-    "numpy_random_seed",
-    "torch_random_seed",
-    "fewshot_random_seed",
-    "bootstrap_iters",
-    "samples",
-    "metadata",
-    "confirm_run_unsafe_code",
-]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _flags.add_grid(parser)
-    _tasks.add_flags(parser)
-    add = parser.add_argument_group("settings").add_argument
-    add("--limit", type=_flags.number, help="items per task, or a share of them")
-    add("--num-fewshot", type=int, help="examples in each prompt")
-    add("--dtype", help="default: float32")
-    add("--masked-scoring", choices=["original", "l2r"], help="for masked models")
-    add("--data-dir", help="a folder of datasets laid out by hub id")
-
-    add = parser.add_argument_group("results").add_argument
-    add("--output", "--output-dir", help="a folder or URL to store results in and resume from")
-    add("--log-samples", action="store_true", help="write each item's prompts and responses")
-    add("--items", action=argparse.BooleanOptionalAction, help="store item scores (default: yes)")
-    add("--skip-if-exists", action=argparse.BooleanOptionalAction, help="keep finished results")
-    add("--overwrite", action="store_true", help="compute finished results again")
-    add("--dry-run", action="store_true", help="only say what would be fetched and run")
-    add("--progress", action=argparse.BooleanOptionalAction, default=True, help="show a bar")
-
-    add = parser.add_argument_group("hardware").add_argument
-    add("--device", help="cpu, cuda (a worker on every visible GPU), cuda:N or mps")
-    add("--workers", type=int, help="start a cluster of this many processes")
-    add("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
-    add("--batch-size", help="the most rows in a forward pass")
-    add("--clean-cache", action="store_true", help="keep nothing that is downloaded")
-    add("--disk-budget", metavar="SIZE", help="the most that downloads take on a host, such as 50GB")
-    add("--timeout", type=float, metavar="SECONDS", help="fail a cell that runs for longer")
-
-    add = parser.add_argument_group("lm-eval's options").add_argument
-    add("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")
-    add("--add-bos-token", action=argparse.BooleanOptionalAction, help="default: as the tokenizer does")
-    add("--max-length", type=int, metavar="N", help="the most tokens that the model reads")
-    add("--think-end-token", metavar="TEXT_OR_ID", help="only what is generated after it counts")
-    add("--gen-kwargs", help="such as max_gen_toks=64,temperature=0")
-    add("--apply-chat-template", nargs="?", const=True, metavar="NAME")
-    add("--system-instruction", metavar="TEXT")
-    add("--fewshot-as-multiturn", action=argparse.BooleanOptionalAction)
-    for name in "random", "numpy-random", "torch-random", "fewshot-random":
-        add(f"--{name}-seed", type=int, metavar="N")
-    add("--bootstrap-iters", type=int, metavar="N")
-    add("--samples", type=_flags.json_object, metavar="JSON", help="items to use, by task")
-    add("--metadata", type=_flags.json_object, metavar="JSON")
-    add("--confirm-run-unsafe-code", action="store_true")
+    _sweep_flags.add_flags(parser)
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be fetched and run")
+    add = parser.add_argument_group("your own runs").add_argument
+    add("--watch", action="store_true", help="score each checkpoint as the trainer completes it")
+    add("--until-idle", type=float, metavar="SECONDS", help="stop watching once nothing is new for so long")
+    add("--every", type=float, metavar="SECONDS", help="the longest time between looks (default: 30)")
+    add("--hold-dir", metavar="FOLDER", help="where checkpoints wait to be scored (default: the output)")
+    add("--tensorboard", metavar="FOLDER", help="also log each result there while watching")
+    add("--wandb", metavar="PROJECT", help="also send each result there while watching")
+    add("--logs", action="store_true", help="afterwards, import the training logs too")
+    common = [*_sweep_flags.COMMON, "--dry-run", "--watch", "--until-idle", "--logs"]
+    _flags.keep_help_brief(parser, common, _sweep_flags.RARE)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.scheduler and arguments.workers is not None:
-        raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
-    grid = _flags.grid_from(arguments, device=arguments.device, clean_cache=arguments.clean_cache)
-    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    sweep = Sweep(grid, _tasks.tasks_from(arguments), arguments.output, command=arguments.typed, **options)
-    if arguments.dry_run:
-        _describe(sweep.plan)
-        return 0
-    tune_allocator_for_scoring()
-    with _client(arguments, needed=bool(sweep.plan.left)) as client:
-        dataset = sweep.run(client, progress=arguments.progress)
-    _tables.show(dataset)
-    return int(sweep.has_failures)
+    with study_from(arguments) as study:
+        is_live, output = study.values.get("watch"), study.values.get("output_dir")
+        if study.watch_options and not is_live:
+            raise InputError(f"{_flags.flag_of(next(iter(study.watch_options)))} applies only with --watch.")
+        if study.values.get("logs") and output is None:
+            raise InputError("Training logs are imported into a results folder. Name one with --output.")
+        if arguments.dry_run:
+            _describe(Sweep(study.grid(), study.tasks, output, **study.options).plan)
+            return 0
+        dataset, has_failures = (_watch if is_live else _sweep)(study, arguments)
+        if dataset:
+            _tables.show(dataset)
+        if output and study.values.get("logs"):
+            _import_logs(study, Store(output), arguments.typed)
+        return int(has_failures)
 
 
-@contextmanager
-def _client(arguments: argparse.Namespace, *, needed: bool) -> Iterator[Any]:
-    wanted = arguments.scheduler or arguments.workers is not None or _several_gpus(arguments.device)
-    if not (needed and wanted):
-        yield None
-        return
-    from distributed import Client
-
-    with ExitStack() as stack:
-        if arguments.scheduler:
-            try:
-                client = stack.enter_context(Client(arguments.scheduler, timeout=15))
-            except (OSError, ValueError) as error:
-                raise InputError(f"No scheduler answers at {arguments.scheduler}. {reason(error)}") from None
-        else:
-            cluster = local_cluster(
-                workers=arguments.workers,
-                device=arguments.device,
-                silence_logs=logging.WARNING if getattr(arguments, "verbose", False) else logging.CRITICAL,
-                preload=[_LEAVE_CTRL_C],
-            )
-            client = stack.enter_context(Client(stack.enter_context(cluster)))
-        # Shutting down logs every task that it cuts short.
-        stack.callback(logging.getLogger("distributed").setLevel, logging.CRITICAL)
-        if not getattr(
-            arguments, "verbose", False
-        ):  # It logs each request to a worker that SIGTERM has ended.
-            logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-        yield client
+def _sweep(study: Study, arguments: argparse.Namespace) -> tuple[xr.Dataset, bool]:
+    sweep = Sweep(
+        study.grid(), study.tasks, study.values.get("output_dir"), command=arguments.typed, **study.options
+    )
+    with client_for(study.values, verbose="verbose" in arguments, needed=bool(sweep.plan.left)) as client:
+        return sweep.run(client, progress=study.values.get("progress", True)), sweep.has_failures
 
 
-def _several_gpus(device: str | None) -> bool:
-    """A single GPU is served as well from this process, and needs no dask-cuda."""
-    if device != "cuda":
-        return False
-    import torch
+def _watch(study: Study, arguments: argparse.Namespace) -> tuple[xr.Dataset, bool]:
+    options = study.options | study.watch_options | {"command": arguments.typed}
+    with (
+        Watch(study.live_runs(), study.tasks, study.values.get("output_dir"), **options) as watch,
+        client_for(study.values, verbose="verbose" in arguments) as client,
+    ):
+        return watch.run(client, progress=study.values.get("progress", True)), watch.has_failures
 
-    return torch.cuda.device_count() != 1
+
+def _import_logs(study: Study, store: Store, command: list[str]) -> None:
+    call, added = describe_call("import", command=command), 0
+    for grid in (grid for grid, _ in study.grids if grid.kind == "path"):
+        names = ["family", "size", "seed", *(name for name in grid.options if name not in grid.option_names)]
+        path, tokens = study.folder / Path(grid.name).expanduser(), grid.options.get("tokens_per_step")
+        try:
+            labels = {name: grid.options.get(name) for name in names}
+            added += add_logs(store, [path], call, labels=labels, tokens_per_step=tokens)
+        except NotFoundError as error:
+            warn(reason(error))
+    print(f"Imported {counted(added, 'new step')} of training logs.")
 
 
 def _describe(plan: Plan) -> None:

@@ -83,6 +83,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         **several,
         help="lm-eval names, YAML files, files of pairs or choices, FILE.py:NAME or MODULE:NAME",
     )
+    add = parser.add_argument_group("measures").add_argument
     for flag, (_, about) in _FILE_MEASURES.items():
         add(flag_of(flag), **several, metavar="PATH", help=about)
     add(
@@ -99,7 +100,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         add(flag_of(name), **details)
 
 
-def tasks_from(arguments: argparse.Namespace) -> list[Labelled]:
+def tasks_from(arguments: argparse.Namespace, *, required: bool = True) -> list[Labelled]:
     options, tasks = _FileOptions(arguments), []
     for label, name in map(_labelled, names_in(arguments.tasks)):
         is_table = format_of(Path(name)) in TABLE_SUFFIXES or (
@@ -119,7 +120,7 @@ def tasks_from(arguments: argparse.Namespace) -> list[Labelled]:
     if arguments.vocabulary_overlap:
         label, first = _labelled(arguments.vocabulary_overlap[0])
         tasks.append(Labelled(label, measures.VocabularyOverlap(first, *arguments.vocabulary_overlap[1:])))
-    if not tasks:
+    if required and not tasks:
         raise InputError("No tasks were given. Add, say, --tasks agreement.")
     if options.unused:
         raise InputError(f"{flag_of(min(options.unused))} applies to none of the tasks given. Leave it out.")

@@ -6,7 +6,7 @@ from stepgrid.measures._encoding import ItemError
 from stepgrid.measures._function import Function
 from stepgrid.measures._grading_process import GradingProcess
 from stepgrid.measures._loaded_checkpoint import context_too_long
-from stepgrid.measures._options import Options
+from stepgrid.measures._options import TEXT_SETTINGS, Options
 from stepgrid.measures._plan_cache import PlanCache
 from stepgrid.measures._reading_together import read_together, readers_of_one_text
 from stepgrid.measures._running import Ungraded, check_task, combine_task, grade_task, run_task
@@ -17,6 +17,7 @@ from stepgrid.measures.stimuli import pairs_or_choices
 
 __all__ = [
     "CURRENT_RULES",
+    "TEXT_SETTINGS",
     "AnswerKey",
     "CheckpointTraits",
     "Function",

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,10 +28,17 @@ _NEED_A_MEASURE = {
 
 @dataclass(frozen=True)
 class Labelled:
-    """One entry of `tasks`, with the label that the user chose for it, if any."""
+    """One entry of `tasks`, with the label that the user chose for it, if any.
+
+    Attributes:
+        settings: Those that hold for it alone, such as `limit`.
+        complete: For code that is given by name: makes the whole entry from what that name stands for.
+    """
 
     label: str | None
     task: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    complete: "Callable[[Any], Labelled] | None" = None
 
 
 @dataclass
@@ -49,11 +56,15 @@ def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
     code = CodeLoader()
     finder = _Finder(settings, code)
     # Every name is looked up before any data is read, so a typo costs no wait.
-    found = [finder.find(entry) for entry in asked]
+    found = [
+        (_Finder(settings.with_changes(entry.settings), code) if entry.settings else finder).find(entry)
+        for entry in asked
+    ]
     for given, entry in zip(asked, found, strict=True):
         is_named_code = isinstance(given.task, str) and names_code(given.task)
         with code.surroundings(given.task) if is_named_code else nullcontext():
-            for task in _add(prepared, entry, settings):
+            changes = {**given.settings, **entry.settings}
+            for task in _add(prepared, entry, settings.with_changes(changes) if changes else settings):
                 origins[task.label].append(given.task)
                 logger.debug("Prepared %s, whose key is %s.", task.label, task.info.key)
     for label, sources in origins.items():
@@ -91,6 +102,9 @@ class _Finder:
 
     def find(self, entry: Labelled) -> Labelled:
         task = entry.task
+        if entry.complete:
+            with self._code.surroundings(task):
+                return entry.complete(self._code.load(task))
         if isinstance(task, str | os.PathLike):
             return self._find_by_name(entry.label, os.fspath(task))
         if is_frame(task):

@@ -1,0 +1,109 @@
+"""A grid as a command line or a study file names it."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
+from stepgrid._support import RunTemplate, Template, nearest
+from stepgrid.checkpoints import LiveRuns, suite_names
+from stepgrid.cli._flags import flag_of, lists_by_name
+from stepgrid.errors import InputError
+from stepgrid.weights import is_repo_id
+
+KINDS: dict[str, Any] = {"path": LocalCheckpoints, "suite": suite, "repo": HubCheckpoints}
+
+_SELECTORS = ("size", "seed", "step", "tokens")
+_OF_OWN_GRIDS = ("revision", "family", "tokenizer", "config", "load")
+_COUNTS = ("params", "tokens_per_step")
+
+
+@dataclass(frozen=True)
+class NamedGrid:
+    kind: str  # One of KINDS.
+    name: str
+    options: Mapping[str, Any]
+
+    @property
+    def hyperparameters(self) -> list[str]:
+        """Any can be selected as `family_NAME`, and most by their own names."""
+        if self.kind == "suite":
+            return []
+        texts = [self.name, str(self.options.get("revision", ""))]
+        fields = RunTemplate(self.name).fields if self.kind == "path" else Template("/".join(texts)).fields
+        return [name for name in fields if name not in ("family", "size", "seed", "step")]
+
+    @property
+    def option_names(self) -> list[str]:
+        _, *parameters = inspect.signature(KINDS[self.kind]).parameters.values()
+        return [own.name for own in parameters if own.kind != own.VAR_KEYWORD]
+
+    def build(self) -> Checkpoints:
+        if self.kind != "suite":
+            return KINDS[self.kind](self.name, **self.options)
+        own = {name: value for name, value in self.options.items() if name in self.option_names}
+        if self.name.lower() in ("pythia", "pythia-deduped"):
+            own.setdefault("size", "14m")
+        return suite(self.name, **own).sel(**{k: v for k, v in self.options.items() if k not in own})
+
+    def live(self) -> LiveRuns:
+        if self.kind != "path":
+            raise InputError(f"Only runs on disk can be watched, and {self.name} is a {self.kind}.")
+        return LiveRuns(self.name, **self.options)
+
+
+def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
+    return named_by_flags(arguments, **options).build()
+
+
+def named_by_flags(
+    arguments: argparse.Namespace, *, may_not_exist: bool = False, **options: Any
+) -> NamedGrid:
+    name, options = arguments.grid, options_in_flags(arguments, **options)
+    if arguments.deduped and not name.startswith("pythia"):
+        raise InputError("--deduped applies only to pythia.")
+    if name.lower() in map(str.lower, suite_names()):
+        if strays := [key for key in (*_OF_OWN_GRIDS, *_COUNTS) if key in options]:
+            raise InputError(
+                f"{flag_of(strays[0])} does not apply to the suite {name}. For a folder, write ./{name}."
+            )
+        is_renamed = arguments.deduped and "deduped" not in name
+        return NamedGrid("suite", name.replace("pythia", "pythia-deduped") if is_renamed else name, options)
+    if arguments.revision is None and (may_not_exist or _is_local(name)):
+        return NamedGrid("path", name, options)
+    if arguments.revision is None and "/" not in name:
+        raise InputError(f"{name!r} is not a suite, a folder or a hub repo. {nearest(name, suite_names())}")
+    return NamedGrid("repo", name, options)
+
+
+def options_in_flags(arguments: argparse.Namespace, **options: Any) -> dict[str, Any]:
+    """Only those that were given."""
+    options |= {key: getattr(arguments, key) for key in (*_SELECTORS, *_OF_OWN_GRIDS, "trust_remote_code")}
+    options |= {key: _count(key, getattr(arguments, key)) for key in _COUNTS}
+    given = {key: value for key, value in options.items() if value is not None and value is not False}
+    return given | lists_by_name("--where", arguments.where, "lr=3e-4")
+
+
+def _count(name: str, words: list[str] | None) -> float | dict[str, float] | None:
+    """One number, or SIZE=NUMBER for each size."""
+    if words is None:
+        return None
+    try:
+        if len(words) == 1 and "=" not in words[0]:
+            return float(words[0])
+        return {size: float(count) for size, count in (word.rsplit("=", 1) for word in words)}
+    except ValueError:
+        raise InputError(
+            f"{flag_of(name)} takes one number, such as 124e6, or SIZE=NUMBER for each size, not "
+            f"{' '.join(words)}."
+        ) from None
+
+
+def _is_local(name: str) -> bool:
+    """A name such as lab/run could be a folder or a repo. A folder that exists wins."""
+    placeholder = re.compile(r"\{[^}]*\}")
+    return not is_repo_id(placeholder.sub("0", name)) or any(Path().glob(placeholder.sub("*", name)))

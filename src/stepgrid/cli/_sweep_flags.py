@@ -1,0 +1,67 @@
+"""The flags that `run` and `locate` share."""
+
+import argparse
+
+from stepgrid.cli import _flags, _tasks
+
+COMMON = [
+    "--size",
+    "--seed",
+    "--step",
+    "--tokens",
+    "--where",
+    "--tokenizer",
+    "--tasks",
+    "--limit",
+    "--num-fewshot",
+    "--output",
+    "--device",
+    "--workers",
+    "--disk-budget",
+]
+RARE = "measures, other kinds of checkpoint, clusters and lm-eval"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s GRID|STUDY.yaml [--tasks TASK ...] [flags]"
+    _flags.add_grid(parser, or_study=True)
+    _tasks.add_flags(parser)
+    add = parser.add_argument_group("settings").add_argument
+    add("--limit", type=_flags.number, help="items per task, or a share of them")
+    add("--num-fewshot", type=int, help="examples in each prompt")
+    add("--dtype", help="default: float32")
+    add("--masked-scoring", choices=["original", "l2r"], help="for masked models")
+    add("--data-dir", help="a folder of datasets laid out by hub id")
+
+    add = parser.add_argument_group("results").add_argument
+    add("--output", "--output-dir", help="a folder or URL to store results in and resume from")
+    add("--log-samples", action="store_true", help="write each item's prompts and responses")
+    add("--items", action=argparse.BooleanOptionalAction, help="store item scores (default: yes)")
+    add("--skip-if-exists", action=argparse.BooleanOptionalAction, help="keep finished results")
+    add("--overwrite", action="store_true", help="compute finished results again")
+    add("--progress", action=argparse.BooleanOptionalAction, default=True, help="show progress")
+
+    add = parser.add_argument_group("hardware").add_argument
+    add("--device", help="cpu, cuda (a worker on every visible GPU), cuda:N or mps")
+    add("--workers", type=int, help="start a cluster of this many processes")
+    add("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
+    add("--batch-size", help="the most rows in a forward pass")
+    add("--clean-cache", action="store_true", help="keep nothing that is downloaded")
+    add("--disk-budget", metavar="SIZE", help="the most that downloads take on a host, such as 50GB")
+    add("--timeout", type=float, metavar="SECONDS", help="fail a cell that runs for longer")
+
+    add = parser.add_argument_group("lm-eval's options").add_argument
+    add("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")
+    add("--add-bos-token", action=argparse.BooleanOptionalAction, help="default: as the tokenizer does")
+    add("--max-length", type=int, metavar="N", help="the most tokens that the model reads")
+    add("--think-end-token", metavar="TEXT_OR_ID", help="only what is generated after it counts")
+    add("--gen-kwargs", help="such as max_gen_toks=64,temperature=0")
+    add("--apply-chat-template", nargs="?", const=True, metavar="NAME")
+    add("--system-instruction", metavar="TEXT")
+    add("--fewshot-as-multiturn", action=argparse.BooleanOptionalAction)
+    for name in "random", "numpy-random", "torch-random", "fewshot-random":
+        add(f"--{name}-seed", type=int, metavar="N")
+    add("--bootstrap-iters", type=int, metavar="N")
+    add("--samples", type=_flags.json_object, metavar="JSON", help="items to use, by task")
+    add("--metadata", type=_flags.json_object, metavar="JSON")
+    add("--confirm-run-unsafe-code", action="store_true")
