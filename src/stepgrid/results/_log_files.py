@@ -1,11 +1,15 @@
 """Finding and reading what a trainer logged: `trainer_state.json`, or TensorBoard's event files."""
 
 import json
+import math
+import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from pathlib import Path
 
-from stepgrid._support import STEP_NAME, listing, reason, warn
+from stepgrid._support import STEP_NAME, listing, reason, warn, whole_number
 from stepgrid.errors import InputError
 from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
 from stepgrid.results._names import RESERVED, metric_name
@@ -14,6 +18,9 @@ Log = dict[int, dict[str, float]]  # By step, and then by metric.
 
 _STATE = "trainer_state.json"
 _TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
+_ONE_START = re.compile(
+    rf"{_TRAINERS_EVENTS.pattern}|version_\d+"
+)  # A run makes one each time that it resumes.
 
 
 def is_log_file(path: Path) -> bool:
@@ -50,7 +57,7 @@ def run_folder_of(path: Path) -> Path:
 def read_log(files: Sequence[Path]) -> Log:
     if states := [file for file in files if not is_event_file(file)]:
         return _longest_history(states)
-    return {step: _named(row.items()) for step, row in by_step(_joined_events(files)).items()}
+    return {step: _named(row.items()) for step, row in by_step(_events_of_run(files)).items()}
 
 
 def _longest_history(states: Sequence[Path]) -> Log:
@@ -82,9 +89,8 @@ def _read_history(state: Path) -> Log:
     log: Log = {}
     try:
         for row in json.loads(state.read_bytes())["log_history"]:  # A step can have several rows.
-            log.setdefault(int(row["step"]), {}).update(
-                _named(item for item in row.items() if item[0] != "step")
-            )
+            step = whole_number("step", row["step"])
+            _add(log.setdefault(step, {}), _named(item for item in row.items() if item[0] != "step").items())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{state} is not a Trainer's state with a log_history, or is still being written. {reason(error)}"
@@ -92,28 +98,55 @@ def _read_history(state: Path) -> Log:
     return {step: row for step, row in sorted(log.items()) if row}
 
 
+def _events_of_run(files: Sequence[Path]) -> Scalars:
+    """Where several folders log one tag, as train/ and val/ may, each puts its name before it."""
+    by_folder = defaultdict(list)
+    for file in files:
+        is_one_start = _ONE_START.fullmatch(file.parent.name)
+        by_folder[file.parents[1] if is_one_start else file.parent].append(file)
+    curves = {folder: _joined_events(own) for folder, own in by_folder.items()}
+    counts, root = Counter(tag for own in curves.values() for tag in own), os.path.commonpath(curves)
+    return {
+        (folder.relative_to(root) / tag).as_posix() if counts[tag] > 1 else tag: curve
+        for folder, own in curves.items()
+        for tag, curve in own.items()
+    }
+
+
 def _joined_events(files: Sequence[Path]) -> Scalars:
     """A run that was resumed logs some steps again, in a later file. What it abandoned is left out."""
     joined: Scalars = {}
     sources: dict[str, Path] = {}
     for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
-        for tag, curve in read_scalars(file).items():
-            earlier, start = joined.get(tag, {}), min(curve)
-            if len(earlier) > 1 and len(curve) > 1 and start <= min(earlier):
+        curves = read_scalars(file)
+        for tag, curve in curves.items():
+            if len(earlier := joined.get(tag, {})) > 1 and len(curve) > 1 and min(curve) <= min(earlier):
                 raise InputError(
                     f"{sources[tag]} and {file} both log {tag} from the start, so they are of two runs. "
                     "Import the file that you mean, or give a template that tells them apart."
                 )
-            joined[tag], sources[tag] = {step: v for step, v in earlier.items() if step < start} | curve, file
+        # The tag that is logged most often shows where training resumed. A mere evaluation lacks it.
+        densest = max(joined, key=lambda tag: len(joined[tag]), default="")
+        resumed_at = min(curves.get(densest, [math.inf]))
+        joined = {tag: {s: v for s, v in curve.items() if s < resumed_at} for tag, curve in joined.items()}
+        for tag, curve in curves.items():
+            joined[tag], sources[tag] = joined.get(tag, {}) | curve, file
     return joined
 
 
 def _named(values: Iterable[tuple[str, object]]) -> dict[str, float]:
     """Numbers under the Trainer's own names, so that train/loss is `loss` and eval/loss is `eval_loss`."""
     numbers = {name: float(v) for name, v in values if isinstance(v, int | float) and not isinstance(v, bool)}
-    metrics = {}
+    metrics: dict[str, float] = {}
     for tag, value in numbers.items():
         short = tag.removeprefix("train/")
         name = metric_name(tag if short in numbers else short)
-        metrics[f"logged_{name}" if name in RESERVED else name] = value
+        _add(metrics, [(f"logged_{name}" if name in RESERVED else name, value)])
     return metrics
+
+
+def _add(metrics: dict[str, float], values: Iterable[tuple[str, float]]) -> None:
+    """A second value of one name at one step, as from evaluating on other data, becomes `name_2`."""
+    for name, value in values:
+        names = chain([name], (f"{name}_{number}" for number in count(2)))
+        metrics[next(own for own in names if repr(metrics.get(own, value)) == repr(value))] = value

@@ -91,7 +91,9 @@ def add_logs(
     new = []
     for run, own in files.items():
         if not (log := read_log(list(dict.fromkeys(own)))):
-            raise InputError(f"{listing(own, 2)} holds no logged numbers. Is logging_steps above its steps?")
+            raise InputError(
+                f"{listing(own, 2)} holds no logged numbers, only text or nothing. Check logging_steps."
+            )
         log = _joined_with_stored(log, stored[run], folders[run])
         known = {cell.checkpoint.step: cell for cell in stored[run]}
         cells = _cells(run, log, task, folders[run], _tokens_per_step(tokens_per_step, run[1]))
@@ -112,13 +114,13 @@ def _runs(
         raise NotFoundError(f"There is no trainer_state.json or TensorBoard event file in {template.root}.")
     home = run_folder_of(template.root) if template.is_plain else template.folder
     labelling = Labelling(given, [*template.fields, "step"], home.name or "local")
-    is_named = any(value is not None for value in given.values())
     runs = []
     for values, path, files in found:
         folder = path.parent if "step" in values and path.is_dir() else run_folder_of(path)
         labels = labelling.labels_of(values)
-        stored_as = None if is_named else _stored_run(folder, records)
-        runs.append((stored_as or (labels["family"], labels["size"], labels["seed"]), folder, files))
+        stored = dict(zip(RUN, _stored_run(folder, records) or (), strict=False))
+        labels |= {name: label for name, label in stored.items() if given.get(name) is None}
+        runs.append(((labels["family"], labels["size"], labels["seed"]), folder, files))
     families = match_hyperparameters(
         {name: value for name, value in labelling.hyperparameters.items() if value is not None},
         [run[0] for run, *_ in runs],
