@@ -37,7 +37,7 @@ from stepgrid._support._hyperparameters import (
 )
 from stepgrid._support._interrupts import TimedOut, sigterm_as_ctrl_c, time_limit
 from stepgrid._support._labelling import LABELS, Labelling, one_label
-from stepgrid._support._labels import UNNAMED, model_name, run_name, step_id, step_name
+from stepgrid._support._labels import UNNAMED, model_name, plain_label, run_name, step_id, step_name
 from stepgrid._support._lazy import lazy_exports
 from stepgrid._support._logging import logger
 from stepgrid._support._messages import (
@@ -111,6 +111,7 @@ __all__ = [
     "one_label",
     "one_of",
     "patched",
+    "plain_label",
     "prime_allocator",
     "printable",
     "quiet",

@@ -16,8 +16,8 @@ from stepgrid._support._hyperparameters import (
     hyperparameter_names,
     split_family,
 )
-from stepgrid._support._labels import UNNAMED
-from stepgrid._support._messages import nearest
+from stepgrid._support._labels import UNNAMED, plain_label
+from stepgrid._support._messages import listing, nearest
 from stepgrid.errors import InputError, RunError
 
 Check = Callable[[str, Any], Any]  # given a name and a value, which may be text, gives the value to use
@@ -46,7 +46,11 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 
 
 def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
-    """A size may be written 160, '160', '160m' or '160M'. A family's name stands for all its settings."""
+    """The labels that a selector names.
+
+    A size may be written 160, '160', '160m' or '160M'. A family's name stands for all its hyperparameters. A
+    task's plain name stands for its label with settings, if it has only one.
+    """
     matched = []
     for value in as_list(name, selector):
         if name in ("seed", "step"):
@@ -57,6 +61,13 @@ def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
         found = [form for form in forms if form in present][:1]
         if name == "family" and not found:
             found = [family for family in present if split_family(family)[0] in forms]
+        if name == "task" and not found:
+            found = [task for task in present if plain_label(task) in forms]
+            if len(found) > 1:
+                raise InputError(
+                    f"The task {value!r} could be {listing(found)}. Give one of those labels, or select the "
+                    "setting when you open the results."
+                )
         if not found:
             shown = [label for label in present if label != UNNAMED]
             advice = nearest(forms[0], shown) if shown else f"None was given a {name}."

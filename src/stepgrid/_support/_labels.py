@@ -3,6 +3,11 @@
 UNNAMED = "unknown"  # The label that is stored where none was given, as often for a size. It is not shown.
 
 
+def plain_label(task: str) -> str:
+    """A task's label without its settings: arc_easy for `arc_easy[limit=5]`."""
+    return task.partition("[")[0]
+
+
 def model_name(family: str, size: str) -> str:
     """Such as 'pythia 14m'."""
     return " ".join(label for label in (family, size) if label != UNNAMED) or "model"

@@ -16,6 +16,15 @@ def defer_chat_template(messages: list[dict[str, str]], add_generation_prompt: b
     return _MARK + json.dumps([messages, add_generation_prompt]) + _MARK
 
 
+def readable(prompt: str) -> str:
+    """With a paragraph for each message, in place of any tokenizer's template."""
+
+    def paragraphs(match: re.Match[str]) -> str:
+        return "\n\n".join(f"{message['role']}: {message['content']}" for message in json.loads(match[1])[0])
+
+    return _DEFERRED.sub(paragraphs, prompt) if _MARK in prompt else prompt
+
+
 def render(prompt: str, tokenizer: Any, template: bool | str) -> str:
     """`template` is True for the tokenizer's default, or the name of one of several."""
     templates = tokenizer.chat_template

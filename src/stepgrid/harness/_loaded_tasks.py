@@ -1,6 +1,6 @@
 """What one request to lm-eval gives: tasks that are ready to run, and the groups that combine them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stepgrid.harness._group import GroupDefinition, HarnessGroup
@@ -20,9 +20,12 @@ class LoadedTasks:
     stock: dict[str, StockTask] = field(default_factory=dict)
     groups: list[GroupDefinition] = field(default_factory=list)
 
-    def add_stock_task(self, name: str, stock: StockTask, key: str, options: Options) -> None:
+    def add_stock_task(
+        self, name: str, stock: StockTask, key: str, item_text: bytes | None, options: Options
+    ) -> None:
         self.stock[name] = stock
-        [self.tasks[name]] = prepare_tasks(stock, self.labels[name], options, key=key)
+        [task] = prepare_tasks(stock, self.labels[name], options, key=key)
+        self.tasks[name] = replace(task, item_text=item_text)
 
     def add_group(self, group: GroupDefinition, options: Options) -> None:
         leaves = [self.tasks[name] for name in group.leaves]

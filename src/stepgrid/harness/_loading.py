@@ -115,7 +115,9 @@ class TaskLoader:
         }
         [loaded.tasks[name]] = prepare_tasks(measure, label, options, code=code)
         if not options.log_samples and (stock := measure.as_stock_task()):
-            loaded.add_stock_task(name, stock, loaded.tasks[name].info.key, options)
+            loaded.add_stock_task(
+                name, stock, loaded.tasks[name].info.key, loaded.tasks[name].item_text, options
+            )
             self._sources.are_all_known &= not (code.modules or code.releases) and reads_only_its_dataset(
                 task
             )

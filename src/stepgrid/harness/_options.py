@@ -1,6 +1,7 @@
 """The arguments of `lm_eval.simple_evaluate`: each is honoured or refused, and none ignored."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -89,7 +90,7 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _folder(name: str, value: Any, of_what: str) -> Path:
-    if not (path := Path(value).expanduser()).is_dir():
+    if not isinstance(value, str | os.PathLike) or not (path := Path(value).expanduser()).is_dir():
         raise NotFoundError(f"{name} {value} is not a folder. Give one of {of_what}.")
     return path.absolute()
 

@@ -18,6 +18,7 @@ from stepgrid.harness import _chat
 from stepgrid.harness._entries import metrics_in, sample_line
 from stepgrid.harness._gold import answer_key_of, grades_with_own_code
 from stepgrid.harness._grades import Grades, Summariser
+from stepgrid.harness._item_text import item_text_of
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._responses import generation_options, respond
@@ -55,7 +56,11 @@ class HarnessTask(Measure):
         self.doc_ids = [chosen_ids[i] if chosen_ids else i for i in present.tolist()]
         self._answer_key = answer_key_of(task, self._requests, self._offsets)
         self._generates = any(request.request_type == "generate_until" for request in self._requests)
-        self._definition, self._grades_anywhere = definition, definition.grades_anywhere
+        text = item_text_of(self._requests, self._offsets, self.doc_ids, self._answer_key)
+        self._definition, self._grades_anywhere = (
+            replace(definition, item_text=text),
+            definition.grades_anywhere,
+        )
         alias = task.config.task_alias or self.name
         self._summariser = Summariser(self.name, alias, self.doc_ids, options.bootstrap_iters)
         drop_dataset(task)
@@ -105,7 +110,9 @@ class HarnessTask(Measure):
             return None
         with suppress(Exception):  # Whatever is wrong with the task is for lm-eval's code to say.
             if items := stock_items_of(self._task, self._requests, self._offsets, self._answer_key):
-                stock = StockTask(items, self._summariser, replace(self.describe(), content=None))
+                stock = StockTask(
+                    items, self._summariser, replace(self.describe(), content=None, item_text=None)
+                )
                 made_up = items.made_up_responses()
                 as_lm_evals = [[pair] for pair in zip(*(part.tolist() for part in made_up[:2]), strict=True)]
                 if _are_equal(stock.grade(made_up), self.grade(_Responses(as_lm_evals, 0, None))):

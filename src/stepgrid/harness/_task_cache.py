@@ -6,6 +6,8 @@ import sys
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+import numpy as np
+
 from stepgrid._support import read_prepared, write_prepared
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._grades import Summariser
@@ -25,7 +27,7 @@ class TaskCache:
 
     def __init__(self, given: Any, label: str | None, options: Options, harness: HarnessOptions) -> None:
         self._options = options
-        deciding = asdict(replace(options, batch_size=None, items=True)), asdict(harness)
+        deciding = asdict(replace(options, batch_size=None)), asdict(harness)
         surroundings = sys.version, os.environ.get("HF_DATASETS_CACHE")
         try:
             self._key = json.dumps(["tasks", given, label, *deciding, surroundings], default=os.fspath)
@@ -46,7 +48,9 @@ class TaskCache:
             parts = {part: arrays[f"{number}/{part}"] for part in _ARRAYS}
             items = StockItems(own["metrics"], own["texts"], **parts, answer_key=answer_key)
             stock = StockTask(items, Summariser(**own["summariser"]), Description(**own["description"]))
-            loaded.add_stock_task(name, stock, own["key"], self._options)
+            loaded.add_stock_task(
+                name, stock, own["key"], arrays[f"{number}/item_text"].tobytes() or None, self._options
+            )
             loaded.sections[name] = own["sections"]
         for group in facts["groups"]:
             loaded.add_group(GroupDefinition.from_dict(group), self._options)
@@ -64,6 +68,7 @@ class TaskCache:
             parts = {part: getattr(items, part) for part in _ARRAYS} | (
                 vars(items.answer_key) if items.answer_key else {}
             )
+            parts["item_text"] = np.frombuffer(loaded.tasks[name].item_text or b"", np.uint8)
             arrays |= {f"{number}/{part}": array for part, array in parts.items()}
             tasks[name] = {
                 "key": loaded.tasks[name].info.key,

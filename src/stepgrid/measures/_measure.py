@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
+import pandas as pd
+
 from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._options import Limit
@@ -109,6 +111,8 @@ class Description:
         grades_anywhere: True if `grade` needs no main thread, child processes or random numbers, and
             changes nothing that `run` reads. It is then spared the process of its own.
         parts: Measures that each get a cell, labelled `label/name`. `combine` then gives this one's.
+        item_text: What `open_items(text=True)` adds to the items' scores: a row for each `doc_id`. It is
+            stored once, and is no part of the key.
     """
 
     label: str | None = None
@@ -125,6 +129,7 @@ class Description:
     needs_weights: bool = True
     grades_anywhere: bool = False
     parts: Mapping[str, Measure] = field(default_factory=dict)
+    item_text: pd.DataFrame | None = field(default=None, compare=False)
 
 
 def is_built_in(kind: type) -> bool:

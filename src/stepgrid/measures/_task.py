@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
+import pandas as pd
+
 from stepgrid._support import described, digest, listing, whole_number
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
@@ -16,7 +18,7 @@ from stepgrid.measures._keys import derive_key
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
 from stepgrid.measures._text_reader import TextToRead
-from stepgrid.results import TaskInfo
+from stepgrid.results import TaskInfo, encode_item_text
 from stepgrid.users_code import Portable, UsersCode
 
 Reference = str | int | Spec  # "last", "first", "previous", a step, or a given checkpoint.
@@ -58,6 +60,7 @@ class Task:
     text_key: Hashable  # Of the text that it reads, or None.
     checks: bool  # Whether its measure can refuse a checkpoint by its config or tokenizer.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
+    item_text: bytes | None = None  # As it is stored. Workers are not sent it.
 
     @property
     def label(self) -> str:
@@ -146,6 +149,7 @@ def prepare_tasks(
         n_texts=len(getattr(prepared.measure, "_texts_to_score", ())) if is_built_in(type(measure)) else 0,
         text_key=prepared.text and prepared.text.key,
         checks=type(measure).check is not Measure.check,
+        item_text=_item_text_of(description, label) if options.items else None,
     )
     return [*tasks, task]
 
@@ -186,6 +190,16 @@ def _text_to_read(description: Description, options: Options, label: str) -> Tex
     if not len(documents):
         return None
     return TextToRead(list(documents), window, (digest(list(documents)), window, options))
+
+
+def _item_text_of(description: Description, label: str) -> bytes | None:
+    if (text := description.item_text) is None:
+        return None
+    if not isinstance(text, pd.DataFrame):
+        raise InputError(f"The item_text of {label} must be a DataFrame, not {described(text)}.")
+    if "doc_id" in text and not (text["doc_id"].dtype.kind in "iu" and text["doc_id"].is_unique):
+        raise InputError(f"The item_text of {label} needs a different whole number as each row's doc_id.")
+    return encode_item_text(text)
 
 
 def _grading_of(

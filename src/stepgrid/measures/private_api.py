@@ -5,6 +5,7 @@ from stepgrid.measures._corrections import CURRENT_RULES, CheckpointTraits, need
 from stepgrid.measures._encoding import ItemError
 from stepgrid.measures._function import Function
 from stepgrid.measures._grading_process import GradingProcess
+from stepgrid.measures._item_text import item_text
 from stepgrid.measures._loaded_checkpoint import context_too_long
 from stepgrid.measures._options import TEXT_SETTINGS, Options
 from stepgrid.measures._plan_cache import PlanCache
@@ -35,6 +36,7 @@ __all__ = [
     "combine_task",
     "context_too_long",
     "grade_task",
+    "item_text",
     "list_column",
     "needs_correction",
     "pairs_or_choices",

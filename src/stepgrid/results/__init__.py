@@ -9,12 +9,14 @@ from stepgrid.results._dataset import build_dataset
 from stepgrid.results._export import FORMATS, cell_table, export, send
 from stepgrid.results._folder import Folder
 from stepgrid.results._frames import from_frame, metric_values, replaced, to_frame
+from stepgrid.results._groups import group_members, members_by_group
 from stepgrid.results._importing import import_into, read_harness
 from stepgrid.results._item_tables import to_item_table
+from stepgrid.results._item_text import ItemTexts, apart_from, encode_item_text
+from stepgrid.results._known_tasks import blimp_phenomenon, usual_group_of
 from stepgrid.results._log_files import is_log_file
 from stepgrid.results._logs import add_logs, import_logs
 from stepgrid.results._metrics import (
-    group_members,
     main_metric,
     main_metric_among,
     main_metrics,
@@ -37,7 +39,7 @@ from stepgrid.results._names import (
     metric_name,
 )
 from stepgrid.results._open_arrays import arrays_by_task, open_arrays
-from stepgrid.results._open_items import open_items
+from stepgrid.results._open_items import item_text_behind, items_behind, open_items
 from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
 from stepgrid.results._standing import standing
@@ -63,6 +65,7 @@ __all__ = [
     "CellResult",
     "CheckpointLabels",
     "Folder",
+    "ItemTexts",
     "ModelResults",
     "Provenance",
     "Store",
@@ -72,12 +75,15 @@ __all__ = [
     "Tree",
     "WandbRuns",
     "add_logs",
+    "apart_from",
     "arrays_by_task",
+    "blimp_phenomenon",
     "build_dataset",
     "by_model",
     "cell_table",
     "checkpoint_name",
     "describe_call",
+    "encode_item_text",
     "export",
     "from_frame",
     "group_members",
@@ -86,9 +92,12 @@ __all__ = [
     "is_a_shared_start",
     "is_log_file",
     "is_store",
+    "item_text_behind",
+    "items_behind",
     "main_metric",
     "main_metric_among",
     "main_metrics",
+    "members_by_group",
     "metric_name",
     "metric_names",
     "metric_values",
@@ -109,6 +118,7 @@ __all__ = [
     "to_item_table",
     "to_record",
     "to_table",
+    "usual_group_of",
     "warn_about_mixed_folders",
     "warn_about_suspect_cells",
 ]

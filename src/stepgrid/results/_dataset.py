@@ -15,10 +15,12 @@ from stepgrid._support import hyperparameter_columns, listing
 from stepgrid.errors import InputError
 from stepgrid.results._frames import MetricValues, metric_values
 from stepgrid.results._identical_weights import twin_names
-from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, RESERVED, SHARED_METRICS
+from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
 from stepgrid.results._scattered import Scattered
+from stepgrid.results._store import Store
 
 _MOST_BYTES_AT_ONCE = 200e6  # In a larger Dataset, values are laid out only when they are used.
+_TOKENS_MAY_DIFFER = 0.01  # Between seeds, as they do where batches vary in length.
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _MODEL = ["family", "size"]
 _MODEL_AT_STEP = ["family", "size", "step"]
@@ -26,9 +28,16 @@ _TEXT_WHERE_ABSENT = {"status": "absent", "error": "", "method": ""}
 
 
 def build_dataset(
-    cells: pd.DataFrame, *, chunks: Any = None, order: Mapping[str, list[str]] | None = None
+    cells: pd.DataFrame,
+    *,
+    chunks: Any = None,
+    order: Mapping[str, list[str]] | None = None,
+    store: Store | None = None,
 ) -> xr.Dataset:
-    """`cells` has one row for each cell. Families and tasks come as they first appear, or in `order`."""
+    """`cells` has one row for each cell. Families and tasks come as they first appear, or in `order`.
+
+    Given the `store` that they are in, the Dataset's `encoding` says where to find their items.
+    """
     cells = cells.reset_index(drop=True)
     metrics = metric_values(cells)
     layout = _Layout(cells, order or {}, chunks, len({*metrics, *SHARED_METRICS, *_TEXT_WHERE_ABSENT}))
@@ -46,7 +55,11 @@ def build_dataset(
     hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken={*RESERVED, *variables})
     for name, values in hyperparameters.items():
         coords[name] = "family", np.array(values, dtype=object if isinstance(values[0], str) else None)
-    return xr.Dataset(variables, coords, _attrs(cells, abouts))
+    dataset = xr.Dataset(variables, coords, _attrs(cells, abouts))
+    if store:
+        keys = cells.groupby("task", observed=True)["key"].unique()
+        dataset.encoding = {"source": store.folder.address, "keys": keys.map(list).to_dict()}
+    return dataset
 
 
 class _Layout:
@@ -96,10 +109,11 @@ def _task_descriptions(oldest_first: pd.DataFrame) -> dict[str, Any]:
 
 
 def _size_coordinates(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:
-    known = cells[[*CHECKPOINT, "params", "tokens"]].drop_duplicates()
+    known = (
+        cells[[*CHECKPOINT, "params", "tokens"]].assign(is_logged=cells["method"] == LOGGED).drop_duplicates()
+    )
     by_step = known.groupby(_MODEL_AT_STEP, observed=True)
-    # The coordinate has no seed dimension, so it is left unknown where seeds disagree.
-    tokens = by_step["tokens"].transform("max").where(by_step["tokens"].transform("nunique") == 1)
+    tokens = _tokens_by_step(known[~known["is_logged"]], known).fillna(_tokens_by_step(known, known))
     most_params = known.groupby(_MODEL, observed=True)["params"].transform("max")
     params_at_step = by_step["params"].transform("max").fillna(most_params)  # A model can grow as it trains.
     return {
@@ -107,6 +121,15 @@ def _size_coordinates(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Vari
         "tokens": layout.coordinate(tokens, np.nan, _MODEL_AT_STEP),
         "flops": layout.coordinate(6 * params_at_step * tokens, np.nan, _MODEL_AT_STEP),
     }
+
+
+def _tokens_by_step(sources: pd.DataFrame, rows: pd.DataFrame) -> pd.Series:
+    """For each row. The coordinate has no seed dimension, so it is unknown where seeds differ by much."""
+    counts = (
+        sources["tokens"].reindex(rows.index).groupby([rows[name] for name in _MODEL_AT_STEP], observed=True)
+    )
+    least, most = counts.transform("min"), counts.transform("max")
+    return ((least + most) / 2).where(most - least <= _TOKENS_MAY_DIFFER * most)
 
 
 def _weight_coordinates(oldest_first: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:

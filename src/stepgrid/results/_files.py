@@ -31,6 +31,7 @@ _CHECKSUM = re.compile(r"\.((\d+)-[0-9a-f]{16})\.\w+$")
 _OWN_NAME = re.compile(
     r"(?:(?:records|items|samples|arrays)/[0-9a-f]{16}/(?:\d+|pack)-[0-9a-f]{16}(?:-\d+)?"
     r"|sweeps/[0-9a-f]+|edits/\d+)(?:-copy)?(?:\.\d+-[0-9a-f]{16})?\.(?:parquet|npz|json)"
+    r"|text/[0-9a-f]{16}-[0-9a-f]{16}-\d+\.\d+-[0-9a-f]{16}\.parquet"
 )
 
 
@@ -69,7 +70,7 @@ class StoreFiles:
                 raise StorageError(f"Cannot read {self.folder.name} ({reason(error)}). Try again.") from error
             self.faults[path] = "unreadable"
             return None
-        if checksum_in(path) in (None, _checksum_of(content)):
+        if checksum_in(path) in (None, checksum_of(content)):
             try:
                 return parse(content)
             except Exception:  # A parser that is given damaged bytes may raise anything.
@@ -119,7 +120,7 @@ class StoreFiles:
 
     def write(self, stem: str, suffix: str, content: bytes, *, twice: bool = False) -> str:
         """Returns the path. What could not be made again after damage is written `twice`."""
-        ending = f".{_checksum_of(content)}{suffix}"
+        ending = f".{checksum_of(content)}{suffix}"
         if twice:
             self.write_as(f"{stem}-copy{ending}", content)
         self.write_as(stem + ending, content)
@@ -163,7 +164,7 @@ class StoreFiles:
             content = self.folder.read(f"{ROOT}/{path}")
         except OSError:
             return None
-        return None if checked and checksum_in(path) != _checksum_of(content) else content
+        return None if checked and checksum_in(path) != checksum_of(content) else content
 
     def _read_format(self) -> int | None:
         if not self.folder.exists(f"{ROOT}/{FORMAT_FILE}"):
@@ -201,7 +202,7 @@ def checksum_in(path: str) -> str | None:
     return found[1] if found else None
 
 
-def _checksum_of(content: bytes) -> str:
+def checksum_of(content: bytes) -> str:
     return f"{len(content)}-{hashlib.sha256(content).hexdigest()[:16]}"
 
 

@@ -30,10 +30,10 @@ def to_item_table(items: pd.DataFrame | Mapping[str, Any]) -> pa.Table:
     columns = {}
     for name, values in named:
         if _dtype_kind(values) == "c":  # Parquet has no complex numbers.
-            columns[f"{name}_real"] = _to_column(name, np.real(np.asarray(values)))
-            columns[f"{name}_imag"] = _to_column(name, np.imag(np.asarray(values)))
+            columns[f"{name}_real"] = to_column(name, np.real(np.asarray(values)))
+            columns[f"{name}_imag"] = to_column(name, np.imag(np.asarray(values)))
         else:
-            columns[name] = _to_column(name, values)
+            columns[name] = to_column(name, values)
     if len(lengths := {len(column) for column in columns.values()}) > 1:
         described = (f"{name} has {len(column)}" for name, column in columns.items())
         raise RunError(f"The table's columns must have one length, but {listing(described)}.")
@@ -68,7 +68,7 @@ def _dtype_kind(values: Any) -> str:
     return getattr(getattr(values, "dtype", None), "kind", "")
 
 
-def _to_column(name: str, values: Any) -> pa.Array:
+def to_column(name: str, values: Any) -> pa.Array:
     try:
         # Arrow would keep a view of the numbers, which a later task might change.
         own = values.copy() if isinstance(values, np.ndarray | pd.Series) else values

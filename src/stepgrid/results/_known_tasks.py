@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from stepgrid._support import plain_label
+
 RENAMED_METRICS = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 
 _HIGHER = re.compile(r"acc|em$|exact|f1|mcc|mc\d|bleu|rouge|chrf")
@@ -19,9 +21,44 @@ _CHOICES = {
     5: r"commonsense_qa|mathqa",
 }
 
+# The twelve phenomena of Warstadt et al. 2020. The data's `linguistics_term` has a thirteenth value,
+# s-selection, whose two paradigms the paper counts as argument structure.
+_BLIMP_PHENOMENA = {
+    "anaphor agreement": r"anaphor_.+",
+    "argument structure": r"animate_subject_.+|causative|drop_argument|inchoative|(in)?transitive|passive_\d",
+    "binding": r"principle_a_.+",
+    "control/raising": r".+_(raising|raising_\d)",
+    "determiner-noun agreement": r"determiner_noun_.+",
+    "ellipsis": r"ellipsis_.+",
+    "filler-gap": r"wh_(questions|vs_that)_.+",
+    "irregular forms": r"irregular_past_participle_.+",
+    "island effects": r".+_island(_.+)?|coordinate_structure_constraint_.+",
+    "NPI licensing": r".*npi_.+",
+    "quantifiers": r".+_quantifiers_\d",
+    "subject-verb agreement": r"distractor_agreement_.+|.+_subject_verb_agreement_\d",
+}
+_IN_USUAL_GROUP = re.compile(r"(blimp|mmlu|hendrycksTest|crows_pairs_english|crows_pairs_french)[-_].+")
+
+
+def blimp_phenomenon(task: str) -> str | None:
+    """Of one of BLiMP's 67 paradigms, even under a label such as `grammar/blimp_passive_1`."""
+    found = re.fullmatch(r"(?:.+/)?blimp_(.+)", plain_label(task).lower())
+    pairs = _BLIMP_PHENOMENA.items()
+    return (
+        None
+        if not found
+        else next((name for name, paradigms in pairs if re.fullmatch(paradigms, found[1])), None)
+    )
+
+
+def usual_group_of(task: str) -> str | None:
+    """With the task's settings. lm-eval 0.3 records no groups."""
+    found = _IN_USUAL_GROUP.fullmatch(name := plain_label(task))
+    return found[1] + task.removeprefix(name) if found else None
+
 
 def chance_of(task: str) -> float | None:
-    name = task.partition("[")[0].lower()
+    name = plain_label(task).lower()
     return next((1 / count for count, names in _CHOICES.items() if re.fullmatch(names, name)), None)
 
 

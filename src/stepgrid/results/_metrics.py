@@ -1,6 +1,5 @@
 """Which of a Dataset's metrics and tasks a reader wants to see first."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,13 +60,3 @@ def main_metric_among(names: Iterable[str]) -> str | None:
 def _ranked(names: Iterable[str]) -> list[str]:
     own = [n for n in names if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
     return sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
-
-
-def group_members(dataset: xr.Dataset) -> set[str]:
-    """The tasks for which a group that has a score of its own can stand."""
-    tasks, members = set(np.ravel(dataset["task"])), set()
-    for group, inside in json.loads(dataset.attrs.get("groups", "{}")).items():
-        if group in tasks and main_metric(dataset, group):
-            settings = group[len(group.partition("[")[0]) :]
-            members |= {member + settings for member in inside}
-    return members & tasks

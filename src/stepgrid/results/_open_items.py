@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import xarray as xr
 
-from stepgrid._support import counted, hyperparameter_columns, warn
-from stepgrid.errors import NotFoundError
+from stepgrid._support import counted, flag, hyperparameter_columns, plain_label, warn
+from stepgrid.errors import InputError, NotFoundError
 from stepgrid.results._item_tables import ITEM_TYPES, common_type, read_column, stored_names
+from stepgrid.results._item_text import ItemTexts
 from stepgrid.results._names import CHECKPOINT, DIMENSIONS, RESERVED
 from stepgrid.results._reading import SELDOM_READ, shown_cells
+from stepgrid.results._standing import standing
 from stepgrid.results._store import Store
+from stepgrid.results._text_columns import TextColumns
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -23,28 +27,75 @@ if TYPE_CHECKING:
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
-def open_items(dir: str | os.PathLike[str], **selectors: Any) -> "dd.DataFrame":
+def open_items(dir: str | os.PathLike[str], *, text: bool = False, **selectors: Any) -> "dd.DataFrame":
     """A row for each checkpoint, task and item, with a partition for each stored file.
 
-    The columns are the five labels, `doc_id`, the item's metrics, and `loglikelihoods`, a list
-    with one entry per choice, and then any hyperparameters. Selectors are those of `open_results`.
+    The columns are the five labels, `doc_id`, the item's metrics, `loglikelihoods`, which is a list with
+    one entry for each choice, and any hyperparameters.
+
+    Args:
+        dir: The `output_dir` of `evaluate`: a folder or an fsspec URL.
+        text: Also give each item's `prompt`, its `choices`, the number of the right one as `gold`, and
+            the data's own columns. One of those whose name is taken gets the prefix `item_`.
+        **selectors: As in `open_results`. A group selects its members.
     """
+    store = Store(dir, must_exist=True)
+    cells = shown_cells(store, selectors, without=SELDOM_READ, with_members=True)
+    return _items_of(store, cells, has_text=flag("text", text))
+
+
+def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
+    """Those of a Dataset's tasks and checkpoints, with their text, under the Dataset's labels."""
+    store = Store(dataset.encoding["source"], must_exist=True)
+    records = standing(store.records(without=SELDOM_READ))
+    for name in CHECKPOINT:
+        records = records[records[name].isin(dataset[name].values)]
+    cells = [
+        records[(records["task"] == plain_label(task)) & records["key"].isin(keys)].assign(task=task)
+        for task, keys in _keys_behind(dataset).items()
+    ]
+    return _items_of(store, pd.concat(cells).drop_duplicates(DIMENSIONS), has_text=True)
+
+
+def item_text_behind(dataset: xr.Dataset) -> dict[str, pa.Table]:
+    """Of each of a Dataset's tasks that has any. There is none unless it came from a results folder."""
+    if not (keys := _keys_behind(dataset)):
+        return {}
+    texts, found = ItemTexts(Store(dataset.encoding["source"], must_exist=True).files), {}
+    for task, own in keys.items():
+        if len(paths := set(filter(None, (texts.path_of(key, plain_label(task)) for key in own)))) > 1:
+            raise InputError(f"The results of {task} are of different items. Run the sweep again to its end.")
+        if paths and (table := texts.read(paths.pop())):
+            found[task] = table
+    return found
+
+
+def _keys_behind(dataset: xr.Dataset) -> dict[str, list[str]]:
+    keys = dataset.encoding.get("keys", {})
+    return {task: keys[task] for task in dataset["task"].values.tolist() if task in keys}
+
+
+def _items_of(store: Store, cells: pd.DataFrame, *, has_text: bool) -> "dd.DataFrame":
     import dask.dataframe as dd
 
-    store = Store(dir, must_exist=True)
-    cells = _cells_with_items(shown_cells(store, selectors, without=SELDOM_READ), store)
+    cells = _cells_with_items(cells, store)
     schema = _schema_of(cells)
     hyperparameters = _hyperparameters_of(cells, taken=schema.names)
     schema = pa.schema(
         [*schema, *(pa.field(n, pa.array(list(v.values())).type, False) for n, v in hyperparameters.items())]
     )
+    text = TextColumns(store, cells, taken=schema.names) if has_text else None
+    schema = pa.schema([*schema, *(text.fields if text else ())])
     files: dict[str, _ItemFile] = {}
-    rows = zip(*(cells[name].tolist() for name in ["file", "stored_as", *DIMENSIONS]), strict=True)
-    for name, stored_as, *labels, task in rows:
+    rows = zip(*(cells[name].tolist() for name in ["file", "stored_as", "key", *DIMENSIONS]), strict=True)
+    for name, stored_as, key, *labels, task in rows:
         if name not in files:
-            own = {key: values[labels[0]] for key, values in hyperparameters.items()}
-            files[name] = _ItemFile(store, name, dict(zip(CHECKPOINT, labels, strict=True)) | own, schema)
+            own = {column: values[labels[0]] for column, values in hyperparameters.items()}
+            files[name] = _ItemFile(
+                store, name, dict(zip(CHECKPOINT, labels, strict=True)) | own, schema, text
+            )
         files[name].tasks[stored_as] = task
+        files[name].keys[stored_as] = key
     meta = _to_pandas(schema.empty_table(), schema)
     return dd.from_map(_read_items, list(files.values()), meta=meta, label="items")
 
@@ -56,7 +107,7 @@ def _cells_with_items(cells: pd.DataFrame, store: Store) -> pd.DataFrame:
     store.files.warn_about_faults()
     if cells.empty:
         raise NotFoundError(
-            f"{store.folder.name} has no item scores for this selection. Groups have none, and a function "
+            f"{store.folder.name} has no item scores for this selection. A function "
             "has them only if it returns a table. Other tasks keep theirs unless `evaluate` is given "
             "items=False."
         )
@@ -87,18 +138,25 @@ def _hyperparameters_of(cells: pd.DataFrame, taken: list[str]) -> dict[str, dict
 class _ItemFile:
     """A plain class, since Dask would search a dataclass or a tuple for tasks."""
 
-    def __init__(self, store: Store, name: str, labels: dict[str, Any], schema: pa.Schema) -> None:
-        self.store, self.name, self.labels, self.schema = store, name, labels, schema
+    def __init__(
+        self, store: Store, name: str, labels: dict[str, Any], schema: pa.Schema, text: TextColumns | None
+    ) -> None:
+        self.store, self.name, self.labels, self.schema, self.text = store, name, labels, schema, text
         self.tasks: dict[str, str] = {}  # For each task that is wanted, its stored and its shown label.
+        self.keys: dict[str, str] = {}  # Likewise, its key.
 
     def __dask_tokenize__(self) -> object:
-        return self.name, self.tasks, self.labels, str(self.schema)  # Stored files never change.
+        # Stored files never change.
+        return self.name, self.tasks, self.labels, str(self.schema), self.text and self.text.identity
 
 
 def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFrame:
     """Dask passes `columns` when it needs only some."""
     names = file.schema.names if columns is None else columns
-    own_names = [name for name in names if name not in ("task", *file.labels)]
+    of_text = [name for name in names if file.text and name in file.text.names]
+    own_names = [name for name in names if name not in ("task", *file.labels, *of_text)]
+    if of_text and "doc_id" not in own_names:
+        own_names.append("doc_id")
     table = file.store.outputs.table(
         "items", file.name, ["task", *(s for n in own_names for s in stored_names(n))]
     )
@@ -109,6 +167,9 @@ def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFra
         **{name: pa.repeat(label, len(table)) for name, label in file.labels.items() if name in names},
         **{name: read_column(table, name, file.schema.field(name).type) for name in own_names},
     }
+    if file.text and of_text:
+        tasks = [(task, file.keys[stored_as]) for stored_as, task in file.tasks.items()]
+        values |= file.text.read(of_text, tasks, task_numbers.drop_null(), values["doc_id"])
     return _to_pandas(pa.table(values), file.schema)[names]
 
 

@@ -19,7 +19,16 @@ from stepgrid._support import (
     warn,
 )
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.results._names import CHECKPOINT, DIMENSIONS, IMPORTED, checkpoint_name, with_settings
+from stepgrid.results._groups import members_among
+from stepgrid.results._names import (
+    CHECKPOINT,
+    DIMENSIONS,
+    IMPORTED,
+    LOGGED,
+    RUN,
+    checkpoint_name,
+    with_settings,
+)
 
 _COMMON_SETTINGS = [
     "limit",
@@ -41,14 +50,22 @@ class _StoredTask(NamedTuple):
     is_imported: bool
     is_format_1: bool
     usual_shots: int | None  # For an import: the number of shots that is left out of its label.
+    members: list[str]
 
 
-def select_cells(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
-    """One row for each cell that matches, with `task` replaced by the label that it is shown under."""
-    return _one_row_per_cell(select_rows(cells, selectors, store_name))
+def select_cells(
+    cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str, *, with_members: bool = False
+) -> pd.DataFrame:
+    """One row for each cell that matches, with `task` replaced by the label that it is shown under.
+
+    `with_members` has a group's label select its members too.
+    """
+    return _one_row_per_cell(select_rows(cells, selectors, store_name, with_members=with_members))
 
 
-def select_rows(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str) -> pd.DataFrame:
+def select_rows(
+    cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: str, *, with_members: bool = False
+) -> pd.DataFrame:
     """As `select_cells`, but an import is kept beside the computed result that hides it."""
     if cells.empty:
         raise NotFoundError(f"{store_name} has no results yet.")
@@ -60,13 +77,28 @@ def select_rows(cells: pd.DataFrame, selectors: Mapping[str, Any], store_name: s
         # An imported result may not know the tokens that another task of its checkpoint does.
         cells = cells.assign(tokens=cells.groupby(CHECKPOINT, observed=True)["tokens"].transform("max"))
     cells = _select_tasks(
-        cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}
+        cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}, with_members
     )
     for name in CHECKPOINT:
-        if selectors.get(name) is not None:
+        if name == "step" and _means_last(selectors.get(name)):
+            cells = _at_last_steps(cells)
+        elif selectors.get(name) is not None:
             present = cells[name].unique().tolist()
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
     return cells if tokens is None else _with_tokens(cells, tokens)
+
+
+def _means_last(selector: Any) -> bool:
+    return selector is not None and as_list("step", selector) == ["last"]
+
+
+def _at_last_steps(cells: pd.DataFrame) -> pd.DataFrame:
+    """Of each run, as far as the selected tasks go. A training log may go further than the checkpoints."""
+    is_checkpoint = cells["method"] != LOGGED
+    steps = cells["step"].where(is_checkpoint | (not is_checkpoint.any()))
+    return cells[
+        cells["step"] == steps.groupby([cells[name] for name in RUN], observed=True).transform("max")
+    ]
 
 
 def hyperparameters_among(selectors: Mapping[str, Any], cells: pd.DataFrame) -> dict[str, Any]:
@@ -100,7 +132,7 @@ def usual_shots(records: pd.DataFrame) -> dict[str, int]:
     }
 
 
-def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any]) -> pd.DataFrame:
+def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any], with_members: bool) -> pd.DataFrame:
     tasks, numbers = _stored_tasks(cells)
     known = [*DIMENSIONS, "tokens", *hyperparameter_names(cells["family"].unique()), *_setting_names(tasks)]
     if unknown := [name for name in selectors if name not in known]:
@@ -112,7 +144,12 @@ def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any]) -> pd.DataF
         # A task answers to its plain label, and to its label with settings.
         names = [{task.label, label} if label else set() for task, label in zip(tasks, shown, strict=True)]
         asked = match_labels("task", selectors["task"], sorted(set().union(*names)))
-        shown = [label if own.intersection(asked) else None for label, own in zip(shown, names, strict=True)]
+        by_label = {label: task for label, task in zip(shown, tasks, strict=True) if label}
+        chosen = {label for label, task in by_label.items() if label in asked or task.label in asked}
+        settings = {label: task.settings for label, task in by_label.items()}
+        for group in list(chosen) if with_members else ():
+            chosen.update(members_among(settings, group, by_label[group].members))
+        shown = [label if label in chosen else None for label in shown]
     cells = cells.assign(task=pd.Categorical(shown).take(numbers))
     return cells if all(shown) else cells.dropna(subset="task")
 
@@ -132,7 +169,7 @@ def _stored_tasks(cells: pd.DataFrame) -> tuple[list[_StoredTask], np.ndarray]:
     for label, variant, text, is_imported, is_format_1 in groups.size().index:
         about = json.loads(text)
         described = json.loads(variant), about["settings"], is_imported, is_format_1, about.get("usual_shots")
-        tasks.append(_StoredTask(label, *described))
+        tasks.append(_StoredTask(label, *described, about["members"]))
     return _with_shots_in_labels(tasks), groups.ngroup().to_numpy()
 
 

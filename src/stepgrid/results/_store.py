@@ -25,6 +25,7 @@ from stepgrid.results._edits import Edits, Rename, write_drop, write_rename
 from stepgrid.results._files import FORMAT_FILE, ROOT, StoreFiles, checksum_in, new_stem, run_folder
 from stepgrid.results._frames import from_frame, to_frame
 from stepgrid.results._item_tables import describe_columns
+from stepgrid.results._item_text import ItemTexts
 from stepgrid.results._names import RUN
 from stepgrid.results._outputs import Outputs
 from stepgrid.results._record_files import RecordReader, write_pack
@@ -117,6 +118,15 @@ class Store:
         self.adopt(
             records.assign(time=self.next_time(), sweep=number, order=number, stored_as=records["task"])
         )
+
+    def add_item_text(self, contents: Mapping[tuple[str, str], bytes]) -> None:
+        """By each task's key and label. Only what is new is written."""
+        texts = ItemTexts(self.files)
+        try:
+            for (key, label), content in contents.items():
+                texts.write(key, label, content, time.time_ns())
+        except StorageError as error:  # Results can still be read from a store that cannot be written to.
+            logger.info("The items' text was not stored. %s", reason(error))
 
     def announce(self, pending: pd.DataFrame, restated: pd.DataFrame) -> None:
         """Say what this call is about to compute, and which stored results are to stand again."""

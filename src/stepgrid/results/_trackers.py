@@ -57,6 +57,7 @@ class TensorBoardLogs:
         if self._folder.is_file():
             raise InputError(f"{folder} is a file, but TensorBoard's logs are a folder. Choose another name.")
         self._written: dict[Run, Scalars] = {}
+        self.n_others = 0  # Values that were there already, at steps which the curves that were added lack.
 
     def add(self, run: Run, scalars: Scalars) -> int:
         names = [re.sub(r"^\.", "%2E", quote(label, safe="[]=,+")) for label in run[:2]]
@@ -74,6 +75,9 @@ class TensorBoardLogs:
             for file in files:
                 _update(self._written[run], read_scalars(file))
         written = self._written[run]
+        self.n_others += sum(
+            len(written.get(tag, {}).keys() - curve.keys()) for tag, curve in scalars.items()
+        )
         if not (new := _not_yet_in(written, scalars)):
             return 0
         # TensorBoard takes a step that goes back for a restart, and discards the steps after it.

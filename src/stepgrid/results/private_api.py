@@ -2,6 +2,7 @@
 
 from stepgrid.results._edits import Rename
 from stepgrid.results._files import ROOT, SET_ASIDE, checksum_in
+from stepgrid.results._item_text import TEXT
 from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
 from stepgrid.results._names import BEFORE_ALL, CELL, IMPORTED
 from stepgrid.results._outputs import KINDS, parse_output, paths_of
@@ -16,6 +17,7 @@ __all__ = [
     "KINDS",
     "ROOT",
     "SET_ASIDE",
+    "TEXT",
     "Rename",
     "checksum_in",
     "hyperparameters_among",

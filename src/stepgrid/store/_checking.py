@@ -8,8 +8,8 @@ from functools import partial
 import pandas as pd
 
 from stepgrid.errors import StepgridWarning
-from stepgrid.results import Store, standing
-from stepgrid.results.private_api import KINDS, ROOT, SET_ASIDE, checksum_in, parse_output, paths_of
+from stepgrid.results import ItemTexts, Store, standing
+from stepgrid.results.private_api import KINDS, ROOT, SET_ASIDE, TEXT, checksum_in, parse_output, paths_of
 
 _ABANDONED_AFTER = 24 * 3600  # Seconds. A younger file may belong to a record that is about to be written.
 
@@ -28,6 +28,7 @@ def check(dir: str | os.PathLike[str]) -> pd.DataFrame:
     for kind in KINDS:
         present = _read_every_file(store, kind)
         files.faults |= dict.fromkeys(set(paths_of(kind, cells).unique()) - {"", *present}, "missing")
+    _read_every_file(store, TEXT)
     return pd.DataFrame(sorted(files.faults.items()), columns=["file", "fault"])
 
 
@@ -49,11 +50,12 @@ def compact(dir: str | os.PathLike[str]) -> int:
         path.startswith(("records/", "edits/")) and path.endswith((".parquet", ".json")) for path in suspects
     ):
         unused = {path for kind in KINDS for path in files.paths(kind)} - files_named_by(records)
+        unused |= set(files.paths(TEXT)) - set(ItemTexts(files).standing(records["key"].unique()).values())
         unfinished = [path for path in store.folder.files(ROOT, hidden=True) if path.endswith(".partial")]
         for path in [*unused, *unfinished]:
             if store.folder.age(f"{ROOT}/{path}") > _ABANDONED_AFTER:
                 files.remove(path)
-    for kind in KINDS:
+    for kind in *KINDS, TEXT:
         _read_every_file(store, kind)
     files.mend()
     store.pack(store.count_record_files())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepgrid._support import as_list, counted, listing, one_of, printable, run_name
 from stepgrid.errors import InputError
-from stepgrid.results import DIMENSIONS, RUN, Store, standing
+from stepgrid.results import DIMENSIONS, RUN, ItemTexts, Store, standing
 from stepgrid.results.private_api import hyperparameters_among, is_outdated, select_rows
 from stepgrid.store._cells import cell_index, members_of
 from stepgrid.store._checking import files_named_by
@@ -24,7 +24,7 @@ def drop(
     yes: bool = False,
     **selectors: Any,
 ) -> pd.DataFrame:
-    """Remove cells for good, with their items, samples and arrays. It shows what they are, and asks.
+    """Remove cells for good, with their items, text, samples and arrays. It shows what they are, and asks.
 
     Args:
         dir: The results folder.
@@ -52,7 +52,9 @@ def drop(
     if len(cells) and (yes or _is_confirmed(cells, dropped, store.folder.name)):
         _keep_the_rest_standing(store, records, is_dropped)
         store.drop(dropped)
-        for path in files_named_by(dropped) - files_named_by(records[~is_dropped]):
+        unused_keys = set(dropped["key"].unique()) - set(records.loc[~is_dropped, "key"].unique())
+        unused = files_named_by(dropped) - files_named_by(records[~is_dropped])
+        for path in unused | ItemTexts(store.files).all_of(unused_keys):
             store.files.remove(path)
         store.pack(store.folders_of(set(dropped[RUN].itertuples(index=False, name=None))))
     else:

@@ -13,7 +13,16 @@ import pandas as pd
 
 from stepgrid._support import as_list, counted, listing, warn
 from stepgrid.errors import InputError
-from stepgrid.results import DIMENSIONS, Store, checkpoint_name, describe_call, from_frame, standing, to_frame
+from stepgrid.results import (
+    DIMENSIONS,
+    ItemTexts,
+    Store,
+    checkpoint_name,
+    describe_call,
+    from_frame,
+    standing,
+    to_frame,
+)
 from stepgrid.results.private_api import (
     BEFORE_ALL,
     checksum_in,
@@ -60,9 +69,8 @@ def _merge_one(source: Store, target: Store) -> pd.DataFrame:
     same_record = ["key", "status", "time", "file"]
     new = theirs[~cell_index(theirs, same_record).isin(cell_index(ours, same_record))]
     new = new.assign(order=_before(new["order"], ours["order"]))
-    _copy_files(
-        source, target, files_named_by(theirs) | set(filter(checksum_in, source.files.paths("sweeps")))
-    )
+    calls = set(filter(checksum_in, source.files.paths("sweeps")))
+    _copy_files(source, target, files_named_by(theirs) | calls | _new_item_text(source, target, theirs))
     if len(new):
         target.record_call(describe_call(f"merge({source.folder.name!r})"))
         target.adopt(new)
@@ -76,6 +84,11 @@ def _merge_one(source: Store, target: Store) -> pd.DataFrame:
     return pd.concat(
         [_hidden(own, merged, store.folder.name) for store, own in [(source, theirs), (target, ours)]]
     )
+
+
+def _new_item_text(source: Store, target: Store, records: pd.DataFrame) -> set[str]:
+    theirs, ours = (ItemTexts(store.files).standing(records["key"].unique()) for store in (source, target))
+    return {path for task, path in theirs.items() if task not in ours}
 
 
 def _before(incoming: pd.Series, present: pd.Series) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from stepgrid._support import nearest
+from stepgrid._support import nearest, plain_label
 from stepgrid.errors import InputError
 from stepgrid.results import Store, checkpoint_name, standing
 from stepgrid.results.private_api import Rename, is_outdated
@@ -30,7 +30,7 @@ def rename(
         )
     store = Store(dir, must_exist=True)
     records = store.records()
-    known = sorted({name.partition("[")[0] if label == "task" else name for name in records[label].unique()})
+    known = sorted({plain_label(name) if label == "task" else name for name in records[label].unique()})
     if old not in known:
         raise InputError(f"{store.folder.name} has no {label} {old!r}. {nearest(old, known)}")
 

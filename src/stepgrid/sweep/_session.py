@@ -37,7 +37,7 @@ class Session:
         self._runs: set[Run] = set()
         self._waiting: deque[tuple[Plan, Spec]] = deque()
         self._under_way = 0
-        self._has_recorded_call = False
+        self._has_recorded_call = self._has_stored_text = False
         self._ends_sweep = ""  # Why no further job can succeed.
         self._resources = ExitStack()
 
@@ -84,6 +84,7 @@ class Session:
         if self._store and self._tree:
             self.wait_for_writes()
             self._announce(self._store, plan)
+            self._store_item_text(self._store)
             self._store.tidy(runs)
             self._tree.add(plan, partial(self._load_finished, plan))
         left = [spec for spec in plan.specs if plan.labels_left(spec)] if in_order else plan.left
@@ -126,6 +127,13 @@ class Session:
             store.record_call(self._call)
             self._has_recorded_call = True
         store.announce(plan.pending, plan.restated)
+
+    def _store_item_text(self, store: Store) -> None:
+        """Also when nothing is left to compute, since earlier releases stored none."""
+        tasks = [] if self._has_stored_text else self._evaluator.prepared.tasks
+        self._has_stored_text = True
+        if texts := {(task.info.key, task.label): task.item_text for task in tasks if task.item_text}:
+            store.add_item_text(texts)
 
     def _job(self, plan: Plan, spec: Spec) -> Job:
         labels, references, version = (

@@ -64,7 +64,7 @@ class Sweep:
             cells = _with_better_stored_results(cells, store)
         warn_about_suspect_cells(cells)
         families = list(dict.fromkeys(spec.family for spec in self.plan.specs))
-        return build_dataset(cells, order={"family": families, "task": list(self.plan.labels)})
+        return build_dataset(cells, order={"family": families, "task": list(self.plan.labels)}, store=store)
 
 
 def describe_grid(specs: Sequence[Spec]) -> str:

@@ -129,3 +129,42 @@ def test_a_broken_state_is_named(tmp_path, out, refused, text):
 def test_a_folder_with_no_log_is_refused(tmp_path, out, refused):
     with refused("no trainer_state.json or TensorBoard event file", FileNotFoundError):
         import_logs(tmp_path, out)
+
+
+def test_one_tag_in_two_folders_is_two_curves(tmp_path, out):
+    save_events(tmp_path / "run/train", 1700000000, {10: 9.0, 20: 8.0, 30: 7.0})
+    save_events(tmp_path / "run/val", 1700000001, {20: 5.0})
+    import_logs(tmp_path / "run", out)
+    assert curve(out, "train_loss") == {10: 9, 20: 8, 30: 7}
+    assert curve(out, "val_train_loss") == {20: 5}
+
+
+def test_resuming_abandons_every_tag_from_that_step(tmp_path, out):
+    save_events(tmp_path / "run", 1700000000, {10: 9.0, 20: 8.0, 30: 7.0, 40: 6.0})
+    with SummaryWriter(tmp_path / "run") as writer:
+        writer.add_scalar("train/loss", 1.0, 30)
+    import_logs(tmp_path / "run", out)
+    assert (curve(out), curve(out, "eval_loss")) == ({10: 9, 20: 8, 30: 1}, {10: 10, 20: 9})
+
+
+def test_a_second_value_at_one_step_is_kept_apart(tmp_path, out):
+    import_logs(save_state(tmp_path / "run", [*HISTORY, {"step": 20, "eval_loss": 7.0}]), out)
+    assert (curve(out, "eval_loss")[20], curve(out, "eval_loss_2")) == (3.3, {20: 7})
+
+
+def test_stated_tokens_go_before_logged_ones_and_one_label_leaves_the_others(tmp_path, out):
+    folder = tiny.run(tmp_path / "run")
+    save_state(folder, [{"step": step, "loss": 1.0, "num_input_tokens_seen": 7} for step in (5, 10)])
+    grid = LocalCheckpoints(folder, family="mine", seed=1, step=10, tokens_per_step=100)
+    evaluate(grid, lambda _: 0, out, progress=False)
+    import_logs(folder, out, seed=1)
+    found = open_results(out)
+    assert (found["family"].item(), found["tokens"].values.ravel().tolist()) == ("mine", [7, 1000])
+
+
+@pytest.mark.parametrize(("other", "expected"), [(1004, 1002), (2000, np.nan)])
+def test_seeds_may_differ_a_little_in_their_tokens(tmp_path, out, other, expected):
+    for seed, tokens in enumerate([1000, other]):
+        save_state(tmp_path / f"seed{seed}", [{"step": 1, "loss": 1.0, "num_input_tokens_seen": tokens}])
+    import_logs(tmp_path / "seed{seed}", out)
+    np.testing.assert_equal(open_results(out)["tokens"].item(), expected)

@@ -60,7 +60,8 @@ class Stimuli(Measure):
         by_condition = defaultdict(list)
         for item in items:
             by_condition[of_row[item.row].strip()].append(item)
-        return {name: ItemSet(table.name, self.limited(own)) for name, own in by_condition.items()}
+        rows = self._rows_of(table)
+        return {name: ItemSet(table.name, self.limited(own), rows) for name, own in by_condition.items()}
 
     def describe(self) -> Description:
         label = stem_of(self._source) if isinstance(self._source, Path) else type(self).__name__.lower()

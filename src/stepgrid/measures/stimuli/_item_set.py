@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from stepgrid.errors import RunError
 from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, list_column, pooled
 from stepgrid.measures._encoding import ItemError
+from stepgrid.measures._item_text import item_text
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
@@ -28,8 +30,10 @@ class Item(NamedTuple):
 class ItemSet:
     """The items of one file, or of one condition in it."""
 
-    def __init__(self, source: str, items: Sequence[Item]) -> None:
+    def __init__(self, source: str, items: Sequence[Item], rows: pd.DataFrame) -> None:
+        """`rows` is the whole table, with a row for each `doc_id`."""
         self.items, self._source = items, source
+        self._own_columns = rows.iloc[[item.doc_id for item in items]]
         counts = [len(item.choices) for item in items]
         self._offsets = offsets_of(counts)
         self._pairs = [(item.context, choice) for item in items for choice in item.choices]
@@ -37,12 +41,14 @@ class ItemSet:
         self.answer_key = AnswerKey.of([choice for _, choice in self._pairs], self._offsets, counts, golds)
 
     def describe(self, label: str | None = None) -> Description:
+        doc_ids, _, prompts, choices, _ = zip(*self.items, strict=True)
         return Description(
             label=label,
             higher_is_better={"acc": True},
             chance=self.answer_key.chance,
             follows=_FOLLOWS,
             content=[(item.doc_id, item.context, item.choices, item.gold) for item in self.items],
+            item_text=item_text(doc_ids, prompts, choices, self.answer_key, self._own_columns),
         )
 
     def corrections(self) -> set[str]:
