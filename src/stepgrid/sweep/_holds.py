@@ -91,6 +91,9 @@ class Holds:
     def live(self) -> list[Arrival]:
         return list(self._live)
 
+    def is_on_disk_of(self, arrival: Arrival) -> bool:
+        return self.folder.stat().st_dev == arrival.path.stat().st_dev
+
     def hold(self, arrival: Arrival) -> Arrival:
         """A hard link costs no disk, but follows a file that is written over. So such a file is copied."""
         folder, is_overwritten = self.folder / str(time.time_ns()), "step" not in arrival.values

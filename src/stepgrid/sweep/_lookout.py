@@ -48,6 +48,7 @@ class Lookout:
         self.news: queue.SimpleQueue[News] = queue.SimpleQueue()
         self.last_change = time.monotonic()  # Or when it last saw something that was yet to be passed on.
         self.last_look = -1.0  # When the latest complete look began.
+        self.inherited: list[Arrival] = []  # What an earlier watch left held.
         self._sightings: dict[Path, _Sighting] = {}
         self._accounted_for = set(scored)  # Every path that has been seen, or reported as missed.
         self._marking_runs: set[Path] = set()  # Folders whose trainer marks its checkpoints as whole.
@@ -55,7 +56,8 @@ class Lookout:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
-        for arrival in self._holds.open():
+        self.inherited = self._holds.open()
+        for arrival in self.inherited:
             self._sightings[arrival.path] = _Sighting({}, 0, taken=arrival.signature)
             self._accounted_for.add(arrival.path)
             self.news.put(arrival)
@@ -143,9 +145,11 @@ class Lookout:
 
     def _take(self, arrival: Arrival, seen: _Sighting) -> None:
         if seen.taken is None or not _is_part_of(arrival.signature, seen.taken):
-            # One that an earlier call scored is most likely done with, and is not worth a copy.
+            # One that an earlier call scored is most likely done with. It is worth a link, but not a copy.
             is_old = arrival.path in self._scored and "step" in arrival.values and self.last_look < 0
-            if (held := arrival if is_old else self._hold(arrival)) is None:
+            if (
+                held := arrival if is_old and not self._holds.is_on_disk_of(arrival) else self._hold(arrival)
+            ) is None:
                 return
             self._report_gaps(held)
             self.news.put(held)

@@ -71,7 +71,8 @@ def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
         if len(sources) > 1:
             raise InputError(
                 f"The label {label!r} is repeated: it comes from {listing(sources)}. "
-                "Leave one out, or name them apart with tasks={label: task} or LABEL=TASK."
+                "Leave one out, or name them apart with tasks={label: task}, LABEL=TASK or, in a study "
+                "file, `as:`."
             )
     if strays := set(settings.harness.samples or ()) - prepared.harness_names:
         raise InputError(f"samples names {listing(strays)}, which is not among the lm-eval tasks.")

@@ -191,8 +191,8 @@ class Watch:
                 warn(item)
             elif spec := self._spec_of(item):
                 self._waiting.append((spec, item))
-            else:
-                self._release(item)
+            elif item not in self._lookout.inherited or item.is_still_there():
+                self._release(item)  # Otherwise it is the only copy, and a wider selection may want it.
 
     def _spec_of(self, arrival: Arrival) -> Spec | None:
         """None if it is not to be scored."""
@@ -242,7 +242,10 @@ class Watch:
 
     def _dataset(self) -> xr.Dataset:
         if not self._runs:
-            warn(f"No checkpoint was found in {listing(grid.template.root for grid in self._grids)}.")
+            warn(
+                f"No checkpoint was found in {listing(grid.template.root for grid in self._grids)}. Check "
+                "any selection. A folder of several runs needs a template, such as 'runs/{family}'."
+            )
             return xr.Dataset()
         cells = self._stored_cells(self._runs)
         if failures := int((cells["status"] == "failed").sum()):
@@ -253,7 +256,7 @@ class Watch:
             "family": in_family_order(cells["family"].unique()),
             "task": list(self._evaluator.workload.tasks),
         }
-        return build_dataset(cells, order=order)
+        return build_dataset(cells, order=order, store=self._store)
 
     def _close(self, *, keep_all: bool) -> None:
         """What was not scored stays held. If the watch never began, only what the trainer has deleted."""

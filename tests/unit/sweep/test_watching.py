@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -155,3 +156,22 @@ def test_bad_arguments_leave_nothing_held(folder, out, refused, task, options, m
     with refused(message, Exception):
         watch(folder, task, out, **QUICKLY | options)
     assert not (out / ".held").exists()
+
+
+def test_a_narrower_selection_keeps_the_only_copy_of_a_checkpoint(folder, out):
+    with stop_after(1), pytest.warns(StepgridWarning, match="still holds 1 checkpoint"):
+        watch(folder, lab.task(1), out, **QUICKLY)
+    shutil.rmtree(folder / "checkpoint-2")
+    with pytest.warns(StepgridWarning, match="still holds 1 checkpoint"):
+        watch(folder, lab.task(1), out, step=1, **QUICKLY)
+    assert steps_done(watch(folder, lab.task(1), out, **QUICKLY)) == [1, 2]
+
+
+def test_a_checkpoint_that_another_task_has_scored_is_held_too(folder, out):
+    def rotating(checkpoint):
+        wait_for(lambda: checkpoint.step == 2 or len(held_in(out)) == 2)
+        shutil.rmtree(folder / "checkpoint-2", ignore_errors=True)
+        return 0
+
+    evaluate(LocalCheckpoints(folder), lab.task(1), out, progress=False)
+    assert steps_done(watch(folder, rotating, out, **QUICKLY)) == [1, 2]
