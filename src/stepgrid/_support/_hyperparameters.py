@@ -5,6 +5,7 @@ The label is all that is stored, so they survive renaming, merging and export wi
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -55,16 +56,22 @@ def hyperparameter_columns(families: Sequence[str], taken: Collection[str]) -> d
         values: list[Any] = texts
         if all(re.fullmatch(r"\d{1,18}", text) for text in texts):
             values = list(map(int, texts))
-        elif all(_NUMBER.fullmatch(text) for text in filter(None, texts)):
+        elif not _are_versions(texts) and all(_NUMBER.fullmatch(text) for text in filter(None, texts)):
             values = [float(text or "nan") for text in texts]
         columns[_PREFIX + name if name in taken else name] = values
     return columns
 
 
-def comparable(value: Any) -> tuple[float, str]:
+def comparable(value: Any, among: Iterable[str] = ()) -> tuple[float, str]:
     """Equal for 3e-4, '3e-4' and '0.0003'. Numbers sort by their value, and before text."""
     text = str(value).strip()
-    return (float(text), "") if _NUMBER.fullmatch(text) else (float("inf"), text)
+    return (float(text), "") if _NUMBER.fullmatch(text) and not _are_versions(among) else (float("inf"), text)
+
+
+def _are_versions(texts: Iterable[str]) -> bool:
+    """Where there are both 1.1 and 1.10, they are names and not numbers."""
+    decimals = {text for text in texts if re.fullmatch(r"\d+\.\d+", text)}
+    return len(set(map(float, decimals))) < len(decimals)
 
 
 def in_family_order(families: Iterable[str]) -> list[str]:
@@ -78,9 +85,10 @@ def in_family_order(families: Iterable[str]) -> list[str]:
 def families_with(families: Sequence[str], name: str, values: Sequence[Any]) -> list[str]:
     """Those whose hyperparameter has one of the values. Each value must be found."""
     spelt = {family: text for family in families if (text := split_family(family)[1].get(name)) is not None}
+    place = partial(comparable, among=set(spelt.values()))
     for value in values:
-        if comparable(value) not in map(comparable, spelt.values()):
+        if place(value) not in map(place, spelt.values()):
             choices = sorted(set(spelt.values()), key=comparable)
             advice = nearest(value, choices) if choices else "None of the selected families has one."
             raise InputError(f"There is no {name} {value!r}. {advice}")
-    return [family for family, text in spelt.items() if comparable(text) in map(comparable, values)]
+    return [family for family, text in spelt.items() if place(text) in map(place, values)]

@@ -3,13 +3,13 @@
 import argparse
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
-from stepgrid._support import RunTemplate, Template, nearest
+from stepgrid._support import LABELS, UNNAMED, RunTemplate, Template, nearest, one_label
 from stepgrid.checkpoints import LiveRuns, suite_names
 from stepgrid.cli._flags import flag_of, lists_by_name
 from stepgrid.errors import InputError
@@ -31,11 +31,26 @@ class NamedGrid:
     @property
     def hyperparameters(self) -> list[str]:
         """Any can be selected as `family_NAME`, and most by their own names."""
+        return [name for name in self._placeholders if name not in LABELS]
+
+    @property
+    def fixed_labels(self) -> dict[str, Any]:
+        """Those that all its checkpoints have, since its template has no placeholder for them."""
         if self.kind == "suite":
-            return []
-        texts = [self.name, str(self.options.get("revision", ""))]
-        fields = RunTemplate(self.name).fields if self.kind == "path" else Template("/".join(texts)).fields
-        return [name for name in fields if name not in ("family", "size", "seed", "step")]
+            return {}
+        defaults = {"family": Path(self.name).name, "size": UNNAMED, "seed": 0}
+        if self.kind == "repo" and "revision" in self.options:
+            defaults["step"] = 0
+        labels = {name: self.options.get(name, own) for name, own in defaults.items()}
+        return {
+            name: one_label(name, label) for name, label in labels.items() if name not in self._placeholders
+        }
+
+    @property
+    def _placeholders(self) -> Sequence[str]:
+        if self.kind == "repo":
+            return Template(f"{self.name}/{self.options.get('revision', '')}").fields
+        return RunTemplate(self.name).fields if self.kind == "path" else []
 
     @property
     def option_names(self) -> list[str]:

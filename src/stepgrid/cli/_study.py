@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import Checkpoint, Checkpoints
-from stepgrid._support import flag, real, whole
+from stepgrid._support import as_list, flag, match_labels, real, whole
 from stepgrid.checkpoints import LiveRuns, suite_names
 from stepgrid.cli import _grids, _tasks
 from stepgrid.cli._grids import NamedGrid
@@ -109,7 +109,9 @@ def _read_study(
     if {"workers", "scheduler"} & set(flags):
         values |= {"workers": None, "scheduler": None}
     defaults = {"device": values["device"]} if values.get("device") else {}
-    grids = [(_grid_in(entry, defaults, for_grids), entry) for entry in entries["checkpoints"].members()]
+    found = ((_grid_in(entry, defaults, for_grids), entry) for entry in entries["checkpoints"].members())
+    if not (grids := [(grid, entry) for grid, entry in found if grid]):
+        raise InputError(f"No grid in {file.file} has the labels that the flags select. Leave those out.")
     if strays := [name for name in for_grids if not any(name in grid.options for grid, _ in grids)]:
         raise InputError(f"No grid in {file.file} has an option or hyperparameter {strays[0]!r}.")
     tasks = tasks or [task_in(entry, overridden=flags) for entry in entries["tasks"].members()]
@@ -139,8 +141,8 @@ def _values_in_file(entries: Mapping[str, Entry]) -> dict[str, Any]:
     return values
 
 
-def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]) -> NamedGrid:
-    """A flag applies to each grid that has such an option."""
+def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]) -> NamedGrid | None:
+    """A flag applies to each grid that has such an option, but never relabels one. None if it is left out."""
     if isinstance(entry.node, str):
         is_suite = entry.node.lower() in map(str.lower, suite_names())
         grid = NamedGrid("suite" if is_suite else "path", entry.text(), {})
@@ -151,9 +153,30 @@ def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]
         names = [*grid.option_names, *grid.hyperparameters]
     names += [f"family_{name}" for name in grid.hyperparameters if name in grid.option_names]
     if isinstance(entry.node, Mapping):
-        entry.entries([grid.kind, *names], f"a grid with `{grid.kind}`")
-    overrides = {name: value for name, value in flags.items() if name in names}
+        _check_names(entry.entries([grid.kind, *names], f"a grid with `{grid.kind}`"))
+    if not all(
+        _selects(name, flags[name], label) for name, label in grid.fixed_labels.items() if name in flags
+    ):
+        return None
+    overrides = {
+        name: value for name, value in flags.items() if name in names and name not in grid.fixed_labels
+    }
     return replace(grid, options={**defaults, **grid.options, **overrides})
+
+
+def _check_names(entries: Mapping[str, Entry]) -> None:
+    """YAML reads 3.10 as the number 3.1."""
+    for name, entry in entries.items():
+        for own in entry.members() if name in ("family", "size", "tokenizer", "load", "revision") else ():
+            if name not in ("family", "size") or isinstance(own.value, float):
+                own.text()
+
+
+def _selects(name: str, selector: Any, label: Any) -> bool:
+    for value in as_list(name, selector):
+        with contextlib.suppress(InputError):
+            return bool(match_labels(name, value, [label]))
+    return False
 
 
 def _with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,10 @@ from typing import Any
 from stepgrid._support import listing, reason
 from stepgrid.errors import InputError, NotFoundError, StepgridError
 
+_HOW_TO_WRITE = (
+    "Indent with spaces, and put quotes around text that starts with a brace or stands within brackets."
+)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -31,9 +35,10 @@ class Entry:
         except YAMLError as error:
             if (mark := getattr(error, "problem_mark", None)) is None:
                 raise InputError(f"{path} is not text in UTF-8. Save it as that. {reason(error)}") from None
+            problem = getattr(error, "problem", "")
+            advice = "Keep one of the two." if "duplicate key" in problem else _HOW_TO_WRITE
             raise InputError(
-                f"{path}, line {mark.line + 1}, is not valid YAML: {getattr(error, 'problem', '')}. Indent "
-                "with spaces, and put quotes around text that starts with a brace or stands within brackets."
+                f"{path}, line {mark.line + 1}, is not valid YAML: {problem}. {advice}"
             ) from None
 
     @property

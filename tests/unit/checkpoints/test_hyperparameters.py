@@ -13,7 +13,7 @@ from stepgrid import LocalCheckpoints, evaluate, open_arrays, open_items, open_r
 from stepgrid._support import family_label, split_family
 from stepgrid.measures import HeadScores
 
-from support import tiny
+from support import lab, tiny
 
 RATES = ["3e-4", "1e-3", "0.01"]
 
@@ -154,3 +154,9 @@ def test_a_model_with_no_size_is_never_called_unknown(template, results, stepgri
     assert "unknown" not in "".join([*printed, repr(LocalCheckpoints(template))])
     with refused(r"agreement for runs\[.*\]/seed0/step", FileExistsError):
         evaluate(LocalCheckpoints(template), "agreement", results, limit=4, skip_if_exists=False)
+
+
+def test_versions_that_are_equal_as_numbers_stay_apart(tmp_path):
+    for version in "1.1", "1.10":
+        lab.train(tmp_path / f"runs/v{version}", 1)
+    assert [own.family for own in LocalCheckpoints(tmp_path / "runs/v{v}", v="1.10")] == ["runs[v=1.10]"]

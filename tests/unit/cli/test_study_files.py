@@ -157,3 +157,19 @@ def test_help_is_brief_and_a_second_help_has_every_flag(capsys):
         False,
         True,
     )
+
+
+def test_a_flag_selects_among_a_studys_grids_and_relabels_none(tmp_path, stepgrid, out):
+    for name in "runs/seed0", "runs/seed1", "baseline":
+        lab.train(tmp_path / name, 2)
+    (tmp_path / "mine.py").write_text("def step(checkpoint): return checkpoint.step")
+    (tmp_path / "study.yml").write_text("checkpoints: ['runs/seed{seed}', baseline]\ntasks: mine.py:step")
+    stepgrid("run study.yml --seed 1 --output out")
+    assert (open_results(out)["family"].item(), open_results(out)["seed"].item()) == ("runs", 1)
+    assert "No grid" in stepgrid("run study.yml --size large", status=2).err
+
+
+@pytest.mark.parametrize("option", ["family: 3.10", "size: 1e9", "tokenizer: 3"])
+def test_a_name_that_yaml_reads_as_a_number_is_refused(tmp_path, stepgrid, option):
+    (tmp_path / "study.yml").write_text(f"checkpoints:\n  - path: run\n    {option}\ntasks: agreement")
+    assert "line 3: Expected text" in stepgrid("run study.yml", status=2).err
