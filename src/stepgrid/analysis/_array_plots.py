@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps, colors
 
 from stepgrid._support import UNNAMED, as_list, hyperparameter_named, listing, nearest
-from stepgrid.analysis._axes import AXES, label_columns, log_axis_with_zero, panels
+from stepgrid.analysis._figures import AXES, Layout, label_columns, panels
 from stepgrid.analysis._inputs import selected
 from stepgrid.analysis._styles import DISTINCT_COLOURS
+from stepgrid.analysis._ticks import set_x_axis
 from stepgrid.errors import InputError
 from stepgrid.results import CHECKPOINT, RUN
 
@@ -29,21 +31,19 @@ class _Run(NamedTuple):
     values: xr.DataArray  # Over `step` and then the array's own dimensions, without padding.
 
 
-def plot_array(
-    arrays: xr.Dataset, name: str, x: str, kind: str, ax: Any, selectors: Mapping[str, Any]
-) -> Any:
-    runs = _runs_of(_selected_array(arrays, name, selectors))
+def plot_array(arrays: xr.Dataset, name: str, kind: str, layout: Layout, selectors: Mapping[str, Any]) -> Any:
+    runs, x = _runs_of(_selected_array(arrays, name, selectors)), layout.x
     if not runs:
         raise InputError(f"None of the selected cells has a value for {name}.")
-    if ax is None and len(runs) > MOST_RUNS:
+    if layout.ax is None and len(runs) > MOST_RUNS:
         raise InputError(f"That would take {len(runs)} panels. Select fewer with family=, size= and seed=.")
     if any(x not in run.values.coords or run.values[x].isnull().any() for run in runs):
         raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
     if kind == "heatmap":
-        return _heatmaps(runs, x, ax)
-    figure, axes = panels(len(runs), ax, (5, 3.2), 0, "family=, size= and seed=", min(2, len(runs)))
+        return _heat_maps(runs, layout)
+    figure, axes = panels(len(runs), layout, (5, 3.2), 0, "family=, size= and seed=", min(2, len(runs)))
     for panel, run in zip(axes, runs, strict=True):
-        _draw_curves(panel, run, x)
+        _draw_curves(panel, run, layout)
     return figure
 
 
@@ -94,16 +94,14 @@ def _without_padding(values: xr.DataArray) -> xr.DataArray:
     return values if values.ndim > 1 else values.expand_dims(entry=[values.name], axis=1)
 
 
-def _heatmaps(runs: list[_Run], x: str, ax: Any) -> Any:
-    from matplotlib import colormaps, colors
-
-    first = runs[0].values
+def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
+    first, x = runs[0].values, layout.x
     rows = [run.values.max(run.values.dims[2:]) for run in runs]
     finite = np.concatenate([own.values[np.isfinite(own.values)] for own in rows])
     scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
     longest = max(len(str(label)) for label in first[first.dims[1]].values[:_MOST_ROW_LABELS])
     size = 3.8 + 0.06 * longest, max(3, 1.2 + 0.12 * min(max(own.shape[1] for own in rows), _MOST_ROW_LABELS))
-    figure, axes = panels(len(runs), ax, size, 0.8, "family=, size= and seed=")
+    figure, axes = panels(len(runs), layout, size, 0.8, "family=, size= and seed=")
     for panel, run, own in zip(axes, runs, rows, strict=True):
         palette = colormaps["viridis"].with_extremes(bad="0.9")
         image = panel.imshow(
@@ -121,10 +119,8 @@ def _heatmaps(runs: list[_Run], x: str, ax: Any) -> Any:
     return figure
 
 
-def _draw_curves(panel: Any, run: _Run, x: str) -> None:
-    from matplotlib import colormaps
-
-    values, dims = run.values, run.values.dims[1:]
+def _draw_curves(panel: Any, run: _Run, layout: Layout) -> None:
+    values, dims, x = run.values, run.values.dims[1:], layout.x
     curves, positions = values.values.reshape(len(values), -1).T, values[x].values
     if len(curves) > MOST_CURVES:
         raise InputError(
@@ -143,7 +139,7 @@ def _draw_curves(panel: Any, run: _Run, x: str) -> None:
         lines[number].set(color=tint, lw=1.4, marker="o", ms=2.5, zorder=3 + 1 / (1 + rank))
     handles, labels = [lines[number] for number in named], [_wrapped(names[number]) for number in named]
     panel.legend(handles, labels, title=title, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
-    log_axis_with_zero(panel, positions)
+    set_x_axis(panel, positions, layout.xscale)
     panel.set(title=run.name, xlabel=AXES[x], ylabel=values.name)
     panel.grid(color="0.92", lw=0.6)
     panel.set_axisbelow(True)

@@ -17,7 +17,7 @@ from stepgrid._support import (
     warn,
 )
 from stepgrid.errors import InputError
-from stepgrid.results import DIMENSIONS, metric_names
+from stepgrid.results import COUNTS, DIMENSIONS, metric_names
 
 
 def check_metric(dataset: xr.Dataset, metric: str) -> None:
@@ -111,9 +111,18 @@ def sign(dataset: xr.Dataset, metric: str, higher_is_better: bool | None) -> int
 
 
 def standard_error(dataset: xr.Dataset, metric: str) -> xr.DataArray | None:
+    return dataset[name] if (name := error_name(dataset, metric)) else None
+
+
+def error_name(dataset: xr.Dataset, metric: str) -> str | None:
     """A filter's name comes after `_stderr`, as in exact_match_stderr_strict_match."""
     names = (n for n in metric_names(dataset) if n != metric and n.replace("_stderr", "", 1) == metric)
-    return next((dataset[name] for name in names), None)
+    return next(names, None)
+
+
+def scores_in(dataset: xr.Dataset) -> list[str]:
+    """The metrics, without standard errors and counts."""
+    return [name for name in metric_names(dataset) if "_stderr" not in name and name not in COUNTS]
 
 
 def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:

@@ -34,13 +34,17 @@ class Grouping:
 
     @property
     def colours(self) -> list[str]:
-        """Ordered groups run along viridis, the largest darkest."""
-        from matplotlib import colormaps, colors
-
         count = len(self.titles)
         if self.is_ordered and count > 1:
-            return [colors.to_hex(colormaps["viridis"](0.85 * (1 - n / (count - 1)))) for n in range(count)]
+            return ordered_colours(count)
         return [DISTINCT_COLOURS[n % len(DISTINCT_COLOURS)] for n in range(count)]
+
+
+def ordered_colours(count: int) -> list[str]:
+    """Two or more along viridis, of which the last is the darkest."""
+    from matplotlib import colormaps, colors
+
+    return [colors.to_hex(colormaps["viridis"](0.85 * (1 - n / (count - 1)))) for n in range(count)]
 
 
 class Models:
@@ -65,7 +69,7 @@ class Models:
             choices = ["family", "size", *self.hyperparameters]
             raise InputError(f"Curves cannot be told apart by {name!r}. {nearest(name, choices)}")
         texts = {model: split_family(family)[1].get(own, "") for model, family in self._families.items()}
-        places = {model: comparable(text) for model, text in texts.items()}
+        places = {model: comparable(text, texts.values()) for model, text in texts.items()}
         titles = {model: f"{own}={text}" if text else f"no {own}" for model, text in texts.items()}
         return _grouping(own, titles, places, is_ordered=not any(text for _, text in places.values()))
 
