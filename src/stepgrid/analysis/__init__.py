@@ -6,6 +6,7 @@ Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch
 from stepgrid.analysis import _accessor  # noqa: F401 (registers ds.dynamics)
 from stepgrid.analysis._acquisition import age_of_acquisition
 from stepgrid.analysis._curves import decline, emergence, monotonicity, noise, signal_to_noise
+from stepgrid.analysis._grouping import group
 from stepgrid.analysis._items import (
     forgetting_events,
     item_agreement,
@@ -23,6 +24,7 @@ __all__ = [
     "decline",
     "emergence",
     "forgetting_events",
+    "group",
     "item_agreement",
     "learned_at",
     "monotonicity",
