@@ -5,6 +5,7 @@ Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch
 
 from stepgrid.analysis import _accessor  # noqa: F401 (registers ds.dynamics)
 from stepgrid.analysis._acquisition import age_of_acquisition
+from stepgrid.analysis._breakpoints import breakpoints
 from stepgrid.analysis._curves import decline, emergence, monotonicity, noise, signal_to_noise
 from stepgrid.analysis._grouping import group
 from stepgrid.analysis._items import (
@@ -21,6 +22,7 @@ from stepgrid.analysis._token_acquisition import acquisition_agreement
 __all__ = [
     "acquisition_agreement",
     "age_of_acquisition",
+    "breakpoints",
     "decline",
     "emergence",
     "forgetting_events",

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _curves, _grouping, _plots, _runs
+from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,5 +35,6 @@ class Dynamics:
     monotonicity = _method(_curves.monotonicity)
     outlier_runs = _method(_runs.outlier_runs)
     twins = _method(_runs.twins)
+    breakpoints = _method(_breakpoints.breakpoints)
     group = _method(_grouping.group)
     plot = _method(_plots.plot)
