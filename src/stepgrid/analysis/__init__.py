@@ -17,6 +17,7 @@ from stepgrid.analysis._items import (
 )
 from stepgrid.analysis._plots import plot
 from stepgrid.analysis._runs import outlier_runs, seed_spread, twins
+from stepgrid.analysis._scaling import scaling_law
 from stepgrid.analysis._token_acquisition import acquisition_agreement
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "outlier_runs",
     "paired_comparison",
     "plot",
+    "scaling_law",
     "seed_item_bootstrap",
     "seed_spread",
     "signal_to_noise",

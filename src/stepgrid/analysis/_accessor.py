@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs
+from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs, _scaling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,4 +37,5 @@ class Dynamics:
     twins = _method(_runs.twins)
     breakpoints = _method(_breakpoints.breakpoints)
     group = _method(_grouping.group)
+    scaling_law = _method(_scaling.scaling_law)
     plot = _method(_plots.plot)
