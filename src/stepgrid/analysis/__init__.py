@@ -18,6 +18,7 @@ from stepgrid.analysis._items import (
 from stepgrid.analysis._plots import plot
 from stepgrid.analysis._runs import outlier_runs, seed_spread, twins
 from stepgrid.analysis._scaling import scaling_law
+from stepgrid.analysis._table import table
 from stepgrid.analysis._token_acquisition import acquisition_agreement
 
 __all__ = [
@@ -39,5 +40,6 @@ __all__ = [
     "seed_item_bootstrap",
     "seed_spread",
     "signal_to_noise",
+    "table",
     "twins",
 ]

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs, _scaling
+from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs, _scaling, _table
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,4 +38,5 @@ class Dynamics:
     breakpoints = _method(_breakpoints.breakpoints)
     group = _method(_grouping.group)
     scaling_law = _method(_scaling.scaling_law)
+    table = _method(_table.table)
     plot = _method(_plots.plot)
