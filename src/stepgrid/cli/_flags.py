@@ -6,6 +6,9 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+import xarray as xr
+
+from stepgrid import analysis, open_results
 from stepgrid.errors import InputError
 
 
@@ -128,6 +131,21 @@ def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     selection = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     return lists_by_name("--where", arguments.where, "lr=3e-4") | selection
+
+
+def add_group(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--group", metavar="FIELD", help="pool by a field of the items, or BLiMP by phenomenon"
+    )
+
+
+def dataset_from(arguments: argparse.Namespace) -> xr.Dataset:
+    """What the flags of `add_selection` and `add_group` describe."""
+    selection = selection_from(arguments)
+    if not arguments.group:
+        return open_results(arguments.results, **selection)
+    task = selection.pop("task", None)  # A group's members have to be opened too.
+    return analysis.group(open_results(arguments.results, **selection), arguments.group, task=task)
 
 
 def number(text: str) -> float:

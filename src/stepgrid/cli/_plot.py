@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from stepgrid import analysis, open_arrays, open_results
+from stepgrid import analysis, open_arrays
 from stepgrid._support import listing
 from stepgrid.cli import _flags
 from stepgrid.errors import InputError
@@ -26,8 +26,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="DIM=LABELS",
         help="a part of it, such as layer=2,3",
     )
-    parser.add_argument("--x", choices=["step", "tokens", "flops"], default="step")
-    parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves")
+    parser.add_argument(
+        "--x", choices=["step", "tokens", "flops", "params"], default="step", help="default: step"
+    )
+    parser.add_argument("--xscale", choices=["log", "linear"], default="log", help="default: log")
+    parser.add_argument("--sharey", action="store_true", help="give all panels of a metric one y axis")
+    parser.add_argument("--width", type=float, metavar="INCHES", help="as printed, such as 3.25 for a column")
+    _flags.add_group(parser)
+    parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves", help="default: curves")
     parser.add_argument("--hue", metavar="NAME", help="what colours show: family, size or a hyperparameter")
     parser.add_argument("--col", metavar="NAME", help="likewise, what columns of panels show")
 
@@ -49,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _metric_figure(arguments: argparse.Namespace) -> Any:
     if arguments.at:
         raise InputError("--at selects a part of an array. Name one with --array.")
-    dataset = open_results(arguments.results, **_flags.selection_from(arguments))
+    dataset = _flags.dataset_from(arguments)
     if not (metric := arguments.metric or main_metric(dataset, dataset["task"].values)) and (
         arrays := arrays_by_task(arguments.results, **_flags.selection_from(arguments))
     ):
@@ -62,6 +68,8 @@ def _metric_figure(arguments: argparse.Namespace) -> Any:
 
 
 def _array_figure(arguments: argparse.Namespace) -> Any:
+    if arguments.group:
+        raise InputError("--group pools metrics, and not arrays. Leave it out.")
     selection, name = _flags.selection_from(arguments), arguments.array
     by_task = arrays_by_task(arguments.results, **selection)
     tasks = [task for task, arrays in by_task.items() if name in arrays]
@@ -81,7 +89,9 @@ def _array_figure(arguments: argparse.Namespace) -> Any:
 
 
 def _drawing(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("x", "kind", "hue", "col")}
+    return {
+        name: getattr(arguments, name) for name in ("x", "kind", "hue", "col", "xscale", "sharey", "width")
+    }
 
 
 def _names_in(by_task: dict[str, Any]) -> str:

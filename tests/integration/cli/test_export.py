@@ -1,6 +1,7 @@
 """`stepgrid export`, in each format."""
 
 import csv
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,14 @@ def test_tensorboard_is_given_only_what_is_new_and_always_in_order(export, capsy
         assert f"with {count} new value" in capsys.readouterr().out
     events = EventAccumulator(str(logs / "tiny/unknown/seed0")).Reload()
     assert [(event.step, event.value) for event in events.Scalars("f/-m")] == [(0, 0), (10, -10), (200, -200)]
+
+
+def test_tensorboard_says_what_it_shows_that_the_results_have_lost(results, tmp_path, capsys):
+    copy = str(shutil.copytree(results, tmp_path / "copy"))
+    export = ["export", copy, "--format", "tensorboard", "--task", "f", "--output", str(tmp_path / "logs")]
+    for command in export, ["store", "drop", copy, "--step", "200", "--yes"], export:
+        assert main(command) == 0
+    assert "no longer have. To write it afresh, give --overwrite" in capsys.readouterr().err
 
 
 def test_wandb_gets_the_step_as_a_metric(results, tmp_path):
