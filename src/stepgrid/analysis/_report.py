@@ -12,24 +12,21 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import counted, listing, model_name, run_name
-from stepgrid.analysis._curves import decline, emergence
-from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
+from stepgrid.analysis._findings import CLEAR_DECLINE, CLEAR_GAIN, Findings
+from stepgrid.analysis._inputs import chance_level, error_name, scores_in, wants_log_scale
 from stepgrid.analysis._report_arrays import pictures_of
-from stepgrid.analysis._runs import outlier_runs, twins
+from stepgrid.analysis._runs import twins
 from stepgrid.analysis._series import Curve, curves
 from stepgrid.analysis._styles import Models, Style
 from stepgrid.results import (
-    COUNTS,
     LOGGED,
     ModelResults,
     by_model,
     cell_table,
     checkpoint_name,
     main_metrics,
-    metric_names,
 )
 
-_CLEAR_DECLINE = 4  # standard errors
 _ROWS = 200
 _UNUSED_COORDINATES = ["params", "tokens", "flops", "same_weights_as", "chance"]
 
@@ -43,6 +40,7 @@ def render(
 
     cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
     tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
+    findings = Findings(dataset, main, models)
     failed = cells[cells["status"] == "failed"]
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
@@ -59,7 +57,14 @@ def render(
         models=[model_name(*(model.dataset[name].item() for name in ("family", "size"))) for model in models],
         model_name=model_name,
         pictures=pictures_of(arrays or {}),
-        **_findings(main, models),
+        tasks=findings.tasks,
+        has_chance=any(np.isfinite(own.chance) for task in findings.tasks for own in [task, *task.members]),
+        declines=findings.declines[:_ROWS],
+        more_declines=max(0, len(findings.declines) - _ROWS),
+        outliers=findings.outliers[:_ROWS],
+        clear_gain=CLEAR_GAIN,
+        clear_decline=CLEAR_DECLINE,
+        counted=counted,
         warnings=[*notes, *_truncation(cells), *_twins(dataset, has_scores=bool(main))],
         failures=[
             (
@@ -78,16 +83,19 @@ def render(
         methods=listing(filter(None, cells["method"].unique())),
         commits=[(checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit],
         libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,
-        script=assets.joinpath("report.js").read_text("utf-8"),
+        scripts=[
+            assets.joinpath(name).read_text("utf-8") for name in ("report_curves.js", "report_tables.js")
+        ],
     )
 
 
 def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelResults]) -> dict[str, Any]:
     tasks = dataset["task"].values.tolist()
     charts: dict[str, list[Any]] = {task: [] for task in tasks}
-    for metric in (n for n in metric_names(dataset) if "_stderr" not in n and n not in COUNTS):
+    for metric in scores_in(dataset):
         chances = _numbers(np.broadcast_to(chance_level(dataset, metric), len(tasks)))
-        of_models = [curves(model.dataset[[metric, "status"]].compute(), metric) for model in models]
+        needed = [metric, "status", *filter(None, [error_name(dataset, metric)])]
+        of_models = [curves(model.dataset[needed].compute(), metric) for model in models]
         for task, chance, *of_task in zip(tasks, chances, *of_models, strict=True):
             if lines := [_line(number, curve) for number, own in enumerate(of_task) for curve in own]:
                 chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
@@ -116,40 +124,13 @@ def _styles(models: Models) -> dict[str, Any]:
 
 
 def _line(model: int, curve: Curve) -> dict[str, Any]:
-    spread = [_numbers(curve.low), _numbers(curve.high)] if (curve.low < curve.high).any() else None
-    return {"model": model, "steps": curve.x.tolist(), "mean": _numbers(curve.mean), "range": spread}
+    spread = [_numbers(curve.low), _numbers(curve.high)] if curve.band else None
+    line = {"model": model, "steps": curve.x.tolist(), "mean": _numbers(curve.mean)}
+    return line | {"range": spread, "band": curve.band}
 
 
 def _numbers(values: np.ndarray) -> list[float | None]:
     return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
-
-
-def _findings(main: dict[str, str], models: list[ModelResults]) -> dict[str, Any]:
-    """Each task by its main metric, where it is known which way that improves."""
-    emerged: dict[str, list[str]] = defaultdict(list)  # For each task, a text for each model.
-    declines, outliers = [], []
-    for metric, model in product(dict.fromkeys(main.values()), models):
-        part = model.dataset.sel(task=[task for task in main if main[task] == metric])
-        outliers += [
-            (checkpoint_name(r), r.task, metric, r.value, r.z)
-            for r in outlier_runs(part, metric).itertuples()
-        ]
-        if "higher_is_better" not in part[metric].attrs:
-            continue
-        found = emergence(mean_over_seeds(part[metric]).to_dataset(name=metric), metric)
-        steps, levels = (found[name].values.ravel() for name in ("step", "level"))
-        for task, step, level in zip(part["task"].values, steps, levels, strict=True):
-            emerged[task].append("" if np.isnan(level) else "never" if np.isnan(step) else f"{step:,.0f}")
-        drops = decline(part, metric).reset_coords(drop=True).to_dataframe().reset_index()
-        declines += [(metric, row) for row in drops[drops["z"] > _CLEAR_DECLINE].itertuples()]
-    declines.sort(key=lambda pair: (pair[0], -pair[1].z))
-    return {
-        "emergence": [(task, metric, emerged[task]) for task, metric in main.items() if task in emerged],
-        "declines": declines[:_ROWS],
-        "more_declines": max(0, len(declines) - _ROWS),
-        "clear_decline": _CLEAR_DECLINE,
-        "outliers": sorted(outliers, key=lambda row: -abs(row[-1]))[:_ROWS],
-    }
 
 
 def _truncation(cells: Any) -> list[str]:

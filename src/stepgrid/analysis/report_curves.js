@@ -61,8 +61,9 @@ function figure({ metric, log, chance, lines }, isInPanel) {
     const x = line.steps.map(place);
     const y = line.mean.map((value) => value ?? NaN);
     if (line.range) {
-      const pairs = x.slice(1).map((_, i) => i).filter((i) => !isNaN(y[i] + y[i + 1]));
       const [low, high] = line.range;
+      const isKnown = (i) => low[i] !== null && high[i] !== null;
+      const pairs = x.slice(1).map((_, i) => i).filter((i) => isKnown(i) && isKnown(i + 1));
       plot.patches({
         xs: pairs.map((i) => [x[i], x[i + 1], x[i + 1], x[i]]),
         ys: pairs.map((i) => [low[i], low[i + 1], high[i + 1], high[i]]),
@@ -88,6 +89,7 @@ function draw() {
     const [colour, dashes] = looks()[model];
     Object.assign(line.style, { borderTopColor: colour, borderTopStyle: DASHES[dashes % 3][1] });
   });
+  document.getElementById("caption").textContent = caption(chosen);
   shown = shown.then(async (old) => {
     old.forEach((view) => view.remove());
     const plots = titles.map((_, group) => figure(chosen, (model) => !groups || groups[model] === group));
@@ -96,6 +98,23 @@ function draw() {
     chart.dataset.shown = `${task.name}/${chosen.metric}`;
     return views;
   });
+}
+
+// It mentions only what this chart has.
+function caption({ lines, chance }) {
+  const bands = new Set(lines.map((line) => line.band));
+  return [
+    bands.has("range of seeds") && "A line is the mean of a model's seeds, and its band is their range.",
+    bands.has("± standard error") && "The band around a single seed is one standard error each way.",
+    chance !== null && "The grey dotted line is chance.",
+    lines.some((line) => line.mean.includes(null)) && "A gap is a failed or pending cell.",
+  ].filter(Boolean).join(" ");
+}
+
+function showTask(name) {
+  taskMenu.value = data.tasks.findIndex((task) => task.name === name);
+  metricMenu.replaceChildren();
+  chooseTask();
 }
 
 function panel(title) {
@@ -123,5 +142,7 @@ hueMenu.append(...data.groupings.map(({ name }) => new Option(name, name)));
 colMenu.append(new Option("none", ""), ...data.groupings.map(({ name }) => new Option(name, name)));
 document.getElementById("grouping").hidden = !data.groupings.length;
 fill(taskMenu, data.tasks.map((task) => task.name));
-if (data.tasks.length) chooseTask();
+const leading = document.querySelector("#overview [data-task]");
+if (leading) showTask(leading.dataset.task);
+else if (data.tasks.length) chooseTask();
 else chart.textContent = "No cell is done yet.";
