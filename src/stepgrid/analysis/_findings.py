@@ -84,14 +84,14 @@ class Findings:
         name, means = model_name(model["family"].item(), model["size"].item()), mean_over_seeds(model[metric])
         errors = standard_error(model, metric)
         errors = means * np.nan if errors is None else errors.mean("seed")
-        steps = emergence(means.to_dataset(name=metric), metric, higher_is_better=direction >= 0)[
-            "step"
-        ].values
-        chances = np.broadcast_to(chance_level(model, metric), steps.shape)
-        columns = model["task"].values, means.values.T, errors.values.T, chances, steps
-        for task, curve, error, chance, step in zip(*columns, strict=True):
+        chances = np.broadcast_to(chance_level(model, metric), model.sizes["task"])
+        baselines, steps = _baselines_and_emergence(means.to_dataset(name=metric), metric, chances, direction)
+        columns = model["task"].values, means.values.T, errors.values.T, chances, baselines, steps
+        for task, curve, error, chance, baseline, step in zip(*columns, strict=True):
             if (known := ~np.isnan(curve)).any():
-                is_learned = _is_learned(curve[known], error[known], chance, direction, has_emerged=step >= 0)
+                is_learned = _is_learned(
+                    curve[known], error[known], baseline, direction, has_emerged=step >= 0
+                )
                 found = self._by_name[task]
                 found.chance, found.direction = chance, direction
                 found.outcomes[name] = Outcome(
@@ -120,12 +120,28 @@ def _place(task: TaskFindings) -> tuple[bool, float, bool, str]:
     return not task.is_learned, task.emerged_at, not task.learned_members, task.name
 
 
+def _baselines_and_emergence(
+    means: xr.Dataset, metric: str, chances: np.ndarray, direction: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each task's baseline, which is chance or else NaN for its first score, and its step of emergence.
+
+    Some tasks favour an untrained model, as when the right answer is the shorter. Measured from chance they
+    would emerge at step 0, so they are measured from their first score.
+    """
+    from_chance, from_first = (
+        emergence(means, metric, chance=chance, higher_is_better=direction >= 0)["step"].values
+        for chance in (None, np.nan)
+    )
+    has_head_start = from_chance == 0
+    return np.where(has_head_start, np.nan, chances), np.where(has_head_start, from_first, from_chance)
+
+
 def _is_learned(
-    curve: np.ndarray, errors: np.ndarray, chance: float, direction: int, *, has_emerged: bool
+    curve: np.ndarray, errors: np.ndarray, baseline: float, direction: int, *, has_emerged: bool
 ) -> bool:
-    """Whether its best is clearly better than chance, or else than its first value."""
+    """Whether its best is clearly better than the baseline or, if that is NaN, than its first value."""
     best = np.argmax(direction * curve)
-    start, start_error = (curve[0], errors[0]) if np.isnan(chance) else (chance, 0)
+    start, start_error = (curve[0], errors[0]) if np.isnan(baseline) else (baseline, 0)
     if np.isnan(error := np.hypot(errors[best], np.nan_to_num(start_error))):
         return bool(direction and has_emerged)
     return bool(direction * (curve[best] - start) > CLEAR_GAIN * error)

@@ -31,9 +31,14 @@ return [...Bokeh.index].filter((view) => view.frame).map((view) => view.model.re
 """
 FIRST_POINT = """
 const plot = [...Bokeh.index].findLast((view) => view.frame);
+plot.el.scrollIntoView({block: "center"});
 const box = plot.el.getBoundingClientRect();
 const {x, y} = plot.model.renderers.at(-1).data_source.data;
 return [box.left + plot.frame.x_scale.compute(x[0]), box.top + plot.frame.y_scale.compute(y[0]), y[0]];
+"""
+VISIBLE_ROWS = """
+return [...document.querySelectorAll(`#${arguments[0]} tbody tr`)].filter((row) => row.checkVisibility())
+  .map((row) => row.cells[0].firstChild.textContent);
 """
 
 
@@ -95,7 +100,7 @@ def visit(driver, tmp_path_factory):
         second_chart=browser.wait_for_chart(driver, "ties[limit=8]/margin"),
         texts={
             name: text(driver, name)
-            for name in ("failures", "emergence", "legend", "task", "warnings", "settings")
+            for name in ("failures", "overview", "legend", "task", "warnings", "settings")
         },
         images=driver.find_elements("tag name", "img"),
         title=driver.title,
@@ -120,7 +125,7 @@ def test_hovering_over_a_point_shows_its_value(visit):
     assert str(visit.first_value) in visit.hovering
 
 
-@pytest.mark.parametrize("element", ["failures", "emergence", "legend", "task"])
+@pytest.mark.parametrize("element", ["failures", "overview", "legend", "task"])
 def test_a_hostile_label_is_shown_as_text(visit, element):
     assert HOSTILE in visit.texts[element]
 
@@ -152,8 +157,13 @@ def paper(driver, shared, tmp_path_factory):
     """The report of the Pythia paper's results."""
     tmp_path = tmp_path_factory.mktemp("paper")
     assert main(["import", str(shared / "published/pythia"), "--output", str(tmp_path)]) == 0
+    page = show(driver, tmp_path)
+    folded = driver.execute_script(VISIBLE_ROWS, "overview")
+    driver.execute_script("document.querySelectorAll('button.fold').forEach((button) => button.click())")
     return SimpleNamespace(
-        page=show(driver, tmp_path),
+        page=page,
+        folded=folded,
+        unfolded=driver.execute_script(VISIBLE_ROWS, "overview"),
         tasks=len(Select(driver.find_element("id", "task")).options),
         declines=text(driver, "declines"),
         warnings=text(driver, "warnings"),
@@ -174,6 +184,68 @@ def test_the_papers_report_finds_the_decline(paper):
 
 def test_the_papers_report_finds_the_twins(paper):
     assert "pythia-deduped/2.8b/seed0 has exactly the scores of pythia/2.8b/seed0" in paper.warnings
+
+
+@pytest.fixture(scope="module")
+def reading(driver, tmp_path_factory):
+    """A reader sorts the overview, and clicks a task. The tasks' names are not in the order of learning."""
+    tmp_path = tmp_path_factory.mktemp("findings")
+    curves = {
+        "a_flat": [0.3, 0.31, 0.3, 0.3],
+        "b_late": [0.3, 0.3, 0.3, 0.9],
+        "piqa": [0.5, 0.7, 0.7, 0.7],
+        "wsc": [0.8, 0.8, 0.78, 0.75],  # Far above chance without any training.
+    }
+    rows = [
+        f"{task},{step},{value},0.01"
+        for task, curve in curves.items()
+        for step, value in zip((0, 10, 100, 1000), curve, strict=True)
+    ]
+    (tmp_path / "scores.csv").write_text("\n".join(["task,step,acc,acc_stderr", *rows]))
+    assert main(["import", str(tmp_path / "scores.csv"), "--output", str(tmp_path / "out")]) == 0
+    show(driver, tmp_path / "out")
+    seen = SimpleNamespace(
+        overview=driver.execute_script(VISIBLE_ROWS, "overview"),
+        emergence=driver.execute_script(VISIBLE_ROWS, "emergence"),
+        findings=text(driver, "findings"),
+        captions={"piqa": text(driver, "caption")},
+        sorted_by_last=[],
+    )
+    for _ in "ascending", "descending":
+        driver.find_element("xpath", "//table[@id='overview']//button[.='Last']").click()
+        seen.sorted_by_last.append(driver.execute_script(VISIBLE_ROWS, "overview"))
+    driver.find_element("link text", "b_late").click()
+    browser.wait_for_chart(driver, "b_late/acc")
+    seen.captions["b_late"] = text(driver, "caption")
+    return seen
+
+
+def test_the_overview_has_every_task_in_the_order_of_learning(reading):
+    assert reading.overview == ["piqa", "b_late", "a_flat", "wsc"]
+    assert "2 of 4 tasks were learned, the earliest being piqa, from step 10." in " ".join(
+        reading.findings.split()
+    )
+
+
+def test_a_task_that_was_never_learned_is_left_out_of_emergence(reading):
+    assert reading.emergence == ["piqa", "b_late"]
+
+
+def test_a_heading_sorts_its_table_each_way_in_turn(reading):
+    ascending = ["a_flat", "piqa", "wsc", "b_late"]
+    assert reading.sorted_by_last == [ascending, ascending[::-1]]
+
+
+def test_a_chance_line_is_mentioned_only_where_there_is_one(reading):
+    assert {task: "chance" in caption for task, caption in reading.captions.items()} == {
+        "piqa": True,
+        "b_late": False,
+    }
+
+
+def test_members_are_folded_under_their_group_until_it_is_opened(paper):
+    assert not [task for task in paper.folded if task.startswith("crows_pairs_english_")]
+    assert {"crows_pairs_english_age"} <= set(paper.unfolded) - set(paper.folded)
 
 
 def test_arrays_are_pictured_unless_they_are_huge(driver, run, tmp_path):
