@@ -137,6 +137,9 @@ def add_group(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--group", metavar="FIELD", help="pool by a field of the items, or BLiMP by phenomenon"
     )
+    parser.add_argument(
+        "--weights", choices=["items", "tasks"], default="items", help="what counts alike in a group"
+    )
 
 
 def dataset_from(arguments: argparse.Namespace) -> xr.Dataset:
@@ -145,7 +148,8 @@ def dataset_from(arguments: argparse.Namespace) -> xr.Dataset:
     if not arguments.group:
         return open_results(arguments.results, **selection)
     task = selection.pop("task", None)  # A group's members have to be opened too.
-    return analysis.group(open_results(arguments.results, **selection), arguments.group, task=task)
+    dataset = open_results(arguments.results, **selection)
+    return analysis.group(dataset, arguments.group, weights=arguments.weights, task=task)
 
 
 def number(text: str) -> float:

@@ -1,6 +1,7 @@
 """`stepgrid export`, in each format."""
 
 import csv
+import re
 import shutil
 
 import numpy as np
@@ -124,3 +125,24 @@ def test_a_folder_of_other_files_is_never_replaced(export, tmp_path):
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "draft.tex").write_text("mine")
     assert (export("thesis", "--format", "tensorboard", "--overwrite", status=2) / "draft.tex").exists()
+
+
+def test_a_table_has_the_steps_and_digits_asked_for(export):
+    table = export("a.md", "--task", "f", "--metric=-m", "--step", "10", "200", "--digits", "1").read_text()
+    assert re.findall(r"-\d+\.\d+", table) == ["-10.0", "-200.0"]
+
+
+def test_a_latex_table_is_replaced_only_with_overwrite(export):
+    assert r"\toprule" in export("a.tex").read_text()
+    export("a.tex", status=2)
+    export("a.tex", "--overwrite")
+
+
+def test_items_are_exported_with_their_text(export):
+    items = pd.read_parquet(export("a.parquet", "--items", "--text", "--task", FORMULA))
+    assert len(items) == 6 and items["choices"].map(len).tolist() == [2] * 6
+
+
+@pytest.mark.parametrize("line", ["a.csv --percent", "a.csv --text", "a.tex --items"])
+def test_a_flag_that_does_not_apply_is_refused(export, line):
+    assert not export(*line.split(), status=2).exists()

@@ -26,3 +26,40 @@ def test_a_figure_is_written_only_in_a_known_format(results, tmp_path, name, fla
 def closing():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def drawn(stepgrid, tmp_path):
+    """Plots made-up results of two sizes, whose tasks are of two of BLiMP's phenomena."""
+    rows = [
+        f"mine,{size}m,{size}e6,{step},blimp_{task},{0.5 + step / 4000},{3 - step / 1000}"
+        for size in (14, 70)
+        for step in (0, 512, 1000)
+        for task in ("anaphor_gender_agreement", "anaphor_number_agreement", "adjunct_island")
+    ]
+    (tmp_path / "scores.csv").write_text("\n".join(["family,size,params,step,task,acc,loss", *rows]))
+    stepgrid("import scores.csv --output out")
+
+    def figure(flags):
+        stepgrid(f"plot out --group phenomenon --weights tasks --output a.pdf {flags}")
+        return plt.gcf()
+
+    return figure
+
+
+def test_flags_make_a_figure_for_print(drawn):
+    figure = drawn("--metric acc --sharey --xscale linear --width 3.25")
+    first, second = figure.axes
+    assert [first.get_title(), second.get_title()] == ["anaphor agreement", "island effects"]
+    assert first.get_shared_y_axes().joined(first, second)
+    assert (first.get_xscale(), figure.get_figwidth()) == ("linear", 3.25)
+
+
+def test_each_of_several_metrics_gets_its_panels(drawn):
+    assert len(drawn("--metric acc,loss").axes) == 4
+
+
+def test_the_last_checkpoints_are_drawn_against_parameters(drawn):
+    line = drawn("--metric acc --x params").axes[0].lines[0]
+    assert list(line.get_xdata()) == [14e6, 70e6]
+    assert list(line.get_ydata()) == [0.75, 0.75]
