@@ -21,6 +21,7 @@ from stepgrid._support._messages import listing, nearest
 from stepgrid.errors import InputError, RunError
 
 Check = Callable[[str, Any], Any]  # given a name and a value, which may be text, gives the value to use
+_MODEL_LIBRARIES = ("torch", "transformers", "lm_eval")
 
 
 def as_list(name: str, value: Any) -> list[Any]:
@@ -108,6 +109,15 @@ def require_extra(user: str, *modules: str, extra: str = "recipes") -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise RunError(
             f"{user} needs {' and '.join(missing)}. Install stepgrid with its extra: stepgrid[{extra}]."
+        )
+
+
+def require_model_libraries() -> None:
+    """An installation may have only what it takes to read results."""
+    if missing := [name for name in _MODEL_LIBRARIES if importlib.util.find_spec(name) is None]:
+        raise RunError(
+            f"This installation of stepgrid can only read results, because it lacks {listing(missing)}. To "
+            "complete it, run `pip install .` in stepgrid's repository."
         )
 
 

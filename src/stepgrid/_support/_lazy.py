@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from stepgrid._support._arguments import require_model_libraries
+
 
 def lazy_exports(package: str, *modules: str) -> Callable[[str], Any]:
     """A module-level `__getattr__` that finds the package's `__all__` in these of its modules.
@@ -16,7 +18,11 @@ def lazy_exports(package: str, *modules: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name in sys.modules[package].__all__:
             for module in modules:
-                members = vars(importlib.import_module(f"{package}.{module}"))
+                try:
+                    members = vars(importlib.import_module(f"{package}.{module}"))
+                except ModuleNotFoundError:
+                    require_model_libraries()
+                    raise
                 if name in members:
                     return members[name]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")

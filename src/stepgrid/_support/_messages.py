@@ -81,6 +81,12 @@ def listing(values: Iterable[object], most: int = 6) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def named_steps(steps: Iterable[object], most: int = 6) -> str:
+    """Such as 'step 1000' or 'steps 0, 1000'."""
+    steps = list(steps)
+    return f"step{'' if len(steps) == 1 else 's'} {listing(steps, most)}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

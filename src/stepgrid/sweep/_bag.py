@@ -8,7 +8,7 @@ import dask
 import dask.bag
 from dask.delayed import Delayed
 
-from stepgrid._support import warn
+from stepgrid._support import require_model_libraries, warn
 from stepgrid.checkpoints import Checkpoint, specs_of
 from stepgrid.errors import InputError
 from stepgrid.results import to_record
@@ -36,6 +36,7 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     `metrics`, `host`, `device` and `seconds`. Keys that start with an underscore are private.
     The options are those of `evaluate` that concern scoring.
     """
+    require_model_libraries()
     if refused := [name for name in _NEED_A_STORE if name in scoring_options]:
         raise InputError(f"to_bag only builds the bag, so it takes no {refused[0]}. Use `evaluate`.")
     specs, settings = specs_of(checkpoints), Settings.checked(**{"items": False, **scoring_options})

@@ -4,7 +4,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from stepgrid._support import reason, whole_number
+from stepgrid._support import reason, require_model_libraries, whole_number
 from stepgrid.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
@@ -23,6 +23,7 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         device: "cuda" or "cpu". By default "cuda" if PyTorch sees a GPU.
         **cluster_options: Passed to the cluster's class.
     """
+    require_model_libraries()
     from stepgrid.sweep import _cluster_classes
 
     if workers is not None:

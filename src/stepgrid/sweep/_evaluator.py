@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import warn
+from stepgrid._support import require_model_libraries, warn
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import ExistsError, InputError
 from stepgrid.results import CHECKPOINT, Store, checkpoint_name, describe_call, warn_about_mixed_folders
@@ -37,6 +37,7 @@ class Evaluator:
         **options: Any,
     ) -> None:
         """`command` is what the store is to record as the command line, in place of this process's."""
+        require_model_libraries()
         self.settings = Settings.checked(
             **(options if output_dir is not None else options | {"items": False})
         )
