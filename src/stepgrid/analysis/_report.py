@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import counted, listing, model_name, run_name
+from stepgrid._support import counted, listing, model_name, named_steps, run_name
 from stepgrid.analysis._findings import CLEAR_DECLINE, CLEAR_GAIN, Findings
 from stepgrid.analysis._inputs import chance_level, error_name, scores_in, wants_log_scale
 from stepgrid.analysis._report_arrays import pictures_of
@@ -146,7 +146,7 @@ def _twins(dataset: xr.Dataset, *, has_scores: bool) -> list[str]:
     runs = ["family", "size", "seed", "twin_family", "twin_size", "twin_seed"]
     return [
         f"{run_name(*key[:3])} has exactly the scores of {run_name(*key[3:])}"
-        + f" at steps {listing(rows['step'], 12)}"
+        + f" at {named_steps(rows['step'], 12)}"
         + (
             ""
             if rows["step"].equals(rows["twin_step"])

@@ -39,7 +39,7 @@ def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spe
 
 
 def leave_for_later(path: Path) -> None:
-    warn(f"{path} is incomplete and seems to be still being written, so it is left for the next run.")
+    warn(f"{path} is incomplete and seems to be still being written, so it is left for the next sweep.")
 
 
 def is_recent(path: Path) -> bool:

@@ -7,7 +7,7 @@ import textwrap
 import pandas as pd
 
 from stepgrid import open_results, store
-from stepgrid._support import counted, listing, printable
+from stepgrid._support import counted, listing, named_steps, printable
 from stepgrid.cli import _flags, _tables
 
 
@@ -53,10 +53,8 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
             "call": first["call"],
             "options": listing((f"{name}={value!r}" for name, value in options.items()), 99),
         } | facts
-    steps = listing(sorted(cells["step"].unique()))
-    lines = [
-        f"{counted(len(cells), 'cell')} of {distinct('task')}, for {distinct('family')} at steps {steps}"
-    ]
+    steps = named_steps(sorted(cells["step"].unique()))
+    lines = [f"{counted(len(cells), 'cell')} of {distinct('task')}, for {distinct('family')} at {steps}"]
     lines += [f"  {name:<10}{text}" for name, text in facts.items() if text]
     for name, text in {name: text for code in cells["code"] for name, text in code.items()}.items():
         lines += [

@@ -78,7 +78,10 @@ def _merge(arguments: argparse.Namespace) -> int:
 
 def _compact(arguments: argparse.Namespace) -> int:
     """Pack the records, and delete files that no result needs."""
-    print(f"Compacted. The store has {counted(max(0, store.compact(arguments.results)), 'file')} fewer.")
+    fewer = store.compact(arguments.results)
+    print(
+        f"Compacted. The store has {counted(fewer, 'file')} fewer." if fewer > 0 else "The store is compact."
+    )
     return 0
 
 

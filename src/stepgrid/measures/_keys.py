@@ -70,7 +70,7 @@ def _states_version(measure: Measure) -> bool:
 def key_for_one_run(label: str, obstacles: Sequence[str]) -> str:
     warn(
         f"{label} reads {listing(dict.fromkeys(obstacles))}, whose value cannot be "
-        "compared between runs, so it is computed again on every run."
+        "compared between sweeps, so it is computed again in every one."
     )
     return uuid.uuid4().hex
 

@@ -46,7 +46,9 @@ class TrainingOptions:
     autocast: bool = option(False, flag, "compute in bfloat16; weights stay float32")
     seed: int = option(0, _seed, "decides everything that is random")
     split: tuple[float, float, float] = option((95, 5, 0), _split, "weights of training, validation and test")
-    save_steps: int | str = option("log:10", _schedule, "a checkpoint every N steps, or log:N in all")
+    save_steps: int | str = option(
+        "log:10", _schedule, "a checkpoint every N steps, or log:N for N log-spaced"
+    )
     eval_steps: int = option(100, whole(1), "validate every N steps")
     encoding: str | None = option(None, _encoding, "of the data, such as cp1250 (default: detected)")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import as_list, counted, listing, one_of, printable, run_name
+from stepgrid._support import as_list, counted, listing, named_steps, one_of, printable, run_name
 from stepgrid.errors import InputError
 from stepgrid.results import DIMENSIONS, RUN, ItemTexts, Store, standing
 from stepgrid.results.private_api import hyperparameters_among, is_outdated, select_rows
@@ -115,8 +115,8 @@ def _is_confirmed(cells: pd.DataFrame, dropped: pd.DataFrame, store_name: str) -
     for task, own in list(by_task)[:_TASKS_SHOWN]:
         counts = listing(f"{n:,} {status}" for status, n in own["status"].value_counts().items() if n)
         runs = (run_name(*run) for run in own[RUN].drop_duplicates().itertuples(index=False))
-        steps = listing(sorted(own["step"].unique()))
-        print(printable(f"  {task}: {counts}, of {listing(runs, 3)}, at steps {steps}"))
+        steps = named_steps(sorted(own["step"].unique()))
+        print(printable(f"  {task}: {counts}, of {listing(runs, 3)}, at {steps}"))
     if by_task.ngroups > _TASKS_SHOWN:
         print(f"  and {counted(by_task.ngroups - _TASKS_SHOWN, 'more task')}")
     if hidden := int((dropped["status"] == "done").sum() - (cells["status"] == "done").sum()):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import listing, real, run_name, warn
+from stepgrid._support import listing, named_steps, real, run_name, warn
 from stepgrid.analysis import emergence
 from stepgrid.analysis.private_api import Level, share
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
@@ -196,14 +196,14 @@ class Search:
         steps, name = [spec.step for spec in self._runs[run]], run_name(*run)
         if dissenting := search.dissenting(self._is_past):
             warn(
-                f"{name} does not cross the level just once: it was past it at step "
-                f"{listing((steps[place] for place in dissenting), 3)}, and then fell back. Bisection "
+                f"{name} does not cross the level just once: it was past it at "
+                f"{named_steps((steps[place] for place in dissenting), 3)}, and then fell back. Bisection "
                 "assumes one crossing, so evaluate the whole run before relying on this."
             )
         before, first = search.bracket(self._is_past)
         if before is not None and first is not None and first - before > 1:
             warn(
-                f"The bracket of {name} is not tight: it holds step {listing(steps[before + 1 : first], 3)}, "
+                f"The bracket of {name} is not tight: it holds {named_steps(steps[before + 1 : first], 3)}, "
                 "which failed, or came after the search had scored as many as it may."
             )
 

@@ -94,6 +94,6 @@ def report_failures(cells: pd.DataFrame, has_bad_input: bool) -> None:
     if len(failures) == len(cells):
         raise (InputError if has_bad_input else RunError)(f"Every cell failed. The first was {example}")
     warn(
-        f"{len(failures):,} of {counted(len(cells), 'cell')} failed, and will be tried again on the "
-        f"next run; ds['error'] has the reasons. The first was {example}"
+        f"{len(failures):,} of {counted(len(cells), 'cell')} failed, and will be tried again in the "
+        f"next sweep; ds['error'] has the reasons. The first was {example}"
     )

@@ -1,4 +1,4 @@
-"""A digest of any Python value that lasts between runs, and follows all that the value depends on.
+"""A digest of any Python value that lasts between processes, and follows all that the value depends on.
 
 For a function it covers bytecode without line numbers or paths, the values that the code reads, and the
 user's own functions, classes and modules that those lead to. Installed libraries are known by name.
@@ -50,7 +50,7 @@ class Fingerprint:
         self.own_code: list[types.FunctionType | type] = []
         self.imported_late: set[str] = set()  # Own modules that are imported only when a function runs.
         self.libraries: set[str] = set()  # Installed modules.
-        self.obstacles: list[str] = []  # Values that cannot be compared between runs, such as locks.
+        self.obstacles: list[str] = []  # Values that cannot be compared between processes, such as locks.
         self.names: set[str] = set()  # Every global and attribute that the code mentions.
         self._paths_by_content, self._is_library = paths_by_content, is_library
         self._seen: dict[int, tuple[Any, str]] = {}  # It holds each value, so that its id stays its own.

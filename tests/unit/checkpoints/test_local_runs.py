@@ -116,7 +116,7 @@ def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
     if lacking == "a shard":
         tiny.model().save_pretrained(last, max_shard_size="50KB")
         max(last.glob("model-*")).unlink()
-    with pytest.warns(StepgridWarning, match="left for the next run"):
+    with pytest.warns(StepgridWarning, match="left for the next sweep"):
         assert LocalCheckpoints(tmp_path).steps == [1]
     for path in last, *last.iterdir():
         os.utime(path, (0, 0))

@@ -134,5 +134,5 @@ def test_a_folder_with_no_metadata_yet_is_left_for_the_next_run(tmp_path):
     for step in 1, 2:
         save_dcp(tmp_path / f"step-{step}", model := tiny.model())
     (tmp_path / "step-2" / ".metadata").unlink()
-    with pytest.warns(StepgridWarning, match="left for the next run"):
+    with pytest.warns(StepgridWarning, match="left for the next sweep"):
         assert LocalCheckpoints(tmp_path, config=model.config).steps == [1]
