@@ -1,16 +1,12 @@
-"""The notebooks and the examples in the docs run as they are written."""
+"""The notebooks run as they are written."""
 
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from stepgrid import HubCheckpoints, PythiaCheckpoints
-from stepgrid.measures.simplification._settings import RewardSettings
+from stepgrid import PythiaCheckpoints
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,16 +31,3 @@ def test_a_notebook_runs_and_draws_a_figure(folder, path):
     figures = [output for output in outputs if "image/png" in output.get("data", {})]
     assert len(figures) >= max(1, sum("dynamics.plot(" in cell.source for cell in notebook.cells))
     assert not [output for output in outputs if "cells failed" in output.get("text", "")]
-
-
-@pytest.mark.parametrize("page", ["measures", "internals", "training"])
-def test_the_examples_of_a_page_run(folder, real, page):
-    for repo in "google-t5/t5-small", *RewardSettings().models.values():
-        real(HubCheckpoints(repo, revision="main"))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert blocks
-    ran = subprocess.run(
-        [sys.executable, "-c", "\n".join(blocks)], cwd=folder, capture_output=True, text=True
-    )
-    assert ran.returncode == 0, ran.stderr
-    assert "cells failed" not in ran.stderr

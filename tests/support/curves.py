@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from stepgrid.analysis import breakpoints
+
 ALL_STEPS = np.array([0, *(2**power for power in range(10)), *range(1000, 144_000, 1000)])
 PAPER_STEPS = np.array([*ALL_STEPS[:12], *range(3000, 144_000, 10_000)])  # The 27 that its paper evaluates.
 
@@ -30,4 +32,4 @@ def smooth(shape, steps, count, seed=0):
 def breaks_in(curves, steps, **options):
     """With a seed for each curve."""
     dataset = xr.Dataset({"value": (["seed", "step"], curves)}, {"seed": range(len(curves)), "step": steps})
-    return dataset.dynamics.breakpoints("value", **options)
+    return breakpoints(dataset, "value", **options)

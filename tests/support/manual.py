@@ -31,14 +31,22 @@ def examples(page):
     return [Example(*parts) for parts in found if not parts[1].startswith(NOT_RUN)]
 
 
+def furnish(folder, shared):
+    """Gives a folder the files that the manual takes for granted. Tasks find their data there by hub id."""
+    for source in *(shared / "datasets").iterdir(), shared / "corpora" / "shakespeare.txt":
+        (folder / source.name).symlink_to(source)
+    (folder / "pythia-evals").symlink_to(shared / "published" / "pythia")
+
+
 def follow(page):
     """Returns the names that its Python has defined."""
     names = {"__name__": "__main__"}
-    for example in examples(page):
+    for number, example in enumerate(examples(page)):
         if example.file_name:
             Path(example.file_name).write_text(example.text)
         elif example.language == "python":
-            exec(compile(example.text, str(page), "exec"), names)
+            Path(script := f"example_{number}.py").write_text(example.text)  # Fingerprints read the source.
+            exec(compile(example.text, script, "exec"), names)
         else:
             for line in example.text.replace("\\\n", " ").splitlines():
                 _run_command(shlex.split(line, comments=True))

@@ -1,7 +1,6 @@
 """docs/own-runs.md, from training to the figure."""
 
 import json
-import shutil
 
 import matplotlib.image
 import pytest
@@ -13,7 +12,7 @@ from support import manual
 
 def test_the_page_goes_from_a_trainer_to_a_figure(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(shared / "corpora" / "shakespeare.txt", tmp_path)
+    manual.furnish(tmp_path, shared)
     manual.follow(manual.DOCS / "own-runs.md")
     assert matplotlib.image.imread("own-runs.png").std() > 0
     loss = open_results("results", step=120)["loss"].squeeze()
