@@ -7,7 +7,7 @@ LOWEST := .venv-lowest
 PARALLEL := --numprocesses 2 --dist loadfile
 PYTEST := $(BIN)/pytest $(PARALLEL)
 
-.PHONY: demo quick lowest test lint gpu-check
+.PHONY: demo quick lowest test lint docs gpu-check
 
 demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
@@ -26,6 +26,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 gpu-check: $(READY)
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)

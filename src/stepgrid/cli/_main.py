@@ -44,6 +44,10 @@ _STATUSES = "Exit status: 0 all done, 1 some cells failed, 2 bad input."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return _execute(build_parser(), argv)
+
+
+def build_parser() -> argparse.ArgumentParser:
     parser = _flags.Parser(
         prog="stepgrid",
         description="Evaluate grids of training checkpoints: what did the model learn, and when?",
@@ -56,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_flags(command)
         _flags.add_verbose(command)
         command.set_defaults(command=module.run)
-    return _execute(parser, argv)
+    return parser
 
 
 def evaluate_checkpoints(argv: Sequence[str] | None = None) -> int:
