@@ -14,6 +14,7 @@ theme:
   name: material
   font: false  # Its fonts would be fetched from another site.
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
