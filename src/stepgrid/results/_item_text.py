@@ -69,10 +69,11 @@ class ItemTexts:
             self._by_key.setdefault(file.key, []).append(file)
 
     def path_of(self, key: str, label: str) -> str | None:
-        """A task that has been renamed has its text under its earlier label."""
-        files = self._by_key.get(_short(key), [])
-        own = [file for file in files if file.label == _short(label)] or files
-        return own[-1].path if own else None
+        """A task with no file of its own takes that of the others with its key, if they all have the same."""
+        latest = {file.label: file.path for file in self._by_key.get(_short(key), [])}
+        if _short(label) in latest:
+            return latest[_short(label)]
+        return min(latest.values()) if len(set(map(checksum_in, latest.values()))) == 1 else None
 
     def read(self, path: str) -> pa.Table | None:
         """None if it is damaged or gone."""

@@ -141,11 +141,14 @@ def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any], with_member
         )
     shown = _shown_labels(tasks, {name: value for name, value in selectors.items() if name not in DIMENSIONS})
     if selectors.get("task") is not None:
-        # A task answers to its plain label, and to its label with settings.
-        names = [{task.label, label} if label else set() for task, label in zip(tasks, shown, strict=True)]
-        asked = match_labels("task", selectors["task"], sorted(set().union(*names)))
+        # A task answers to its plain label, and to its label with the settings shown or with all of them.
         by_label = {label: task for label, task in zip(shown, tasks, strict=True) if label}
-        chosen = {label for label, task in by_label.items() if label in asked or task.label in asked}
+        names = {
+            label: {label, task.label, with_settings(task.label, task.variant)}
+            for label, task in by_label.items()
+        }
+        asked = match_labels("task", selectors["task"], sorted(set().union(*names.values())))
+        chosen = {label for label, own in names.items() if own.intersection(asked)}
         settings = {label: task.settings for label, task in by_label.items()}
         for group in list(chosen) if with_members else ():
             chosen.update(members_among(settings, group, by_label[group].members))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepgrid._support import nearest, plain_label
 from stepgrid.errors import InputError
-from stepgrid.results import Store, checkpoint_name, standing
+from stepgrid.results import ItemTexts, Store, checkpoint_name, standing
 from stepgrid.results.private_api import Rename, is_outdated
 from stepgrid.store._cells import cell_index, members_of
 
@@ -50,8 +50,18 @@ def rename(
             "so they are two runs, and nothing was renamed. Choose another label."
         )
     if has_moved.any():
+        _copy_item_text(store, records[has_moved], renamed[has_moved])
         store.rename(edit)
     return len(standing(renamed[has_moved]))
+
+
+def _copy_item_text(store: Store, before: pd.DataFrame, after: pd.DataFrame) -> None:
+    """Text is stored by label, since tasks that share a key can differ in their own columns."""
+    texts, contents = ItemTexts(store.files), {}
+    for key, old, new in set(zip(before["key"], before["task"], after["task"], strict=True)):
+        if (path := texts.path_of(key, plain_label(old))) and (content := store.files.read(path, bytes)):
+            contents[key, plain_label(new)] = content
+    store.add_item_text(contents)
 
 
 def _relabelled_members(records: pd.DataFrame, old: str, new: str) -> dict[str, str]:

@@ -104,8 +104,9 @@ def test_text_follows_housekeeping(stored, tmp_path):
     store.merge(stored, tmp_path / "both")
     store.compact(tmp_path / "both")
     assert items(tmp_path / "both", task="ours", step=0)["good"].tolist() == PAIRS["good"].tolist()
+    before = text_files(stored)
     store.drop(stored, step=0, yes=True)
-    assert len(text_files(stored)) == 2
+    assert text_files(stored) == before
     store.drop(stored, task="ours", yes=True)
     assert text_files(stored) == []
 
@@ -138,3 +139,16 @@ def test_a_plain_name_means_the_only_task_that_has_it(run, quiz, out, refused):
     evaluate(run, quiz, out, limit=4, progress=False)
     with refused(r"'quiz' could be quiz\[limit=3\], quiz\[limit=4\]"):
         open_results(out).dynamics.plot("acc", task="quiz")
+
+
+def test_a_renamed_task_keeps_its_own_text_where_another_has_its_key(run, out):
+    tasks = {name: Pairs(PAIRS.assign(kind=name)) for name in ("first", "second")}
+    evaluate(run[:1], tasks, out, progress=False)
+    for name in tasks:
+        store.rename(out, task=name, to=f"new {name}")
+        assert set(items(out, task=f"new {name}")["kind"]) == {name}
+
+
+def test_a_full_label_is_understood_when_its_setting_is_selected(run, out):
+    evaluate(run[:1], {"mine": Pairs(PAIRS)}, out, limit=2, progress=False)
+    assert open_results(out, task="mine[limit=2]", limit=2)["task"].item() == "mine"
