@@ -14,9 +14,17 @@ from stepgrid.results._dataset import build_dataset
 from stepgrid.results._frames import to_frame
 from stepgrid.results._known_tasks import chance_of, directions_of
 from stepgrid.results._merging import merge_cells
-from stepgrid.results._names import DIMENSIONS, IMPORTED, RESERVED, checkpoint_name, metric_name
+from stepgrid.results._names import (
+    DIMENSIONS,
+    IMPORTED,
+    RESERVED,
+    checkpoint_name,
+    metric_name,
+    with_settings,
+)
 from stepgrid.results._warnings import warn_about_suspect_cells
 
+SETTING_COLUMNS = ("num_fewshot", "filter")
 _KNOWN_COLUMNS = [*DIMENSIONS, "params", "tokens", "metric", "value"]
 _DEFAULTS = {"family": UNNAMED, "size": UNNAMED, "seed": 0, "task": UNNAMED}
 
@@ -57,7 +65,7 @@ def _cell_of_record(record: Any) -> CellResult:
 
 def cells_of_table(table: pd.DataFrame, source: str) -> list[CellResult]:
     """Rows that give different metrics of one cell are merged."""
-    table = _with_all_labels(_with_plain_columns(table))
+    table = _with_mixed_tasks_apart(_with_all_labels(_with_plain_columns(table)))
     is_long = {"metric", "value"} <= set(table)
     metrics = _metric_columns(table[["value"]] if is_long else table)
     names = [metric_name(str(name)) for name in (table["metric"].unique() if is_long else metrics)]
@@ -93,6 +101,36 @@ def _with_all_labels(table: pd.DataFrame) -> pd.DataFrame:
         if len(gaps := table.index[table[name].isna()]):
             raise InputError(f"Row {gaps[0]} of the table has no {name}. Fill it in.")
     return table
+
+
+def with_settings_in_task(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows that differ in shots or filter must not share a curve."""
+    if not (names := [name for name in SETTING_COLUMNS if name in frame]):
+        return frame
+    tasks = frame["task"].fillna(UNNAMED) if "task" in frame else [UNNAMED] * len(frame)
+    labels = [
+        with_settings(
+            task,
+            {
+                name: int(value) if name == "num_fewshot" else value
+                for name, value in row.items()
+                if not pd.isna(value) and value not in (0, "none")
+            },
+        )
+        for task, row in zip(tasks, frame[names].to_dict("records"), strict=True)
+    ]
+    return frame.drop(columns=names).assign(task=labels)
+
+
+def _with_mixed_tasks_apart(table: pd.DataFrame) -> pd.DataFrame:
+    """Only a task whose rows differ in their settings gets them in its label."""
+    settings = table[[name for name in SETTING_COLUMNS if name in table]]
+    is_mixed = settings.groupby(table["task"].to_numpy()).transform("nunique", dropna=False).gt(1).any(axis=1)
+    if not is_mixed.any():
+        return table
+    labels = table["task"].to_numpy(object, copy=True)
+    labels[is_mixed] = with_settings_in_task(table[is_mixed])["task"]
+    return table.assign(task=labels)
 
 
 def _metric_columns(table: pd.DataFrame) -> list[str]:

@@ -4,10 +4,9 @@ import pandas as pd
 
 from stepgrid._support import MISSING, refuse_unclear_numbers
 from stepgrid.results._known_tasks import RENAMED_METRICS
-from stepgrid.results._names import with_settings
+from stepgrid.results._plain import SETTING_COLUMNS, with_settings_in_task
 
 _TEXT_COLUMNS = ("family", "size", "task", "metric", "status", "model", "filter")
-_SETTINGS = ("num_fewshot", "filter")
 _WHOLE_COLUMNS = ("step", "seed", "params", "tokens")
 
 
@@ -20,32 +19,13 @@ def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
             # An export puts an apostrophe before what a spreadsheet would take for a formula.
             columns[plain] = texts.str.replace(r"^'(?=[-=+@])", "", regex=True).replace("", None)
         else:
-            columns[plain if plain in _SETTINGS else name] = _numbers(
+            columns[plain if plain in SETTING_COLUMNS else name] = _numbers(
                 texts.mask(texts.str.lower().isin(MISSING)), plain, source
             )
     if "model" in columns and "family" not in columns:
         columns["family"] = columns.pop("model")
     frame = pd.DataFrame({"family": family} | columns).rename(columns=RENAMED_METRICS)
-    return _with_settings_in_task(frame.replace({"metric": RENAMED_METRICS}))
-
-
-def _with_settings_in_task(frame: pd.DataFrame) -> pd.DataFrame:
-    """Rows that differ in shots or filter must not share a curve."""
-    if not (names := [name for name in _SETTINGS if name in frame]):
-        return frame
-    tasks = frame["task"].fillna("unknown") if "task" in frame else ["unknown"] * len(frame)
-    labels = [
-        with_settings(
-            task,
-            {
-                name: int(value) if name == "num_fewshot" else value
-                for name, value in row.items()
-                if not pd.isna(value) and value not in (0, "none")
-            },
-        )
-        for task, row in zip(tasks, frame[names].to_dict("records"), strict=True)
-    ]
-    return frame.drop(columns=names).assign(task=labels)
+    return with_settings_in_task(frame.replace({"metric": RENAMED_METRICS}))
 
 
 def _numbers(texts: pd.Series, column: str, source: str) -> pd.Series:

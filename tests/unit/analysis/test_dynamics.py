@@ -213,3 +213,8 @@ def test_bad_arguments_are_refused(table, refused, method, metric, options, mess
 def test_a_table_without_steps_is_refused(table, refused):
     with refused("column named step"):
         to_dataset(table.drop(columns=" step"))
+
+
+def test_rows_of_a_table_that_differ_in_shots_do_not_share_a_curve():
+    rows = {"task": ["a", "a", "b"], "step": [1, 2, 1], "num_fewshot": [0, 5, 5], "acc": 0.5}
+    assert sorted(to_dataset(pd.DataFrame(rows))["task"].values) == ["a", "a[num_fewshot=5]", "b"]
