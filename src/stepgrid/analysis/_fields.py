@@ -12,7 +12,14 @@ import xarray as xr
 from stepgrid._support import listing, nearest, plain_label, warn
 from stepgrid.analysis._inputs import error_name, scores_in, with_all_dimensions
 from stepgrid.errors import InputError
-from stepgrid.results import CHECKPOINT, DIMENSIONS, blimp_phenomenon, item_text_behind, items_behind
+from stepgrid.results import (
+    CHECKPOINT,
+    DIMENSIONS,
+    blimp_phenomenon,
+    item_text_behind,
+    items_behind,
+    members_by_group,
+)
 
 _MOST_VALUES = 1000
 _VALUE = "value of the field"  # A metric may be called "value".
@@ -26,7 +33,7 @@ def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[st
     texts = item_text_behind(dataset.drop_sel(task=list(values)))
     fields = {task: _field_of(text, field) for task, text in texts.items() if field in text.column_names}
     if not (values or fields):
-        raise InputError(_why_not_found(field, texts))
+        raise InputError(_why_not_found(field, texts, dataset))
     if bare := [task for task in tasks if task not in texts | values and _is_kin(dataset, task, fields)]:
         warn(f"No text is stored for {listing(bare, 3)}, which is left out. Run the sweep again to add it.")
     mixed = {task: own for task, own in fields.items() if own["value"].nunique() > 1}
@@ -35,12 +42,19 @@ def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[st
         return dataset, values
     parts, of_parts = _split(with_all_dimensions(dataset), mixed)
     parts = parts.squeeze([name for name in CHECKPOINT if name not in dataset.dims])
+    of_mixed = dataset.sel(task=list(mixed))
+    if lost := [n for n in scores_in(dataset) if of_mixed[n].notnull().any() and _is_empty(parts, n)]:
+        warn(f"A task can be split only by metrics that are means of its items. Left out: {listing(lost)}.")
     whole = dataset[list(parts)].sel(task=list(values))
     joined = xr.concat([whole, parts], "task", coords="minimal", compat="override", data_vars="all")
     settings = json.loads(dataset.attrs.get("settings", "{}"))
     settings |= {part: settings.get(task, {}) for part, (task, _) in of_parts.items()}
     values |= {part: value for part, (_, value) in of_parts.items()}
     return joined.assign_attrs(settings=json.dumps(settings)), values
+
+
+def _is_empty(dataset: xr.Dataset, name: str) -> bool:
+    return name not in dataset or bool(dataset[name].isnull().all())
 
 
 def _is_kin(dataset: xr.Dataset, task: str, others: dict[str, Any]) -> bool:
@@ -50,7 +64,14 @@ def _is_kin(dataset: xr.Dataset, task: str, others: dict[str, Any]) -> bool:
     return any(plain_label(task) in members and names.intersection(members) for members in groups)
 
 
-def _why_not_found(field: str, texts: dict[str, pa.Table]) -> str:
+def _why_not_found(field: str, texts: dict[str, pa.Table], dataset: xr.Dataset) -> str:
+    if hollow := [group for group, members in members_by_group(dataset).items() if not members]:
+        return (
+            f"This Dataset has {listing(hollow, 3)}, but none of its members. Open the results without "
+            "task=, and give that to `group` instead."
+        )
+    if field == "phenomenon" and not texts:
+        return "None of these tasks is one of BLiMP's. Give a mapping of tasks to groups."
     if not texts:
         return (
             f"To group by {field!r} takes the items' text, and this Dataset has none. It must come straight "
@@ -58,7 +79,8 @@ def _why_not_found(field: str, texts: dict[str, pa.Table]) -> str:
             "again, which adds the text. Or give a mapping of tasks to groups."
         )
     known = dict.fromkeys(name for text in texts.values() for name in text.column_names)
-    return f"No task's items have a field {field!r}. {nearest(field, list(known))}"
+    of_blimp = ["phenomenon"] * any(map(blimp_phenomenon, texts))
+    return f"No task's items have a field {field!r}. {nearest(field, [*known, *of_blimp])}"
 
 
 def _field_of(text: pa.Table, field: str) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from stepgrid._support import as_list, listing, match_labels, one_of, plain_labe
 from stepgrid.analysis._fields import parts_by_field
 from stepgrid.analysis._inputs import error_name, scores_in, selected, wants_log_scale
 from stepgrid.errors import InputError
-from stepgrid.results import COUNTS, members_by_group
+from stepgrid.results import main_metric, members_by_group
 
 Groups = dict[str, list[str]]  # The labels of each group's members.
 
@@ -29,7 +29,7 @@ def group(
 
     A group's value is the weighted mean of its members', or for a perplexity the geometric mean. It is NaN
     wherever a member has none. A score of a whole corpus, such as BLEU, is averaged like any other, which is
-    not the score of the pooled items.
+    not the score of the pooled items. Counts, whose names start with `n_`, are summed.
 
     Args:
         by: A field of the items, such as "bias_type", or "phenomenon" for BLiMP's twelve. Or a mapping,
@@ -44,7 +44,7 @@ def group(
         dataset, values = parts_by_field(dataset, by)
         groups = _by_value_and_settings(values)
     elif isinstance(by, Mapping) and by:
-        groups = _named_groups(by, dataset["task"].values.tolist())
+        groups = _named_groups(by, dataset)
     else:
         raise InputError(f"by must be a field's name, or a mapping of tasks to groups, not {by!r:.80}.")
     pooled = [_pooled(dataset.sel(task=members), weights) for members in groups.values()]
@@ -79,27 +79,43 @@ def _by_value_and_settings(values: Mapping[str, str]) -> Groups:
     return {name: groups[name] for name in sorted(groups, key=str.casefold)}
 
 
-def _named_groups(by: Mapping[str, Any], tasks: list[str]) -> Groups:
-    asked = defaultdict(list)
+def _named_groups(by: Mapping[str, Any], dataset: xr.Dataset) -> Groups:
+    tasks, asked = dataset["task"].values.tolist(), defaultdict(list)
     for key, value in by.items():
-        if isinstance(value, str):
+        if isinstance(value, str) and (_names_fitting(str(key), tasks) or not _names_fitting(value, tasks)):
             asked[value].append(key)
         else:
             asked[str(key)] += as_list(f"The group {key!r}", value)
     groups = {}
     for name, patterns in asked.items():
-        members = list(dict.fromkeys(task for pattern in patterns for task in _matching(str(pattern), tasks)))
+        matched = dict.fromkeys(task for pattern in patterns for task in _matching(str(pattern), tasks))
+        members = _without_overlap(list(matched), dataset)
         suffixes = set(map(_settings_in, members))
-        groups[name + (suffixes.pop() if len(suffixes) == 1 else "")] = members
+        groups[name + (suffixes.pop() if len(suffixes) == 1 else "[mixed]")] = members
     return groups
 
 
+def _without_overlap(tasks: list[str], dataset: xr.Dataset) -> list[str]:
+    """No item may count twice. A group that has a score stands for its members, and any other gives way."""
+    inside = {group: set(own) for group, own in members_by_group(dataset).items() if group in tasks}
+    scored = [group for group in inside if main_metric(dataset, group)]
+
+    def is_covered(task: str) -> bool:
+        own = inside.get(task) or {task}
+        if task in inside and task not in scored and own <= set(tasks):
+            return True
+        return any(task in inside[group] or own < inside[group] for group in scored)
+
+    return [task for task in tasks if not is_covered(task)]
+
+
 def _matching(pattern: str, tasks: list[str]) -> list[str]:
+    return match_labels("task", _names_fitting(pattern, tasks) or pattern, tasks)
+
+
+def _names_fitting(pattern: str, tasks: list[str]) -> list[str]:
     fits = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
-    names = [
-        name for task in tasks for name in [plain_label(task) if "[" not in pattern else task] if fits(name)
-    ]
-    return match_labels("task", names or pattern, tasks)
+    return list(filter(fits, tasks if "[" in pattern else map(plain_label, tasks)))
 
 
 def _settings_in(task: str) -> str:
@@ -118,8 +134,8 @@ def _pooled(members: xr.Dataset, weights: str) -> xr.Dataset:
     def total(values: xr.DataArray) -> xr.DataArray:
         return values.sum("task", skipna=False)
 
-    pooled = {name: total(members[name]) for name in COUNTS if name in members}
-    for metric in scores_in(members):
+    pooled = {name: total(members[name]) for name in map(str, members) if name.startswith("n_")}
+    for metric in (name for name in scores_in(members) if name not in pooled):
         values, in_logs = members[metric], wants_log_scale(metric)
         mean = xr.ufuncs.exp(total(shares * xr.ufuncs.log(values))) if in_logs else total(shares * values)
         pooled[metric] = mean.assign_attrs(values.attrs)

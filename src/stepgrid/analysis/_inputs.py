@@ -17,7 +17,7 @@ from stepgrid._support import (
     warn,
 )
 from stepgrid.errors import InputError
-from stepgrid.results import COUNTS, DIMENSIONS, metric_names
+from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, metric_names
 
 
 def check_metric(dataset: xr.Dataset, metric: str) -> None:
@@ -43,6 +43,8 @@ def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, An
 
 def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     """A hyperparameter keeps the dimension `family`, since several families may have its value."""
+    if name == "step" and is_last(selector):
+        selector = _last_step(dataset)
     if name in DIMENSIONS:
         labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
         is_one = np.ndim(selector) == 0 and len(labels) == 1
@@ -50,6 +52,22 @@ def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
         labels = match_hyperparameters({name: selector}, np.ravel(dataset["family"]).tolist())
         name, is_one = "family", False
     return dataset.sel({name: labels[0] if is_one else labels}) if name in dataset.dims else dataset
+
+
+def is_last(selector: Any) -> bool:
+    return isinstance(selector, str) and selector == "last"
+
+
+def _last_step(dataset: xr.Dataset) -> int:
+    has_value = dataset[metric_names(dataset)].notnull().to_dataarray()
+    steps = dataset["step"].where(has_value.any([dim for dim in has_value.dims if dim not in CHECKPOINT]))
+    of_runs = np.unique(along(steps, "step").max("step"))
+    if len(ends := of_runs[~np.isnan(of_runs)].astype(int).tolist()) != 1:
+        raise InputError(
+            f"These runs do not end at one step, but at {listing(ends) or 'none'}. Name a step, or open the "
+            "results with step='last'."
+        )
+    return ends[0]
 
 
 def _with_tokens(dataset: xr.Dataset, selector: Any) -> xr.Dataset:

@@ -75,6 +75,8 @@ def paired_comparison(
         raise InputError(
             f"a and b must give different values to the same labels, among {listing(DIMENSIONS[:-1])}."
         )
+    for step in (side["step"] for side in (a, b) if "step" in side):
+        whole_number("step", step)
     level, keys = ((1 + share("confidence", confidence)) / 2, [name for name in DIMENSIONS if name not in a])
     sides = as_dask(items, [*DIMENSIONS, "doc_id", metric]).map_partitions(
         partial(_sides, a=dict(a), b=dict(b))

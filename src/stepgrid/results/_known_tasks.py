@@ -37,12 +37,14 @@ _BLIMP_PHENOMENA = {
     "quantifiers": r".+_quantifiers_\d",
     "subject-verb agreement": r"distractor_agreement_.+|.+_subject_verb_agreement_\d",
 }
-_IN_USUAL_GROUP = re.compile(r"(blimp|mmlu|hendrycksTest|crows_pairs_english|crows_pairs_french)[-_].+")
+_IN_USUAL_GROUP = re.compile(
+    r"(blimp_nl|blimp|mmlu|hendrycksTest|crows_pairs_english|crows_pairs_french)[-_].+"
+)
 
 
 def blimp_phenomenon(task: str) -> str | None:
     """Of one of BLiMP's 67 paradigms, even under a label such as `grammar/blimp_passive_1`."""
-    found = re.fullmatch(r"(?:.+/)?blimp_(.+)", plain_label(task).lower())
+    found = re.fullmatch(r"(?:.+/)?blimp_(?!nl_)(.+)", plain_label(task).lower())  # nl is Dutch.
     pairs = _BLIMP_PHENOMENA.items()
     return (
         None

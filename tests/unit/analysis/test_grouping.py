@@ -95,3 +95,39 @@ def test_a_group_selects_its_members_and_a_misspelt_field_is_named(results, refu
     assert dataset.dynamics.group("source", task="second", step=0)["n_items"].item() == 5
     with refused("no.*field 'topik'.*topic|No.*field 'topik'.*topic"):
         dataset.dynamics.group("topik")
+
+
+@pytest.mark.parametrize("patterns", [["*"], ["pair", "piqa", "other"], ["piqa", "arc_easy", "other"]])
+def test_no_item_counts_twice_when_a_group_and_its_members_match(patterns):
+    pair = pd.DataFrame([{"step": 0, "task": "pair", "acc": 0.275, "n_items": 400}])
+    dataset = to_dataset(pd.concat([SCORES, pair])).assign_attrs(groups='{"pair": ["piqa", "arc_easy"]}')
+    pooled = dataset.dynamics.group({"all": patterns}, step=0)
+    assert (pooled["n_items"].item(), pooled["acc"].item()) == pytest.approx((407, (110 + 6.3) / 407))
+
+
+def test_a_group_whose_members_were_not_opened_says_so(refused):
+    dataset = to_dataset(SCORES).assign_attrs(groups='{"other": ["blimp_passive_1"]}')
+    with refused("none of its members.*without task="):
+        dataset.dynamics.group("phenomenon")
+
+
+def test_every_count_is_summed_and_one_pattern_needs_no_list():
+    pooled = to_dataset(SCORES.assign(n_skipped=5)).dynamics.group({"all": "*"}, step=0)
+    assert pooled["n_skipped"].sel(task="all").item() == 15
+
+
+def test_a_group_of_different_settings_says_so_in_its_label():
+    dataset = to_dataset(SCORES.replace({"piqa": "piqa[num_fewshot=5]"}))
+    assert dataset.dynamics.group({"both": ["piqa", "other"]})["task"].item() == "both[mixed]"
+
+
+def test_dutch_blimp_is_not_pooled_with_english():
+    tasks = {"piqa": "blimp_adjunct_island", "other": "blimp_nl__topicalization__island"}
+    assert to_dataset(SCORES.replace(tasks)).dynamics.group("phenomenon", step=0)["acc"].item() == 0.5
+
+
+def test_last_is_the_step_at_which_all_runs_end(refused):
+    by = {"all": ["piqa"]}
+    assert to_dataset(SCORES).dynamics.group(by, step="last")["step"].item() == 10
+    with refused("do not end at one step, but at 0, 10"):
+        to_dataset(SCORES.assign(seed=[0, 1, 0, 0, 0])).dynamics.group(by, step="last")
