@@ -1,15 +1,17 @@
 """Choosing the scores of a table for a paper."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import as_list, flag, model_name, whole_number
+from stepgrid._support import as_list, flag, listing, model_name, warn, whole_number
 from stepgrid.analysis._inputs import (
     check_metric,
+    is_last,
     mean_over_seeds,
     selected,
     standard_error,
@@ -20,6 +22,8 @@ from stepgrid.analysis._table_text import Column, Row, Score, Table
 from stepgrid.errors import InputError
 from stepgrid.results import LOGGED, group_members, main_metrics
 
+_LOSS = re.compile("loss|bpb|bits_per")  # These are no shares, even when they are below 1.
+
 
 def table(
     dataset: xr.Dataset,
@@ -28,20 +32,25 @@ def table(
     digits: int | None = None,
     percent: bool = False,
     errors: bool = True,
+    transpose: bool = False,
     **selectors: Any,
 ) -> Table:
     """Scores with their errors: a row for each task, and a column for each model at its last step.
 
+    If a model's seeds end at different steps, that is the last step that the most seeds have reached.
     With one seed, the error is the standard error over items. With several, the score is their mean and the
     error is the standard error of that mean. Members of a group are left out unless `task` names them.
 
     Args:
         metric: One or a list. By default, each task's main metric.
         digits: After the decimal point. By default 3, or 1 for a percentage and from 100 up.
-        percent: Multiply by 100.
+        percent: Multiply shares, such as accuracies, by 100. Losses stay as they are.
         errors: False leaves them out.
+        transpose: Give each model a row and each task a column, which suits many models.
         **selectors: Labels, such as `size="70m"`. `step=[1000, 8000]` gives a column for each of those.
     """
+    if is_last(selectors.get("step")):
+        del selectors["step"]
     metrics = [] if metric is None else as_list("metric", metric)
     for name in metrics:
         check_metric(dataset, name)
@@ -57,8 +66,21 @@ def table(
         raise InputError("None of the selected cells has a value. Choose another metric, or select more.")
     digits = None if digits is None else whole_number("digits", digits)
     kept = {row for row, _ in scores}
-    return Table(
-        [row for row in rows if row in kept], scores, digits, flag("percent", percent), flag("errors", errors)
+    left_out = [row for row in rows if row not in kept]
+    if missed := [row.task for row in left_out if dataset[row.metric].sel(task=row.task).notnull().any()]:
+        warn(f"The table leaves out {listing(missed)}, with scores only at other steps. Give step= too.")
+    in_percent = _shares_among(scores) if flag("percent", percent) else []
+    shown = [row for row in rows if row in kept]
+    return Table(shown, scores, digits, in_percent, flag("errors", errors), flag("transpose", transpose))
+
+
+def _shares_among(scores: Mapping[tuple[Row, Column], Score]) -> list[str]:
+    metrics = list(dict.fromkeys(row.metric for row, _ in scores))
+    too_large = {row.metric for (row, _), score in scores.items() if abs(score.value) > 1}
+    if shares := [name for name in metrics if name not in too_large and not _LOSS.search(name)]:
+        return shares
+    raise InputError(
+        f"Only shares, such as acc, can be in percent, and not {listing(metrics)}. Leave it out."
     )
 
 

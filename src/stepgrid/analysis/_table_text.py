@@ -52,8 +52,9 @@ class Table:
     _rows: list[Row]
     _scores: dict[tuple[Row, Column], Score]
     _digits: int | None
-    _is_percent: bool
+    _in_percent: list[str]  # Metrics.
     _has_errors: bool
+    _is_transposed: bool
 
     def to_frame(self) -> pd.DataFrame:
         """The unrounded numbers: a row for each task, metric, model and step."""
@@ -62,12 +63,12 @@ class Table:
 
     def to_latex(self, path: str | os.PathLike[str] | None = None) -> str:
         """A `tabular` for the booktabs package. It is also written to `path`, if that is given."""
-        models, steps, *body = self._cells(_in_latex, r"${}$ {{\scriptsize$\pm {}$}}", "${}$", "--")
-        lines = [" & ".join(cells) + r" \\" for cells in (models, steps, *body)]
+        upper, lower, *body = self._cells(_in_latex, r"${}$ {{\scriptsize$\pm {}$}}", "${}$", "--")
+        lines = [" & ".join(cells) + r" \\" for cells in (upper, lower, *body)]
         n_labels = len(self._label_titles)
         parts = [
             f"% {self._note}",
-            rf"\begin{{tabular}}{{{'l' * n_labels}{'r' * (len(models) - n_labels)}}}",
+            rf"\begin{{tabular}}{{{'l' * n_labels}{'r' * (len(upper) - n_labels)}}}",
             *(r"\toprule", *lines[:2], r"\midrule", *lines[2:], r"\bottomrule"),
             r"\end{tabular}",
         ]
@@ -75,9 +76,9 @@ class Table:
 
     def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str:
         """It is also written to `path`, if that is given."""
-        models, steps, *body = self._cells(_in_markdown, "{} ± {}", "{}", "-")
+        upper, lower, *body = self._cells(_in_markdown, "{} ± {}", "{}", "-")
         n_labels = len(self._label_titles)
-        header = [", ".join(filter(None, pair)) for pair in zip(models, steps, strict=True)]
+        header = [", ".join(filter(None, pair)) for pair in zip(upper, lower, strict=True)]
         widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
         rule = ["-" * (width - 1) + ("-" if at < n_labels else ":") for at, width in enumerate(widths)]
 
@@ -101,6 +102,8 @@ class Table:
 
     @property
     def _label_titles(self) -> list[str]:
+        if self._is_transposed:
+            return ["Model", "Step"]
         return ["Task", "Metric"] if len(self._metrics) > 1 else ["Task"]
 
     @property
@@ -108,7 +111,8 @@ class Table:
         """What the numbers are, for a caption."""
         counts = sorted({score.n_seeds for score in self._scores.values()})
         several = [count for count in counts if count > 1]
-        note = " ".join(f"Scores are {', '.join(self._metrics)}{' in percent' * self._is_percent}.".split())
+        metrics = ", ".join(name + " in percent" * (name in self._in_percent) for name in self._metrics)
+        note = " ".join(f"Scores are {metrics}.".split())
         if several:
             note += f" Means are over {' to '.join(map(str, dict.fromkeys([counts[0], counts[-1]])))} seeds."
         if self._has_errors and any(math.isfinite(score.error) for score in self._scores.values()):
@@ -121,26 +125,31 @@ class Table:
     ) -> list[list[str]]:
         """Two rows of headings, and then the body. `with_error` and `alone` are templates for a score."""
 
-        def text(score: Score | None) -> str:
+        def text(row: Row, column: Column) -> str:
+            score, is_percent = self._scores.get((row, column)), row.metric in self._in_percent
             if score is None or not math.isfinite(score.value):
                 return missing if score is None else str(score.value)
-            value, error = (number * (100 if self._is_percent else 1) for number in score[:2])
-            digits = (
-                self._digits
-                if self._digits is not None
-                else 1
-                if self._is_percent or abs(value) >= 100
-                else 3
-            )
+            value, error = (number * (100 if is_percent else 1) for number in score[:2])
+            usual_digits = 1 if is_percent or abs(value) >= 100 else 3
+            digits = usual_digits if self._digits is None else self._digits
             template = with_error if self._has_errors and math.isfinite(error) else alone
             return template.format(f"{value:.{digits}f}", f"{error:.{digits}f}")
 
         columns, titles = list(dict.fromkeys(column for _, column in self._scores)), self._label_titles
+        if self._is_transposed:
+            return [
+                ["", ""] + [escaped(row.task) for row in self._rows],
+                titles + [escaped(row.metric) for row in self._rows],
+                *(
+                    [escaped(own.model), f"{own.step:,}", *(text(row, own) for row in self._rows)]
+                    for own in columns
+                ),
+            ]
         return [
             [""] * len(titles) + [escaped(column.model) for column in columns],
             titles + [f"step {column.step:,}" for column in columns],
             *(
-                [*map(escaped, row[: len(titles)]), *(text(self._scores.get((row, own))) for own in columns)]
+                [*map(escaped, row[: len(titles)]), *(text(row, own) for own in columns)]
                 for row in self._rows
             ),
         ]

@@ -33,7 +33,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     tables = parser.add_argument_group("LaTeX and Markdown", "They show each model's last step, or --step.")
     tables.add_argument("--metric", nargs="+", action="extend", help="default: each task's main one")
     tables.add_argument("--digits", type=int, help="after the decimal point")
-    tables.add_argument("--percent", action="store_true", help="multiply by 100")
+    tables.add_argument("--percent", action="store_true", help="multiply shares, such as acc, by 100")
+    tables.add_argument("--transpose", action="store_true", help="a row for each model, not each task")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -45,9 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("Groups and tables are of metrics. Leave out --items and --arrays.")
     if form in _TABLES.values():
         return _write_table(arguments, is_latex=form == "latex")
-    if arguments.metric or arguments.percent or arguments.digits is not None:
+    if arguments.metric or arguments.percent or arguments.transpose or arguments.digits is not None:
         raise InputError(
-            "--metric, --digits and --percent apply only to a table. End the name in .tex or .md."
+            "--metric, --digits, --percent and --transpose are for tables. End the name in .tex or .md."
         )
     if arguments.arrays:
         if len(selection.pop("task", ())) != 1:
@@ -81,8 +82,9 @@ def _write_table(arguments: argparse.Namespace, *, is_latex: bool) -> int:
     named: dict[str, Any] = {
         name: dataset[name].values for name in ("task", "step") if getattr(arguments, name)
     }
+    options = {name: getattr(arguments, name) for name in ("digits", "percent", "transpose")}
     table = analysis.table(
-        dataset, arguments.metric, digits=arguments.digits, percent=arguments.percent, **named
+        dataset, _flags.metrics_in(arguments.metric or [], dataset) or None, **options, **named
     )
     (table.to_latex if is_latex else table.to_markdown)(arguments.output)
     print(f"Wrote {arguments.output}")

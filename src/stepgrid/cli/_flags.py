@@ -3,12 +3,13 @@
 import argparse
 import json
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import xarray as xr
 
 from stepgrid import analysis, open_results
+from stepgrid._support import match_labels, plain_label
 from stepgrid.errors import InputError
 
 
@@ -105,7 +106,7 @@ def flag_of(name: str) -> str:
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", help="the output folder of a run")
+    parser.add_argument("results", help="a results folder")
     flags = parser.add_argument_group("selection")
     flags.add_argument("--family", nargs="+", action="extend")
     add_labels(flags)
@@ -149,7 +150,18 @@ def dataset_from(arguments: argparse.Namespace) -> xr.Dataset:
         return open_results(arguments.results, **selection)
     task = selection.pop("task", None)  # A group's members have to be opened too.
     dataset = open_results(arguments.results, **selection)
-    return analysis.group(dataset, arguments.group, weights=arguments.weights, task=task)
+    names_tasks = set(map(plain_label, task or ())) & set(map(plain_label, dataset["task"].values))
+    grouped = analysis.group(
+        dataset, arguments.group, weights=arguments.weights, task=task if names_tasks else None
+    )
+    if task and not names_tasks:  # It names groups, such as one phenomenon.
+        return grouped.sel(task=match_labels("task", task, grouped["task"].values.tolist()))
+    return grouped
+
+
+def metrics_in(names: Sequence[str], dataset: xr.Dataset) -> list[str]:
+    """Several may be joined by commas, unless a metric has that very name."""
+    return [own for name in names for own in ([name] if name in dataset else name.split(","))]
 
 
 def number(text: str) -> float:

@@ -63,8 +63,9 @@ def _metric_figure(arguments: argparse.Namespace) -> Any:
     named: dict[str, Any] = (
         {"task": dataset["task"].values} if arguments.task else {}
     )  # so members of groups too
-    metrics = [str(metric)] if metric in dataset else (metric or "acc").split(",")
-    return analysis.plot(dataset, metrics, **_drawing(arguments), **named)
+    return analysis.plot(
+        dataset, _flags.metrics_in([metric or "acc"], dataset), **_drawing(arguments), **named
+    )
 
 
 def _array_figure(arguments: argparse.Namespace) -> Any:

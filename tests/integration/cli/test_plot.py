@@ -35,7 +35,7 @@ def drawn(stepgrid, tmp_path):
         f"mine,{size}m,{size}e6,{step},blimp_{task},{0.5 + step / 4000},{3 - step / 1000}"
         for size in (14, 70)
         for step in (0, 512, 1000)
-        for task in ("anaphor_gender_agreement", "anaphor_number_agreement", "adjunct_island")
+        for task in ("anaphor_gender_agreement", "anaphor_number_agreement", "principle_A_case_1")
     ]
     (tmp_path / "scores.csv").write_text("\n".join(["family,size,params,step,task,acc,loss", *rows]))
     stepgrid("import scores.csv --output out")
@@ -50,7 +50,7 @@ def drawn(stepgrid, tmp_path):
 def test_flags_make_a_figure_for_print(drawn):
     figure = drawn("--metric acc --sharey --xscale linear --width 3.25")
     first, second = figure.axes
-    assert [first.get_title(), second.get_title()] == ["anaphor agreement", "island effects"]
+    assert [first.get_title(), second.get_title()] == ["anaphor agreement", "binding"]
     assert first.get_shared_y_axes().joined(first, second)
     assert (first.get_xscale(), figure.get_figwidth()) == ("linear", 3.25)
 
@@ -63,3 +63,8 @@ def test_the_last_checkpoints_are_drawn_against_parameters(drawn):
     line = drawn("--metric acc --x params").axes[0].lines[0]
     assert list(line.get_xdata()) == [14e6, 70e6]
     assert list(line.get_ydata()) == [0.75, 0.75]
+
+
+def test_task_can_name_one_of_the_groups(drawn):
+    [panel] = drawn("--metric acc --task binding").axes
+    assert panel.get_title() == "binding"

@@ -1,10 +1,12 @@
 """Tables for a paper."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from stepgrid import to_dataset
+from stepgrid import StepgridWarning, to_dataset
 
 SCORES = pd.DataFrame(
     [
@@ -60,3 +62,26 @@ def test_a_perplexity_has_a_geometric_mean_and_each_metric_a_row():
 def test_an_empty_table_is_refused(refused):
     with refused("None of the selected cells"):
         to_dataset(SCORES).dynamics.table("acc", family="two", task="c")
+
+
+def test_only_shares_are_put_in_percent(refused):
+    dataset = to_dataset(SCORES[1:2].assign(perplexity=3.9, loss=0.8))
+    table = dataset.dynamics.table(["acc", "perplexity", "loss"], percent=True, errors=False).to_markdown()
+    assert re.findall(r"\d+\.\d+", table) == ["50.0", "3.900", "0.800"]
+    assert "Scores are acc in percent, perplexity, loss." in table
+    with refused("Only shares.*not loss"):
+        dataset.dynamics.table("loss", percent=True)
+
+
+def test_a_task_with_no_score_at_the_last_step_is_warned_of():
+    with pytest.warns(StepgridWarning, match="leaves out a_b.*step="):
+        to_dataset(SCORES.iloc[[0, 2]]).dynamics.table()
+
+
+def test_transposed_each_model_has_a_row():
+    assert to_dataset(SCORES).dynamics.table(transpose=True, step="last").to_markdown().splitlines()[:4] == [
+        "| Model | Step  |      a_b, acc | c, acc |",
+        "| ----- | ----- | ------------: | -----: |",
+        "| one   | 2,000 | 0.500 ± 0.020 |  0.250 |",
+        "| two   | 10    | 0.700 ± 0.100 |      - |",
+    ]
