@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LEAST_SIZES = 3
 _SPARE_RUNS = 3  # Beyond the least that a fit takes. With fewer, resampled fits are nearly all the same.
+_LARGE_MISS = 0.03  # In accuracy.
 _SAME_TOKENS = 1.1  # Runs whose tokens lie within this factor say nothing of the effect of tokens.
 
 
@@ -54,7 +55,10 @@ def scaling_law(
     """
     dataset = with_all_dimensions(selected(dataset, metric, selectors))
     if dataset[metric].attrs.get("higher_is_better"):
-        raise InputError(f"{metric} is not a loss. Fit one, such as gold_bpb, and give accuracy={metric!r}.")
+        raise InputError(
+            f"{metric} is not a loss, to go by its attribute higher_is_better. Fit one, such as gold_bpb, "
+            f"and give accuracy={metric!r}."
+        )
     losses, accuracies = values_of(dataset, metric, task, "task"), None
     if accuracy:
         accuracies = values_of(dataset, accuracy, accuracy_task or task, "accuracy_task")["value"]
@@ -73,17 +77,22 @@ def scaling_law(
     )
     if lack := form.lack_in(runs):
         raise InputError(lack)
-    if form.has_tokens and np.ptp(np.log(np.concatenate([run.tokens / run.params for run in runs]))) < np.log(
-        _SAME_TOKENS
-    ):
+    if form.has_tokens and _tokens_follow_from_size(runs):
         warn(
-            "Every run has about the same tokens for each parameter, so the fit cannot tell their effects "
-            "apart. Predict only at that ratio, or add runs of other lengths."
+            "In these runs the tokens follow from the parameters, so the fit cannot tell their effects "
+            "apart. Predict only for runs that continue the series, or add runs of other lengths."
         )
     resampling = _Resampling(
         share("confidence", confidence), whole_number("draws", draws, least=2), random_seed
     )
     return ScalingLaw(runs, form, (metric, accuracy), resampling)
+
+
+def _tokens_follow_from_size(runs: Sequence[RunPoints]) -> bool:
+    """Whether they lie near one power of the parameters, as with a fixed number for each."""
+    sizes = np.log(np.concatenate([np.full(len(run.tokens), run.params) for run in runs]))
+    tokens = np.log(np.concatenate([run.tokens for run in runs]))
+    return bool(np.ptp(tokens - np.polyval(np.polyfit(sizes, tokens, 1), sizes)) < np.log(_SAME_TOKENS))
 
 
 @dataclass(frozen=True)
@@ -149,6 +158,7 @@ class ScalingLaw:
     ) -> None:
         self._runs, self._form, self._metrics, self._resampling = runs, form, metrics, resampling
         self._fit = _Fit.of(runs, form)
+        self._warn_if_accuracy_is_missed()
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -170,7 +180,7 @@ class ScalingLaw:
                 if run.params == largest
             ]
         )
-        return float(np.ma.masked_invalid(errors).mean())
+        return float(errors[np.isfinite(errors)].mean()) if np.isfinite(errors).any() else np.nan
 
     def predict(self, params: Any, tokens: Any = None) -> xr.DataArray:
         """The predicted metric, with its interval as the coordinates `ci_low` and `ci_high`.
@@ -200,6 +210,16 @@ class ScalingLaw:
             f"<ScalingLaw of {' to '.join(filter(None, self._metrics))} from "
             f"{counted(len(self._runs), 'run')}: {numbers}; held-out error {self.held_out_error:.1%}>"
         )
+
+    def _warn_if_accuracy_is_missed(self) -> None:
+        """The sigmoid is fitted along whole runs, so it can miss the end from which predictions go on."""
+        best = min(self._runs, key=lambda run: run.losses[-1])
+        actual, fitted = best.accuracies[-1], self._fit(best.params, best.tokens[-1])
+        if self._fit.accuracy and abs(fitted - actual) > _LARGE_MISS:
+            warn(
+                f"The law gives {self._metrics[1]} {fitted:.3f} for the best run that it was fitted to, "
+                f"which has {actual:.3f}. Its predictions will be off too. Plot it, or predict the loss."
+            )
 
     def _checked_tokens(self, tokens: Any) -> xr.DataArray:
         own = self._runs[0].tokens[0]

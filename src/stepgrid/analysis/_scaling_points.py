@@ -69,7 +69,8 @@ def _ending(run: pd.DataFrame, last: int, name: str) -> pd.DataFrame:
             f"The last {len(tail)} checkpoints of {name} reach back into the first half of its training, so "
             "their mean is not its final loss. Give last=1, or evaluate more of its late checkpoints."
         )
-    return tail.mean().to_frame().T.assign(tokens=tail["tokens"].iloc[-1])
+    # An accuracy over fewer checkpoints than the loss would not be of the same point.
+    return tail.mean(skipna=False).to_frame().T.assign(tokens=tail["tokens"].iloc[-1])
 
 
 def _smoothed_pairs(run: pd.DataFrame) -> np.ndarray:

@@ -72,7 +72,7 @@ def test_runs_of_one_length_predict_only_that_length(refused):
 
 
 def test_tokens_that_grow_with_size_are_warned_about():
-    with pytest.warns(StepgridWarning, match="same tokens for each parameter"):
+    with pytest.warns(StepgridWarning, match="tokens follow from the parameters"):
         runs([*SIZES, 2e9], [0]).dynamics.scaling_law("loss")
 
 
@@ -94,3 +94,18 @@ def test_bad_input(refused, options, message):
 def test_unknown_counts_are_named(refused):
     with refused("parameters or tokens of .* are not all known"):
         runs().drop_vars("tokens").dynamics.scaling_law("loss")
+
+
+def test_tokens_that_are_any_power_of_the_size_are_warned_of():
+    sizes = np.geomspace(1e7, 1e9, 6)
+    ends = {"size": sizes.astype(int), "params": sizes, "tokens": 1e6 * sizes**0.5, "step": 1}
+    dataset = to_dataset(pd.DataFrame(ends | {"loss": loss(sizes, ends["tokens"])}))
+    with pytest.warns(StepgridWarning, match="tokens follow from the parameters"):
+        dataset.dynamics.scaling_law("loss", last=1)
+
+
+def test_a_sigmoid_that_misses_the_best_run_is_warned_of():
+    dataset = runs()
+    dataset["acc"].loc[{"family": "30000000000.0", "size": "600m", "step": 20}] -= 0.2
+    with pytest.warns(StepgridWarning, match="for the best run that it was fitted to"):
+        dataset.dynamics.scaling_law("loss", last=1, accuracy="acc")
