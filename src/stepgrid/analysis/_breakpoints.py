@@ -11,12 +11,12 @@ import xarray as xr
 
 from stepgrid._support import one_of, real
 from stepgrid.analysis._inputs import selected, wants_log_scale, with_all_dimensions
+from stepgrid.errors import InputError
 from stepgrid.results import RUN
 
-_PENALTIES = {
-    "smooth": 4.0,
-    "constant": 2.0,
-}  # In units of ln n. benchmarks/breakpoints.py calibrates the first.
+# In units of ln n. benchmarks/breakpoints.py calibrates the first.
+_PENALTIES = {"smooth": 4.0, "constant": 2.0}
+_MOST_POINTS = 2000  # The smooth trend's matrices grow with the square of this.
 _LEAST_POINTS = {"smooth": 3, "constant": 2}  # Of a segment.
 _SCALES = (0.15, 0.25, 0.4, 0.7, 1.2, 2.0)  # The decades of steps over which a smooth trend may bend.
 _STRENGTHS = np.logspace(-2, 8, 21)  # The variance of its bending, over that of the noise.
@@ -55,6 +55,11 @@ def breakpoints(
         steps, curve = values["step"].values[np.isfinite(curve)], curve[np.isfinite(curve)]
         if len(curve) < 2 * _LEAST_POINTS[segments] or not np.ptp(curve):
             continue
+        if segments == "smooth" and len(curve) > _MOST_POINTS:
+            raise InputError(
+                f"A curve has {len(curve):,} points, and breakpoints can take {_MOST_POINTS:,}. Thin it, as "
+                f"with ds.isel(step=slice(None, None, {math.ceil(len(curve) / _MOST_POINTS)}))."
+            )
         curve, cost = (curve - curve.mean()) / curve.std(), penalty * math.log(len(curve))
         starts = level_breaks(curve, cost) if segments == "constant" else _smooth_breaks(steps, curve, cost)
         rows += [(*labels, steps[start - 1], steps[start]) for start in starts]

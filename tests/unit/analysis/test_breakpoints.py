@@ -49,3 +49,8 @@ def test_level_segments_are_the_best_of_all_ways_to_cut(curve, cost):
 
     cuts = (own for count in range(4) for own in combinations(range(1, len(curve)), count))
     assert total(level_breaks(curve, cost)) == pytest.approx(min(map(total, cuts)))
+
+
+def test_a_curve_that_is_too_long_is_refused_with_a_way_to_thin_it(refused):
+    with refused(r"5,000 points.*slice\(None, None, 3\)"):
+        breaks_in([np.arange(5000.0)], np.arange(5000))
