@@ -97,7 +97,9 @@ def _draw(panel: Any, chart: _Chart, style: Style) -> None:
         marker = "o" if len(curve.x) <= _MOST_MARKERS else ""
         line = {"ls": _DASHES[dashes % len(_DASHES)], "lw": 1.3, "marker": marker, "ms": 2.2}
         panel.plot(curve.x, curve.mean, color=tint, label=name, **line)
-        if curve.band:
+        if curve.band and len(curve.x) == 1:
+            panel.vlines(curve.x, curve.low, curve.high, color=tint, alpha=0.3, lw=4)
+        elif curve.band:
             panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
     if not np.isnan(chart.chance):
         panel.axhline(chart.chance, color="0.45", ls=":", lw=1, zorder=1)

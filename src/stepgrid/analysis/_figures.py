@@ -31,7 +31,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _IN_PRINT: Any = {"font.size": 7.5, "axes.titlesize": 7.5}
-_NARROWEST_PANEL = 1.5  # Inches.
+_NARROWEST_PANEL, _LOWEST_PANEL, _TALLEST_FIGURE = 1.5, 1.1, 7.5  # Inches, in print.
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,15 @@ def panels(
     margin: float,
     selectors: str,
     columns: int | None = None,
+    *,
+    keeps_height: bool = False,
 ) -> tuple[Any, list[Any]]:
     """A figure and its Axes: new ones, or the user's.
 
     Args:
         size, margin: In inches, of a panel and of the room for a legend, unless the layout has a width.
         selectors: Those that would make the panels fewer.
+        keeps_height: Whether a panel needs all its height at any width, as for a label on every row.
     """
     if layout.ax is not None:
         if len(axes := list(np.ravel(layout.ax))) < count:
@@ -86,12 +89,12 @@ def panels(
             most = max(1, int(layout.width // _NARROWEST_PANEL)) if layout.width else 4
             columns = min(most, count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
         rows, width, height = math.ceil(count / columns), size[0] * columns + margin, size[1]
-        if layout.width:
-            width, height = (
-                layout.width,
-                min(height, layout.width / columns * size[1] / size[0] + 0.15 + 0.15 / rows),
-            )
-        figure = plt.figure(figsize=(width, height * rows), layout="constrained", FigureClass=_Figure)
+        if layout.width and not keeps_height:
+            in_proportion = layout.width / columns * size[1] / size[0] + 0.15 + 0.15 / rows
+            height = min(height, in_proportion, max(_LOWEST_PANEL, _TALLEST_FIGURE / rows))
+        figure = plt.figure(
+            figsize=(layout.width or width, height * rows), layout="constrained", FigureClass=_Figure
+        )
         axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for panel in axes[1:] if layout.sharey else ():
         panel.sharey(axes[0])

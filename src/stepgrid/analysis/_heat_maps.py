@@ -25,7 +25,9 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
     )
     if layout.ax is None and len(models) > _MOST_HEATMAPS:
         raise InputError(f"That would take {len(models)} panels. Select fewer with family= and size=.")
-    figure, axes = panels(len(models), layout, size, 0.8, "family= and size=", columns=len(models))
+    figure, axes = panels(
+        len(models), layout, size, 0.8, "family= and size=", columns=len(models), keeps_height=True
+    )
     scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
         float(means.min()), float(means.max())
     )
@@ -50,7 +52,10 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
         panel.set(
             title=model_name(values["family"].item(), values["size"].item()),
-            xlabel=f"{AXES[layout.x]} (dots mark emergence)",
+            xlabel=AXES[layout.x] + ("\n" if layout.width else " ") + "(dots mark emergence)",
         )
-    figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
+    if layout.width:  # The panels need all of that.
+        figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / size[1])
+    else:
+        figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
     return figure

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import UNNAMED
+from stepgrid._support import UNNAMED, listing, model_name, warn
 from stepgrid.analysis._inputs import mean_over_seeds, standard_error, wants_log_scale
 
 RANGE_OF_SEEDS, STANDARD_ERROR = "range of seeds", "± standard error"
@@ -65,8 +65,21 @@ def sizes_as_steps(dataset: xr.Dataset, metrics: Sequence[str]) -> xr.Dataset:
     is_expected = _expected(dataset, metrics).any("seed")
     last = dataset.sizes["step"] - 1 - is_expected.isel(step=slice(None, None, -1)).argmax("step")
     ends = dataset.isel(step=last.drop_vars(last.coords)).reset_coords()
+    _warn_if_larger_models_end_sooner(ends, is_expected.any("step"))
     ends = ends[[*dataset.data_vars, "params"]].set_coords("params").drop_vars("size").rename(size="step")
     ends = ends.assign_coords(
         {name: dataset[name] for name in dataset.coords if dataset[name].dims == ("task",)}
     )
     return ends.expand_dims(size=[UNNAMED]).transpose("family", "size", "seed", "step", "task")
+
+
+def _warn_if_larger_models_end_sooner(ends: xr.Dataset, is_drawn: xr.DataArray) -> None:
+    """An unfinished run would look like inverse scaling. Sizes are in order of their parameters."""
+    has_tokens = "tokens" in ends and (ends["tokens"].notnull() | ~is_drawn).all()
+    trained = ends["tokens" if has_tokens else "step"].where(is_drawn)
+    is_short = (trained < 0.9 * trained.cumulative("size").max()).any("task").to_series()
+    if short := [model_name(*model) for model in is_short.index[is_short]]:
+        warn(
+            f"The last checkpoint of {listing(short)} has had less training than that of a smaller model. To "
+            "compare the models at one step, give step=."
+        )

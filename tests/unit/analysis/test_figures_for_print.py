@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stepgrid import to_dataset
+from stepgrid import StepgridWarning, to_dataset
 
 from support.curves import PAPER_STEPS
 
@@ -52,7 +52,8 @@ def test_each_metric_shares_a_y_axis_of_its_own(dataset):
 
 
 def test_against_parameters_each_size_is_at_its_own_last_step(dataset):
-    [line] = dataset.dynamics.plot("acc", task="b", x="params").axes[0].lines
+    with pytest.warns(StepgridWarning, match="runs 12b has had less training"):
+        [line] = dataset.dynamics.plot("acc", task="b", x="params").axes[0].lines
     ends = np.log10(np.array([*SIZES.values()]) * [143_001, 143_001, 93_001]) / 40
     np.testing.assert_allclose(line.get_data(), [[*SIZES.values()], ends])
     [line] = dataset.dynamics.plot("acc", task="b", x="params", step=0).axes[0].lines
@@ -79,3 +80,13 @@ def test_fonts_are_embedded_as_truetype(dataset, tmp_path):
     dataset.dynamics.plot("acc", task="b").savefig(tmp_path / "a.pdf")
     content = (tmp_path / "a.pdf").read_bytes()
     assert (b"/FontFile2" in content, b"/Type3" in content, plt.rcParams["pdf.fonttype"]) == (True, False, 3)
+
+
+@pytest.mark.parametrize("kind", ["curves", "heatmap"])
+def test_twelve_tasks_fit_a_column_of_a_page(kind):
+    rows = [(f"determiner-noun agreement {n}", step, step / 20) for n in range(12) for step in (0, 1, 10)]
+    scores = to_dataset(pd.DataFrame(rows, columns=["task", "step", "acc"]))
+    figure = scores.dynamics.plot("acc", kind=kind, width=3.25)
+    figure.draw_without_rendering()
+    drawn = figure.get_tightbbox()
+    assert drawn.x0 >= 0 and drawn.x1 <= 3.25 and figure.get_figheight() <= 8
