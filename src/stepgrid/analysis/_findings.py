@@ -132,7 +132,7 @@ def _baselines_and_emergence(
         emergence(means, metric, chance=chance, higher_is_better=direction >= 0)["step"].values
         for chance in (None, np.nan)
     )
-    has_head_start = from_chance == 0
+    has_head_start = from_chance <= 1  # Step 1 comes before any learning too.
     return np.where(has_head_start, np.nan, chances), np.where(has_head_start, from_first, from_chance)
 
 
