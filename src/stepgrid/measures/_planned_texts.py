@@ -11,14 +11,14 @@ from stepgrid._support import read_prepared, write_prepared
 from stepgrid.errors import RunError
 from stepgrid.measures._encoding import Encoded
 from stepgrid.measures._scores import Scores
-from stepgrid.scoring import Bools, Ints, Plan, TreePlan
+from stepgrid.scoring import Bools, Ints, RowPlan, TreePlan
 
 LEAST_TOKENS_KEPT = 10_000  # A smaller plan is made about as quickly as it is read.
 
 
 @dataclass(frozen=True)
 class PlannedTexts:
-    plan: Plan
+    plan: RowPlan
     window_texts: Ints
     is_truncated: Bools
 

@@ -170,7 +170,7 @@ class TextScorer:
 
     def _recent_plans(self, plans: TokenizerPlans, scorer: "scoring.Scorer") -> RecentPlans:
         """A plan serves every model that has the same tokenizer and is packed in the same way."""
-        key = "plans", self._task_key, scorer.method, scorer.geometry, self.max_length
+        key = "plans", self._task_key, scorer.method, scorer.limits, self.max_length
         return remembered(self._recent, (id(plans), key), lambda: RecentPlans(plans, key))
 
     def _score_texts(self, key: Hashable, count: int, encode: Callable[[], Encoded]) -> Scores:
@@ -181,7 +181,7 @@ class TextScorer:
             return PlannedTexts.of(encode(), count, scorer)
 
         def read_or_build() -> PlannedTexts:
-            layout = scorer.method, repr(scorer.geometry), self.max_length, self._options.add_bos_token
+            layout = scorer.method, repr(scorer.limits), self.max_length, self._options.add_bos_token
             tokenizer = self._shared.tokenizer_key, type(self._shared.tokenizer).__name__
             return kept_on_disk(["plan", tokenizer, layout, key], build)
 

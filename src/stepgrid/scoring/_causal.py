@@ -11,7 +11,7 @@ from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape, takes
 from stepgrid.scoring._confirming import is_only_rounding
 from stepgrid.scoring._kernels import fast_inference
-from stepgrid.scoring._packing import Geometry, TreePlan, pack
+from stepgrid.scoring._packing import PackingLimits, TreePlan, pack
 from stepgrid.scoring._plan import Request
 from stepgrid.scoring._scorer import Scorer, with_other_start
 
@@ -20,7 +20,7 @@ _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunke
 
 class CausalScorer(Scorer):
     method = "causal"
-    geometry: Geometry
+    limits: PackingLimits
 
     def __init__(self, model: Any, max_length: int, **options: Any) -> None:
         config = model.config.get_text_config()
@@ -36,12 +36,12 @@ class CausalScorer(Scorer):
             self._refuse_if_it_looks_ahead()
             self._stop_padding()
         features = embedding_shape(model)[1]
-        self.geometry = Geometry(
+        self.limits = PackingLimits(
             self.path == "packed", max_length, window, 3 * features, shares=self.path != "plain"
         )
 
     def plan(self, requests: Sequence[Request]) -> TreePlan:
-        return pack(requests, self.geometry)
+        return pack(requests, self.limits)
 
     def _ignores_what_follows(self) -> bool:
         """Whether a sequence may be padded on the right, or read as the start of a longer one."""
@@ -83,7 +83,7 @@ class CausalScorer(Scorer):
         ids = np.unique(ids, axis=0)  # sorted, as the tree's branches are
         requests = [Request(row[:1], [*row[1:], 0]) for row in ids.tolist()]
         width = 2 + len(ids) * (length - 2)
-        inputs, _ = pack(requests, Geometry(True, width, length, 10**9)).batch(slice(None))
+        inputs, _ = pack(requests, PackingLimits(True, width, length, 10**9)).batch(slice(None))
         columns = np.arange(width)[None]
 
         def run(**arrays: np.ndarray) -> Tensor:

@@ -12,12 +12,12 @@ import numpy as np
 from stepgrid.errors import RunError
 from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._confirming import Confirmations
-from stepgrid.scoring._plan import Bools, Ints, Plan, Request, Targets, cells_of, flatten, offsets_of
+from stepgrid.scoring._plan import Bools, Ints, Request, RowPlan, Targets, cells_of, flatten, offsets_of
 from stepgrid.scoring._scorer import Scorer
 
 
 @dataclass(frozen=True)
-class _PairPlan(Plan):
+class _PairPlan(RowPlan):
     offsets: Ints  # [row + 1] into tokens, where a row is its context and then its continuation
     context_lengths: Ints  # [row]
     decoder_start: int | None  # None for a prefix model
@@ -64,7 +64,7 @@ class Seq2SeqScorer(Scorer):
         if not self.is_plain and not self._padding_is_exact():
             self._stop_padding()
 
-    def plan(self, requests: Sequence[Request]) -> Plan:
+    def plan(self, requests: Sequence[Request]) -> RowPlan:
         start = getattr(self.model.config, "decoder_start_token_id", None)
         if start is None:
             raise RunError("The model's config has no decoder_start_token_id. Add it to config.json.")
@@ -79,14 +79,14 @@ class PrefixScorer(Scorer):
         if not self.is_plain:
             require_custom_masks(model, max_length, self.confirmations)
 
-    def plan(self, requests: Sequence[Request]) -> Plan:
+    def plan(self, requests: Sequence[Request]) -> RowPlan:
         return _PairPlan.of(requests, None)
 
 
 def require_custom_masks(model: Any, length: int, confirmations: Confirmations | None = None) -> None:
     """A prefix model is a causal one under another mask, which some architectures would ignore."""
-    geometry = CausalScorer(model, length, confirmations=confirmations).geometry
-    if not geometry.branches or geometry.window < length:
+    limits = CausalScorer(model, length, confirmations=confirmations).limits
+    if not limits.branches or limits.window < length:
         raise RunError(
             f"This {model.config.model_type} model could not be shown to honour a custom attention "
             f"mask over {length} tokens, so it cannot be used as a prefix language model."

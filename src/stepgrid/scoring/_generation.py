@@ -20,7 +20,7 @@ from stepgrid.scoring._decoder import Rules, decode
 from stepgrid.scoring._generation_options import ONE_SEQUENCE, options_see_padding
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._own_decoding import longest_own_row
-from stepgrid.scoring._packing import Geometry
+from stepgrid.scoring._packing import PackingLimits
 from stepgrid.scoring._sampling import Sampler
 from stepgrid.scoring._scorer import Scorer, ordinary_ids, require_finite, require_known_ids
 from stepgrid.scoring._torch_state import seed_default_generator
@@ -111,7 +111,7 @@ def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
     if not scorer.confirmations.holds(model, ("generation", decoding.pad_id), check):
         return 0
     # Past its window, a model may change its rotary embedding for the whole batch, or count the padding.
-    return scorer.geometry.window if isinstance(scorer.geometry, Geometry) else np.inf
+    return scorer.limits.window if isinstance(scorer.limits, PackingLimits) else np.inf
 
 
 def _padding_is_exact(model: Any, pad_id: int) -> bool:

@@ -14,7 +14,7 @@ from stepgrid.scoring._predictions import Predictions
 from stepgrid.scoring._scorer import Scorer, ordinary_ids
 
 
-class LogitLens:
+class LensReader:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 

@@ -10,7 +10,7 @@ from stepgrid.scoring._plan import (
     Bools,
     Ints,
     MaskedRequest,
-    Plan,
+    RowPlan,
     Targets,
     cells_of,
     flatten,
@@ -23,7 +23,7 @@ _IN_BLOCKS = ("big_bird", "funnel", "reformer")
 
 
 @dataclass(frozen=True)
-class MaskedPlan(Plan):
+class MaskedPlan(RowPlan):
     """A row is a copy of a text with one span hidden. Copies are made only batch by batch."""
 
     offsets: Ints  # [text + 1] into tokens

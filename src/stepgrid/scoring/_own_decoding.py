@@ -11,7 +11,7 @@ from stepgrid.scoring._confirming import is_only_rounding
 from stepgrid.scoring._decoder import Rules, decode
 from stepgrid.scoring._generation_options import ONE_SEQUENCE, only_choose_tokens
 from stepgrid.scoring._kv_cache import PROMPT, KVCache, Step
-from stepgrid.scoring._packing import Geometry
+from stepgrid.scoring._packing import PackingLimits
 from stepgrid.scoring._scorer import Scorer, ordinary_ids, with_other_start
 from stepgrid.scoring._torch_state import seed_default_generator
 
@@ -20,11 +20,11 @@ _PROBE_LENGTH, _PROBE_NEW_TOKENS = 8, 4
 
 def longest_own_row(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) -> int:
     """Up to what length, with the new tokens, a prompt may take that loop. `options` are the task's."""
-    model, geometry = scorer.model, scorer.geometry
+    model, limits = scorer.model, scorer.limits
     is_plain_attention = (
-        isinstance(geometry, Geometry)
-        and geometry.branches
-        and geometry.window >= _PROBE_LENGTH + _PROBE_NEW_TOKENS
+        isinstance(limits, PackingLimits)
+        and limits.branches
+        and limits.window >= _PROBE_LENGTH + _PROBE_NEW_TOKENS
         and not getattr(
             model.config.get_text_config(), "attn_temperature_tuning", False
         )  # It counts columns.
@@ -41,9 +41,9 @@ def longest_own_row(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) ->
     def check() -> bool:
         return _cache_is_exact(scorer) and _writes_the_same(scorer, rules, options)
 
-    assert isinstance(geometry, Geometry)
+    assert isinstance(limits, PackingLimits)
     shortcut = "own decoding", rules.sampler, model.generation_config.to_json_string()
-    return geometry.window if scorer.confirmations.holds(model, shortcut, check) else 0
+    return limits.window if scorer.confirmations.holds(model, shortcut, check) else 0
 
 
 def _cache_is_exact(scorer: Scorer) -> bool:

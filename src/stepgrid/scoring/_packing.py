@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepgrid.scoring._plan import Bools, Ints, Plan, Request, Targets, cells_of, flatten, offsets_of
+from stepgrid.scoring._plan import Bools, Ints, Request, RowPlan, Targets, cells_of, flatten, offsets_of
 
 Tokens = tuple[int, ...]
 
@@ -27,7 +27,7 @@ _MOST_PER_ROW = 512  # sequences; bounds the search for cuts
 
 
 @dataclass(frozen=True)
-class Geometry:
+class PackingLimits:
     """What packing needs to know about a model."""
 
     branches: bool  # whether a row may hold a tree, not only a chain
@@ -50,7 +50,7 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TreePlan(Plan):
+class TreePlan(RowPlan):
     offsets: Ints  # [row + 1] into the arrays below
     depths: Ints
     ends: Ints  # the column after each token's last descendant
@@ -78,15 +78,15 @@ class TreePlan(Plan):
         return cls(predictions=predictions, sections=own.pop("sections").tolist(), **own)
 
 
-def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:
+def pack(requests: Sequence[Request], limits: PackingLimits) -> TreePlan:
     """Lay requests out in rows. The last token of each is predicted but never read."""
     readers: dict[Tokens, list[int]] = {}
     for number, (context, continuation) in enumerate(requests):
         readers.setdefault((*context, *continuation[:-1]), []).append(number)
     ordered = sorted(readers)
     rows = [
-        *_rows([s for s in ordered if len(s) <= geometry.window], geometry, long=False),
-        *_rows([s for s in ordered if len(s) > geometry.window], geometry, long=True),
+        *_rows([s for s in ordered if len(s) <= limits.window], limits, long=False),
+        *_rows([s for s in ordered if len(s) > limits.window], limits, long=True),
     ]
     rows.sort(key=lambda row: (row.section, -row.width))
     kinds = [row.section for row in rows]
@@ -119,14 +119,14 @@ def pack(requests: Sequence[Request], geometry: Geometry) -> TreePlan:
     return TreePlan(tokens, np.diff(offsets), sections, predictions, offsets, depths, ends, scored)
 
 
-def _rows(sequences: Sequence[Tokens], geometry: Geometry, *, long: bool) -> list[_Row]:
+def _rows(sequences: Sequence[Tokens], limits: PackingLimits, *, long: bool) -> list[_Row]:
     if not sequences:
         return []
     lengths = np.array([len(sequence) for sequence in sequences])
     shared = np.array([0, *(_common_prefix(a, b) for a, b in pairwise(sequences))])
-    if geometry.branches and not long:
-        cuts = _cheapest_cuts(lengths, shared, geometry)
-    elif not geometry.shares:
+    if limits.branches and not long:
+        cuts = _cheapest_cuts(lengths, shared, limits)
+    elif not limits.shares:
         cuts = list(range(len(sequences) + 1))
     else:
         cuts = [0, *(np.flatnonzero(shared[1:] < lengths[:-1]) + 1), len(sequences)]
@@ -143,7 +143,7 @@ def _common_prefix(a: Tokens, b: Tokens) -> int:
     return next(differences, min(len(a), len(b)))
 
 
-def _cheapest_cuts(lengths: Ints, shared: Ints, geometry: Geometry) -> list[int]:
+def _cheapest_cuts(lengths: Ints, shared: Ints, limits: PackingLimits) -> list[int]:
     """Where to start rows. A cut repeats a shared prefix; a wide row pays for attention."""
     total = np.concatenate([[0], np.cumsum(lengths - shared)])
     before = total[:-1] - shared  # a row of sequences i to j has width total[j + 1] - before[i]
@@ -152,8 +152,8 @@ def _cheapest_cuts(lengths: Ints, shared: Ints, geometry: Geometry) -> list[int]
     for stop in range(1, len(total)):
         first = max(0, stop - _MOST_PER_ROW)
         width = total[stop] - before[first:stop]
-        cost = best[first:stop] + width * (1 + width / geometry.attention_parity)
-        cost[:-1][width[:-1] > geometry.max_width] = np.inf
+        cost = best[first:stop] + width * (1 + width / limits.attention_parity)
+        cost[:-1][width[:-1] > limits.max_width] = np.inf
         choice = cost.argmin()
         best[stop], start_of[stop] = cost[choice] + _ROW_COST, first + choice
     cuts = [len(lengths)]

@@ -65,7 +65,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Plan(ABC):
+class RowPlan(ABC):
     """Requests laid out as rows of model input, reusable on every checkpoint of a run."""
 
     tokens: Ints  # every id that the model will read
@@ -88,7 +88,7 @@ class Plan(ABC):
 
 
 @dataclass(frozen=True)
-class Scores:
+class TokenLogprobs:
     """Log-probabilities of every continuation token, request after request."""
 
     logprobs: Floats  # [continuation token]

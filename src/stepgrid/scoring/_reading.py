@@ -11,8 +11,8 @@ from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._layers import MOST_TOKENS_WITH_STATES, body_of
-from stepgrid.scoring._lens import LogitLens
-from stepgrid.scoring._packing import Geometry
+from stepgrid.scoring._lens import LensReader
+from stepgrid.scoring._packing import PackingLimits
 from stepgrid.scoring._plan import Bools, Ints, flatten
 from stepgrid.scoring._predictions import Predictions
 from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
@@ -35,7 +35,7 @@ class TextBatch:
     states: tuple[Tensor, ...]
     predictions: Predictions | None
     _predicting_states: Sequence[Tensor] = field(default=(), repr=False)  # [row, column, feature]
-    _lens: LogitLens | None = field(default=None, repr=False)
+    _lens: LensReader | None = field(default=None, repr=False)
 
     @property
     def token_numbers(self) -> Ints:
@@ -70,7 +70,7 @@ def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
 
 
 def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool) -> Iterator[TextBatch]:
-    waiting, lens = sorted(windows, key=lambda window: -window.width), LogitLens(scorer)
+    waiting, lens = sorted(windows, key=lambda window: -window.width), LensReader(scorer)
     widths, start = np.array([window.width for window in waiting]), 0
 
     def next_batch() -> TextBatch:
@@ -89,10 +89,10 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
 
 
 def _window_of(scorer: Scorer) -> float:
-    return scorer.geometry.window if isinstance(scorer.geometry, Geometry) else np.inf
+    return scorer.limits.window if isinstance(scorer.limits, PackingLimits) else np.inf
 
 
-def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LogitLens | None) -> TextBatch:
+def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LensReader | None) -> TextBatch:
     """With no lens, no states are wanted."""
     model, width = scorer.model, windows[0].width
     with fast_inference(model):

@@ -17,7 +17,7 @@ from stepgrid.scoring._confirming import Confirmations, is_only_rounding
 from stepgrid.scoring._head import Head
 from stepgrid.scoring._kernels import fast_inference
 from stepgrid.scoring._logits import additive_mask
-from stepgrid.scoring._plan import Bools, Floats, Ints, Plan, Scores
+from stepgrid.scoring._plan import Bools, Floats, Ints, RowPlan, TokenLogprobs
 from stepgrid.scoring._softmax import Picks, read_picks
 from stepgrid.scoring._transfer import to_device
 
@@ -34,7 +34,7 @@ class Scorer(ABC):
 
     method: str
     path = "padded"  # Or "packed", or "plain".
-    geometry: Hashable = None  # Scorers of one method and geometry can share plans.
+    limits: Hashable = None  # Scorers with the same method and limits can share plans.
 
     def __init__(
         self,
@@ -109,10 +109,10 @@ class Scorer(ABC):
         return self.head.hidden(self.arguments(self._probe(ids) | inputs))[:, 1 : self._probe_real]
 
     @abstractmethod
-    def plan(self, requests: Sequence[Any]) -> Plan:
+    def plan(self, requests: Sequence[Any]) -> RowPlan:
         """Lay requests out for `score`."""
 
-    def score(self, plan: Plan) -> Scores:
+    def score(self, plan: RowPlan) -> TokenLogprobs:
         """A GPU is given all of the plan's work before its first answer is waited for."""
         self._check_ids(plan)
         predictions, picks, done = plan.predictions, [], 0
@@ -126,7 +126,7 @@ class Scorer(ABC):
                 done += len(hidden)
             logprobs, is_argmax = self._read(picks)
         order = predictions.of_token
-        return Scores(logprobs[order], is_argmax[order], predictions.offsets)
+        return TokenLogprobs(logprobs[order], is_argmax[order], predictions.offsets)
 
     def _read(self, picks: Sequence[Picks]) -> tuple[Floats, Bools]:
         logprobs, is_argmax = read_picks(picks)
@@ -150,7 +150,7 @@ class Scorer(ABC):
                 arguments[name] = additive_mask(tensor, self.model.dtype) if tensor.ndim == 3 else tensor
         return arguments
 
-    def _scored_states(self, plan: Plan) -> Iterator[Tensor]:
+    def _scored_states(self, plan: RowPlan) -> Iterator[Tensor]:
         """Hidden states [position, feature] in order, saved up until they fill the head's blocks."""
         held: list[Tensor] = []
         row = 0
@@ -165,7 +165,7 @@ class Scorer(ABC):
         if held:
             yield torch.cat(held)
 
-    def _forward(self, plan: Plan, row: int, end: int) -> tuple[Tensor, int]:
+    def _forward(self, plan: RowPlan, row: int, end: int) -> tuple[Tensor, int]:
         rows = slice(row, row + self.budget.take(plan.widths[row:end]))
         inputs, shape, scored = self._batch(plan, rows)
         hidden = self.head.hidden(self._with_masks(inputs))
@@ -178,7 +178,7 @@ class Scorer(ABC):
             )
         return hidden.flatten(0, 1).index_select(0, scored), rows.stop
 
-    def _batch(self, plan: Plan, rows: slice) -> tuple[dict[str, Tensor], tuple[int, ...], Tensor]:
+    def _batch(self, plan: RowPlan, rows: slice) -> tuple[dict[str, Tensor], tuple[int, ...], Tensor]:
         """The inputs, their shape and the scored positions. They are kept for the next checkpoint."""
         if self.budget.has_run_out:
             plan.batches.clear()
@@ -195,7 +195,7 @@ class Scorer(ABC):
             plan.batches[key] = batch
         return batch
 
-    def _check_ids(self, plan: Plan) -> None:
+    def _check_ids(self, plan: RowPlan) -> None:
         readable = embedding_shape(self.model)[0]
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
             require_known_ids(int(ids.min()), int(ids.max()), size)

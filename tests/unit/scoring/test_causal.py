@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._packing import Geometry, pack
+from stepgrid.scoring._packing import PackingLimits, pack
 from stepgrid.scoring._plan import Request
 
 from support import tiny
@@ -44,7 +44,7 @@ def test_any_requests_equal_a_plain_pass(kind, asked):
 
 @given(requests, st.booleans(), st.integers(1, 24), st.integers(1, 500))
 def test_every_scored_token_sees_exactly_its_own_prefix(asked, branches, window, parity):
-    plan = pack(asked, Geometry(branches, 24, window, parity))
+    plan = pack(asked, PackingLimits(branches, 24, window, parity))
     seen = []
     for row in range(len(plan.widths)):
         inputs, scored = plan.batch(slice(row, row + 1))
