@@ -24,7 +24,7 @@ from stepgrid._support._arguments import (
     whole_number,
 )
 from stepgrid._support._cache import read_cache, write_cache
-from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation, Cancelled
+from stepgrid._support._cancellation import NEVER_CANCELLED, Cancellation
 from stepgrid._support._files import write_atomically
 from stepgrid._support._hashing import SETTLED_NS, digest, hash_file, hash_files, stamp, stamps_under
 from stepgrid._support._hyperparameters import (
@@ -75,7 +75,6 @@ __all__ = [
     "STEP_NAME",
     "UNNAMED",
     "Cancellation",
-    "Cancelled",
     "Check",
     "Labelling",
     "RunTemplate",

@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         parsers[name].set_defaults(action=action)
         _flags.add_verbose(parsers[name])
     for name in "check", "rename", "compact":
-        parsers[name].add_argument("results", help="the output folder of a run")
+        parsers[name].add_argument("results", help="a results folder")
 
     _flags.add_selection(parsers["drop"])
     parsers["drop"].add_argument(

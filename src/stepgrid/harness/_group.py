@@ -75,11 +75,11 @@ class HarnessGroup(Measure):
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         raise RunError("A group has no scores of its own. It only combines those of its members.")
 
-    def combine(self, parts: Mapping[str, Result]) -> Result:
-        entries = {name: part.details for name, part in zip(self._members, parts.values(), strict=True)}
+    def combine(self, members: Mapping[str, Result]) -> Result:
+        entries = {name: own.details for name, own in zip(self._members, members.values(), strict=True)}
         with quiet():
             entry = self._group.aggregate(entries)
-        counts = pooled([part.metrics or {} for part in parts.values()], by_size=self._by_size)
+        counts = pooled([own.metrics or {} for own in members.values()], by_size=self._by_size)
         return Result(metrics_in(entry) | counts, details=entry)
 
     def _chance(self) -> float | None:

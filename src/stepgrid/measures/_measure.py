@@ -74,9 +74,9 @@ class Measure(ABC):
         """
         return output
 
-    def combine(self, parts: Mapping[str, Result]) -> Any:
-        """For a measure that describes `parts`, its own result from their metrics. It replaces `run`."""
-        raise RunError(f"{type(self).__name__} has parts, so it needs a `combine` method.")
+    def combine(self, members: Mapping[str, Result]) -> Any:
+        """For a measure that describes `members`, its own result from their metrics. It replaces `run`."""
+        raise RunError(f"{type(self).__name__} has members, so it needs a `combine` method.")
 
     def limited(self, items: Items) -> Items:
         """As many of the first items as the sweep's `limit` allows. `items` is anything that can be sliced.
@@ -110,7 +110,7 @@ class Description:
         needs_weights: False if the tokenizer and config are enough, so that no weights are fetched.
         grades_anywhere: True if `grade` needs no main thread, child processes or random numbers, and
             changes nothing that `run` reads. It is then spared the process of its own.
-        parts: Measures that each get a cell, labelled `label/name`. `combine` then gives this one's.
+        members: Measures that each get a cell, labelled `label/name`. `combine` then gives this one's.
         item_text: What `open_items(text=True)` adds to the items' scores: a row for each `doc_id`. It is
             stored once, and is no part of the key.
     """
@@ -128,7 +128,7 @@ class Description:
     generates: bool = False
     needs_weights: bool = True
     grades_anywhere: bool = False
-    parts: Mapping[str, Measure] = field(default_factory=dict)
+    members: Mapping[str, Measure] = field(default_factory=dict)
     item_text: pd.DataFrame | None = field(default=None, compare=False)
 
 

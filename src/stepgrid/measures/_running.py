@@ -96,12 +96,12 @@ def combine_task(
     """Fill in `blank` from the finished cells of the task's members, or raise."""
     if failed := [member for member in members if not member.is_done]:
         raise RunError(f"Its member {failed[0].task.label} failed. {failed[0].error}")
-    parts = {
+    results = {
         member.task.label.removeprefix(f"{task.label}/"): Result(member.metrics, details=member.details)
         for member in members
     }
     with task.measure.opened() as prepared:
-        returned = _call(task, prepared.ready().combine, parts)
+        returned = _call(task, prepared.ready().combine, results)
     return replace(_filled(blank, as_result(returned, task.label), options), method=members[0].method)
 
 

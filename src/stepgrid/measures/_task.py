@@ -85,7 +85,7 @@ def prepare_tasks(
     code: UsersCode | None = None,
     key: str | None = None,
 ) -> list[Task]:
-    """The tasks of a measure's parts, if it has any, and then its own.
+    """The tasks of a measure's members, if it has any, and then its own.
 
     Args:
         label: In place of the measure's own.
@@ -97,8 +97,8 @@ def prepare_tasks(
     description = _describe(prepared.measure)
     label = label or description.label or type(measure).__name__
     tasks: list[Task] = []
-    for name, part in description.parts.items():
-        tasks += prepare_tasks(part, f"{label}/{name}", options)
+    for name, own in description.members.items():
+        tasks += prepare_tasks(own, f"{label}/{name}", options)
         members = [*members, tasks[-1]]
 
     reference = None if members else _reference_of(prepared.measure)
@@ -115,7 +115,7 @@ def prepare_tasks(
         settings["reference"] = reference.id if isinstance(reference, Spec) else reference
         defaults.setdefault("reference", _default_reference(type(measure)))
     variant = {name: value for name, value in settings.items() if value != defaults.get(name)}
-    for member in members if description.parts else ():  # A whole is never shown without its parts' settings.
+    for member in members if description.members else ():  # A group is never shown without their settings.
         settings, variant = {**member.info.settings, **settings}, {**member.info.variant, **variant}
 
     member_keys, found_code = [member.info.key for member in members], UsersCode()

@@ -10,7 +10,7 @@ from stepgrid.measures._loaded_checkpoint import context_too_long
 from stepgrid.measures._options import TEXT_SETTINGS, Options
 from stepgrid.measures._plan_cache import PlanCache
 from stepgrid.measures._reading_together import read_together, readers_of_one_text
-from stepgrid.measures._running import Ungraded, check_task, combine_task, grade_task, run_task
+from stepgrid.measures._running import Ungraded, check_task, combine_task, run_task
 from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Reference, Task, prepare_tasks
 from stepgrid.measures._together import bundles_of, score_together
@@ -35,7 +35,6 @@ __all__ = [
     "choice_means",
     "combine_task",
     "context_too_long",
-    "grade_task",
     "item_text",
     "list_column",
     "needs_correction",

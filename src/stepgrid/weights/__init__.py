@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from stepgrid.weights._fetch import Fetched, Fetcher
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hub import (
-        Listing,
         branch_commit,
         branch_commits,
         cached_listing,
@@ -89,7 +88,6 @@ __all__ = [
     "Fetcher",
     "HostError",
     "Inventory",
-    "Listing",
     "Loader",
     "Location",
     "Source",

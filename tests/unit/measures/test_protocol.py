@@ -47,12 +47,12 @@ class Counting(Measure):
 
 class Both(Measure):
     def describe(self):
-        return Description(parts={"few": Counting(2), "many": Counting(4)})
+        return Description(members={"few": Counting(2), "many": Counting(4)})
 
     def run(self, checkpoint): ...
 
-    def combine(self, parts):
-        return {"total": parts["many"].metrics["total"] - parts["few"].metrics["total"]}
+    def combine(self, members):
+        return {"total": members["many"].metrics["total"] - members["few"].metrics["total"]}
 
 
 def test_the_default_label_is_the_name_of_the_class(run):

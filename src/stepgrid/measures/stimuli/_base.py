@@ -77,8 +77,8 @@ class Stimuli(Measure):
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         return self.prepared[""].score(checkpoint)
 
-    def combine(self, parts: Mapping[str, Result]) -> Result:
-        return pool_conditions(parts)
+    def combine(self, members: Mapping[str, Result]) -> Result:
+        return pool_conditions(members)
 
     def __repr__(self) -> str:
         source = str(self._source) if isinstance(self._source, Path) else "a DataFrame"

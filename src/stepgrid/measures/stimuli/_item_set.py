@@ -111,13 +111,13 @@ def describe_conditions(conditions: Mapping[str, ItemSet], label: str) -> Descri
         chance=float(np.average(chances, weights=[len(own.items) for own in conditions.values()])),
         follows=_FOLLOWS,
         content=[],
-        parts={name: Condition(own) for name, own in conditions.items()},
+        members={name: Condition(own) for name, own in conditions.items()},
     )
 
 
-def pool_conditions(parts: Mapping[str, Result]) -> Result:
+def pool_conditions(conditions: Mapping[str, Result]) -> Result:
     """The metrics of all conditions' items taken together."""
-    metrics = [part.metrics or {} for part in parts.values()]
+    metrics = [own.metrics or {} for own in conditions.values()]
     sizes, means, errors = np.array(
         [[own[name] for name in ("n_items", "acc", "acc_stderr")] for own in metrics]
     ).T
