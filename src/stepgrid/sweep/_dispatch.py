@@ -24,7 +24,6 @@ class Ticket:
     priority: int
     sent_to: set[str] | None = None  # None leaves the choice to Dask.
     failed_on: set[str] = field(default_factory=set)
-    has_broken_a_gpu: set[str] = field(default_factory=set)  # Labels of tasks.
     is_alone: bool = False
 
 

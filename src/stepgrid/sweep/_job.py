@@ -26,6 +26,7 @@ from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._shared_work import SharedWork, shared_work
 from stepgrid.sweep._workload import (
+    Culprit,
     Job,
     JobResult,
     WorkerFault,
@@ -71,9 +72,7 @@ def run_job(
 def _failed(
     job: Job, workload: Workload, runtime: Runtime, error: Exception, provenance: Provenance
 ) -> JobResult:
-    fault = WorkerFault(
-        reason(error), not isinstance(error, weights.TooLargeError), runtime.has_lost_its_device
-    )
+    fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), runtime.culprit)
     return replace(
         failed_job(job, workload, error, provenance),
         notices=list(runtime.state_of(workload).announcements),
@@ -135,10 +134,10 @@ class _RunningJob:
             cell = self._cells[task.label]
             try:
                 if not cell.is_done:
-                    self._runtime.check_after_failure(shared.device)
+                    self._runtime.check_after_failure(shared.device, self._as_culprit(cell))
                 shared.fetched.check_unchanged()
             except weights.UnusableDeviceError as error:
-                self._worker_fault = WorkerFault(reason(error), needs_restart=True, label=task.label)
+                self._worker_fault = WorkerFault(reason(error), culprit=self._runtime.culprit)
                 return self._fail(tasks[number + 1 :], error)
             except RunError as error:
                 return self._fail(tasks[number:], error)
@@ -147,6 +146,9 @@ class _RunningJob:
                 if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
                     reference.set_aside("A task that was using it was stopped by the timeout.")
         return None
+
+    def _as_culprit(self, cell: CellResult) -> Culprit:
+        return Culprit(self._workload.name, self._job.spec.name, cell.task.label, cell.error)
 
     def _do_shared(self, work: SharedWork, shared: SharedModel) -> None:
         """If it fails, each task does its own, and so the fault goes to the one that has it."""

@@ -24,7 +24,7 @@ from stepgrid._support import (
 )
 from stepgrid.measures.private_api import GradingProcess, PlanCache, SharedModel
 from stepgrid.sweep._activity import Activity
-from stepgrid.sweep._workload import Workload
+from stepgrid.sweep._workload import Culprit, Workload
 
 if TYPE_CHECKING:
     import torch
@@ -71,7 +71,7 @@ class Runtime:
         self._released_at = time.monotonic()
         self._activities: dict[int, Activity] = {}
         self._devices: dict[str | None, torch.device] = {}  # Those that were working when last checked.
-        self.has_lost_its_device = False
+        self.culprit: Culprit | None = None  # What has broken its device, if anything has.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runtime, ()  # Locks and caches mean nothing in another process.
@@ -122,19 +122,19 @@ class Runtime:
             try:
                 weights.check_device(device := weights.choose_device("cuda" if wants_gpu else name))
             except weights.UnusableDeviceError as error:
-                if not wants_gpu or self._worker or self.has_lost_its_device:
+                if not wants_gpu or self._worker or self.culprit:
                     raise
                 announce(f"Scoring on the CPU. {error}")
                 device = weights.choose_device("cpu")
             self._devices[name] = device
         return device
 
-    def check_after_failure(self, device: "torch.device") -> None:
+    def check_after_failure(self, device: "torch.device", suspect: Culprit) -> None:
         """After some errors, such as an index out of range, CUDA refuses all further work in the process."""
         try:
             weights.check_device(device, may_be_full=True)
         except weights.UnusableDeviceError:
-            self._devices, self.has_lost_its_device = {}, True
+            self.culprit, self._devices = suspect, {}
             raise
 
     def state_of(self, workload: Workload) -> SweepState:

@@ -1,12 +1,13 @@
 """What is done about workers that are faulty, and about tasks that hang."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
 from stepgrid.sweep._activity import SlowCells
 from stepgrid.sweep._dispatch import Dispatcher, Ticket
 from stepgrid.sweep._workers import Worker, Workers
-from stepgrid.sweep._workload import JobResult, Workload, timeout_message
+from stepgrid.sweep._workload import Culprit, JobResult, Workload, timeout_message
 
 # Seconds. A job that waits behind a longer one moves to an idle worker, at the cost of fetching again.
 LONG_JOB = 10.0
@@ -22,6 +23,7 @@ class Supervisor:
         self._workers, self._jobs, self._announce = workers, jobs, announce
         self._slow_cells = SlowCells(workload.name, announce)
         self._looked_at = -1.0
+        self._broken_by = defaultdict[tuple[str, str], set[str]](set)  # Workers, by checkpoint and task.
 
     def accepts(self, ticket: Ticket, address: str, result: JobResult) -> bool:
         """If not, the fault was the worker's, and the job has been sent to another."""
@@ -31,14 +33,12 @@ class Supervisor:
         workers, worker = self._workers, f"The worker at {address} on {result.cells[0].provenance.host}"
         workers.refresh(now=True)
         ticket.failed_on.add(address)
-        if fault.label in ticket.has_broken_a_gpu:
-            error = next(cell.error for cell in result.cells if cell.task.label == fault.label)
-            ticket.job.given_up[fault.label] = f"It broke the GPU of each worker that tried it. {error}"
-        elif fault.label:
-            ticket.has_broken_a_gpu.add(fault.label)
+        if fault.culprit and fault.culprit.sweep == self._sweep:
+            self._blame(fault.culprit, address, ticket)
 
         is_news = address in workers.usable and fault.affects_all_jobs
-        if is_news and fault.needs_restart and workers.by_address[address].can_restart:
+        # A GPU that a task has broken did work before, and may again in a new process.
+        if is_news and fault.culprit and workers.by_address[address].can_restart:
             self._announce(f"{worker} is being restarted, and its checkpoints tried again. {fault.reason}")
             workers.restart(address)
         elif not (workers.choices(ticket.failed_on) or (fault.affects_all_jobs and workers.are_more_to_come)):
@@ -50,6 +50,21 @@ class Supervisor:
             workers.set_aside.add(address)
         self._jobs.send(ticket)
         return False
+
+    def _blame(self, culprit: Culprit, address: str, reporter: Ticket) -> None:
+        """A task is given up once it has broken two workers' GPUs, whichever job brings the news."""
+        broken = self._broken_by[culprit.checkpoint, culprit.label]
+        broken.add(address)
+        if len(broken) < 2:
+            return
+        given_up = {culprit.label: f"It broke the GPU of each worker that tried it. {culprit.error}"}
+        if reporter.job.spec.name == culprit.checkpoint:
+            reporter.job.given_up |= given_up
+        for future, ticket in list(self._jobs.sent.items()):
+            if ticket.job.spec.name == culprit.checkpoint and culprit.label not in ticket.job.given_up:
+                ticket.job.given_up |= given_up
+                ticket.failed_on.add(address)
+                self._jobs.send(self._jobs.withdraw(future))
 
     def look_around(self) -> None:
         """Call it often. It acts once a second."""

@@ -62,13 +62,22 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Culprit:
+    """The task that was running when a worker's GPU broke."""
+
+    sweep: str
+    checkpoint: str
+    label: str
+    error: str
+
+
+@dataclass(frozen=True)
 class WorkerFault:
     """Why a job failed on one worker, though it may succeed on another."""
 
     reason: str
     affects_all_jobs: bool = True
-    needs_restart: bool = False  # Its GPU did work, and may again in a new process.
-    label: str = ""  # The task that was running when the GPU broke.
+    culprit: Culprit | None = None  # It may be of another job, whose own result a restart would lose.
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,20 @@ def test_a_task_that_breaks_every_gpu_costs_only_its_own_cell(client, grid):
             raise RuntimeError("CUDA error: device-side assert triggered")
         return 1
 
-    dataset, warned = swept(client, grid, {"before": lambda _: 0, "breaking": breaking, "after": lambda _: 2})
+    class Before(Measure):
+        """It holds back the result of the job that broke a GPU, so that other jobs report that first."""
+
+        def describe(self):
+            return Description(grades_anywhere=True)
+
+        def run(self, checkpoint):
+            return checkpoint.step
+
+        def grade(self, step):
+            time.sleep(3 * (step == 3))
+            return 0
+
+    dataset, warned = swept(client, grid, {"before": Before(), "breaking": breaking, "after": lambda _: 2})
     assert (dataset["status"] != "done").sum() == 1
     assert "broke the GPU" in (error := dataset["error"].sel(step=3, task="breaking").item())
     assert "device-side assert" in error
