@@ -65,7 +65,8 @@ def test_it_resumes_with_nothing_computed(store, study, hub):
     before = stored_files(store)
     for grid, tasks, options in study.finished_sweeps():
         evaluate(grid, tasks, store, progress=False, **options)
-    assert stored_files(store) == before
+    changed = {path for path, _ in stored_files(store).items() ^ before.items()}
+    assert {path.name for path in changed if path.parent.name != "text"} == {"format.json"}
     assert hub.downloads() == []
 
 

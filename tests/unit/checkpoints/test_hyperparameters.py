@@ -15,6 +15,7 @@ from stepgrid.measures import HeadScores
 
 from support import lab, tiny
 
+MARKS = ["± standard error", "chance"]
 RATES = ["3e-4", "1e-3", "0.01"]
 
 
@@ -129,7 +130,7 @@ def test_a_name_that_a_metric_has_gets_a_prefix():
 
 def test_by_default_the_first_gives_the_colour_and_the_rest_the_dashes(dataset):
     figure = dataset.dynamics.plot("acc")
-    assert legend(figure) == ["lr=3e-4", "lr=1e-3", "lr=0.01", "optimizer=adam", "optimizer=sgd", "chance"]
+    assert legend(figure) == ["lr=3e-4", "lr=1e-3", "lr=0.01", "optimizer=adam", "optimizer=sgd", *MARKS]
     lines = figure.axes[0].lines[:6]
     brightness = [sum(to_rgb(line.get_color())) for line in lines]
     assert brightness[0] == brightness[1] > brightness[2] == brightness[3] > brightness[4]
@@ -139,7 +140,7 @@ def test_by_default_the_first_gives_the_colour_and_the_rest_the_dashes(dataset):
 def test_panels_hold_the_runs_that_their_titles_say(dataset):
     figure = dataset.dynamics.plot(["acc", "margin"], hue="optimizer", col="lr")
     assert [panel.get_title() for panel in figure.axes] == [f"agreement, lr={rate}" for rate in RATES] * 2
-    assert legend(figure) == ["optimizer=adam", "optimizer=sgd", "chance"]
+    assert legend(figure) == ["optimizer=adam", "optimizer=sgd", *MARKS]
     expected = dataset["margin"].sel(family="runs[lr=1e-3,optimizer=sgd]", task="agreement").squeeze()
     np.testing.assert_allclose(figure.axes[4].lines[1].get_ydata(), expected)
 
