@@ -5,7 +5,10 @@ READY := .venv/.installed
 LOWEST := .venv-lowest
 # A file's tests stay in one process, since they share its fixtures.
 PARALLEL := --numprocesses 2 --dist loadfile
-PYTEST := $(BIN)/pytest $(PARALLEL)
+# With two processes on two cores, a thread that spins while it waits only takes time from the other.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest $(PARALLEL)
+# Most installed modules are never imported, so each is compiled at its first use, and then kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick lowest test lint docs gpu-check
 
@@ -35,7 +38,7 @@ gpu-check: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,cuda,recipes,wandb]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,cuda,recipes,wandb]"
 	touch $@
 
 # The quick tests need only these tools of the dev extra.
