@@ -3,10 +3,12 @@ DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest
-# A file's tests stay in one process, since they share its fixtures.
-PARALLEL := --numprocesses 2 --dist loadfile
+# A file's tests stay in one process, since they share its fixtures. The quick unit tests come last, so
+# that both processes end together.
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # With two processes on two cores, a thread that spins while it waits only takes time from the other.
-PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest $(PARALLEL)
+NO_SPINNING := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
+PYTEST := $(NO_SPINNING) PYTHONPATH=$(CURDIR)/tests/support/startup $(BIN)/pytest $(PARALLEL)
 # Most installed modules are never imported, so each is compiled at its first use, and then kept.
 unexport PYTHONDONTWRITEBYTECODE
 

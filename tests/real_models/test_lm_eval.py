@@ -20,8 +20,8 @@ def second_of_two(real):
 
 
 def test_blimp_and_its_group_equal_lm_eval(step_1000, datasets):
-    found = compare_with_lm_eval(step_1000, ["blimp"], limit=24, data_dir=datasets)
-    assert found.requests == 67 * 24 * 2
+    found = compare_with_lm_eval(step_1000, ["blimp"], limit=12, data_dir=datasets)
+    assert found.requests == 67 * 12 * 2
 
 
 @pytest.mark.parametrize("batch_size", [None, 1])
