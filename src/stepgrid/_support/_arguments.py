@@ -36,6 +36,11 @@ def as_list(name: str, value: Any) -> list[Any]:
     return values
 
 
+def means_last(step: Any) -> bool:
+    """Whether a selector of steps asks for each run's last."""
+    return step is not None and as_list("step", step) == ["last"]
+
+
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)

@@ -13,11 +13,12 @@ from stepgrid._support import (
     match_hyperparameters,
     match_labels,
     match_tokens,
+    means_last,
     nearest,
     warn,
 )
 from stepgrid.errors import InputError
-from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, metric_names
+from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, LOGGED, metric_names
 
 
 def check_metric(dataset: xr.Dataset, metric: str) -> None:
@@ -43,8 +44,8 @@ def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, An
 
 def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     """A hyperparameter keeps the dimension `family`, since several families may have its value."""
-    if name == "step" and is_last(selector):
-        selector = _last_step(dataset)
+    if name == "step" and means_last(selector):
+        selector = [_last_step(dataset)] if np.ndim(selector) else _last_step(dataset)
     if name in DIMENSIONS:
         labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
         is_one = np.ndim(selector) == 0 and len(labels) == 1
@@ -54,12 +55,17 @@ def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     return dataset.sel({name: labels[0] if is_one else labels}) if name in dataset.dims else dataset
 
 
-def is_last(selector: Any) -> bool:
-    return isinstance(selector, str) and selector == "last"
+def has_score(dataset: xr.Dataset, metrics: list[str], *, with_logs: bool = False) -> xr.DataArray:
+    """By cell. A training log may go further than the checkpoints, so it counts only if it is alone."""
+    has_value = dataset[metrics].notnull().to_dataarray().any("variable").compute()
+    if with_logs or "method" not in dataset:
+        return has_value
+    is_scored = has_value & (dataset["method"] != LOGGED)
+    return is_scored if is_scored.any() else has_value
 
 
 def _last_step(dataset: xr.Dataset) -> int:
-    has_value = dataset[metric_names(dataset)].notnull().to_dataarray()
+    has_value = has_score(dataset, metric_names(dataset))
     steps = dataset["step"].where(has_value.any([dim for dim in has_value.dims if dim not in CHECKPOINT]))
     of_runs = np.unique(along(steps, "step").max("step"))
     if len(ends := of_runs[~np.isnan(of_runs)].astype(int).tolist()) != 1:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import as_list, flag, listing, model_name, warn, whole_number
+from stepgrid._support import as_list, flag, listing, means_last, model_name, warn, whole_number
 from stepgrid.analysis._inputs import (
     check_metric,
-    is_last,
+    has_score,
     mean_over_seeds,
     selected,
     standard_error,
@@ -20,7 +20,7 @@ from stepgrid.analysis._inputs import (
 )
 from stepgrid.analysis._table_text import Column, Row, Score, Table
 from stepgrid.errors import InputError
-from stepgrid.results import LOGGED, group_members, main_metrics
+from stepgrid.results import group_members, main_metrics
 
 _LOSS = re.compile("loss|bpb|bits_per")  # These are no shares, even when they are below 1.
 
@@ -49,7 +49,7 @@ def table(
         transpose: Give each model a row and each task a column, which suits many models.
         **selectors: Labels, such as `size="70m"`. `step=[1000, 8000]` gives a column for each of those.
     """
-    if is_last(selectors.get("step")):
+    if means_last(selectors.get("step")):
         del selectors["step"]
     metrics = [] if metric is None else as_list("metric", metric)
     for name in metrics:
@@ -99,15 +99,8 @@ def _scores(
 
 
 def _steps_shown(model: xr.Dataset, metrics: list[str], *, at_every_step: bool) -> list[int]:
-    """By default the last that the most seeds have reached. A training log may go further than they do."""
-    has_value = model[metrics].notnull().to_dataarray().any("variable").compute()
-    if (
-        "method" in model
-        and not at_every_step
-        and (is_scored := has_value & (model["method"] != LOGGED)).any()
-    ):
-        has_value = is_scored
-    seeds = has_value.any("task").sum("seed").values
+    """By default the last that the most seeds have reached."""
+    seeds = has_score(model, metrics, with_logs=at_every_step).any("task").sum("seed").values
     steps = (
         model["step"].values[(seeds > 0) if at_every_step else (seeds > 0) & (seeds == seeds.max())].tolist()
     )

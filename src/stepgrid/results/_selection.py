@@ -15,6 +15,7 @@ from stepgrid._support import (
     match_hyperparameters,
     match_labels,
     match_tokens,
+    means_last,
     nearest,
     warn,
 )
@@ -80,16 +81,12 @@ def select_rows(
         cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}, with_members
     )
     for name in CHECKPOINT:
-        if name == "step" and _means_last(selectors.get(name)):
+        if name == "step" and means_last(selectors.get(name)):
             cells = _at_last_steps(cells)
         elif selectors.get(name) is not None:
             present = cells[name].unique().tolist()
             cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
     return cells if tokens is None else _with_tokens(cells, tokens)
-
-
-def _means_last(selector: Any) -> bool:
-    return selector is not None and as_list("step", selector) == ["last"]
 
 
 def _at_last_steps(cells: pd.DataFrame) -> pd.DataFrame:

@@ -68,6 +68,18 @@ def test_a_log_joins_the_labels_of_its_stored_checkpoints(tmp_path, out, stepgri
     assert "4.0000" not in shown  # No checkpoint has that step.
 
 
+@pytest.mark.parametrize("last", ["last", ["last"]])
+def test_the_last_step_is_a_checkpoints_even_if_the_log_goes_further(tmp_path, out, last):
+    save_state(tiny.run(tmp_path / "run", [10]) / "checkpoint-10")
+    evaluate(LocalCheckpoints(tmp_path / "run"), "agreement", out, limit=2)
+    import_logs(tmp_path / "run", out)
+    dataset, by = open_results(out), {"all": ["agreement"]}
+    assert open_results(out, step=last)["step"].item() == 10
+    assert open_results(out, step=last, task="training")["step"].item() == 20
+    assert dataset.dynamics.group(by, step=last)["step"].item() == 10
+    assert dataset.dynamics.table(step=last).to_markdown() == dataset.dynamics.table(step=10).to_markdown()
+
+
 @pytest.mark.parametrize("end", ["", "/checkpoint-{step}"])
 def test_a_template_labels_each_run(tmp_path, out, end):
     for rate, seed in ("1e-3", 0), ("1e-3", 1), ("3e-4", 0):
