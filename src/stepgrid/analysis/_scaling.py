@@ -88,10 +88,15 @@ def scaling_law(
     return ScalingLaw(runs, form, (metric, accuracy), resampling)
 
 
+def _params_and_tokens(runs: Sequence[RunPoints]) -> tuple[np.ndarray, np.ndarray]:
+    """Of every point."""
+    params = np.concatenate([np.full(len(run.tokens), run.params) for run in runs])
+    return params, np.concatenate([run.tokens for run in runs])
+
+
 def _tokens_follow_from_size(runs: Sequence[RunPoints]) -> bool:
     """Whether they lie near one power of the parameters, as with a fixed number for each."""
-    sizes = np.log(np.concatenate([np.full(len(run.tokens), run.params) for run in runs]))
-    tokens = np.log(np.concatenate([run.tokens for run in runs]))
+    sizes, tokens = np.log(_params_and_tokens(runs))
     return bool(np.ptp(tokens - np.polyval(np.polyfit(sizes, tokens, 1), sizes)) < np.log(_SAME_TOKENS))
 
 
@@ -135,11 +140,9 @@ class _Fit:
 
     @classmethod
     def of(cls, runs: Sequence[RunPoints], form: _Form, near: Self | None = None) -> Self:
-        params = np.concatenate([np.full(len(run.tokens), run.params) for run in runs])
-        tokens = np.concatenate([run.tokens for run in runs]) if form.has_tokens else None
-        loss = fit_loss(
-            params, tokens, np.concatenate([run.losses for run in runs]), near.loss if near else None
-        )
+        params, tokens = _params_and_tokens(runs)
+        losses = np.concatenate([run.losses for run in runs])
+        loss = fit_loss(params, tokens if form.has_tokens else None, losses, near.loss if near else None)
         if not form.has_accuracy:
             return cls(loss, None)
         losses, accuracies = np.concatenate([run.pairs for run in runs]).T
