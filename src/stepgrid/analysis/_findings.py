@@ -128,12 +128,15 @@ def _baselines_and_emergence(
     Some tasks favour an untrained model, as when the right answer is the shorter. Measured from chance they
     would emerge at step 0, so they are measured from their first score.
     """
-    from_chance, from_first = (
-        emergence(means, metric, chance=chance, higher_is_better=direction >= 0)["step"].values
-        for chance in (None, np.nan)
-    )
-    has_head_start = from_chance <= 1  # Step 1 comes before any learning too.
-    return np.where(has_head_start, np.nan, chances), np.where(has_head_start, from_first, from_chance)
+
+    def steps_from(chance: float | None) -> np.ndarray:
+        return emergence(means, metric, chance=chance, higher_is_better=direction >= 0)["step"].values
+
+    steps = steps_from(None)
+    has_head_start = (steps <= 1) & ~np.isnan(chances)  # Step 1 comes before any learning too.
+    if not has_head_start.any():
+        return chances, steps
+    return np.where(has_head_start, np.nan, chances), np.where(has_head_start, steps_from(np.nan), steps)
 
 
 def _is_learned(
