@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepgrid._support import as_list, counted, listing, named_steps, one_of, printable, run_name
 from stepgrid.errors import InputError
-from stepgrid.results import DIMENSIONS, RUN, ItemTexts, Store, standing
+from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN, ItemTexts, Store, standing
 from stepgrid.results.private_api import hyperparameters_among, is_outdated, select_rows
 from stepgrid.store._cells import cell_index, members_of
 from stepgrid.store._checking import files_named_by
@@ -93,7 +93,16 @@ def _is_dropped(records: pd.DataFrame, cells: pd.DataFrame, *, keeps_hidden_resu
         return pd.Series(in_cells, records.index)
     is_dropped = in_cells & ((records["status"] != "done") | in_done_cells)
     # A result for replaced weights is what keeps its cell pending, so that has to go as well.
-    return is_dropped | in_cells & is_outdated(records[~is_dropped]).reindex(records.index, fill_value=False)
+    return is_dropped | in_cells & _stays_outdated(records, is_dropped)
+
+
+def _stays_outdated(records: pd.DataFrame, is_dropped: pd.Series) -> pd.Series:
+    """For each record, once `_keep_the_rest_standing` has said again which weights are the current ones."""
+    kept, was_outdated = records[~is_dropped], is_outdated(records)
+    among_kept = is_outdated(kept).reindex(records.index, fill_value=False)
+    is_restated = among_kept & ~was_outdated & records.index.isin(standing(records).index)
+    checkpoints = pd.MultiIndex.from_frame(records[CHECKPOINT])
+    return among_kept.mask(checkpoints.isin(checkpoints[is_restated.to_numpy()]), was_outdated)
 
 
 def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.Series) -> None:
