@@ -16,6 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
 from stepgrid.scoring._measuring import rival_wins
+from stepgrid.scoring._torch_state import ieee_float32
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -37,25 +38,11 @@ def fast_inference(model: nn.Module, *, hot: Any = None) -> Iterator[None]:
         PROCESS_SETTINGS_LOCK,
         quiet(),
         _onednn_layers(model, hot),
-        _full_precision(),
+        ieee_float32(),
         _attention_in_linear_memory(),
         torch.inference_mode(),
     ):
         yield
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Multiply float32 matrices in float32, whatever shortcut the caller has allowed."""
-    backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
-    precisions = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        yield
-    finally:
-        for backend, precision in zip(backends, precisions, strict=True):
-            backend.fp32_precision = precision
 
 
 @contextmanager
