@@ -36,37 +36,50 @@ def read_layers(
     attention: bool | Callable[[Tensor], Tensor],
     batch_size: int | None,
 ) -> Iterator[LayerBatch]:
-    """Batches keep the rows' order and depend only on their lengths, so two models' batches line up."""
-    budget = Budget.suited_to(model.device, batch_size)
-    size = budget.count(
-        max(map(len, rows), default=1), min(budget.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
-    )
+    """Batches keep the rows' order."""
+    budget, start = Budget.suited_to(model.device, batch_size), 0
+    budget.tokens = min(budget.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
+    width = max(map(len, rows), default=1)
+
+    def next_batch() -> LayerBatch:
+        own = slice(start, start + budget.count(width, budget.tokens))
+        return _read_batch(model, rows[own], text_ids[own], attention)
+
+    while start < len(rows):
+        batch = budget.attempt(next_batch)
+        start += len(batch.text_ids)
+        yield batch
+
+
+def _read_batch(
+    model: Any,
+    rows: Sequence[Sequence[int]],
+    text_ids: list[int],
+    attention: bool | Callable[[Tensor], Tensor],
+) -> LayerBatch:
     body, reduce = body_of(model), attention if callable(attention) else None
-    for start in range(0, len(rows), size):
-        ids, mask = padded(rows[start : start + size], 0, model.device)
-        require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(model)[0])
-        with (
-            fast_inference(model),
-            _attention_visible(model, bool(attention)),
-            _reducing(body, reduce) as reduced,
-            embeddings_first(model) as in_order,
-        ):
-            output = body(
-                input_ids=ids,
-                attention_mask=mask.long(),
-                output_hidden_states=True,
-                output_attentions=bool(attention),
-                use_cache=False,
-            )
-        require_finite(bool(output.hidden_states[-1][mask].isfinite().all()), model)
-        attentions = tuple(getattr(output, "attentions", None) or ()) if attention else ()
-        if attention and not (attentions and all(weights is not None for weights in attentions)):
-            raise RunError(f"This {model.config.model_type} model gives no attention weights.")
-        if reduce:  # Some architectures hand out their weights in a way that the hooks do not know.
-            attentions = tuple(own if id(own) in reduced else reduce(own) for own in attentions)
-        yield LayerBatch(
-            text_ids[start : start + size], ids, mask, in_order(output.hidden_states), attentions
+    ids, mask = padded(rows, 0, model.device)
+    require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(model)[0])
+    with (
+        fast_inference(model),
+        _attention_visible(model, bool(attention)),
+        _reducing(body, reduce) as reduced,
+        embeddings_first(model) as in_order,
+    ):
+        output = body(
+            input_ids=ids,
+            attention_mask=mask.long(),
+            output_hidden_states=True,
+            output_attentions=bool(attention),
+            use_cache=False,
         )
+    require_finite(bool(output.hidden_states[-1][mask].isfinite().all()), model)
+    attentions = tuple(getattr(output, "attentions", None) or ()) if attention else ()
+    if attention and not (attentions and all(weights is not None for weights in attentions)):
+        raise RunError(f"This {model.config.model_type} model gives no attention weights.")
+    if reduce:  # Some architectures hand out their weights in a way that the hooks do not know.
+        attentions = tuple(own if id(own) in reduced else reduce(own) for own in attentions)
+    return LayerBatch(text_ids, ids, mask, in_order(output.hidden_states), attentions)
 
 
 def body_of(model: Any) -> Any:
