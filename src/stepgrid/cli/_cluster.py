@@ -8,6 +8,7 @@ from typing import Any
 from stepgrid import local_cluster
 from stepgrid._support import reason, tune_allocator_for_scoring
 from stepgrid.errors import InputError
+from stepgrid.sweep import visible_gpus
 
 # A terminal sends Ctrl-C to the workers too. Only this process should answer it, and then close them.
 _LEAVE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -46,8 +47,4 @@ def client_for(values: Mapping[str, Any], *, verbose: bool, needed: bool = True)
 
 def _several_gpus(device: str | None) -> bool:
     """A single GPU is served as well from this process, and needs no dask-cuda."""
-    if device != "cuda":
-        return False
-    import torch
-
-    return torch.cuda.device_count() != 1
+    return device == "cuda" and visible_gpus() != 1

@@ -7,7 +7,7 @@ three loops over those two. The first is the place to start reading.
 """
 
 from stepgrid.sweep._bag import to_bag
-from stepgrid.sweep._cluster import local_cluster
+from stepgrid.sweep._cluster import local_cluster, visible_gpus
 from stepgrid.sweep._download import cache_datasets, download, download_sizes
 from stepgrid.sweep._evaluate import evaluate
 from stepgrid.sweep._locate import Search, locate
@@ -33,5 +33,6 @@ __all__ = [
     "local_cluster",
     "locate",
     "to_bag",
+    "visible_gpus",
     "watch",
 ]

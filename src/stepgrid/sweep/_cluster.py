@@ -1,5 +1,6 @@
 """A cluster on this machine, set up for scoring."""
 
+import os
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -58,7 +59,7 @@ def _gpus_for(device: str | None, chosen: Any) -> int:
             f"A cluster's device must be 'cuda', 'cpu' or None, not {device!r}. "
             "Choose GPUs with CUDA_VISIBLE_DEVICES."
         )
-    gpus = 0 if device == "cpu" else _visible_gpus(chosen)
+    gpus = 0 if device == "cpu" else visible_gpus(chosen)
     if device == "cuda" and not gpus:
         raise InputError("device='cuda', but PyTorch sees no GPU on this machine. Use device='cpu'.")
     return gpus
@@ -79,12 +80,16 @@ def _workers_environment(workers: int, gpus: int) -> dict[str, str]:
     )
 
 
-def _visible_gpus(chosen: Any) -> int:
+def visible_gpus(chosen: Any = None) -> int:
+    """How many workers dask-cuda would start. `chosen` stands in for CUDA_VISIBLE_DEVICES."""
     if chosen is not None:
         return len(chosen if isinstance(chosen, list | tuple) else str(chosen).split(","))
     import torch
 
-    return torch.cuda.device_count()  # This asks NVML, and so leaves CUDA uninitialised.
+    count = torch.cuda.device_count()  # This asks NVML, and so leaves CUDA uninitialised.
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    # One process can use only one MIG slice, so torch counts one however many there are.
+    return len(named) if count and any(name.strip().startswith("MIG-") for name in named) else count
 
 
 def _cluster_class(gpus: int) -> Any:

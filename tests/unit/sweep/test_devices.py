@@ -9,6 +9,7 @@ from huggingface_hub import file_download
 
 from stepgrid import StepgridWarning, evaluate, suite
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
+from stepgrid.sweep import visible_gpus
 from stepgrid.sweep._sinks import WarningSink
 from stepgrid.sweep._workload import JobResult
 from stepgrid.weights import _devices
@@ -77,3 +78,13 @@ def test_a_worker_on_its_cpu_among_workers_on_gpus_is_named(run):
     sink.receive(results[0])
     with pytest.warns(StepgridWarning, match="A worker on bare has no GPU"):
         sink.receive(results[1])
+
+
+@pytest.mark.parametrize(
+    ("named", "torch_counts", "expected"),
+    [("MIG-a,MIG-b,MIG-c", 1, 3), ("MIG-a,MIG-b", 0, 0), ("0,1,7", 2, 2), ("", 0, 0)],
+)
+def test_each_mig_slice_counts_as_a_gpu(monkeypatch, named, torch_counts, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: torch_counts)
+    assert visible_gpus() == expected
