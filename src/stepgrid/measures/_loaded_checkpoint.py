@@ -8,13 +8,11 @@ from stepgrid import scoring
 from stepgrid._support import quiet
 from stepgrid.checkpoints import Checkpoint
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._model_guard import ModelGuard
 from stepgrid.measures._options import Options
-from stepgrid.measures._plan_cache import remembered
 from stepgrid.measures._scores import Generations, Scores
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._text_reader import Reader, TextReader, TextToRead, needs_states
 from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
+from stepgrid.runtime import ModelGuard, SharedModel, remembered
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +34,7 @@ class LoadedCheckpoint:
         reading: "tuple[TextToRead, Callable[[LoadedCheckpoint], Reader]] | None" = None,
     ) -> None:
         self._shared, self._task_key, self._reference = shared, task_key, reference
+        self._options = options
         self._guard = ModelGuard() if guarded else None
         self._text_scorer = TextScorer(shared, task_key, options, self._guard)
         self._text_reader, self._reading = TextReader(shared, self._text_scorer), reading
@@ -101,7 +100,7 @@ class LoadedCheckpoint:
     @property
     def log_samples(self) -> bool:
         """Whether `Result.samples` will be kept."""
-        return self._shared.options.log_samples
+        return self._options.log_samples
 
     @property
     def model(self) -> Any:
@@ -177,7 +176,7 @@ class LoadedCheckpoint:
 
     def read(self) -> Any:
         """The measure's `reader`, once it has been given every batch of the text that the measure `reads`."""
-        if ahead := self._shared.read_ahead.pop(self._task_key, None):
+        if ahead := self._shared.done_ahead.pop(self._task_key, None):
             self._text_scorer.method, self._text_scorer.path = ahead.method, ahead.path
             return ahead.reader
         if self._reading is None:
@@ -191,7 +190,7 @@ class LoadedCheckpoint:
     @property
     def has_read(self) -> bool:
         """Whether `read` will cost nothing, since its pass has been made together with other measures."""
-        return self._task_key in self._shared.read_ahead
+        return self._task_key in self._shared.done_ahead
 
     def read_again(self, batch: "scoring.TextBatch") -> "scoring.TextBatch":
         """This model's states and predictions for the windows of another's batch. Use it on `reference`.
@@ -252,7 +251,7 @@ class LoadedCheckpoint:
 
     def check_cancelled(self) -> None:
         """Stop here if the sweep has been called off. Call it now and then in a long loop."""
-        self._shared.cancellation.check()
+        self._shared.runtime.cancellation.check()
 
 
 def require_context_length(checkpoint: LoadedCheckpoint, length: int | None) -> None:

@@ -14,9 +14,9 @@ from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._running import check_suits, checkpoint_for, undo_changes
 from stepgrid.measures._scores import ReadAhead
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Task
 from stepgrid.measures._text_reader import Reader, needs_states
+from stepgrid.runtime import SharedModel
 
 
 class _Reading(NamedTuple):
@@ -60,7 +60,7 @@ def read_together(
             if any(map(_holds_a_model, checkpoints.values())):
                 raise RunError("A reader has used a model, and may have changed what the others see.")
     for task, _, reader in readings:
-        shared.read_ahead[task.info.key] = ReadAhead(
+        shared.done_ahead[task.info.key] = ReadAhead(
             reader, first._text_scorer.method, first._text_scorer.path
         )
 

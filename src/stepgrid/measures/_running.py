@@ -18,9 +18,9 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_conte
 from stepgrid.measures._measure import Measure
 from stepgrid.measures._options import Options
 from stepgrid.measures._result import Result, as_number, as_result
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import PreparedMeasure, Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
+from stepgrid.runtime import SharedModel
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from stepgrid import scoring
 from stepgrid._support import quiet
 from stepgrid.corpora import tokens_around
 from stepgrid.errors import InputError, RunError
-from stepgrid.measures._plan_cache import remembered
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._text_scorer import TextScorer
+from stepgrid.runtime import SharedModel, remembered
 from stepgrid.scoring import Window, windows_of_requests
 
 LEFT_TO_RIGHT = ("causal", "prefix")

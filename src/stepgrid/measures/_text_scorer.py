@@ -9,12 +9,10 @@ from stepgrid import scoring
 from stepgrid._support import described
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
-from stepgrid.measures._model_guard import ModelGuard, is_hooked
 from stepgrid.measures._options import Options
-from stepgrid.measures._plan_cache import RecentPlans, TokenizerPlans, remembered
 from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
-from stepgrid.measures._scores import Generations, Scores
-from stepgrid.measures._shared_model import SharedModel
+from stepgrid.measures._scores import Generations, ScoredAhead, Scores
+from stepgrid.runtime import ModelGuard, RecentPlans, SharedModel, TokenizerPlans, is_hooked, remembered
 from stepgrid.scoring import Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
@@ -62,7 +60,9 @@ class TextScorer:
         return (self._shared.new_scorer(plain=True) if has_model else self._shared.scorer).head.vocabulary
 
     def pairs(self, texts: Iterable[str | Sequence[str]]) -> Scores:
-        if (ahead := self._shared.scored_ahead.pop(self._task_key, None)) and ahead.texts is texts:
+        ahead = self._shared.done_ahead.get(self._task_key)
+        if isinstance(ahead, ScoredAhead) and ahead.texts is texts:
+            del self._shared.done_ahead[self._task_key]
             self.method, self.path = ahead.method, ahead.path
             return ahead.scores
         pairs = tuple(map(_as_pair, sequence_of(texts)))
@@ -95,7 +95,9 @@ class TextScorer:
             return plan().score(scorer)
         content = hashlib.sha256(flatten([[len(part) for part in parts], *parts]).data).digest()
         return (
-            self._recent_plans(self._shared.plan_cache.of_token_ids, scorer).get(content, plan).score(scorer)
+            self._recent_plans(self._shared.runtime.plans.of_token_ids, scorer)
+            .get(content, plan)
+            .score(scorer)
         )
 
     def generate(

@@ -10,8 +10,8 @@ from stepgrid import scoring
 from stepgrid._support import digest
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._scores import ScoredAhead
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Task
+from stepgrid.runtime import SharedModel
 
 _MOST_TEXTS = 2**15  # In one bundle. Planning holds each text's tokens as Python's numbers.
 
@@ -44,4 +44,4 @@ def score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
         scores, scorer = checkpoint.score(chain(*texts)), checkpoint._text_scorer
     for task, own, stop in zip(tasks, texts, accumulate(map(len, texts)), strict=True):
         part = scores._between(stop - len(own), stop)
-        shared.scored_ahead[task.info.key] = ScoredAhead(own, part, scorer.method, scorer.path)
+        shared.done_ahead[task.info.key] = ScoredAhead(own, part, scorer.method, scorer.path)

@@ -8,10 +8,8 @@ from stepgrid.measures._grading_process import GradingProcess
 from stepgrid.measures._item_text import item_text
 from stepgrid.measures._loaded_checkpoint import context_too_long
 from stepgrid.measures._options import TEXT_SETTINGS, Options
-from stepgrid.measures._plan_cache import PlanCache
 from stepgrid.measures._reading_together import read_together, readers_of_one_text
 from stepgrid.measures._running import Ungraded, check_task, combine_task, run_task
-from stepgrid.measures._shared_model import SharedModel
 from stepgrid.measures._task import Reference, Task, prepare_tasks
 from stepgrid.measures._together import bundles_of, score_together
 from stepgrid.measures.stimuli import pairs_or_choices
@@ -25,9 +23,7 @@ __all__ = [
     "GradingProcess",
     "ItemError",
     "Options",
-    "PlanCache",
     "Reference",
-    "SharedModel",
     "Task",
     "Ungraded",
     "bundles_of",

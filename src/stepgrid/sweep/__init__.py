@@ -1,4 +1,4 @@
-"""Running a grid of checkpoints through tasks: the plan, the executors, each worker's runtime and the sinks.
+"""Running a grid of checkpoints through tasks: the plan, the executors, each worker's locks and the sinks.
 
     grid and tasks -> plan -> jobs -> executor -> [fetch, load, run] -> cell results -> sinks
 

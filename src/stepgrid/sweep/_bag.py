@@ -15,9 +15,9 @@ from stepgrid.results import to_record
 from stepgrid.sweep._compatibility import check_compatibility, check_nesting
 from stepgrid.sweep._job import run_job
 from stepgrid.sweep._references import References
-from stepgrid.sweep._runtime import Runtime, current_runtime
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep._worker_state import WorkerState, current_worker_state
 from stepgrid.sweep._workload import Job, Workload
 
 _NEED_A_STORE = ("output_dir", "skip_if_exists", "overwrite", "client", "progress")
@@ -45,8 +45,8 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     check_compatibility(specs, prepared)
     workload, references = Workload(prepared, settings), References(specs, prepared)
     shared = dask.delayed(workload, name=workload.name, traverse=False)
-    runtime = dask.delayed(Runtime(), name=f"{workload.name}-runtime", traverse=False)
-    partitions = [partition(_records_of, Job(spec, references.of(spec)), shared, runtime) for spec in specs]
+    state = dask.delayed(WorkerState(), name=f"{workload.name}-state", traverse=False)
+    partitions = [partition(_records_of, Job(spec, references.of(spec)), shared, state) for spec in specs]
     bag = dask.bag.from_delayed(partitions)
     return _InProcessBag(bag.dask, bag.name, bag.npartitions)
 
@@ -57,8 +57,8 @@ def partition(run: Callable[..., Any], job: Job, *arguments: Any) -> Delayed:
     return delayed(job, *arguments, dask_key_name=f"evaluate-{uuid.uuid4().hex}")
 
 
-def _records_of(job: Job, workload: Workload, outside_workers: Runtime) -> list[dict[str, Any]]:
-    result = run_job(job, workload, current_runtime(outside_workers))
+def _records_of(job: Job, workload: Workload, outside_workers: WorkerState) -> list[dict[str, Any]]:
+    result = run_job(job, workload, current_worker_state(outside_workers))
     for notice in result.notices:
         warn(notice)
     return [to_record(cell) for cell in result.cells]

@@ -8,7 +8,7 @@ from stepgrid._support import quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures.private_api import Task, context_too_long
-from stepgrid.sweep._runtime import is_inside_task, this_worker
+from stepgrid.sweep._worker_state import is_inside_task, this_worker
 
 
 def check_compatibility(specs: Sequence[Spec], tasks: Sequence[Task]) -> None:

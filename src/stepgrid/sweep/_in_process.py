@@ -11,7 +11,7 @@ from stepgrid.sweep._activity import SlowCells
 from stepgrid.sweep._bag import partition
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
 from stepgrid.sweep._job import run_job
-from stepgrid.sweep._runtime import Runtime, current_runtime
+from stepgrid.sweep._worker_state import WorkerState, current_worker_state
 from stepgrid.sweep._workload import Job, JobResult, Workload
 
 
@@ -20,7 +20,7 @@ class InProcessExecutor:
 
     def __init__(self, workload: Workload, announce: Callable[[str], None]) -> None:
         importlib.import_module("torch")  # Two threads must not be the first to import it at once.
-        self._workload, self._runtime = workload, current_runtime(otherwise=Runtime())
+        self._workload, self._worker = workload, current_worker_state(otherwise=WorkerState())
         self._waiting: deque[tuple[Job, Future[Inputs]]] = deque()
         self._latest_fetch: threading.Thread | None = None
         self._announce, self._slow_cells = announce, SlowCells(workload.name, announce)
@@ -42,7 +42,7 @@ class InProcessExecutor:
 
     def next_result(self) -> JobResult:
         job, inputs = self._waiting[0]
-        run = partial(run_job, workload=self._workload, runtime=self._runtime, prefetched=inputs)
+        run = partial(run_job, workload=self._workload, worker=self._worker, prefetched=inputs)
         result = partition(run, job).compute(scheduler="synchronous")
         self._waiting.popleft()
         self._slow_cells.learn(result)
@@ -51,7 +51,7 @@ class InProcessExecutor:
     def close(self) -> None:
         self._is_closed.set()
         self._watcher.join()  # If it were the last to hold a tensor as Python exits, torch would abort.
-        self._runtime.state_of(self._workload).close()
+        self._worker.state_of(self._workload).close()
         for _, inputs in self._waiting:
             inputs.add_done_callback(_release)
         if self._latest_fetch:
@@ -59,9 +59,9 @@ class InProcessExecutor:
 
     def _watch(self) -> None:
         """The calling thread is busy with the job, or is waiting for its files."""
-        state = self._runtime.state_of(self._workload)
+        state = self._worker.state_of(self._workload)
         while not self._is_closed.wait(1):
-            self._slow_cells.check(self._runtime.reports())
+            self._slow_cells.check(self._worker.reports())
             for message in list(state.announcements):
                 self._announce(message)
 
@@ -69,7 +69,7 @@ class InProcessExecutor:
         if earlier_fetch:
             earlier_fetch.join()  # Out of order, this job could take the disk budget that the earlier needs.
         try:
-            inputs.set_result(fetch_inputs(job, self._workload, self._runtime))
+            inputs.set_result(fetch_inputs(job, self._workload, self._worker))
         except BaseException as error:
             inputs.set_exception(error)
 

@@ -13,10 +13,11 @@ from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, announcing_to, logger, quiet, reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, RunError, StorageError
-from stepgrid.measures.private_api import SharedModel, Task, check_task
+from stepgrid.measures.private_api import Task, check_task
 from stepgrid.results import NO_REFERENCE
+from stepgrid.runtime import SharedModel
 from stepgrid.sweep._references import NotInGrid, identify_reference
-from stepgrid.sweep._runtime import Runtime, holding
+from stepgrid.sweep._worker_state import WorkerState, holding
 from stepgrid.sweep._workload import Job, Workload
 
 
@@ -62,12 +63,12 @@ class _WantedReference(NamedTuple):
 
 
 def fetch_inputs(
-    job: Job, workload: Workload, runtime: Runtime, cancellation: Cancellation | None = None
+    job: Job, workload: Workload, worker: WorkerState, cancellation: Cancellation | None = None
 ) -> Inputs:
     """`cancellation` is the job's own, if it can be called off apart from its sweep."""
-    state = runtime.state_of(workload)
+    state = worker.state_of(workload)
     with announcing_to(state.announce):
-        return _Fetching(workload, runtime, cancellation or state.cancellation).inputs_of(job)
+        return _Fetching(workload, worker, cancellation or state.cancellation).inputs_of(job)
 
 
 def _needs_checkpoint(task: Task, job: Job) -> bool:
@@ -80,15 +81,15 @@ def _is_reusable(held: SharedModel | Exception) -> bool:
 
 
 class _Fetching:
-    def __init__(self, workload: Workload, runtime: Runtime, cancellation: Cancellation) -> None:
-        self._workload, self._runtime, self._cancellation = workload, runtime, cancellation
-        self._state = runtime.state_of(workload)
+    def __init__(self, workload: Workload, worker: WorkerState, cancellation: Cancellation) -> None:
+        self._workload, self._worker, self._cancellation = workload, worker, cancellation
+        self._state = worker.state_of(workload)
 
     def inputs_of(self, job: Job) -> Inputs:
         tasks = [task for task in self._workload.tasks_of(job) if _needs_checkpoint(task, job)]
         if not tasks:
             return Inputs(job, None, {})
-        self._runtime.device(job.spec.device)  # A missing GPU should cost no download.
+        self._worker.device(job.spec.device)  # A missing GPU should cost no download.
         refusals = self._refusals(job, tasks)
         references = self._references_of(job, [task for task in tasks if task.label not in refusals])
         inputs = Inputs(job, None, references, refusals)
@@ -126,7 +127,7 @@ class _Fetching:
             if isinstance(own, Exception) or isinstance(reference, Exception):
                 continue
             try:
-                with self._runtime.turn_on_device(self._cancellation):
+                with self._worker.turn_on_device(self._cancellation):
                     check_task(task, own, reference)
             except InputError as refusal:
                 refusals[task.label] = refusal
@@ -145,13 +146,13 @@ class _Fetching:
     def _check_fit(self, spec: Spec, download_size: int) -> None:
         """Parameters are counted only where the files, at two bytes for each, leave room for doubt."""
         device, dtype, counts = (
-            self._runtime.device(spec.device),
+            self._worker.device(spec.device),
             self._workload.options.dtype,
             self._state.params,
         )
         if not (spec.params or spec.model_name in counts or weights.fits(download_size / 2, dtype, device)):
             config = weights.peek_config(spec)
-            with self._runtime.turn_on_device(self._cancellation):  # It borrows torch's default dtype.
+            with self._worker.turn_on_device(self._cancellation):  # It borrows torch's default dtype.
                 counts[spec.model_name] = weights.count_parameters(config)
         if params := spec.params or counts.get(spec.model_name):
             weights.check_fit(spec.model_name, params, dtype, device)
@@ -184,7 +185,7 @@ class _Fetching:
         return held
 
     def _load_reference(self, wanted: _WantedReference) -> SharedModel | Exception:
-        state, device = self._state, self._runtime.device(wanted.device)
+        state, device = self._state, self._worker.device(wanted.device)
         check_fit = partial(self._check_fit, replace(wanted.spec, device=wanted.device))
         try:
             with self._fetch(
@@ -192,13 +193,11 @@ class _Fetching:
                 weights=wanted.with_weights,
                 before_download=check_fit if wanted.with_weights else None,
             ) as fetched:
-                model = SharedModel(
-                    wanted.spec, fetched, device, self._workload.options, state.plan_cache, state.cancellation
-                )
+                model = SharedModel(wanted.spec, fetched, device, state.runtime)
                 # Loading changes torch's defaults for a moment, so nothing may be scored meanwhile.
                 # A grader may be drawing random numbers on another thread, so those are left alone.
                 with (
-                    self._runtime.turn_on_device(self._cancellation),
+                    self._worker.turn_on_device(self._cancellation),
                     scoring.default_torch_state(device, seed=False),
                     quiet(),
                 ):

@@ -14,17 +14,17 @@ from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, TimedOut, logger, reason, time_limit
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.private_api import (
-    SharedModel,
     Task,
     Ungraded,
     combine_task,
     run_task,
 )
 from stepgrid.results import NO_REFERENCE, CellResult, Provenance
+from stepgrid.runtime import SharedModel
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
-from stepgrid.sweep._runtime import Runtime, holding
 from stepgrid.sweep._shared_work import SharedWork, shared_work
+from stepgrid.sweep._worker_state import WorkerState, holding
 from stepgrid.sweep._workload import (
     Culprit,
     Job,
@@ -43,25 +43,25 @@ from stepgrid.sweep._workload import (
 def run_job(
     job: Job,
     workload: Workload,
-    runtime: Runtime,
+    worker: WorkerState,
     prefetched: Future[Inputs] | None = None,
     is_withdrawn: Callable[[], bool] = lambda: False,
 ) -> JobResult:
     """A job that `is_withdrawn` while it waits or fetches raises Cancelled."""
-    state = runtime.state_of(workload)
+    state = worker.state_of(workload)
     waiting = state.cancellation.also_when(is_withdrawn)
     with ExitStack() as to_the_end:
-        with runtime.admission(waiting):
+        with worker.admission(waiting):
             try:
-                inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, runtime, waiting)
+                inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, worker, waiting)
             except Exception as error:
-                return _failed(job, workload, runtime, error, provenance_of(job.spec))
-            running = _RunningJob(inputs, workload, runtime)
-            to_the_end.enter_context(runtime.reporting(running.activity))
+                return _failed(job, workload, worker, error, provenance_of(job.spec))
+            running = _RunningJob(inputs, workload, worker)
+            to_the_end.enter_context(worker.reporting(running.activity))
             try:
                 running.run_tasks(waiting)
             except Exception as error:
-                return _failed(inputs.job, workload, runtime, error, running.provenance)
+                return _failed(inputs.job, workload, worker, error, running.provenance)
             finally:
                 inputs.release()
             running.grade()  # It is still admitted, so that jobs cannot pile up behind a slow grader.
@@ -70,20 +70,20 @@ def run_job(
 
 
 def _failed(
-    job: Job, workload: Workload, runtime: Runtime, error: Exception, provenance: Provenance
+    job: Job, workload: Workload, worker: WorkerState, error: Exception, provenance: Provenance
 ) -> JobResult:
-    fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), runtime.culprit)
+    fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), worker.culprit)
     return replace(
         failed_job(job, workload, error, provenance),
-        notices=list(runtime.state_of(workload).announcements),
+        notices=list(worker.state_of(workload).announcements),
         worker_fault=fault if isinstance(error, weights.HostError) else None,
     )
 
 
 class _RunningJob:
-    def __init__(self, inputs: Inputs, workload: Workload, runtime: Runtime) -> None:
-        self._inputs, self._job, self._workload, self._runtime = inputs, inputs.job, workload, runtime
-        self._state = runtime.state_of(workload)
+    def __init__(self, inputs: Inputs, workload: Workload, worker: WorkerState) -> None:
+        self._inputs, self._job, self._workload, self._worker = inputs, inputs.job, workload, worker
+        self._state = worker.state_of(workload)
         self._tasks = workload.tasks_of(inputs.job)
         self._cells: dict[str, CellResult] = {}
         self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
@@ -102,14 +102,12 @@ class _RunningJob:
             for task in tasks:
                 self._run_task(task, None)
             return
-        device = self._runtime.device(spec.device)
+        device = self._worker.device(spec.device)
         self.provenance = with_weights(self.provenance, fetched, weights.describe_device(device))
-        shared = SharedModel(
-            spec, fetched, device, self._workload.options, self._state.plan_cache, self._state.cancellation
-        )
-        with self._runtime.turn_on_device(waiting):
-            self._runtime.device(spec.device)  # The job before this one may have broken it.
-            self._runtime.make_way_for_next_job()
+        shared = SharedModel(spec, fetched, device, self._state.runtime)
+        with self._worker.turn_on_device(waiting):
+            self._worker.device(spec.device)  # The job before this one may have broken it.
+            self._worker.make_way_for_next_job()
             self.activity.has_started, self.activity.on_device = True, time.monotonic()
             try:
                 self._run_while_possible(tasks, shared)
@@ -134,10 +132,10 @@ class _RunningJob:
             cell = self._cells[task.label]
             try:
                 if not cell.is_done:
-                    self._runtime.check_after_failure(shared.device, self._as_culprit(cell))
+                    self._worker.check_after_failure(shared.device, self._as_culprit(cell))
                 shared.fetched.check_unchanged()
             except weights.UnusableDeviceError as error:
-                self._worker_fault = WorkerFault(reason(error), culprit=self._runtime.culprit)
+                self._worker_fault = WorkerFault(reason(error), culprit=self._worker.culprit)
                 return self._fail(tasks[number + 1 :], error)
             except RunError as error:
                 return self._fail(tasks[number:], error)
@@ -187,9 +185,7 @@ class _RunningJob:
             )
             blank = blank_cell(self._job.spec, task.info, provenance)
             # A user's code may change the process's modules and settings, so it runs only in its turn.
-            with (
-                nullcontext() if task.is_built_in else self._runtime.turn_on_device(self._state.cancellation)
-            ):
+            with nullcontext() if task.is_built_in else self._worker.turn_on_device(self._state.cancellation):
                 self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
 
     def result(self) -> JobResult:
@@ -204,7 +200,7 @@ class _RunningJob:
 
     def _run_task(self, task: Task, shared: SharedModel | None) -> None:
         self._state.cancellation.check()
-        self._runtime.release_memory_now_and_then()
+        self._worker.release_memory_now_and_then()
         logger.debug("Running %s on %s.", task.label, self._job.spec.name)
         blank = blank_cell(
             self._job.spec, task.info, replace(self.provenance, reference=self._inputs.reference_text(task))
@@ -227,7 +223,7 @@ class _RunningJob:
             _ = weights.load_model, scoring.CausalScorer  # Importing these is not the first task's time.
         self.activity.on_task, self.activity.label = time.monotonic(), label
         if self._workload.timeout:
-            self._runtime.report_now()
+            self._worker.report_now()
         return self.activity.on_task
 
     def _keep(self, blank: CellResult, compute: Callable[[], CellResult | Ungraded]) -> None:

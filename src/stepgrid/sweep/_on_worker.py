@@ -8,7 +8,7 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 from stepgrid.sweep._job import run_job
-from stepgrid.sweep._runtime import Runtime
+from stepgrid.sweep._worker_state import WorkerState
 from stepgrid.sweep._workload import Job, JobResult, Workload
 
 
@@ -33,14 +33,14 @@ class WorkloadPlugin(WorkerPlugin):
 
     async def teardown(self, worker: Any) -> None:
         if self._workload:
-            runtime = Runtime.of_worker(worker)
-            runtime.state_of(self._workload).close()
-            await asyncio.to_thread(runtime.wait_for_device, 2)  # A worker that exits inside torch aborts.
+            state = WorkerState.of_worker(worker)
+            state.state_of(self._workload).close()
+            await asyncio.to_thread(state.wait_for_device, 2)  # A worker that exits inside torch aborts.
 
 
 def run_on_worker(job: Job, plugin_name: str) -> tuple[str, JobResult]:
     """Returns the worker's address too."""
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    workload, runtime = worker.plugins[plugin_name].workload, Runtime.of_worker(worker)
-    return worker.address, run_job(job, workload, runtime, is_withdrawn=lambda: task.state == "cancelled")
+    workload, state = worker.plugins[plugin_name].workload, WorkerState.of_worker(worker)
+    return worker.address, run_job(job, workload, state, is_withdrawn=lambda: task.state == "cancelled")

@@ -18,9 +18,9 @@ from stepgrid.sweep._evaluator import Evaluator
 from stepgrid.sweep._executor import Executor
 from stepgrid.sweep._in_process import InProcessExecutor
 from stepgrid.sweep._plan import Plan
-from stepgrid.sweep._runtime import is_inside_task
 from stepgrid.sweep._sinks import InBackground, LogSink, Sink, StoreSink, WarningSink
 from stepgrid.sweep._tree_sink import TreeSink
+from stepgrid.sweep._worker_state import is_inside_task
 from stepgrid.sweep._workload import Job, JobResult, Workload
 
 

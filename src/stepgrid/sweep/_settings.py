@@ -8,6 +8,7 @@ from stepgrid._support import byte_count, real
 from stepgrid.errors import InputError
 from stepgrid.harness import HarnessOptions
 from stepgrid.measures.private_api import TEXT_SETTINGS, Options
+from stepgrid.runtime import RunOptions
 
 SETTING_NAMES = (
     *(own.name for options in (Options, HarnessOptions) for own in fields(options)),
@@ -25,6 +26,10 @@ class Settings:
     disk_budget: int | None  # In bytes.
     timeout: float | None  # Seconds for each cell.
     given: Mapping[str, Any] = field(default_factory=dict, compare=False)  # As the user wrote the others.
+
+    @property
+    def run_options(self) -> RunOptions:
+        return RunOptions(self.options.dtype, self.options.masked_scoring, self.options.batch_size)
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Settings":
         """For one task. `changes` are among `TASK_SETTING_NAMES`."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from stepgrid.measures.private_api import (
-    SharedModel,
     Task,
     bundles_of,
     read_together,
     readers_of_one_text,
     score_together,
 )
+from stepgrid.runtime import SharedModel
 from stepgrid.sweep._inputs import Inputs
 
 

@@ -24,6 +24,7 @@ class Workload:
     def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.tasks = {task.label: replace(task, item_text=None) for task in tasks}
+        self.run_options = settings.run_options
         self.options, self.disk_budget, self.timeout = (
             settings.options,
             settings.disk_budget,

@@ -59,7 +59,7 @@ def faulty(client, fault, count=1):
         exec(fault, names := {})
         dask_worker.patch = pytest.MonkeyPatch()
         dask_worker.patch.setattr(*names["fault"])
-        vars(dask_worker).pop("stepgrid_runtime", None)  # It remembers that its device worked.
+        vars(dask_worker).pop("stepgrid_state", None)  # It remembers that its device worked.
         dask_worker.metrics.pop("stepgrid", None)
 
     addresses = sorted(client.nthreads())[:count]

@@ -1,4 +1,4 @@
-"""A worker's runtime: the one object that owns its locks and caches.
+"""A worker's locks and devices, and what it keeps for each sweep.
 
 Jobs take turns on the device, so that one scores while the next ones download.
 """
@@ -22,7 +22,8 @@ from stepgrid._support import (
     release_free_memory,
     tune_allocator_for_scoring,
 )
-from stepgrid.measures.private_api import GradingProcess, PlanCache, SharedModel
+from stepgrid.measures.private_api import GradingProcess
+from stepgrid.runtime import RunOptions, Runtime, SharedModel
 from stepgrid.sweep._activity import Activity
 from stepgrid.sweep._workload import Culprit, Workload
 
@@ -40,8 +41,8 @@ _this_thread = threading.local()
 class SweepState:
     """What a worker keeps for one sweep, from one job to the next."""
 
+    options: RunOptions
     cancellation: Cancellation = field(default_factory=Cancellation)
-    plan_cache: PlanCache = field(default_factory=PlanCache)
     references: dict[Any, SharedModel | Exception] = field(default_factory=dict)
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
     turn_to_grade: threading.Semaphore = field(default_factory=threading.Semaphore)
@@ -50,6 +51,7 @@ class SweepState:
     announcements: list[str] = field(default_factory=list)  # What the caller is to hear without delay.
 
     def __post_init__(self) -> None:
+        self.runtime = Runtime(self.options, self.cancellation)
         self.grading = GradingProcess(self.cancellation)
 
     def announce(self, message: str) -> None:
@@ -61,7 +63,7 @@ class SweepState:
         self.grading.close()
 
 
-class Runtime:
+class WorkerState:
     def __init__(self, worker: Any = None) -> None:
         """`worker` is the Dask worker that it belongs to, if any."""
         self._worker = worker
@@ -74,17 +76,17 @@ class Runtime:
         self.culprit: Culprit | None = None  # What has broken its device, if anything has.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runtime, ()  # Locks and caches mean nothing in another process.
+        return WorkerState, ()  # Locks and caches mean nothing in another process.
 
     @classmethod
-    def of_worker(cls, worker: Any) -> "Runtime":
-        runtime = vars(worker).setdefault("stepgrid_runtime", cls(worker))
-        worker.metrics.setdefault("stepgrid", runtime._heartbeat)
+    def of_worker(cls, worker: Any) -> "WorkerState":
+        state = vars(worker).setdefault("stepgrid_state", cls(worker))
+        worker.metrics.setdefault("stepgrid", state._heartbeat)
         if sys.version_info < (3, 12) and (profiler := worker.periodic_callbacks.get("profile")):
             # It calls sys._current_frames, which in Python 3.11 deadlocks if a garbage collection falls
             # within it and frees a threading.local.
             worker.loop.add_callback(profiler.stop)
-        return runtime
+        return state
 
     def _heartbeat(self, _worker: Any) -> dict[str, Any]:
         """Dask takes this to the scheduler twice a second or so."""
@@ -139,7 +141,7 @@ class Runtime:
 
     def state_of(self, workload: Workload) -> SweepState:
         """It lasts for as long as the worker holds the workload."""
-        return self._sweeps.setdefault(workload, SweepState())
+        return self._sweeps.setdefault(workload, SweepState(workload.run_options))
 
     @contextmanager
     def admission(self, cancellation: Cancellation) -> Iterator[None]:
@@ -179,13 +181,13 @@ class Runtime:
             self._released_at = time.monotonic()
 
 
-def current_runtime(otherwise: Runtime) -> Runtime:
+def current_worker_state(otherwise: WorkerState) -> WorkerState:
     """That of the Dask worker that runs this thread.
 
     A sweep inside a task never gets it, since it would wait forever for the device that its caller holds.
     """
     worker = this_worker()
-    return Runtime.of_worker(worker) if worker and not is_inside_task() else otherwise
+    return WorkerState.of_worker(worker) if worker and not is_inside_task() else otherwise
 
 
 def is_inside_task() -> bool:

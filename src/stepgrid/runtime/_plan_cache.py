@@ -1,12 +1,9 @@
-"""What a worker carries from one checkpoint to the next, because it does not depend on the weights."""
+"""Tokenizers, and the plans that were made with them. None of it depends on any weights."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
-
-from stepgrid import scoring, weights
 
 T = TypeVar("T")
 
@@ -25,14 +22,6 @@ class PlanCache:
     def __init__(self) -> None:
         self.of_token_ids = TokenizerPlans(tokenizer=None)  # For work that needs no tokenizer.
         self._recent: OrderedDict[Hashable, TokenizerPlans] = OrderedDict()
-
-    @cached_property
-    def confirmations(self) -> "scoring.Confirmations":
-        return scoring.Confirmations()
-
-    @cached_property
-    def empty_models(self) -> "weights.EmptyModels":
-        return weights.EmptyModels()
 
     def of_tokenizer(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> TokenizerPlans:
         self._recent[key] = plans = self._recent.pop(key, None) or TokenizerPlans(load_tokenizer())

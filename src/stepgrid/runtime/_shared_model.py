@@ -8,13 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from stepgrid import scoring, weights
-from stepgrid._support import Cancellation, reason
+from stepgrid._support import reason
 from stepgrid.checkpoints import Checkpoint, Spec
 from stepgrid.errors import RunError, StepgridError
-from stepgrid.measures._model_guard import rescales_itself
-from stepgrid.measures._options import Options
-from stepgrid.measures._plan_cache import PlanCache, TokenizerPlans
-from stepgrid.measures._scores import ReadAhead, ScoredAhead
+from stepgrid.runtime._model_guard import rescales_itself
+from stepgrid.runtime._plan_cache import TokenizerPlans
+from stepgrid.runtime._runtime import Runtime
 
 if TYPE_CHECKING:
     import torch
@@ -24,20 +23,13 @@ _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
 
 class SharedModel:
     def __init__(
-        self,
-        spec: Spec,
-        fetched: "weights.Fetched",
-        device: "torch.device",
-        options: Options,
-        plan_cache: PlanCache,
-        cancellation: Cancellation,
+        self, spec: Spec, fetched: "weights.Fetched", device: "torch.device", runtime: Runtime
     ) -> None:
         self.spec, self.fetched, self.device = spec, fetched, device
-        self.options, self.plan_cache, self.cancellation = options, plan_cache, cancellation
+        self.runtime, self.options = runtime, runtime.options
         self.params: int | None = None  # Known once a model has been loaded.
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
-        self.scored_ahead: dict[Hashable, ScoredAhead] = {}  # By the task's key.
-        self.read_ahead: dict[Hashable, ReadAhead] = {}  # Likewise.
+        self.done_ahead: dict[Hashable, Any] = {}  # Work that was shared with other tasks, by the task's key.
         self.may_spill = False  # Whether its states are worth keeping on disk, and may be kept there.
         self.has_handed_out_model = False
         self._load_failure: Exception | None = None
@@ -60,7 +52,9 @@ class SharedModel:
 
     @cached_property
     def tokenizer_plans(self) -> TokenizerPlans:
-        return self.plan_cache.of_tokenizer(self.tokenizer_key, lambda: weights.load_tokenizer(self.fetched))
+        return self.runtime.plans.of_tokenizer(
+            self.tokenizer_key, lambda: weights.load_tokenizer(self.fetched)
+        )
 
     @property
     def tokenizer_key(self) -> tuple[str, str]:
@@ -89,8 +83,8 @@ class SharedModel:
     def new_scorer(self, *, plain: bool = False) -> "scoring.Scorer":
         options = {
             "batch_size": self.options.batch_size,
-            "cancellation": self.cancellation,
-            "confirmations": self.plan_cache.confirmations,
+            "cancellation": self.runtime.cancellation,
+            "confirmations": self.runtime.confirmations,
             "plain": plain or getattr(self.model, "needs_plain_scoring", False),
         }
         if self.kind == "masked":
@@ -150,7 +144,7 @@ class SharedModel:
             scorer and scorer.path == "packed" and not any(map(rescales_itself, self.model.modules()))
         )
         is_unseen = is_stateless and not self.has_handed_out_model
-        if is_unseen and self.plan_cache.empty_models.keep(self.model, self.fetched, self.device):
+        if is_unseen and self.runtime.empty_models.keep(self.model, self.fetched, self.device):
             del self.model, self.scorer  # Its weights are gone, so there is nothing to collect.
         else:
             self.unload()
@@ -170,7 +164,7 @@ class SharedModel:
         if self._load_failure is not None:
             raise self._load_failure.with_traceback(None)
         try:
-            model = self.plan_cache.empty_models.fill(self.fetched, device)
+            model = self.runtime.empty_models.fill(self.fetched, device)
             if model is None:
                 model = weights.load_model(self.fetched, device, self.options.dtype)
         except Exception as error:

@@ -1,0 +1,20 @@
+"""The one owner of a loaded model, of how it is run, and of all that is shared between cells.
+
+A worker has one `Runtime` for each sweep, and a `SharedModel` for each checkpoint that it holds.
+"""
+
+from stepgrid.runtime._model_guard import ModelGuard, is_hooked
+from stepgrid.runtime._plan_cache import RecentPlans, TokenizerPlans, remembered
+from stepgrid.runtime._runtime import RunOptions, Runtime
+from stepgrid.runtime._shared_model import SharedModel
+
+__all__ = [
+    "ModelGuard",
+    "RecentPlans",
+    "RunOptions",
+    "Runtime",
+    "SharedModel",
+    "TokenizerPlans",
+    "is_hooked",
+    "remembered",
+]
