@@ -16,7 +16,7 @@ from pathlib import Path
 import lm_eval
 import torch
 
-from stepgrid.scoring._kernels import _onednn
+from stepgrid.scoring.backends._onednn import _onednn
 
 from common import DATASETS, machine, require_data, save_run, table
 from contenders import RELEASE, contend, extract_release

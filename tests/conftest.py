@@ -17,12 +17,17 @@ from pathlib import Path
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():  # Triton reads this when transformers imports it.
+    os.environ["TRITON_INTERPRET"] = "1"
+
 import transformers
 from hypothesis import settings
 
 from stepgrid import LocalCheckpoints, StepgridError, read_harness
 from stepgrid.cli import main
-from stepgrid.weights import EmptyModels, _loading
+from stepgrid.runtime._spare_models import SpareModels
+from stepgrid.weights import _loading
 
 from support import refusals, tiny
 from support.recipes import Kitchen
@@ -97,19 +102,19 @@ def published(hub):
 @pytest.fixture
 def loads(monkeypatch):
     """The step of each model that this process loads."""
-    steps, load_model, fill = [], _loading.load_model, EmptyModels.fill
+    steps, load_model, fill = [], _loading.load_model, SpareModels.fill
 
     def counting(fetched, *arguments):
         steps.append(fetched.location.step)
         return load_model(fetched, *arguments)
 
-    def counting_fills(models, fetched, device):
-        if (model := fill(models, fetched, device)) is not None:
+    def counting_fills(models, fetched, *arguments):
+        if (model := fill(models, fetched, *arguments)) is not None:
             steps.append(fetched.location.step)
         return model
 
     monkeypatch.setattr(_loading, "load_model", counting)
-    monkeypatch.setattr(EmptyModels, "fill", counting_fills)
+    monkeypatch.setattr(SpareModels, "fill", counting_fills)
     return steps
 
 

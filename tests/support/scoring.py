@@ -28,13 +28,37 @@ def questions(count=12, seed=0):
     return [Request(context, some(4)) for context in contexts for _ in range(3)]
 
 
-def assert_plain(scorer, asked, atol=1e-4):
+def assert_plain(scorer, asked, atol=1e-4, model=None):
     scores = scorer.score(scorer.plan(asked))
-    logprobs, is_argmax = zip(*(token_logprobs(scorer.model, *r) for r in asked), strict=True)
+    logprobs, is_argmax = zip(*(token_logprobs(model or scorer.model, *r) for r in asked), strict=True)
     np.testing.assert_allclose(scores.logprobs, np.concatenate(logprobs), atol=atol)
     np.testing.assert_allclose(scores.totals, [each.sum() for each in logprobs], atol=10 * atol)
     assert scores.is_argmax.tolist() == np.concatenate(is_argmax).tolist()
     return scores
+
+
+def written_alone(model, prompts, decoding):
+    """By transformers, one prompt at a time. A sampled word is where a random number falls in its scores."""
+
+    def extended(ids, count):
+        inputs = torch.tensor([ids], device=model.device)
+        options = {"attention_mask": torch.ones_like(inputs), "max_new_tokens": count, **decoding.options}
+        return model.generate(inputs, **options, output_scores=True, return_dict_in_generate=True)
+
+    def sampled(number, prompt):
+        row = []
+        for point in np.random.default_rng([decoding.seed, number]).random(decoding.max_new_tokens, "f"):
+            ends = extended(prompt + row, 1).scores[0][0].double().softmax(0).cumsum(0)
+            row.append(int((ends < point).sum()))
+            if row[-1] == model.generation_config.eos_token_id or decoding.finished(row):
+                break
+        return row
+
+    def greedy(_, prompt):
+        row = extended(prompt, decoding.max_new_tokens).sequences[0, len(prompt) :].tolist()
+        return row[: next((n for n in range(1, len(row)) if decoding.finished(row[:n])), None)]
+
+    return [(sampled if decoding.options["do_sample"] else greedy)(*each) for each in enumerate(prompts)]
 
 
 def run_out_of_memory_above(model, most):

@@ -78,7 +78,7 @@ def render(
         software={
             name: value
             for name, value in dataset.attrs.items()
-            if name.endswith(("_version", "_paths")) and value
+            if name.endswith(("_version", "_paths", "backend")) and value
         },
         methods=listing(filter(None, cells["method"].unique())),
         commits=[(checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit],

@@ -29,7 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("settings").add_argument
     add("--limit", type=_flags.number, help="items per task, or a share of them")
     add("--num-fewshot", type=int, help="examples in each prompt")
-    add("--dtype", help="default: float32")
+    add("--dtype", help="float32 (the default), mixed, float16, bfloat16 or float64")
     add("--masked-scoring", choices=["original", "l2r"], help="for masked models")
     add("--data-dir", help="a folder of datasets laid out by hub id")
 
@@ -43,6 +43,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("hardware").add_argument
     add("--device", help="cpu, cuda (a worker on every visible GPU), cuda:N or mps")
+    add("--backend", help="reference (plain transformers), cpu or cuda; default: the fastest")
+    add("--memory-budget", metavar="SIZE", help="the room for a model on each device, such as 20GB")
     add("--workers", type=int, help="start a cluster of this many processes")
     add("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
     add("--batch-size", help="the most rows in a forward pass")

@@ -105,10 +105,10 @@ class LoadedCheckpoint:
     @property
     def model(self) -> Any:
         """The transformers model, in eval mode and on `device`. All tasks share it, so do not change it."""
-        self._shared.has_handed_out_model = True
+        model = self._shared.plain_model()
         if self._guard:
-            self._guard.watch(self._shared.model)
-        return self._shared.model
+            self._guard.watch(model)
+        return model
 
     @property
     def tokenizer(self) -> Any:
@@ -177,7 +177,7 @@ class LoadedCheckpoint:
     def read(self) -> Any:
         """The measure's `reader`, once it has been given every batch of the text that the measure `reads`."""
         if ahead := self._shared.done_ahead.pop(self._task_key, None):
-            self._text_scorer.method, self._text_scorer.path = ahead.method, ahead.path
+            self._text_scorer.note_scored(ahead.how)
             return ahead.reader
         if self._reading is None:
             raise RunError("To call checkpoint.read(), have `describe` return Description(reads=documents).")
@@ -221,9 +221,9 @@ class LoadedCheckpoint:
         else:
             rows, text_ids = list(map(as_ids, texts)), list(range(len(texts)))
             require_context_length(self, max(map(len, rows)))
-        model = self._shared.model
+        model, backend = self._shared.model, self._shared.backend
         for batch in scoring.read_layers(
-            model, rows, text_ids, attention=attention, batch_size=self.batch_size
+            model, backend, rows, text_ids, attention=attention, batch_size=self.batch_size
         ):
             self.check_cancelled()
             yield batch

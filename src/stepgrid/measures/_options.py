@@ -9,7 +9,7 @@ from typing import Any
 from stepgrid._support import flag, one_of, whole_number
 from stepgrid.errors import RunError
 
-_DTYPES = ["float32", "float64", "bfloat16", "float16"]
+_DTYPES = ["float32", "mixed", "float64", "bfloat16", "float16"]
 _MASKED_FORMS = ["original", "l2r"]
 
 # The options that can change a number, with their defaults.

@@ -29,8 +29,7 @@ def readers_of_one_text(tasks: Sequence[Task]) -> list[list[Task]]:
     """The groups of two or more tasks that can share a pass."""
     by_text: dict[Hashable, list[Task]] = defaultdict(list)
     for task in tasks:
-        # In half precision, a loss would depend noticeably on whether it had been found in a shared pass.
-        if task.text_key and task.options.dtype in ("float32", "float64"):
+        if task.text_key:
             by_text[task.text_key].append(task)
     return [group for group in by_text.values() if len(group) > 1]
 
@@ -60,9 +59,7 @@ def read_together(
             if any(map(_holds_a_model, checkpoints.values())):
                 raise RunError("A reader has used a model, and may have changed what the others see.")
     for task, _, reader in readings:
-        shared.done_ahead[task.info.key] = ReadAhead(
-            reader, first._text_scorer.method, first._text_scorer.path
-        )
+        shared.done_ahead[task.info.key] = ReadAhead(reader, first._text_scorer.how)
 
 
 def _start(task: Task, checkpoint: LoadedCheckpoint) -> _Reading | None:

@@ -44,11 +44,12 @@ def run_task(
             # A function has a model of its own, and may train it.
             with torch.set_grad_enabled(task.is_function):
                 returned = _call(task, measure.run, checkpoint)
-            scorer = checkpoint._text_scorer
+            how = checkpoint._text_scorer.how
             cell = replace(
                 blank,
-                method=scorer.method or (shared.kind if task.generates else ""),
-                scoring_path=scorer.path,
+                method=how.method or (shared.kind if task.generates else ""),
+                scoring_path=how.path,
+                provenance=blank.provenance.on_backend(how.backend),
             )
             outcome = (
                 _filled(cell, as_result(returned, task.label), task.options)

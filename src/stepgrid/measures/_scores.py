@@ -54,21 +54,27 @@ class Scores:
         )
 
 
+class HowScored(NamedTuple):
+    """What a cell records of the scorer. All is empty if it used none."""
+
+    method: str = ""
+    path: str = ""
+    backend: str = ""
+
+
 class ScoredAhead(NamedTuple):
     """A task's texts, which were scored together with those of other tasks."""
 
     texts: Sequence[tuple[str, str]]
     scores: Scores
-    method: str
-    path: str
+    how: HowScored
 
 
 class ReadAhead(NamedTuple):
     """A task's reader, which has been given its text in a pass that other tasks shared."""
 
     reader: Any
-    method: str
-    path: str
+    how: HowScored
 
 
 @dataclass(frozen=True)

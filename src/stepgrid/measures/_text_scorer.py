@@ -11,7 +11,7 @@ from stepgrid.errors import InputError, RunError
 from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
 from stepgrid.measures._options import Options
 from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
-from stepgrid.measures._scores import Generations, ScoredAhead, Scores
+from stepgrid.measures._scores import Generations, HowScored, ScoredAhead, Scores
 from stepgrid.runtime import ModelGuard, RecentPlans, SharedModel, TokenizerPlans, is_hooked, remembered
 from stepgrid.scoring import Request, flatten
 
@@ -28,7 +28,18 @@ class TextScorer:
         self._shared, self._task_key, self._options, self._guard = shared, task_key, options, guard
         self._recent: dict[Hashable, RecentPlans] = {}
         self._planned_ids = 0
-        self.method = self.path = ""  # How the model was scored, once it has been.
+        self._how = HowScored()
+        self._latest_scorer: scoring.Scorer | None = None
+
+    @property
+    def how(self) -> HowScored:
+        """A scorer's back end can change while it works."""
+        return (
+            self._how._replace(backend=self._latest_scorer.backend.name) if self._latest_scorer else self._how
+        )
+
+    def note_scored(self, how: HowScored) -> None:
+        self._how, self._latest_scorer = how, None
 
     @cached_property
     def max_length(self) -> int:
@@ -63,7 +74,7 @@ class TextScorer:
         ahead = self._shared.done_ahead.get(self._task_key)
         if isinstance(ahead, ScoredAhead) and ahead.texts is texts:
             del self._shared.done_ahead[self._task_key]
-            self.method, self.path = ahead.method, ahead.path
+            self.note_scored(ahead.how)
             return ahead.scores
         pairs = tuple(map(_as_pair, sequence_of(texts)))
         if any(context for context, _ in pairs):
@@ -128,13 +139,21 @@ class TextScorer:
             tail = tokenizer.decode(tokens[-reach:])
             return any(stop in tail for stop in stops)
 
+        def may_finish(token: int) -> bool:
+            """Some tokenizers drop a first token's space, and a token can be only part of a character."""
+            text = tokenizer.decode([token, token])
+            return "\N{REPLACEMENT CHARACTER}" in text or any(stop[-1] in text for stop in stops)
+
+        shared.prepare_to_generate()
         scorer = self.scorer()
         encoded = self._recent_plans(shared.tokenizer_plans, scorer).get(
             ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
         padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
         pad_id = next(token for token in padding if token is not None)
-        decoding = scoring.Decoding(new_tokens, pad_id, is_finished, {"do_sample": False, **options}, seed)
+        decoding = scoring.Decoding(
+            new_tokens, pad_id, is_finished, {"do_sample": False, **options}, seed, may_finish
+        )
         outputs = scoring.generate(scorer, encoded.requests, decoding)
         written = [_cut_at(self._after_thinking(tokens), stops) for tokens in outputs]
         return Generations(written, flags(encoded.truncated, len(texts)))
@@ -164,10 +183,8 @@ class TextScorer:
             scorer = self._shared.new_scorer(plain=is_hooked(self._shared.model))
         else:
             scorer = self._shared.scorer
-        self.path = scorer.path
-        self.method = (
-            f"masked-{self._options.masked_scoring}" if self._shared.kind == "masked" else scorer.method
-        )
+        method = f"masked-{self._options.masked_scoring}" if self._shared.kind == "masked" else scorer.method
+        self._how, self._latest_scorer = HowScored(method, scorer.path), scorer
         return scorer
 
     def _recent_plans(self, plans: TokenizerPlans, scorer: "scoring.Scorer") -> RecentPlans:

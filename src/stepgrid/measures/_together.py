@@ -26,9 +26,7 @@ def bundles_of(tasks: Sequence[Task]) -> list[list[Task]]:
             room -= task.n_texts
         else:
             bundles.append([task])
-            # In half precision, a number would depend noticeably on which other tasks were left to do.
-            may_share = task.n_texts and task.options.dtype in ("float32", "float64")
-            room = _MOST_TEXTS - task.n_texts if may_share else 0
+            room = _MOST_TEXTS - task.n_texts if task.n_texts else 0
     return bundles
 
 
@@ -41,7 +39,7 @@ def score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
     key = digest([task.info.key for task in tasks])
     checkpoint = LoadedCheckpoint(shared, key, tasks[0].options, guarded=False)
     with scoring.default_torch_state(shared.device):
-        scores, scorer = checkpoint.score(chain(*texts)), checkpoint._text_scorer
+        scores = checkpoint.score(chain(*texts))
     for task, own, stop in zip(tasks, texts, accumulate(map(len, texts)), strict=True):
         part = scores._between(stop - len(own), stop)
-        shared.done_ahead[task.info.key] = ScoredAhead(own, part, scorer.method, scorer.path)
+        shared.done_ahead[task.info.key] = ScoredAhead(own, part, checkpoint._text_scorer.how)

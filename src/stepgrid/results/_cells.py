@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -67,10 +67,24 @@ class Provenance:
     reference: str = ""  # The name and version of the checkpoint that it was compared with.
     params: float | None = None
     tokens: float | None = None
-    software: str = ""  # As `software_versions` gives it.
+    software: str = ""  # As `software_versions` gives it, and the back end if a scorer was used.
     rules: str = ""  # Which edition of stepgrid's rules of scoring it was computed under.
     host: str = ""
     device: str = ""
+
+    def on_backend(self, name: str) -> "Provenance":
+        """The back end is counted among the software."""
+        if not (name and self.software):
+            return self
+        return replace(self, software=json.dumps(json.loads(self.software) | {"backend": name}))
+
+    @staticmethod
+    def facts_in(software: str) -> dict[str, str]:
+        """As a Dataset's attributes and lm-eval's files name them."""
+        return {
+            name if name == "backend" else f"{name}_version": own
+            for name, own in json.loads(software).items()
+        }
 
 
 @dataclass(frozen=True)

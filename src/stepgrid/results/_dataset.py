@@ -13,6 +13,7 @@ import xarray as xr
 
 from stepgrid._support import hyperparameter_columns, listing
 from stepgrid.errors import InputError
+from stepgrid.results._cells import Provenance
 from stepgrid.results._frames import MetricValues, metric_values
 from stepgrid.results._identical_weights import twin_names
 from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
@@ -207,8 +208,8 @@ def _directions(abouts: Iterable[Mapping[str, Any]]) -> dict[str, int]:
 def _attrs(cells: pd.DataFrame, abouts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     versions = defaultdict(set)
     for text in filter(None, cells["software"].unique()):
-        for library, version in json.loads(text).items():
-            versions[f"{library}_version"].add(version)
+        for name, version in Provenance.facts_in(text).items():
+            versions[name].add(version)
     groups = {task: about["members"] for task, about in abouts.items() if about["members"]}
     return {
         **{name: ", ".join(sorted(found)) for name, found in sorted(versions.items())},

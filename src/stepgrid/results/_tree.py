@@ -87,7 +87,7 @@ class Tree:
             "model_name": model_name,
             "date": time.time(),
             "stepgrid": cells[-1].checkpoint._asdict(),
-            **{f"{name}_version": version for name, version in json.loads(provenance.software).items()},
+            **provenance.facts_in(provenance.software),
         }
 
     def _full_runs(self, at: str) -> dict[str, set[str]]:

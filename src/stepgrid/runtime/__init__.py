@@ -3,18 +3,22 @@
 A worker has one `Runtime` for each sweep, and a `SharedModel` for each checkpoint that it holds.
 """
 
+from stepgrid.runtime._large_models import check_before_download, may_be_too_large
 from stepgrid.runtime._model_guard import ModelGuard, is_hooked
 from stepgrid.runtime._plan_cache import RecentPlans, TokenizerPlans, remembered
-from stepgrid.runtime._runtime import RunOptions, Runtime
+from stepgrid.runtime._runtime import BACKENDS, RunOptions, Runtime
 from stepgrid.runtime._shared_model import SharedModel
 
 __all__ = [
+    "BACKENDS",
     "ModelGuard",
     "RecentPlans",
     "RunOptions",
     "Runtime",
     "SharedModel",
     "TokenizerPlans",
+    "check_before_download",
     "is_hooked",
+    "may_be_too_large",
     "remembered",
 ]

@@ -47,7 +47,7 @@ class RecentPlans:
         return plan
 
 
-def remembered(values: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
+def remembered(values: dict[Any, Any], key: Hashable, build: Callable[[], T]) -> T:
     if key not in values:
         values[key] = build()
     return values[key]

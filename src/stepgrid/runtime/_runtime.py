@@ -2,10 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from stepgrid import scoring, weights
 from stepgrid._support import Cancellation
-from stepgrid.runtime._plan_cache import PlanCache
+from stepgrid.runtime import _memory
+from stepgrid.runtime._memory import Room
+from stepgrid.runtime._plan_cache import PlanCache, remembered
+
+if TYPE_CHECKING:
+    import torch
+
+    from stepgrid.runtime._spare_models import SpareModels, Staged
+
+BACKENDS = ("reference", "cpu", "cuda")
+_STAGED_SHARE = 1 / 8  # Of the host's memory, for each checkpoint that waits.
 
 
 @dataclass(frozen=True)
@@ -15,17 +26,60 @@ class RunOptions:
     dtype: str = "float32"
     masked_scoring: str = "original"
     batch_size: int | None = None
+    backend: str | None = None
+    memory_budget: int | None = None  # In bytes.
+
+    @property
+    def model_dtype(self) -> str:
+        """That of the model as transformers, and any measure, sees it."""
+        return "float32" if self.dtype == "mixed" else self.dtype
 
 
 class Runtime:
-    def __init__(self, options: RunOptions, cancellation: Cancellation) -> None:
-        self.options, self.cancellation = options, cancellation
+    """Tasks use it in turns. Only `stage`, `backend_on` and `room_on` are called from other threads."""
+
+    def __init__(
+        self, options: RunOptions, cancellation: Cancellation, workers_limit: int | None = None
+    ) -> None:
+        """`workers_limit` is the memory past which Dask would kill this process."""
+        self.options, self.cancellation, self._workers_limit = options, cancellation, workers_limit
         self.plans = PlanCache()
+        self._backends: dict[torch.device, scoring.Backend] = {}
+        self._rooms: dict[torch.device, Room] = {}
 
     @cached_property
     def confirmations(self) -> "scoring.Confirmations":
         return scoring.Confirmations()
 
     @cached_property
-    def empty_models(self) -> "weights.EmptyModels":
-        return weights.EmptyModels()
+    def spare_models(self) -> "SpareModels":
+        from stepgrid.runtime._spare_models import SpareModels
+
+        return SpareModels()
+
+    def backend_on(self, device: "torch.device") -> "scoring.Backend":
+        options = self.options
+        return remembered(
+            self._backends, device, lambda: scoring.choose_backend(device, options.dtype, options.backend)
+        )
+
+    def room_on(self, device: "torch.device") -> Room:
+        def measure() -> Room:
+            size = _memory.memory_of(device, self._workers_limit)
+            return Room(device, min(size, self.options.memory_budget or size))
+
+        return remembered(self._rooms, device, measure)
+
+    def bytes_for_a_weight(self) -> int:
+        import torch
+
+        return getattr(torch, self.options.model_dtype).itemsize
+
+    def stage(self, fetched: "weights.Fetched", device: "torch.device") -> "Staged | None":
+        """Read a checkpoint into memory while another is being scored."""
+        on_host = self.room_on(device).size if device.type == "cpu" else self._host_memory
+        return self.spare_models.stage(fetched, self.backend_on(device), int(_STAGED_SHARE * on_host))
+
+    @cached_property
+    def _host_memory(self) -> int:
+        return _memory.memory_of(weights.choose_device("cpu"), self._workers_limit)

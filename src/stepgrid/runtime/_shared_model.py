@@ -1,16 +1,23 @@
 """One fetched checkpoint on a worker. Its parts load on first use, and serve all of its tasks."""
 
 import gc
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from stepgrid import scoring, weights
-from stepgrid._support import reason
+from stepgrid._support import logger, reason
 from stepgrid.checkpoints import Checkpoint, Spec
 from stepgrid.errors import RunError, StepgridError
+from stepgrid.runtime._large_models import (
+    FOR_GENERATION,
+    FOR_OTHER_FORMATS,
+    load_in_place,
+    params_if_too_large,
+    weights_in_files,
+)
 from stepgrid.runtime._model_guard import rescales_itself
 from stepgrid.runtime._plan_cache import TokenizerPlans
 from stepgrid.runtime._runtime import Runtime
@@ -18,20 +25,28 @@ from stepgrid.runtime._runtime import Runtime
 if TYPE_CHECKING:
     import torch
 
+    from stepgrid.runtime._spare_models import Staged
+
 _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
 
 
 class SharedModel:
     def __init__(
-        self, spec: Spec, fetched: "weights.Fetched", device: "torch.device", runtime: Runtime
+        self,
+        spec: Spec,
+        fetched: "weights.Fetched",
+        device: "torch.device",
+        runtime: Runtime,
+        staged: "Staged | None" = None,
     ) -> None:
         self.spec, self.fetched, self.device = spec, fetched, device
         self.runtime, self.options = runtime, runtime.options
+        self._staged, self._was_filled, self._has_fallen_back = staged, False, False
         self.params: int | None = None  # Known once a model has been loaded.
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
         self.done_ahead: dict[Hashable, Any] = {}  # Work that was shared with other tasks, by the task's key.
         self.may_spill = False  # Whether its states are worth keeping on disk, and may be kept there.
-        self.has_handed_out_model = False
+        self._may_pass_on = True
         self._load_failure: Exception | None = None
         self._model_in_host_memory: Any = None
         self._private_copies: list[Checkpoint] = []
@@ -44,11 +59,44 @@ class SharedModel:
     def kind(self) -> str:
         return weights.kind_of(self.config)
 
+    @property
+    def backend(self) -> "scoring.Backend":
+        chosen = self.runtime.backend_on(self.device)
+        return chosen.unguarded if self._has_fallen_back else chosen
+
     @cached_property
     def model(self) -> Any:
-        if self._model_in_host_memory is not None:
-            return self._model_in_host_memory.to(self.device)
-        return self._load_model(self.device)
+        """For the scorer. Its weights may be `StoredWeight`s, and may even be in their files."""
+        if self._model_in_host_memory is None:
+            return self._load_once(self._load_for_scoring)
+        model, self._may_pass_on = self._model_in_host_memory, False
+        if model.device != self.device:
+            self.backend.hold(model.to(self.device))
+        return model
+
+    def plain_model(self) -> Any:
+        """For a measure, which may do anything with its weights."""
+        self._may_pass_on = False
+        if any(isinstance(weight, scoring.StoredWeight) for weight in self.model.parameters()):
+            self._require_room(
+                self.runtime.bytes_for_a_weight(), "checkpoint.model needs all weights at once"
+            )
+            self.backend.widen(self.model)
+        return self.model
+
+    def prepare_to_generate(self) -> None:
+        """Each new token would otherwise read the whole checkpoint again."""
+        if in_files := weights_in_files(self.model):
+            keeps_stored = self.backend.keeps_stored_precision
+            bytes_each = (
+                in_files[0].source.dtype.itemsize if keeps_stored else self.runtime.bytes_for_a_weight()
+            )
+            self._require_room(bytes_each, *FOR_GENERATION)
+            self.backend.hold(self.model)
+
+    def _require_room(self, bytes_each: int, need: str, remedy: str = "") -> None:
+        assert self.params is not None
+        self.runtime.room_on(self.device).require(self.spec.model_name, self.params, bytes_each, need, remedy)
 
     @cached_property
     def tokenizer_plans(self) -> TokenizerPlans:
@@ -82,7 +130,10 @@ class SharedModel:
 
     def new_scorer(self, *, plain: bool = False) -> "scoring.Scorer":
         options = {
+            "backend": self.backend,
+            "on_fall_back": self._fall_back,
             "batch_size": self.options.batch_size,
+            "memory": self.runtime.room_on(self.device).for_batches,
             "cancellation": self.runtime.cancellation,
             "confirmations": self.runtime.confirmations,
             "plain": plain or getattr(self.model, "needs_plain_scoring", False),
@@ -95,6 +146,16 @@ class SharedModel:
             return scoring.Seq2SeqScorer(self.model, **options)
         kind = scoring.PrefixScorer if self.kind == "prefix" else scoring.CausalScorer
         return kind(self.model, self.max_length, **options)
+
+    def _fall_back(self, why: str) -> None:
+        """The caller hears of it once for a model. The log has every checkpoint, with its reason."""
+        name = self.runtime.backend_on(self.device).name
+        self._has_fallen_back = True
+        logger.warning("%s is scored on the reference back end, not on %s. %s", self.spec.name, name, why)
+        self.fetched.notices.append(
+            f"The {name} back end failed its check on a checkpoint of {self.spec.model_name}, which was "
+            "scored on the slower reference instead. The `stepgrid` log says why."
+        )
 
     @property
     def outlives_its_files(self) -> bool:
@@ -110,7 +171,8 @@ class SharedModel:
         if weights.can_tokenize(self.fetched):
             _ = self.tokenizer
         if with_weights:
-            model = self._load_model(weights.choose_device("cpu"))
+            cpu, dtype = weights.choose_device("cpu"), self.options.model_dtype
+            model = self._load_once(lambda: weights.load_model(self.fetched, cpu, dtype))
             # transformers maps weights from their file, which would keep its blocks on the disk.
             for tensor in [*model.parameters(), *model.buffers()]:
                 tensor.data = tensor.data.clone()
@@ -121,8 +183,9 @@ class SharedModel:
         if self.outlives_its_files:
             raise RunError("A reference has no private copy. Use copy.deepcopy(checkpoint.reference.model).")
         self.unload()
+        self.runtime.spare_models.free_buffers()
         spec = replace(self.spec, device=str(self.device))
-        self._private_copies.append(Checkpoint(spec, self.fetched, self.options.dtype))
+        self._private_copies.append(Checkpoint(spec, self.fetched, self.options.model_dtype))
         return self._private_copies[-1]
 
     def drop_private_copies(self) -> None:
@@ -138,15 +201,20 @@ class SharedModel:
 
     def pass_on(self) -> None:
         """Unload, and leave the model for the next checkpoint to fill, if only the scorer has used it."""
-        scorer = vars(self).get("scorer")
+        scorer, spares = vars(self).get("scorer"), self.runtime.spare_models
+        backend = self.runtime.backend_on(self.device)
         # A model that can be packed keeps no state from one forward pass to the next.
         is_stateless = (
             scorer and scorer.path == "packed" and not any(map(rescales_itself, self.model.modules()))
         )
-        is_unseen = is_stateless and not self.has_handed_out_model
-        if is_unseen and self.runtime.empty_models.keep(self.model, self.fetched, self.device):
-            del self.model, self.scorer  # Its weights are gone, so there is nothing to collect.
+        if (
+            is_stateless
+            and self._may_pass_on
+            and spares.keep(self.model, self.fetched, backend, was_filled=self._was_filled)
+        ):
+            del self.model, self.scorer
         else:
+            spares.expect_none(self.fetched, backend)
             self.unload()
 
     def unload(self) -> None:
@@ -159,18 +227,31 @@ class SharedModel:
             with suppress(RuntimeError):  # The GPU is broken, which its next check will report.
                 torch.cuda.empty_cache()
 
-    def _load_model(self, device: "torch.device") -> Any:
+    def _load_once(self, load: Callable[[], Any]) -> Any:
         """A load that fails is not tried again for each of the other tasks."""
         if self._load_failure is not None:
             raise self._load_failure.with_traceback(None)
         try:
-            model = self.runtime.empty_models.fill(self.fetched, device)
-            if model is None:
-                model = weights.load_model(self.fetched, device, self.options.dtype)
+            model = load()
         except Exception as error:
             self._load_failure = RunError(reason(error))
             if isinstance(error, StepgridError):
                 raise self._load_failure from None
             raise
-        self.params = model.num_parameters()
+        self.params = self.params or model.num_parameters()
+        return model
+
+    def _load_for_scoring(self) -> Any:
+        backend = self.runtime.backend_on(self.device)
+        model = self.runtime.spare_models.fill(self.fetched, backend, self._staged)
+        self._was_filled = model is not None
+        if self._was_filled:
+            return model
+        if params := params_if_too_large(self.fetched, self.config, self.runtime, self.device):
+            self.params, self._may_pass_on = params, False
+            if (model := load_in_place(self.fetched, self.runtime, self.device)) is not None:
+                return model
+            self._require_room(self.runtime.bytes_for_a_weight(), FOR_OTHER_FORMATS)
+        model = weights.load_model(self.fetched, self.device, self.options.model_dtype)
+        self.backend.hold(model)
         return model

@@ -24,34 +24,44 @@ if TYPE_CHECKING:
     from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer, require_custom_masks
     from stepgrid.scoring._confirming import Confirmations
     from stepgrid.scoring._generation import Decoding, generate
-    from stepgrid.scoring._kernels import fast_inference
+    from stepgrid.scoring._guard import NotFiniteError, require_finite
     from stepgrid.scoring._layers import LayerBatch, read_layers
     from stepgrid.scoring._logits import additive_mask, logits_at, padded
     from stepgrid.scoring._masked import MaskedScorer
     from stepgrid.scoring._predictions import Predictions
     from stepgrid.scoring._reading import TextBatch, full_widths, read_windows
-    from stepgrid.scoring._scorer import NotFiniteError, Scorer, require_finite
+    from stepgrid.scoring._scorer import Scorer
     from stepgrid.scoring._spill import SpilledStates
     from stepgrid.scoring._torch_state import default_torch_state
+    from stepgrid.scoring.backends import (
+        Backend,
+        StoredWeight,
+        choose_backend,
+        fast_inference,
+        replace_weights,
+        weights_of,
+    )
 
 __getattr__ = lazy_exports(
     __name__,
+    "_torch_state",
+    "backends",
     "_confirming",
     "_causal",
     "_conditional",
     "_generation",
-    "_kernels",
+    "_guard",
     "_layers",
     "_logits",
     "_masked",
     "_scorer",
-    "_torch_state",
     "_reading",
     "_spill",
     "_calling",
 )
 
 __all__ = [
+    "Backend",
     "Bools",
     "CausalScorer",
     "Confirmations",
@@ -69,11 +79,13 @@ __all__ = [
     "Scorer",
     "Seq2SeqScorer",
     "SpilledStates",
+    "StoredWeight",
     "TextBatch",
     "TreePlan",
     "Window",
     "additive_mask",
     "cells_of",
+    "choose_backend",
     "default_torch_state",
     "embedding_shape",
     "fast_inference",
@@ -86,7 +98,9 @@ __all__ = [
     "padded",
     "read_layers",
     "read_windows",
+    "replace_weights",
     "require_custom_masks",
     "require_finite",
+    "weights_of",
     "windows_of_requests",
 ]

@@ -11,6 +11,9 @@ from stepgrid.scoring._plan import Ints
 
 T = TypeVar("T")
 
+_BYTES_FOR_A_FEATURE = 128  # Of each token, at the widest point of a layer.
+_FEWEST_TOKENS = 128
+
 
 @dataclass
 class Budget:
@@ -23,11 +26,20 @@ class Budget:
     has_run_out: bool = False
 
     @classmethod
-    def suited_to(cls, device: torch.device, batch_size: int | None, features: int = 128) -> "Budget":
+    def suited_to(
+        cls, device: torch.device, batch_size: int | None, features: int = 128, memory: int | None = None
+    ) -> "Budget":
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
+        narrowness = min(4, max(1, (128 if device.type == "cpu" else 512) // features))
         if device.type == "cpu":
-            return cls(batch_size, 2048 * min(4, max(1, 128 // features)), 160, 18_432, 1536, 512)
-        return cls(batch_size, 32_768, 4096, 131_072, 4096, 16_384)
+            budget = cls(batch_size, 2048 * narrowness, 160, 18_432, 1536, 512)
+        else:
+            budget = cls(batch_size, 32_768 * narrowness, 4096, 131_072, 4096, 16_384)
+        if memory is not None:
+            budget.tokens = min(
+                budget.tokens, max(_FEWEST_TOKENS, memory // (_BYTES_FOR_A_FEATURE * features))
+            )
+        return budget
 
     def take(self, widths: Ints) -> int:
         """How many of these rows, widest first, go in the next forward pass."""
@@ -49,7 +61,7 @@ class Budget:
             if self.tokens == self.cached_tokens == 1:
                 raise RunError(
                     "Out of memory even with one sequence at a time. "
-                    "Use a device with more memory, or dtype='bfloat16'."
+                    "Use a device with more memory, or dtype='bfloat16', or give a memory_budget."
                 )
             self.has_run_out = True
             self.tokens = max(1, self.tokens // 2)

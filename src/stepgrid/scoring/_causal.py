@@ -1,6 +1,7 @@
 """Causal models, packed into prefix trees wherever that is shown to change nothing."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape, takes
-from stepgrid.scoring._confirming import is_only_rounding
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._confirming import is_only_rounding, probing, with_other_start
 from stepgrid.scoring._packing import PackingLimits, TreePlan, pack
 from stepgrid.scoring._plan import Request
-from stepgrid.scoring._scorer import Scorer, with_other_start
+from stepgrid.scoring._scorer import Scorer
+from stepgrid.scoring.backends import Backend
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
 
@@ -27,11 +28,14 @@ class CausalScorer(Scorer):
         options["plain"] = options.get("plain") or _selects_keys(config, max_length)
         super().__init__(model, max_length=max_length, **options)
         window = min([max_length, *_windows(config)])
-        could_pack = not self.is_plain and not _ruled_out(config) and takes(model, "position_ids")
-        if could_pack and self.confirmations.holds(
-            model, "packing", lambda: self._packing_is_exact(min(window, 6))
-        ):
+        may_pack = self.backend.takes_shortcuts and not self.is_plain
+        could_pack = may_pack and not _ruled_out(config) and takes(model, "position_ids")
+        check = partial(self._packing_is_exact, min(window, 6))
+        if could_pack and self.confirmations.holds(model, "packing", check):
             self.path = "packed"
+            self.may_skip_tree_mask = self.backend.has_tree_kernel and self.confirmations.holds(
+                model, "packing with no mask", partial(check, with_mask=False)
+            )
         elif not self.is_plain and not self._ignores_what_follows():
             self._refuse_if_it_looks_ahead()
             self._stop_padding()
@@ -58,7 +62,7 @@ class CausalScorer(Scorer):
     def _refuse_if_it_looks_ahead(self) -> None:
         ids = self._probe_ids()[:1]
         other_end = np.where(np.arange(ids.shape[1]) < self._probe_real, ids, ids + 1)
-        with fast_inference(self.model):
+        with probing(self.model):
             usual, again, mistaken, ahead = map(self._states, (ids, ids, with_other_start(ids), other_end))
         noise, mistake, leak = (float((states - usual).float().norm()) for states in (again, mistaken, ahead))
         if 10 * noise > mistake:
@@ -71,7 +75,7 @@ class CausalScorer(Scorer):
                 "be scored from left to right. If it was trained as a decoder, its config.json must say so."
             )
 
-    def _packing_is_exact(self, length: int) -> bool:
+    def _packing_is_exact(self, length: int, *, with_mask: bool = True) -> bool:
         """Compare a small tree with plain passes over its branches.
 
         No fixed tolerance would do, since an untrained model hardly reacts to position. So the tree
@@ -87,7 +91,9 @@ class CausalScorer(Scorer):
         columns = np.arange(width)[None]
 
         def run(**arrays: np.ndarray) -> Tensor:
-            return self.head.hidden(self.arguments(arrays)).float()
+            if with_mask or "subtree_ends" not in arrays:
+                return self.head.hidden(self.arguments(arrays)).float()
+            return self._hidden_without_mask(self._on_device(arrays), Backend(self.model.device)).float()
 
         plain = run(input_ids=ids)
         expected = torch.cat([plain[0], plain[1:, 2:].flatten(0, 1)])

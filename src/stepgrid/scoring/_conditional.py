@@ -37,7 +37,7 @@ class _PairPlan(RowPlan):
         contexts = np.array([len(context) for context, _ in rows])
         return cls(tokens, np.diff(offsets), [len(rows)], predictions, offsets, contexts, decoder_start)
 
-    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+    def batch(self, rows: slice | Ints) -> tuple[dict[str, np.ndarray], Bools]:
         index, real = cells_of(self.offsets, rows)
         ids, context = self.tokens[index], self.context_lengths[rows, None]
         columns = np.arange(ids.shape[1] - 1)

@@ -1,61 +1,47 @@
-"""stepgrid's own loop of generation. A finished prompt's slot in the cache goes to the next at once."""
+"""stepgrid's own loop of generation. A finished prompt's slot in the cache goes to the next at once.
+
+Python runs once for a step, once for a prompt, and once for a word that may end a row. All else is arrays.
+"""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stepgrid.scoring._drafts import Drafter
-from stepgrid.scoring._kv_cache import PROMPT, KVCache, Step
-from stepgrid.scoring._sampling import Sampler
-from stepgrid.scoring._scorer import Scorer, require_finite
+from stepgrid.scoring._guard import require_finite
+from stepgrid.scoring._kv_cache import KVCache, Shape
+from stepgrid.scoring._rows import Answer, Rows, Rules
+from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._softmax import BITS_PER_NAT
+from stepgrid.scoring._transfer import to_device
 
 _SAMPLES_IN_A_SLOT = 8  # Each attends over the tokens of the others too, though they are masked.
 _LEAST_SHARED = 1 / 4  # Of a prompt. Reading only the rest needs a mask, which is slower.
 
 
-@dataclass(frozen=True)
-class Rules:
-    max_new_tokens: int
-    is_finished: Callable[[list[int]], bool]  # It is given a row's new tokens.
-    sampler: Sampler | None  # With none, decoding is greedy.
-    seed: int  # A prompt's number is added to it.
-
-
-@dataclass
-class _Row:
-    numbers: list[int]  # Of the prompts that it answers. Equal prompts have one greedy answer.
-    generator: torch.Generator | None = None
-    drafter: Drafter | None = None
-    written: list[int] = field(default_factory=list)
-    draft: list[int] = field(default_factory=list)
-    is_finished: bool = False
-
-
-@dataclass
-class _Group:
+class _Group(NamedTuple):
     """A prompt, and the rows that share its slot."""
 
     prompt: tuple[int, ...]
-    rows: list[_Row]
+    rows: list[list[int]]  # The numbers of the prompts that each answers. Equal ones have one greedy answer.
 
 
-def decode(scorer: Scorer, prompts: Mapping[int, Sequence[int]], rules: Rules) -> dict[int, list[int]]:
-    """The tokens that follow each prompt, by its number."""
-    outputs: dict[int, list[int]] = {}
+def decode(scorer: Scorer, prompts: Mapping[int, Sequence[int]], rules: Rules) -> dict[int, Answer]:
+    """What follows each prompt, by its number."""
+    answers: dict[int, Answer] = {}
 
     def widest() -> None:
-        left = {number: prompt for number, prompt in prompts.items() if number not in outputs}
-        _Decoder(scorer, left, rules).run(outputs)
+        left = {number: prompt for number, prompt in prompts.items() if number not in answers}
+        _Decoder(scorer, left, rules).run(answers)
 
-    while len(outputs) < len(prompts):
-        scorer.budget.attempt(widest)
-    return outputs
+    with scorer.running():
+        while len(answers) < len(prompts):
+            scorer.budget.attempt(widest)
+    return answers
 
 
 class _Decoder:
@@ -67,22 +53,26 @@ class _Decoder:
         width = max(map(self._width_of, groups))
         # In the order of their text, prompts that start alike are in the cache together.
         self._waiting = deque(group for group in groups if 2 * self._width_of(group) > width)
+        self._rows_in_slot = max(len(group.rows) for group in self._waiting)
         most_rows = min(self._budget.rows or self._budget.tokens, self._budget.tokens)
         n_slots = min(
-            self._budget.cached_tokens // width,
-            most_rows // max(len(group.rows) for group in self._waiting),
-            len(self._waiting),
+            self._budget.cached_tokens // width, most_rows // self._rows_in_slot, len(self._waiting)
         )
-        self._slots: list[_Group | None] = [None] * max(1, n_slots)
-        self._cache = KVCache(scorer, len(self._slots), width)
-        self._held = np.full((len(self._slots), width), -1)  # Each slot's prompt, as far as it has been read.
+        n_slots = max(1, n_slots)
+
+        self._slots: list[_Group | None] = [None] * n_slots
+        self._cache = KVCache(scorer, n_slots, width)
+        self._held = np.full((n_slots, width), -1)  # Each slot's prompt, as far as it has been read.
+        longest_prompt = max(len(group.prompt) for group in self._waiting)
+        self._rows = Rows(n_slots * self._rows_in_slot, longest_prompt, scorer.head.vocabulary, rules)
+        self._step = scorer.backend.repeating(partial(_step, scorer, self._cache, rules))
 
     def _groups_of(self, prompts: Mapping[int, Sequence[int]]) -> list[_Group]:
         by_prompt, groups = defaultdict(list), []
         for number, prompt in prompts.items():
             by_prompt[tuple(prompt)].append(number)
         for prompt, numbers in sorted(by_prompt.items()):
-            rows = [_Row([number]) for number in numbers] if self._rules.sampler else [_Row(numbers)]
+            rows = [[number] for number in numbers] if self._rules.sampler else [numbers]
             room = (self._budget.cached_tokens - len(prompt)) // self._rules.max_new_tokens
             size = max(1, min(_SAMPLES_IN_A_SLOT, room, self._budget.rows or room, self._budget.tokens))
             groups += [_Group(prompt, rows[start : start + size]) for start in range(0, len(rows), size)]
@@ -91,20 +81,27 @@ class _Decoder:
     def _width_of(self, group: _Group) -> int:
         return len(group.prompt) + len(group.rows) * self._rules.max_new_tokens
 
-    def run(self, outputs: dict[int, list[int]]) -> None:
-        """Each row is added to `outputs` as it finishes."""
+    def _rows_of(self, slot: int) -> range:
+        return range(slot * self._rows_in_slot, (slot + 1) * self._rows_in_slot)
+
+    def run(self, answers: dict[int, Answer]) -> None:
+        """Each slot's answers are added as it finishes."""
         while self._slots:
             self._scorer.cancellation.check()
             if self._waiting and None in self._slots:
                 self._read_prompts(self._admit())
-            else:
-                self._write_next_tokens()
-            for slot, group in enumerate(self._slots):
-                if group and all(row.is_finished for row in group.rows):
-                    outputs |= {number: list(row.written) for row in group.rows for number in row.numbers}
-                    self._slots[slot] = None
+                continue
+            self._write_next_tokens()
+            is_live = self._rows.is_live.reshape(-1, self._rows_in_slot)[: len(self._slots)].any(1)
+            for slot in np.flatnonzero(~is_live).tolist():
+                answers |= self._take_answers(slot)
             if not self._waiting:
                 self._close_gaps()
+
+    def _take_answers(self, slot: int) -> dict[int, Answer]:
+        group, self._slots[slot] = self._slots[slot], None
+        rows = zip(self._rows_of(slot), group.rows if group else (), strict=False)
+        return {number: self._rows.answer(row) for row, numbers in rows for number in numbers}
 
     def _admit(self) -> dict[int, _Group]:
         """As many prompts as fill a forward pass. The very first goes alone, so that others can share it."""
@@ -114,12 +111,8 @@ class _Decoder:
                 break
             admitted[slot] = self._slots[slot] = group = self._waiting.popleft()
             room -= len(group.prompt) - self._share_prefix(slot, group.prompt)
-            for row in group.rows:
-                if self._rules.sampler:
-                    row.generator = torch.Generator(self._scorer.model.device)
-                    row.generator.manual_seed(self._rules.seed + row.numbers[0])
-                else:
-                    row.drafter = Drafter(group.prompt)
+            for row, numbers in zip(self._rows_of(slot), group.rows, strict=False):
+                self._rows.start(row, group.prompt, numbers[0])
         return admitted
 
     def _share_prefix(self, slot: int, prompt: Sequence[int]) -> int:
@@ -133,79 +126,36 @@ class _Decoder:
 
     def _read_prompts(self, groups: dict[int, _Group]) -> None:
         """All but their last tokens, which each row reads for itself."""
-        lengths = self._cache.lengths
-        while unread := {
-            slot: rest for slot, group in groups.items() if (rest := group.prompt[lengths[slot] : -1])
-        }:
-            steps: list[Step] = []
-            room = self._budget.tokens
-            for slot, rest in unread.items():
-                if not steps or len(rest) <= room:
-                    size = min(len(rest), room)
-                    steps.append(
-                        Step(slot, rest[:size], range(lengths[slot], lengths[slot] + size), [PROMPT] * size)
-                    )
-                    room -= size
-            self._cache.fill(steps)
+        while pieces := self._next_pieces(groups):
+            self._cache.fill(pieces)
             self._scorer.cancellation.check()
         for slot, group in groups.items():
             self._held[slot, : len(group.prompt) - 1] = group.prompt[:-1]
 
-    def _write_next_tokens(self) -> None:
-        groups = dict(enumerate(filter(None, self._slots)))
-        steps, rows, longest_draft = [], [], self._budget.tokens // len(groups) - 1
+    def _next_pieces(self, groups: dict[int, _Group]) -> dict[int, Sequence[int]]:
+        pieces: dict[int, Sequence[int]] = {}
+        room = self._budget.tokens
         for slot, group in groups.items():
-            tokens, positions, owners = list[int](), list[int](), list[int]()
-            for owner, row in enumerate(group.rows):
-                if row.is_finished:
-                    continue
-                position = len(group.prompt) + len(row.written) - 1
-                if row.drafter:
-                    row.draft = row.drafter.draft(
-                        min(longest_draft, self._rules.max_new_tokens - len(row.written) - 1)
-                    )
-                    self._cache.lengths[slot] = position  # This forgets what was wrong of its last draft.
-                tokens += [(row.written or group.prompt)[-1], *row.draft]
-                positions += range(position, position + 1 + len(row.draft))
-                owners += [owner] * (1 + len(row.draft))
-                rows.append(row)
-            steps.append(Step(slot, tokens, positions, owners))
-        self._choose(rows, self._cache.read(steps))
+            unread = group.prompt[self._cache.lengths[slot] : -1]
+            if unread and (not pieces or len(unread) <= room):
+                pieces[slot] = unread[:room]
+                room -= len(pieces[slot])
+        return pieces
 
-    def _choose(self, rows: Sequence[_Row], hidden: Tensor) -> None:
-        """`hidden` has a state for each row's last token, and one for each token of its draft."""
-        chosen = (
-            self._sample(rows, hidden) if self._rules.sampler else self._scorer.head.softmax.argmax(hidden)
-        ).tolist()
-        require_finite(min(chosen) >= 0, self._scorer.model)
-        following = iter(chosen)
-        for row in rows:
-            before = len(row.written)
-            for token, guess in zip(
-                list(islice(following, len(row.draft) + 1)), [*row.draft, None], strict=True
-            ):
-                row.written.append(token)
-                row.is_finished = len(row.written) >= self._rules.max_new_tokens or self._rules.is_finished(
-                    row.written
-                )
-                if row.is_finished or token != guess:
-                    break
-            if row.drafter:
-                row.drafter.learn(row.written[before:], len(row.draft))
+    def _write_next_tokens(self) -> None:
+        may_draft = not (self._rules.sampler or self._scorer.backend.fixes_shapes)
+        unread = self._rows.unread(self._budget.tokens // len(self._slots) - 1 if may_draft else 0)
+        slots, owners = np.divmod(unread.rows, self._rows_in_slot)
+        if may_draft:  # This forgets what was wrong of the last drafts.
+            np.minimum.at(self._cache.lengths, slots, unread.positions)
+        shape, inputs = self._cache.lay_out(slots, unread.ids, unread.positions, owners)
+        numbers = np.pad(unread.random_numbers, (0, inputs.shape[1] - len(slots)))
 
-    def _sample(self, rows: Sequence[_Row], hidden: Tensor) -> Tensor:
-        head, sampler = self._scorer.head, self._rules.sampler
-        assert sampler is not None
-        size = max(1, 4 * self._budget.block_rows * self._budget.block_columns // head.vocabulary)
-        generators = iter(row.generator for row in rows if row.generator)
-        return torch.cat(
-            [
-                sampler.draw(
-                    head.softmax.logits(part).div_(BITS_PER_NAT), list(islice(generators, len(part)))
-                )
-                for part in hidden.split(size)
-            ]
-        )
+        device = self._scorer.model.device
+        outputs = self._step(shape, to_device(inputs, device), to_device(numbers, device))
+        words, logprobs = (output[: len(slots)].cpu().numpy() for output in outputs)
+        require_finite(bool(words.min() >= 0), self._scorer.model)
+        self._rows.write(unread, words, logprobs)
 
     def _close_gaps(self) -> None:
         """The last slot moves into each free one, so that attention covers only those in use."""
@@ -214,3 +164,26 @@ class _Decoder:
                 gap, source = self._slots.index(None), len(self._slots)
                 self._slots[gap] = last
                 self._cache.copy(source, gap, int(self._cache.lengths[source]))
+                self._rows.move(self._rows_of(source), self._rows_of(gap))
+
+
+def _step(
+    scorer: Scorer, cache: KVCache, rules: Rules, shape: Shape, inputs: Tensor, random_numbers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The word after each token, or -1, and its log-probability if a guard is going to ask for that."""
+    hidden, backend = cache.read(shape, inputs), scorer.backend
+    logprobs = torch.zeros_like(random_numbers)
+    if not (rules.sampler or backend.is_guarded):
+        return scorer.softmax.argmax(hidden), logprobs
+    words = torch.empty_like(inputs[0])
+    size = max(1, 4 * scorer.budget.block_rows * scorer.budget.block_columns // scorer.head.vocabulary)
+    for part in (slice(start, start + size) for start in range(0, len(hidden), size)):
+        logits = scorer.softmax.logits(hidden[part]).div_(BITS_PER_NAT)
+        if rules.sampler:
+            words[part] = rules.sampler.draw(logits, random_numbers[part], may_wait=not backend.fixes_shapes)
+        else:
+            peaks, best = logits.max(1)
+            words[part] = torch.where(peaks.isfinite(), best, -1)
+        if backend.is_guarded:
+            logprobs[part] = logits.log_softmax(1).gather(1, words[part, None].clamp(min=0))[:, 0]
+    return words, logprobs

@@ -15,14 +15,16 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape, output_embeddings
-from stepgrid.scoring._confirming import is_only_rounding
-from stepgrid.scoring._decoder import Rules, decode
+from stepgrid.scoring._confirming import is_only_rounding, ordinary_ids
+from stepgrid.scoring._decoder import decode
 from stepgrid.scoring._generation_options import ONE_SEQUENCE, options_see_padding
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._guard import require_finite, require_known_ids
 from stepgrid.scoring._own_decoding import longest_own_row
 from stepgrid.scoring._packing import PackingLimits
-from stepgrid.scoring._sampling import Sampler
-from stepgrid.scoring._scorer import Scorer, ordinary_ids, require_finite, require_known_ids
+from stepgrid.scoring._plan import Request
+from stepgrid.scoring._rows import Answer, Rules
+from stepgrid.scoring._sampling import Sampler, random_numbers
+from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._torch_state import seed_default_generator
 
 
@@ -33,6 +35,7 @@ class Decoding:
     finished: Callable[[list[int]], bool]  # It is given a row's new tokens.
     options: Mapping[str, Any]  # Further arguments of transformers' `generate`.
     seed: int | None
+    may_finish: Callable[[int], bool] = lambda _: True  # See `Rules`.
 
 
 def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
@@ -49,24 +52,38 @@ def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decodin
     with torch.random.fork_rng(devices):
         room = longest_own_row(scorer, rules, decoding.options) - decoding.max_new_tokens
         own = {number: prompt for number, prompt in enumerate(prompts) if len(prompt) <= room}
-        with fast_inference(model):
-            outputs = decode(scorer, own, rules)
+        answers = scorer.guarded(partial(decode, scorer, own, rules), partial(_check_answers, scorer, own))
+        outputs = {number: answer.tokens for number, answer in answers.items()}
         if others := [number for number in range(len(prompts)) if number not in own]:
-            outputs |= _with_transformers(scorer, prompts, others, decoding)
+            outputs |= _with_transformers(
+                scorer.on(scorer.backend.unguarded), prompts, others, decoding, rules
+            )
     return [outputs[number] for number in range(len(prompts))]
 
 
 def _rules_of(model: Any, decoding: Decoding) -> Rules:
-    options, ends = (
-        model.generation_config.to_diff_dict() | dict(decoding.options),
-        _end_tokens(model, decoding),
-    )
+    options = model.generation_config.to_diff_dict() | dict(decoding.options)
+    ends = _end_tokens(model, decoding)
     return Rules(
         decoding.max_new_tokens,
-        lambda row: row[-1] in ends or decoding.finished(row),
-        Sampler.from_options(options) if options.get("do_sample") else None,
-        int(torch.randint(2**31, ())) if decoding.seed is None else decoding.seed,
+        is_finished=lambda row: row[-1] in ends or decoding.finished(row),
+        may_finish=lambda word: word in ends or decoding.may_finish(word),
+        sampler=Sampler.from_options(options) if options.get("do_sample") else None,
+        seed=int(torch.randint(2**31, ())) if decoding.seed is None else decoding.seed,
     )
+
+
+def _check_answers(
+    scorer: Scorer, prompts: Mapping[int, Sequence[int]], answers: Mapping[int, Answer]
+) -> None:
+    """The longest answer has been through the most steps, and the last to end through the smallest."""
+    if not answers:
+        return
+    longest = max(answers, key=lambda number: len(answers[number].tokens))
+    sample = list({longest, next(iter(answers)), next(reversed(list(answers)))})
+    plan = scorer.plan([Request(prompts[number], answers[number].tokens) for number in sample])
+    found = np.concatenate([answers[number].logprobs for number in sample])
+    scorer.require_as_reference(found, lambda other: other.score(plan).logprobs)
 
 
 def _end_tokens(model: Any, decoding: Decoding) -> set[int]:
@@ -74,11 +91,11 @@ def _end_tokens(model: Any, decoding: Decoding) -> set[int]:
 
 
 def _with_transformers(
-    scorer: Scorer, prompts: Sequence[Sequence[int]], numbers: Sequence[int], decoding: Decoding
+    scorer: Scorer, prompts: Sequence[Sequence[int]], numbers: Sequence[int], decoding: Decoding, rules: Rules
 ) -> dict[int, list[int]]:
     budget, model = scorer.budget, scorer.model
-    # A sample or a beam search would depend on its neighbours in a batch, and so on the batch size.
-    is_alone = decoding.options.get("do_sample") or _beams(model, decoding) > 1
+    # A beam's end depends on its neighbours, and beams draw their random numbers for a whole batch.
+    is_alone = _beams(model, decoding) > 1
     longest_padded = 0 if is_alone else _longest_padded_row(scorer, decoding)
     waiting = sorted(numbers, key=lambda i: -len(prompts[i]))
     outputs: dict[int, list[int]] = {}
@@ -89,15 +106,30 @@ def _with_transformers(
         batch = waiting[start : start + (1 if is_alone else budget.count(width, budget.cached_tokens))]
         if width > longest_padded:
             batch = list(takewhile(lambda i: len(prompts[i]) == length, batch))
-        if decoding.seed is not None and decoding.options.get("do_sample"):
-            seed_default_generator(model.device, decoding.seed + batch[0])
-        rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding)
+        if is_alone:
+            seed_default_generator(model.device, rules.seed + batch[0])
+        choose = _drawing(rules, batch) if rules.sampler and not is_alone else None
+        rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding, choose)
         return dict(zip(batch, rows, strict=True))
 
-    with fast_inference(model, hot=output_embeddings(model)):
+    with scorer.running(hot=output_embeddings(model)):
         while len(outputs) < len(numbers):
             outputs |= budget.attempt(partial(next_batch, len(outputs)))
     return outputs
+
+
+def _drawing(rules: Rules, numbers: Sequence[int]) -> Callable[[Tensor, int], Tensor]:
+    """From the logits of these prompts' nth new tokens, it draws the words that our own loop would."""
+    drawn = np.empty((len(numbers), 0), dtype=np.float32)
+
+    def choose(logits: Tensor, n: int) -> Tensor:
+        nonlocal drawn
+        assert rules.sampler is not None
+        if n >= drawn.shape[1]:  # A longer run of a prompt's numbers starts as a shorter one does.
+            drawn = np.stack([random_numbers(rules.seed, number, 2 * n + 64) for number in numbers])
+        return rules.sampler.draw(logits, torch.tensor(drawn[:, n], device=logits.device))
+
+    return choose
 
 
 def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
@@ -155,7 +187,12 @@ def _beams(model: Any, decoding: Decoding) -> int:
     return decoding.options.get("num_beams") or model.generation_config.num_beams or 1
 
 
-def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
+def _generate_batch(
+    scorer: Scorer,
+    prompts: Sequence[Sequence[int]],
+    decoding: Decoding,
+    choose: Callable[[Tensor, int], Tensor] | None,
+) -> list[list[int]]:
     model = scorer.model
     start = 1 if model.config.is_encoder_decoder else max(map(len, prompts))
     # lm-eval allows a decoder as many more tokens as its prompt has, and its numbers depend on that.
@@ -178,18 +215,22 @@ def _generate_batch(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: 
                 lengths[i] = len(row)
         return torch.tensor([i in lengths for i in range(len(new))], device=sequences.device)
 
-    def check(_: Tensor, logits: Tensor) -> Tensor:
+    def check_and_choose(sequences: Tensor, logits: Tensor) -> Tensor:
         require_finite(bool(logits.amax(1).isfinite().all()), model)
-        return logits
+        if choose is None:
+            return logits
+        words = choose(logits, sequences.shape[1] - start)
+        return torch.full_like(logits, -torch.inf).scatter_(1, words[:, None], 0)
 
+    greedy = {"do_sample": False} if choose else {}  # It is left with only the word that was drawn.
     caching = {"use_cache": True} if hasattr(model.config.get_text_config(), "use_cache") else {}
     # transformers would give a static cache the length of the longest that this model has ever had.
     vars(model).pop("_previous_max_cache_length", None)
     sequences = model.generate(
         **_padded(model, prompts, _pad_id(model, decoding)),
         stopping_criteria=[stop],
-        logits_processor=[check],
+        logits_processor=[check_and_choose],
         pad_token_id=_pad_id(model, decoding),
-        **{**caching, **limit, **decoding.options, **ONE_SEQUENCE},
+        **{**caching, **limit, **decoding.options, **ONE_SEQUENCE, **greedy},
     )
     return [row[: lengths.get(i)] for i, row in enumerate(sequences[:, start:].tolist())]

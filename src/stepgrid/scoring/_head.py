@@ -1,7 +1,6 @@
 """The output head, which is applied only where a token is scored."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,9 +16,8 @@ from stepgrid.scoring._calling import (
     output_embeddings,
     takes,
 )
-from stepgrid.scoring._fused_head import FusedSoftmax, suits_fused_head
-from stepgrid.scoring._kernels import Linear
-from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax, in_blocks
+from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax, Softmax
+from stepgrid.scoring.backends import Backend
 
 
 class _HeadReached(Exception):
@@ -27,9 +25,9 @@ class _HeadReached(Exception):
 
 
 class Head:
-    """Splits a model at its output embeddings: `hidden` is the first half, and `softmax` the second."""
+    """Splits a model at its output embeddings: `hidden` is the first half, and `logits` the second."""
 
-    def __init__(self, model: Any, budget: Budget, any_inputs: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: Any, any_inputs: Mapping[str, Any] | None) -> None:
         """`any_inputs` is a minimal valid call of the model. With None, the model is not split, or called."""
         self._model, self._any_inputs = model, any_inputs or {}
         module = output_embeddings(model)
@@ -37,16 +35,25 @@ class Head:
         weight = getattr(module, "weight", None)
         self.vocabulary = len(weight) if isinstance(weight, Tensor) else embedding_shape(model)[0]
         self.is_split = False  # If not, `hidden` gives the logits.
-        to_logits: Linear = torch.nn.Identity()
+        self._is_just_linear = False
         if any_inputs:
             sample, self.is_split = self._run(any_inputs)
-            if self.is_split and self._is_linear(sample.shape[-1]):
-                self.softmax = _linear_softmax(self._module, budget)
-                return
-            if self.is_split:  # It caps or scales its logits, say, so its own code must make them.
-                to_logits = partial(_own_logits, model, self._module, any_inputs)
-            self.vocabulary = to_logits(sample[0]).shape[-1]
-        self.softmax = BlockSoftmax([lambda x: to_logits(x).float() * BITS_PER_NAT], self.vocabulary, budget)
+            self._is_just_linear = self.is_split and self._is_linear(sample.shape[-1])
+            if not self._is_just_linear:
+                self.vocabulary = self.logits(sample[0]).shape[-1]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[position, word], by the model's own code, which may cap or scale them."""
+        if self._is_just_linear or not self.is_split:
+            return self._module(hidden) if self.is_split else hidden
+        return _own_logits(self._model, self._module, self._any_inputs, hidden)
+
+    def softmax_on(self, backend: Backend, budget: Budget) -> Softmax:
+        """The second half, for many positions."""
+        if self._is_just_linear:
+            linear: Any = self._module
+            return backend.softmax(linear.weight, linear.bias, budget)
+        return BlockSoftmax([lambda x: self.logits(x).float() * BITS_PER_NAT], self.vocabulary, budget)
 
     def hidden(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the head would be given: [row, column, feature]."""
@@ -69,8 +76,7 @@ class Head:
         """Whether the two halves give the whole model's probabilities."""
         expected = call_for_logits(self._model, inputs).flatten(0, 1).float().log_softmax(-1)
         hidden = self.hidden(inputs).flatten(0, 1)
-        found = (self.softmax.logits(hidden) / BITS_PER_NAT).log_softmax(-1)
-        # In half precision, the whole model's own logits are the less exact.
+        found = self.logits(hidden).float().log_softmax(-1)
         tolerance = 1e-3 if self._model.dtype.itemsize >= 4 else 0.5
         return found.shape == expected.shape and bool((found - expected).std() <= tolerance * expected.std())
 
@@ -78,7 +84,8 @@ class Head:
         """Whether the model's logits are just its head's output, even when they are large."""
         if type(self._module) is not nn.Linear:
             return False
-        probe = self._module.weight.new_ones((1, features)) * 16
+        weight = self._module.weight
+        probe = torch.full((1, features), 16, dtype=weight.dtype, device=weight.device)
         own = _own_logits(self._model, self._module, self._any_inputs, probe)
         return torch.equal(own.float(), self._module(probe[None])[0].float())
 
@@ -103,9 +110,3 @@ def _own_logits(model: Any, head: nn.Module, any_inputs: Mapping[str, Any], hidd
 def _call(model: Any, head: nn.Module, inputs: Mapping[str, Any], before_head: Callable[..., Any]) -> Tensor:
     with head.register_forward_pre_hook(before_head):
         return call_for_logits(model, inputs)
-
-
-def _linear_softmax(head: Any, budget: Budget) -> BlockSoftmax | FusedSoftmax:
-    if suits_fused_head(head.weight):
-        return FusedSoftmax(head.weight, head.bias)
-    return in_blocks(head.weight, head.bias, budget)

@@ -1,7 +1,7 @@
 """The keys and values of the prompts that are being continued, and attention over them.
 
-The model reads one flat row of tokens, with no padding, and calls `_attend` in place of its own attention.
-Each slot of the cache holds the start of a prompt, and then its samples' tokens in the order that they came:
+The model reads one flat row of tokens, and calls the cache in place of its own attention. Each slot of the
+cache holds the start of a prompt, and then its samples' tokens in the order that they came:
 
     tokens   The cat  sat ran  on far
     owners    -   -    0   1   0   1
@@ -9,47 +9,43 @@ Each slot of the cache holds the start of a prompt, and then its samples' tokens
 A token sees those before it that are the prompt's or its own sample's.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from stepgrid.scoring._attention import Attend, attending_with, attention
 from stepgrid.scoring._logits import additive_mask
-from stepgrid.scoring._plan import Bools, flatten, offsets_of
+from stepgrid.scoring._plan import Ints, flatten, offsets_of, places_in_runs
 from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._transfer import to_device
 
-PROMPT = -1  # The owner of a prompt's tokens.
-_NAME = "stepgrid"
-_CHANGE_ATTENTION = ("softcap", "s_aux", "position_bias")
+_PROMPT = -1  # The owner of a prompt's tokens.
+_FEWEST_COLUMNS = 256  # Of a fixed shape. Attending over fewer saves less than another graph costs.
 
 
 class _Filled(Exception):
     """Ends a forward pass early."""
 
 
-class Step(NamedTuple):
-    """Tokens for one slot to read next."""
+class Shape(NamedTuple):
+    """How much of the cache a step attends over."""
 
-    slot: int
-    tokens: Sequence[int]
-    positions: Sequence[int]
-    owners: Sequence[int]
+    slots: int
+    queries: int  # In each slot.
+    columns: int
 
 
 class KVCache:
     def __init__(self, scorer: Scorer, slots: int, width: int) -> None:
-        self._scorer = scorer
+        self._scorer, self._device = scorer, scorer.model.device
         self._n_layers = 0  # Known once a forward pass has reached its end.
         self._layers: list[list[Tensor]] = []  # Keys and values, each [slot, head, column, feature].
-        self._owners = np.full((slots, width), PROMPT)
+        self._owners = torch.full((slots, width), _PROMPT, device=self._device)
         self.lengths = np.zeros(slots, dtype=int)  # Lower one to forget a slot's last tokens.
 
     def copy(self, source: int, target: int, length: int) -> None:
@@ -60,139 +56,96 @@ class KVCache:
                 held[target, :, :length] = held[source, :, :length]
         self.lengths[target] = length
 
-    def fill(self, steps: Sequence[Step]) -> None:
-        """As `read`, for tokens whose successors are known. Their last layer ends at its keys and values."""
-        with suppress(_Filled):
-            self.read(steps, last_layer=self._n_layers - 1)
-
-    def read(self, steps: Sequence[Step], last_layer: int = -1) -> Tensor:
-        """One forward pass. Gives what the head would be given, for each token of each step."""
-        slots, sizes = np.array([step.slot for step in steps]), np.array([len(step.tokens) for step in steps])
-        token_slots = slots.repeat(sizes)
-        within = np.arange(sizes.sum()) - offsets_of(sizes)[:-1].repeat(sizes)
-        columns = self.lengths[token_slots] + within
-        self._owners[token_slots, columns] = flatten(step.owners for step in steps)
-        inputs = np.stack([flatten(step.tokens for step in steps), flatten(step.positions for step in steps)])
-        places = to_device(np.stack([*inputs, token_slots, columns, within]), self._scorer.model.device)
-
-        if self._is_cheaper_padded(slots, sizes):
-            attention = partial(_padded_attention, self._mask(slots, sizes.max()), places[2], places[4])
-        else:
-            parts = [self._part(*each) for each in zip(slots, offsets_of(sizes), sizes, strict=False)]
-            attention = partial(_attention_by_slot, parts)
+    def fill(self, pieces: Mapping[int, Sequence[int]]) -> None:
+        """Read the next piece of some slots' prompts. The last layer ends at its keys and values."""
+        slots, sizes = np.array(list(pieces)), np.array([len(piece) for piece in pieces.values()])
+        of_piece, within = places_in_runs(sizes)
+        columns = self.lengths[slots][of_piece] + within
+        inputs = to_device(
+            np.stack([flatten(pieces.values()), columns, slots[of_piece], columns]), self._device
+        )
+        self._owners[inputs[2], inputs[3]] = _PROMPT
+        masks = [self._mask_of_piece(self.lengths[slot], len(piece)) for slot, piece in pieces.items()]
         self.lengths[slots] += sizes
-        with _attending_with(
-            self._scorer.model, partial(self._attend, count(), last_layer, places[2:4], attention)
-        ):
-            hidden = self._scorer.head.hidden({"input_ids": places[:1], "position_ids": places[1:2]})
+
+        def attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            attended = []
+            for slot, own, mask in zip(pieces, query.split(sizes.tolist(), 2), masks, strict=True):
+                held = np.s_[slot : slot + 1, :, : self.lengths[slot]]
+                attended.append(attention(own, keys[held], values[held], mask, scale).transpose(1, 2))
+            return torch.cat(attended, 1)
+
+        with suppress(_Filled):
+            self._forward(inputs, attend, last_layer=self._n_layers - 1)
+
+    def _mask_of_piece(self, cached: int, size: int) -> Tensor | None:
+        if not cached:
+            return None
+        allowed = torch.ones((1, size, cached + size), dtype=torch.bool, device=self._device).tril(cached)
+        return additive_mask(allowed, self._scorer.model.dtype)
+
+    def lay_out(self, slots: Ints, ids: Ints, positions: Ints, owners: Ints) -> tuple[Shape, Ints]:
+        """Give tokens, in the order of their slots, the next columns. Returns the arguments of `read`."""
+        sizes = np.bincount(slots)
+        queries = np.arange(len(slots)) - offsets_of(sizes)[slots]
+        columns = self.lengths[slots] + queries
+        self.lengths[: len(sizes)] += sizes
+        shape = Shape(len(sizes), int(sizes.max()), int(columns.max()) + 1)
+        inputs = np.stack([ids, positions, slots, columns, queries, owners])
+        if not self._scorer.backend.fixes_shapes:
+            return shape, inputs
+        most_slots, width = self._owners.shape
+        rounded = Shape(*map(_next_power_of_two, shape))
+        fixed = Shape(
+            min(rounded.slots, most_slots), rounded.queries, min(max(rounded.columns, _FEWEST_COLUMNS), width)
+        )
+        # The padding repeats the last token, and so writes only what that writes.
+        return fixed, np.pad(inputs, [(0, 0), (0, fixed.slots * fixed.queries - len(slots))], mode="edge")
+
+    def read(self, shape: Shape, inputs: Tensor) -> Tensor:
+        """Gives the head's input for each token. It never waits for the device, so it can be replayed."""
+        slots, columns, queries, owners = inputs[2:]
+        self._owners[slots, columns] = owners
+        # Each query's column and owner. A place that no token takes sees only the first column.
+        by_place = inputs.new_zeros((2, shape.slots, shape.queries, 1))
+        by_place[:, slots, queries, 0] = torch.stack([columns, owners])
+        key_owners = self._owners[: shape.slots, None, : shape.columns]
+        is_earlier = torch.arange(shape.columns, device=self._device) <= by_place[0]
+        is_shared = (key_owners == _PROMPT) | (key_owners == by_place[1])
+        mask = additive_mask(is_earlier & is_shared, self._scorer.model.dtype)
+        held = np.s_[: shape.slots, :, : shape.columns]
+
+        def attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            padded = query.new_zeros((shape.slots, query.shape[1], shape.queries, query.shape[3]))
+            padded[slots, :, queries] = query[0].transpose(0, 1)
+            return attention(padded, keys[held], values[held], mask, scale)[slots, :, queries][None]
+
+        return self._forward(inputs[:4], attend)
+
+    def _forward(self, inputs: Tensor, attend: Attend, last_layer: int = -1) -> Tensor:
+        """`attend` is given the new queries, and all of one layer's cache."""
+        ids, positions, slots, columns = inputs
+        layers = count()
+
+        def keep_and_attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            if (layer := next(layers)) == len(self._layers):
+                self._layers.append([self._room_for(keys), self._room_for(values)])
+            held_keys, held_values = self._layers[layer]
+            held_keys[slots, :, columns] = keys[0].transpose(0, 1)
+            held_values[slots, :, columns] = values[0].transpose(0, 1)
+            if layer == last_layer:
+                raise _Filled
+            return attend(query, held_keys, held_values, scale)
+
+        with attending_with(self._scorer.model, keep_and_attend):
+            hidden = self._scorer.head.hidden({"input_ids": ids[None], "position_ids": positions[None]})
         self._n_layers = len(self._layers)
         return hidden[0]
 
-    def _attend(
-        self,
-        calls: Iterator[int],
-        last_layer: int,
-        places: Tensor,
-        attention: Any,
-        *arguments: Any,
-        **options: Any,
-    ) -> tuple[Tensor, None]:
-        _, query, *new, mask = arguments  # Each is [1, head, token, feature].
-        if mask is not None or any(options.get(name) is not None for name in _CHANGE_ATTENTION):
-            raise NotImplementedError("This model's attention is not the plain kind.")
-        if (layer := next(calls)) == len(self._layers):
-            slots, width = self._owners.shape
-            self._layers.append([own.new_zeros((slots, own.shape[1], width, own.shape[3])) for own in new])
-        for held, own in zip(self._layers[layer], new, strict=True):
-            held[places[0], :, places[1]] = own[0].transpose(0, 1)
-        if layer == last_layer:
-            raise _Filled
-        return attention(query, *self._layers[layer], options.get("scaling")), None
-
-    def _is_cheaper_padded(self, slots: np.ndarray, sizes: np.ndarray) -> bool:
-        """Reading a key costs about as much as four queries on it do."""
-        if not np.array_equal(slots, np.arange(len(slots))) or not self.lengths[slots].all():
-            return False
-        ends, one_call = self.lengths[slots] + sizes, 30 * self._scorer.budget.padding
-        return bool(len(slots) * ends.max() * (sizes.max() + 4) < (ends * (sizes + 4) + one_call).sum())
-
-    def _part(self, slot: int, start: int, size: int) -> "_Part":
-        cached = self.lengths[slot]
-        sees_all = size == 1 and not self._owners[slot, :cached].max(initial=0)
-        is_plain = not cached or (sees_all and self._owners[slot, cached] <= 0)
-        mask = None if is_plain else self._mask(np.array([slot]), size)
-        return _Part(slot, slice(start, start + size), cached + size, mask)
-
-    def _mask(self, slots: np.ndarray, size: int) -> Tensor:
-        """[slot, 1, query, key], for the next `size` columns of each slot."""
-        owners = self._owners[slots, : self.lengths[slots].max() + size]
-        queries = np.minimum(self.lengths[slots, None] + np.arange(size), owners.shape[1] - 1)[:, :, None]
-        own = np.take_along_axis(owners, queries[:, :, 0], 1)[:, :, None]
-        allowed: Bools = (np.arange(owners.shape[1]) <= queries) & (
-            (owners[:, None] == PROMPT) | (owners[:, None] == own)
-        )
-        model = self._scorer.model
-        return additive_mask(to_device(allowed, model.device), model.dtype)
+    def _room_for(self, new: Tensor) -> Tensor:
+        (slots, width), (_, heads, _, features) = self._owners.shape, new.shape
+        return new.new_zeros((slots, heads, width, features))
 
 
-class _Part(NamedTuple):
-    slot: int
-    tokens: slice
-    length: int
-    mask: Tensor | None  # With none, the tokens are the slot's first, or a single one that sees all.
-
-
-def _attention_by_slot(
-    parts: Sequence[_Part], query: Tensor, keys: Tensor, values: Tensor, scale: float | None
-) -> Tensor:
-    """[1, token, head, feature]."""
-    attended = [
-        _attention(
-            query[:, :, tokens], keys[slot, None, :, :length], values[slot, None, :, :length], mask, scale
-        )
-        for slot, tokens, length, mask in parts
-    ]
-    return torch.cat([part.transpose(1, 2) for part in attended], 1)
-
-
-def _padded_attention(
-    mask: Tensor,
-    slots: Tensor,
-    within: Tensor,
-    query: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    scale: float | None,
-) -> Tensor:
-    n_slots, _, size, length = mask.shape
-    padded = query.new_zeros((n_slots, query.shape[1], size, query.shape[3]))
-    padded[slots, :, within] = query[0].transpose(0, 1)
-    attended = _attention(padded, keys[:n_slots, :, :length], values[:n_slots, :, :length], mask, scale)
-    return attended[slots, :, within][None]
-
-
-def _attention(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float | None
-) -> Tensor:
-    """Grouped queries are brought to a form that every device has a kernel in linear memory for."""
-    rows, heads, size, _ = query.shape
-    is_causal, group = mask is None and size > 1, heads // keys.shape[1]
-    if group > 1 and is_causal:
-        keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
-    elif group > 1:  # A group's heads become further queries on its keys.
-        query = query.reshape(rows, keys.shape[1], group * size, -1)
-        mask = None if mask is None else mask.repeat(1, 1, group, 1)
-    attended = scaled_dot_product_attention(query, keys, values, mask, is_causal=is_causal, scale=scale)
-    return attended.reshape(rows, heads, size, -1) if group > 1 else attended
-
-
-@contextmanager
-def _attending_with(model: Any, attend: Any) -> Iterator[None]:
-    """The caller holds the lock on the process's settings."""
-    usual = model.config._attn_implementation
-    ALL_ATTENTION_FUNCTIONS[_NAME], model.config._attn_implementation = attend, _NAME
-    try:
-        yield
-    finally:
-        model.config._attn_implementation = usual
-        del ALL_ATTENTION_FUNCTIONS[_NAME]
+def _next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()

@@ -10,9 +10,9 @@ from torch import Tensor
 from stepgrid.errors import RunError
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._calling import embedding_shape, embeddings_first
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._guard import require_finite, require_known_ids
 from stepgrid.scoring._logits import padded
-from stepgrid.scoring._scorer import require_finite, require_known_ids
+from stepgrid.scoring.backends import Backend
 
 MOST_TOKENS_WITH_STATES = 8192  # In a batch, every layer of which is held.
 
@@ -30,6 +30,7 @@ class LayerBatch:
 
 def read_layers(
     model: Any,
+    backend: Backend,
     rows: Sequence[Sequence[int]],
     text_ids: list[int],
     *,
@@ -43,7 +44,7 @@ def read_layers(
 
     def next_batch() -> LayerBatch:
         own = slice(start, start + budget.count(width, budget.tokens))
-        return _read_batch(model, rows[own], text_ids[own], attention)
+        return _read_batch(model, backend.unguarded, rows[own], text_ids[own], attention)
 
     while start < len(rows):
         batch = budget.attempt(next_batch)
@@ -53,6 +54,7 @@ def read_layers(
 
 def _read_batch(
     model: Any,
+    backend: Backend,
     rows: Sequence[Sequence[int]],
     text_ids: list[int],
     attention: bool | Callable[[Tensor], Tensor],
@@ -61,7 +63,7 @@ def _read_batch(
     ids, mask = padded(rows, 0, model.device)
     require_known_ids(int(ids.min()), int(ids.max()), embedding_shape(model)[0])
     with (
-        fast_inference(model),
+        backend.running(model),
         _attention_visible(model, bool(attention)),
         _reducing(body, reduce) as reduced,
         embeddings_first(model) as in_order,

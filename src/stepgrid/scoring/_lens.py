@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import layers_of
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._confirming import ordinary_ids
 from stepgrid.scoring._predictions import Predictions
-from stepgrid.scoring._scorer import Scorer, ordinary_ids
+from stepgrid.scoring._scorer import Scorer
 
 
 class LensReader:
@@ -19,7 +19,7 @@ class LensReader:
         self._scorer = scorer
 
     def predictions(self, states: Tensor, targets: Tensor) -> Predictions:
-        with fast_inference(self._scorer.model):
+        with self._scorer.running():
             return Predictions(self._scorer, self._tail(states[None])[0], targets)
 
     @cached_property

@@ -30,7 +30,7 @@ class MaskedPlan(RowPlan):
     copies: Ints  # [row, (text, start, stop)]
     mask_id: int
 
-    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+    def batch(self, rows: slice | Ints) -> tuple[dict[str, np.ndarray], Bools]:
         text, start, stop = self.copies[rows].T
         index, real = cells_of(self.offsets, text)
         columns = np.arange(index.shape[1])

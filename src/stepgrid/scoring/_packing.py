@@ -56,7 +56,7 @@ class TreePlan(RowPlan):
     ends: Ints  # the column after each token's last descendant
     scored: Bools
 
-    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+    def batch(self, rows: slice | Ints) -> tuple[dict[str, np.ndarray], Bools]:
         index, real = cells_of(self.offsets, rows)
         inputs: dict[str, np.ndarray] = {"input_ids": self.tokens[index]}
         columns = np.arange(index.shape[1])

@@ -29,11 +29,18 @@ class MaskedRequest(NamedTuple):
 
 def offsets_of(lengths: Iterable[int]) -> Ints:
     """Where each of several runs starts when laid end to end, and where the last one ends."""
-    return np.cumsum([0, *lengths], dtype=np.int64)
+    counted = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, dtype=np.int64)
+    return np.concatenate([[0], counted.cumsum(dtype=np.int64)])
 
 
 def flatten(runs: Iterable[Sequence[int]]) -> Ints:
     return np.fromiter(chain.from_iterable(runs), dtype=np.int64)
+
+
+def places_in_runs(lengths: Ints) -> tuple[Ints, Ints]:
+    """For runs that are laid end to end: each element's run, and its place within that run."""
+    runs = np.arange(len(lengths)).repeat(lengths)
+    return runs, np.arange(len(runs)) - (lengths.cumsum() - lengths)[runs]
 
 
 def cells_of(offsets: Ints, rows: slice | Ints) -> tuple[Ints, Bools]:
@@ -79,7 +86,7 @@ class RowPlan(ABC):
         return {}
 
     @abstractmethod
-    def batch(self, rows: slice) -> tuple[dict[str, np.ndarray], Bools]:
+    def batch(self, rows: slice | Ints) -> tuple[dict[str, np.ndarray], Bools]:
         """The model's arguments for some rows, and which output positions are scored.
 
         A boolean `attention_mask` of [row, query, key] says what may be attended to. For a tree,

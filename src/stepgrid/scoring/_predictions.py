@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from stepgrid.errors import InputError
-from stepgrid.scoring._fused_head import FusedSoftmax, Summary
-from stepgrid.scoring._kernels import fast_inference
-from stepgrid.scoring._scorer import Scorer, require_finite
-from stepgrid.scoring._softmax import BITS_PER_NAT
+from stepgrid.scoring._guard import require_finite
+from stepgrid.scoring._scorer import Scorer
+from stepgrid.scoring._softmax import BITS_PER_NAT, Summary
+from stepgrid.scoring.backends import FusedSoftmax
 
 _MOST_LOGITS = 2**25  # In one block, of which a measure may make several copies.
 
@@ -23,7 +23,7 @@ class Predictions:
     """
 
     def __init__(self, scorer: Scorer, hidden: Tensor, targets: Tensor) -> None:
-        self._scorer, self._softmax, self._hidden, self.targets = scorer, scorer.head.softmax, hidden, targets
+        self._scorer, self._softmax, self._hidden, self.targets = scorer, scorer.softmax, hidden, targets
         # A comparison finds these on its way, and so spares another pass over the vocabulary.
         self._logprobs: Tensor | None = None
         self._top_tokens: Tensor | None = None
@@ -39,7 +39,7 @@ class Predictions:
     def logprobs(self) -> Tensor:
         """Of the targets."""
         if self._logprobs is None:
-            with fast_inference(self._scorer.model):
+            with self._scorer.running():
                 picks = self._softmax.pick(self._hidden, np.arange(len(self)), self.targets.cpu().numpy())
             self._logprobs = picks.logprobs()
         return self._finite(self._logprobs).clone()
@@ -71,10 +71,10 @@ class Predictions:
         ours, theirs = self._softmax, reference._softmax
         if isinstance(ours, FusedSoftmax) and isinstance(theirs, FusedSoftmax):
             with torch.inference_mode():
-                q, p = ours.compare(self._hidden, theirs, reference._hidden)
+                q, p, lead = ours.compare(self._hidden, theirs, reference._hidden)
                 self._keep_summary(ours, q)
                 reference._keep_summary(theirs, p)
-            bits = p.gaps.double() - (p.peaks.double() - q.peaks) - (p.log_sums.double() - q.log_sums)
+            bits = lead.double() - (p.peaks.double() - q.peaks) - (p.log_sums.double() - q.log_sums)
             divergence = bits / BITS_PER_NAT
         else:
             divergence = self._kl_in_blocks(reference)
@@ -94,7 +94,7 @@ class Predictions:
 
     def _block(self, positions: slice) -> Tensor:
         self._scorer.cancellation.check()
-        with fast_inference(self._scorer.model):
+        with self._scorer.running():
             logits = self._softmax.logits(self._hidden[positions]).div_(BITS_PER_NAT)
         self._finite(logits.amax(1))
         return logits.log_softmax(1)

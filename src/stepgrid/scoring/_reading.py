@@ -9,13 +9,13 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape
-from stepgrid.scoring._kernels import fast_inference
+from stepgrid.scoring._guard import require_finite, require_known_ids
 from stepgrid.scoring._layers import MOST_TOKENS_WITH_STATES, body_of
 from stepgrid.scoring._lens import LensReader
 from stepgrid.scoring._packing import PackingLimits
-from stepgrid.scoring._plan import Bools, Ints, flatten
+from stepgrid.scoring._plan import Bools, Floats, Ints, flatten
 from stepgrid.scoring._predictions import Predictions
-from stepgrid.scoring._scorer import Scorer, require_finite, require_known_ids
+from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._transfer import to_device
 from stepgrid.scoring._windows import Window
 
@@ -70,8 +70,10 @@ def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
 
 
 def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool) -> Iterator[TextBatch]:
+    if not all(window.predicted for window in windows):  # The guard compares predictions.
+        scorer = scorer.on(scorer.backend.unguarded)
     waiting, lens = sorted(windows, key=lambda window: -window.width), LensReader(scorer)
-    widths, start = np.array([window.width for window in waiting]), 0
+    widths, start, largest_checked = np.array([window.width for window in waiting]), 0, 0
 
     def next_batch() -> TextBatch:
         budget, rest = scorer.budget, widths[start:]
@@ -81,11 +83,31 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
         count = int((is_long == is_long[0]).sum())
         return _read_batch(scorer, waiting[start : start + count], lens if with_states else None)
 
+    def check(batch: TextBatch) -> None:
+        nonlocal largest_checked
+        assert batch.predictions is not None
+        require_finite(bool(batch.predictions._hidden.isfinite().all()), scorer.model)
+        if (size := len(batch.windows) * batch.windows[0].width) > largest_checked:
+            _check_last_window(scorer, batch)
+            largest_checked = size
+
     while start < len(waiting):
         scorer.cancellation.check()
-        batch = scorer.budget.attempt(next_batch)
+        batch = scorer.guarded(lambda: scorer.budget.attempt(next_batch), check)
         start += len(batch.windows)
         yield batch
+
+
+def _check_last_window(scorer: Scorer, batch: TextBatch) -> None:
+    window = batch.windows[-1]
+
+    def logprobs_in(own: TextBatch) -> Floats:
+        assert own.predictions is not None
+        return own.predictions.logprobs[-len(window.predicted) :].cpu().numpy()
+
+    scorer.require_as_reference(
+        logprobs_in(batch), lambda other: logprobs_in(_read_batch(other, [window], None))
+    )
 
 
 def _window_of(scorer: Scorer) -> float:
@@ -95,7 +117,7 @@ def _window_of(scorer: Scorer) -> float:
 def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LensReader | None) -> TextBatch:
     """With no lens, no states are wanted."""
     model, width = scorer.model, windows[0].width
-    with fast_inference(model):
+    with scorer.running():
         hidden, layers = _forward(scorer, windows, with_states=lens is not None)
         if lens and not (layers and all(own.shape[:-1] == (len(windows), width) for own in layers)):
             raise RunError(f"This {model.config.model_type} model gives no state for each token and layer.")

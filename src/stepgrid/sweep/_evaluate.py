@@ -26,9 +26,11 @@ def evaluate(
     limit: float | None = None,
     num_fewshot: int | None = None,
     dtype: str = "float32",
+    backend: str | None = None,
     masked_scoring: str = "original",
     data_dir: str | os.PathLike[str] | None = None,
     disk_budget: str | int | None = None,
+    memory_budget: str | int | None = None,
     timeout: float | None = None,
     items: bool = True,
     progress: bool = True,
@@ -52,11 +54,16 @@ def evaluate(
         client: A Dask client. By default the active one, or else this process does the work.
         limit: Use only each task's first items: a count, or a share between 0 and 1.
         num_fewshot: Examples in each prompt, unless a task fixes that at 0.
-        dtype: Half precision moves small models' log-likelihoods by whole nats.
+        dtype: How exact the numbers are. "mixed" is faster on a GPU, and errs by hundredths of a nat.
+            "float16" and "bfloat16" move small models' log-likelihoods by whole nats.
+        backend: "reference" for plain transformers, or "cpu" or "cuda". By default, the fastest that the
+            device can run. It changes numbers only by rounding, so it is no setting.
         masked_scoring: For masked models, "original" or "l2r" pseudo-log-likelihood.
         data_dir: A folder of datasets laid out by hub id, for machines with no internet.
         disk_budget: Such as "50GB": the most that downloads take up at once on each host. Each
             is deleted once scored.
+        memory_budget: Such as "20GB": the room for a model and its batches on each device. By default, all
+            that there is. A larger model is scored a layer at a time.
         timeout: Seconds after which a task that is still running on one checkpoint is stopped, and its
             cell fails. A checkpoint's first task also loads the model.
         items: Store each item's scores, for `open_items`.
@@ -78,6 +85,8 @@ def evaluate(
         limit=limit,
         num_fewshot=num_fewshot,
         dtype=dtype,
+        backend=backend,
+        memory_budget=memory_budget,
         masked_scoring=masked_scoring,
         data_dir=data_dir,
         items=items,

@@ -15,7 +15,7 @@ from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, RunError, StorageError
 from stepgrid.measures.private_api import Task, check_task
 from stepgrid.results import NO_REFERENCE
-from stepgrid.runtime import SharedModel
+from stepgrid.runtime import SharedModel, check_before_download, may_be_too_large
 from stepgrid.sweep._references import NotInGrid, identify_reference
 from stepgrid.sweep._worker_state import WorkerState, holding
 from stepgrid.sweep._workload import Job, Workload
@@ -27,6 +27,7 @@ class Inputs:
     fetched: "weights.Fetched | None"  # None if no task needs the checkpoint.
     references: Mapping[str, SharedModel | Exception]  # By the label of the task.
     refusals: Mapping[str, InputError] = field(default_factory=dict)  # Likewise. See `Measure.check`.
+    staged: Any = None  # The checkpoint's tensors, if the runtime has read them ahead.
 
     def can_run(self, task: Task) -> bool:
         has_reference = task.reference is None or isinstance(self.references.get(task.label), SharedModel)
@@ -89,18 +90,20 @@ class _Fetching:
         tasks = [task for task in self._workload.tasks_of(job) if _needs_checkpoint(task, job)]
         if not tasks:
             return Inputs(job, None, {})
-        self._worker.device(job.spec.device)  # A missing GPU should cost no download.
+        device, runtime = self._worker.device(job.spec.device), self._state.runtime
+        runtime.backend_on(device)  # A missing GPU or back end should cost no download.
         refusals = self._refusals(job, tasks)
         references = self._references_of(job, [task for task in tasks if task.label not in refusals])
         inputs = Inputs(job, None, references, refusals)
         can_run = list(filter(inputs.can_run, tasks))
         # A plain function may never load the model.
-        must_fit = any(task.needs_weights and not task.is_function for task in can_run)
+        shares_model = any(task.needs_weights and not task.is_function for task in can_run)
+        check_fit = partial(self._check_fit, job.spec, generates=any(task.generates for task in can_run))
         fetched = self._fetch(
             job.spec,
             weights=any(task.needs_weights for task in can_run),
             known_version=job.version,
-            before_download=partial(self._check_fit, job.spec) if must_fit else None,
+            before_download=check_fit if shares_model else None,
         )
         if job.labels is not None and fetched.version != job.version:
             # The branch moved after planning, so the stored cells are of other weights.
@@ -108,7 +111,9 @@ class _Fetching:
             whole = Job(job.spec, job.references)
             whole.given_up = job.given_up
             return self.inputs_of(whole)
-        return replace(inputs, fetched=fetched)
+        return replace(
+            inputs, fetched=fetched, staged=runtime.stage(fetched, device) if shares_model else None
+        )
 
     def _refusals(self, job: Job, tasks: list[Task]) -> dict[str, InputError]:
         """What tasks say to the small files, until they have accepted one checkpoint of the run.
@@ -143,19 +148,19 @@ class _Fetching:
         with quiet():
             return weights.Fetcher(spec, budget=budget, cancellation=self._cancellation, **options).fetch()
 
-    def _check_fit(self, spec: Spec, download_size: int) -> None:
-        """Parameters are counted only where the files, at two bytes for each, leave room for doubt."""
-        device, dtype, counts = (
-            self._worker.device(spec.device),
-            self._workload.options.dtype,
-            self._state.params,
-        )
-        if not (spec.params or spec.model_name in counts or weights.fits(download_size / 2, dtype, device)):
+    def _check_fit(
+        self, spec: Spec, download_size: int, *, generates: bool = False, is_reference: bool = False
+    ) -> None:
+        device, runtime, counts = self._worker.device(spec.device), self._state.runtime, self._state.params
+        is_known = spec.params or spec.model_name in counts
+        if not is_known and may_be_too_large(download_size, runtime, device):
             config = weights.peek_config(spec)
             with self._worker.turn_on_device(self._cancellation):  # It borrows torch's default dtype.
                 counts[spec.model_name] = weights.count_parameters(config)
         if params := spec.params or counts.get(spec.model_name):
-            weights.check_fit(spec.model_name, params, dtype, device)
+            check_before_download(
+                spec, params, runtime, device, generates=generates, is_reference=is_reference
+            )
 
     def _references_of(self, job: Job, tasks: list[Task]) -> dict[str, SharedModel | Exception]:
         """The worker keeps the latest job's references, since the next job is likely to have the same."""
@@ -186,7 +191,7 @@ class _Fetching:
 
     def _load_reference(self, wanted: _WantedReference) -> SharedModel | Exception:
         state, device = self._state, self._worker.device(wanted.device)
-        check_fit = partial(self._check_fit, replace(wanted.spec, device=wanted.device))
+        check_fit = partial(self._check_fit, replace(wanted.spec, device=wanted.device), is_reference=True)
         try:
             with self._fetch(
                 wanted.spec,

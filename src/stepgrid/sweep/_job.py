@@ -104,7 +104,7 @@ class _RunningJob:
             return
         device = self._worker.device(spec.device)
         self.provenance = with_weights(self.provenance, fetched, weights.describe_device(device))
-        shared = SharedModel(spec, fetched, device, self._state.runtime)
+        shared = SharedModel(spec, fetched, device, self._state.runtime, self._inputs.staged)
         with self._worker.turn_on_device(waiting):
             self._worker.device(spec.device)  # The job before this one may have broken it.
             self._worker.make_way_for_next_job()

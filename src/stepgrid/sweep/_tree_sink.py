@@ -77,7 +77,8 @@ def _sections(prepared: PreparedTasks) -> dict[str, dict[str, Any]]:
 def _config(settings: Settings) -> dict[str, Any]:
     options, harness = settings.options, settings.harness
     return {
-        "model_dtype": f"torch.{options.dtype}",
+        "model_dtype": f"torch.{settings.run_options.model_dtype}",
+        **({"mixed_precision_dtype": "torch.float16"} if options.dtype == "mixed" else {}),
         "batch_size": options.batch_size,
         "limit": options.limit,
         "samples": harness.samples,

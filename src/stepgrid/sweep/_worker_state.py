@@ -42,6 +42,7 @@ class SweepState:
     """What a worker keeps for one sweep, from one job to the next."""
 
     options: RunOptions
+    memory_limit: int | None  # Dask's, for the worker.
     cancellation: Cancellation = field(default_factory=Cancellation)
     references: dict[Any, SharedModel | Exception] = field(default_factory=dict)
     loading_references: threading.Semaphore = field(default_factory=threading.Semaphore)
@@ -51,7 +52,7 @@ class SweepState:
     announcements: list[str] = field(default_factory=list)  # What the caller is to hear without delay.
 
     def __post_init__(self) -> None:
-        self.runtime = Runtime(self.options, self.cancellation)
+        self.runtime = Runtime(self.options, self.cancellation, self.memory_limit)
         self.grading = GradingProcess(self.cancellation)
 
     def announce(self, message: str) -> None:
@@ -141,7 +142,8 @@ class WorkerState:
 
     def state_of(self, workload: Workload) -> SweepState:
         """It lasts for as long as the worker holds the workload."""
-        return self._sweeps.setdefault(workload, SweepState(workload.run_options))
+        limit = self._worker.memory_manager.memory_limit if self._worker else None
+        return self._sweeps.setdefault(workload, SweepState(workload.run_options, limit))
 
     @contextmanager
     def admission(self, cancellation: Cancellation) -> Iterator[None]:

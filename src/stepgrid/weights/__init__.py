@@ -27,15 +27,14 @@ if TYPE_CHECKING:
     from stepgrid.weights._adapters import read_adapter, virtual_tokens
     from stepgrid.weights._devices import (
         check_device,
-        check_fit,
         choose_device,
         describe_device,
-        fits,
         has_gpu,
     )
     from stepgrid.weights._disk_budget import clear_dead_leases, scratch_folder
     from stepgrid.weights._fetch import Fetched, Fetcher
     from stepgrid.weights._gpt_files import step_in_gpt_file
+    from stepgrid.weights._hollow_models import load_hollow
     from stepgrid.weights._hub import (
         branch_commit,
         branch_commits,
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
     from stepgrid.weights._inventory import Inventory
     from stepgrid.weights._lengths import stated_max_length
     from stepgrid.weights._loading import (
+        SPARE,
         can_tokenize,
         count_parameters,
         kind_of,
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
         quiet_transformers,
         tokenizer_id,
     )
-    from stepgrid.weights._refilling import EmptyModels
+    from stepgrid.weights._stored_tensors import StoredTensor, stored_tensors
     from stepgrid.weights._trainer_states import step_in_state_file
 
 __getattr__ = lazy_exports(
@@ -74,16 +74,17 @@ __getattr__ = lazy_exports(
     "_loading",
     "_adapters",
     "_lengths",
-    "_refilling",
+    "_stored_tensors",
+    "_hollow_models",
     "_trainer_states",
 )
 
 __all__ = [
     "DCP_METADATA",
     "LIGHTNING_SUFFIX",
+    "SPARE",
     "AllowanceError",
     "Branch",
-    "EmptyModels",
     "Fetched",
     "Fetcher",
     "HostError",
@@ -91,6 +92,7 @@ __all__ = [
     "Loader",
     "Location",
     "Source",
+    "StoredTensor",
     "TooLargeError",
     "UnreachableError",
     "UnusableDeviceError",
@@ -99,7 +101,6 @@ __all__ = [
     "cached_listing",
     "can_tokenize",
     "check_device",
-    "check_fit",
     "choose_device",
     "clear_dead_leases",
     "count_parameters",
@@ -107,7 +108,6 @@ __all__ = [
     "dcp_folder",
     "describe_device",
     "files_under",
-    "fits",
     "has_config",
     "has_gpu",
     "has_tokenizer",
@@ -116,6 +116,7 @@ __all__ = [
     "kind_of",
     "load_classifier",
     "load_config",
+    "load_hollow",
     "load_model",
     "load_tokenizer",
     "local_files",
@@ -131,6 +132,7 @@ __all__ = [
     "stated_max_length",
     "step_in_gpt_file",
     "step_in_state_file",
+    "stored_tensors",
     "tokenizer_files",
     "tokenizer_id",
     "virtual_tokens",

@@ -1,13 +1,11 @@
-"""Which device a model goes on, whether that device works, and whether the model fits."""
+"""Which device a model goes on, and whether that device works."""
 
 import os
 
-import humanize
-import psutil
 import torch
 
-from stepgrid._support import in_bytes, reason
-from stepgrid.weights._host_faults import TooLargeError, UnusableDeviceError
+from stepgrid._support import reason
+from stepgrid.weights._host_faults import UnusableDeviceError
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -43,31 +41,6 @@ def check_device(device: torch.device, *, may_be_full: bool = False) -> None:
 
 def _use(device: torch.device) -> None:
     torch.ones(8, dtype=torch.float32, device=device).sum().item()
-
-
-def memory_of(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total + psutil.swap_memory().total
-
-
-def fits(params: float, dtype: str, device: torch.device) -> bool:
-    return params * getattr(torch, dtype).itemsize <= memory_of(device)
-
-
-def check_fit(model_name: str, params: int, dtype: str, device: torch.device) -> None:
-    if fits(params, dtype, device):
-        return
-    remedy = (
-        "dtype='bfloat16' would fit, at some cost in precision."
-        if fits(params, "bfloat16", device)
-        else "It would not fit in bfloat16 either, so it needs a device with more memory."
-    )
-    raise TooLargeError(
-        f"The {humanize.intword(params)} parameters of {model_name} take "
-        f"{in_bytes(params * getattr(torch, dtype).itemsize)} in {dtype}, but {describe_device(device)} has "
-        f"{in_bytes(memory_of(device))}. {remedy}"
-    )
 
 
 def describe_device(device: torch.device) -> str:

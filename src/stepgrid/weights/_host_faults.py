@@ -15,7 +15,7 @@ class UnusableDeviceError(HostError, InputError):
 
 
 class TooLargeError(HostError, InputError):
-    """A model's parameters alone need more memory than the device has."""
+    """A model is needed whole, and its parameters alone take more memory than the device has."""
 
 
 class DiskFullError(HostError, StorageError):

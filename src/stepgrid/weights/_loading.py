@@ -109,11 +109,11 @@ def count_parameters(config: Any) -> int | None:
     if config is None or hasattr(config, "quantization_config"):
         return None
     with suppress(Exception), quiet_transformers(), torch.device("meta"):
-        return _language_model_class(config).from_config(config, trust_remote_code=False).num_parameters()
+        return language_model_class(config).from_config(config, trust_remote_code=False).num_parameters()
     return None
 
 
-def _language_model_class(config: Any) -> Any:
+def language_model_class(config: Any) -> Any:
     return {
         "masked": transformers.AutoModelForMaskedLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
@@ -136,7 +136,7 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
         return _load_users_model(location.loader, path, config, device, dtype)
     if form is Format.GPT_FILE:
         return _gpt_files.load(path).to(device, getattr(torch, dtype)).eval()
-    automatic = automatic or _language_model_class(config)
+    automatic = automatic or language_model_class(config)
     options = {
         "config": config,
         "dtype": getattr(torch, dtype),
@@ -148,7 +148,7 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
         model, report = _load_saved_model(fetched, automatic, options)
     else:
         model, report = _load_trainer_state(path, automatic, options)
-    _check_report(location.base or location.source, model, report)
+    check_report(location.base or location.source, model, report)
     return model.eval()
 
 
@@ -191,7 +191,7 @@ def load_classifier(fetched: Fetched, device: torch.device) -> Any:
     model, report = _load(fetched, automatic, _model_part(fetched), **options)
     body = f"{model.base_model_prefix}."
     missing = [key for key in report["missing_keys"] if key.startswith(body) and not SPARE.search(key)]
-    _check_report(fetched.location.source, model, report | {"missing_keys": missing})
+    check_report(fetched.location.source, model, report | {"missing_keys": missing})
     return model.to(device).eval()
 
 
@@ -259,7 +259,7 @@ def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
         raise RunError(f"{location.source} is corrupt or cannot be loaded. {reason(error)}") from error
 
 
-def _check_report(source: object, model: Any, report: dict[str, Any]) -> None:
+def check_report(source: object, model: Any, report: dict[str, Any]) -> None:
     """transformers fills whatever does not fit with random numbers, and only logs it."""
     body = f"{model.base_model_prefix}."
     surplus = [k for k in report["unexpected_keys"] if k.startswith(body) and not SPARE.search(k)]

@@ -23,7 +23,7 @@ NO_GPU = (
     "import stepgrid.weights._devices as d; fault = d, '_use', lambda _: d.torch.ones(1, device='cuda:99')"
 )
 FULL_DISK = "import shutil as s; fault = s, 'disk_usage', lambda _: s._ntuple_diskusage(10**9, 10**9, 0)"
-LITTLE_MEMORY = "import stepgrid.weights._devices as d; fault = d, 'memory_of', lambda _: 1000"
+LITTLE_MEMORY = "import stepgrid.runtime._memory as d; fault = d, 'memory_of', lambda *_: 1000"
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,8 @@
 import weakref
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.weights import EmptyModels, _loading
+from stepgrid.runtime._spare_models import SpareModels
+from stepgrid.weights import _loading
 
 from support import tiny
 
@@ -24,13 +25,13 @@ def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
 
 
 def test_a_model_that_waits_for_the_next_weights_holds_none(run, monkeypatch):
-    held, fill = [], EmptyModels.fill
+    held, fill = [], SpareModels.fill
 
     def tracking(models, *arguments):
         held.append([model.num_parameters() for model in models._models.values()])
         return fill(models, *arguments)
 
-    monkeypatch.setattr(EmptyModels, "fill", tracking)
+    monkeypatch.setattr(SpareModels, "fill", tracking)
     evaluate(run, "agreement", limit=2)
     assert held == [[], [0], [0]]
 

@@ -8,11 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid.scoring import _fused_head, _kernels, _measuring
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._fused_head import FusedSoftmax
-from stepgrid.scoring._softmax import BlockSoftmax, in_blocks, read_picks
+from stepgrid.scoring._softmax import BlockSoftmax, in_blocks
+from stepgrid.scoring.backends import FusedSoftmax, _cpu_head, _measuring, _onednn
 
 from support import tiny
 from support.scoring import assert_plain, questions
@@ -20,19 +19,27 @@ from support.scoring import assert_plain, questions
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 KINDS = [
     pytest.param(FusedSoftmax, marks=needs_compiler, id="fused"),
-    pytest.param(lambda *head: in_blocks(*head, Budget.suited_to(torch.device("cpu"), None)), id="in blocks"),
+    pytest.param(
+        lambda *head: in_blocks(*head, Budget.suited_to(torch.device("cpu"), None), _onednn.linear),
+        id="in blocks",
+    ),
 ]
 
 
 @pytest.fixture
 def compiled_afresh():
     def forget():
-        _fused_head._kernel.cache_clear()
-        _fused_head._is_the_faster.cache_clear()
+        _cpu_head._kernel.cache_clear()
+        _cpu_head._is_the_faster.cache_clear()
 
     forget()
     yield
     forget()
+
+
+def read_picks(parts):
+    [picks] = parts
+    return picks.logprobs().numpy(), picks.is_argmax.numpy()
 
 
 def assert_exact(make, positions, words, features, scale, has_bias):
@@ -75,8 +82,8 @@ def test_log_probabilities_and_argmaxes_are_those_of_float64(
 @needs_compiler
 @pytest.mark.parametrize("flag", ["-march=x86-64", "-march=sandybridge"])
 def test_the_kernel_is_right_for_other_processors(monkeypatch, compiled_afresh, flag):
-    monkeypatch.setattr(_fused_head, "_FLAGS", [*_fused_head._FLAGS, flag])
-    if not _fused_head._kernel():
+    monkeypatch.setattr(_cpu_head, "_FLAGS", [*_cpu_head._FLAGS, flag])
+    if not _cpu_head._kernel():
         pytest.skip("this is no x86 processor")
     assert_exact(FusedSoftmax, 70, 1000, 33, 1, True)
 
@@ -112,14 +119,14 @@ def test_one_logit_that_is_not_finite_shows_in_every_score(make, value):
 def test_scoring_needs_no_compiler(monkeypatch, compiled_afresh, compiler):
     monkeypatch.setenv("CC", compiler)
     scorer = CausalScorer(tiny.model(), 64)
-    assert isinstance(scorer.head.softmax, BlockSoftmax)
+    assert isinstance(scorer.softmax, BlockSoftmax)
     assert_plain(scorer, questions())
 
 
 @pytest.mark.parametrize("kind", ["gpt_neox", "gpt2"])
 @pytest.mark.parametrize("onednn", [True, False])
 def test_either_library_of_products_gives_the_plain_scores(monkeypatch, kind, onednn):
-    monkeypatch.setattr(_kernels, "_onednn_is_the_faster", lambda: onednn and _kernels._onednn_works())
+    monkeypatch.setattr(_onednn, "_onednn_is_the_faster", lambda: onednn and _onednn._onednn_works())
     assert_plain(CausalScorer(tiny.model(kind), 64), questions())
 
 

@@ -2,17 +2,18 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepgrid.scoring import _generation, _kv_cache
+from stepgrid.scoring import _attention, _generation, _kv_cache, _rows
 from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._drafts import Drafter
 from stepgrid.scoring._generation import Decoding, generate
 
 from support import tiny
+from support.scoring import written_alone as alone
 
 GREEDY = {"do_sample": False}
 SAMPLED = [
@@ -24,18 +25,6 @@ SAMPLED = [
 model_of = cache(tiny.model)
 
 
-def alone(model, prompts, decoding):
-    rows = []
-    for number, prompt in enumerate(prompts):
-        ids = torch.tensor([prompt])
-        with torch.random.fork_rng():
-            torch.manual_seed(decoding.seed + number)
-            options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": decoding.max_new_tokens}
-            row = model.generate(ids, **options, **decoding.options)[0, len(prompt) :].tolist()
-        rows.append(row[: next((n for n in range(1, len(row)) if decoding.finished(row[:n])), None)])
-    return rows
-
-
 def by_own_loop(scorer, prompts, decoding):
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(_generation, "_with_transformers", None)
@@ -45,13 +34,13 @@ def by_own_loop(scorer, prompts, decoding):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of tokens in each forward pass."""
-    sizes, read = [], _kv_cache.KVCache.read
+    sizes, forward = [], _kv_cache.KVCache._forward
 
-    def counting(cache, steps, **options):
-        sizes.append(sum(len(step.tokens) for step in steps))
-        return read(cache, steps, **options)
+    def counting(cache, inputs, *others, **options):
+        sizes.append(inputs.shape[1])
+        return forward(cache, inputs, *others, **options)
 
-    monkeypatch.setattr(_kv_cache.KVCache, "read", counting)
+    monkeypatch.setattr(_kv_cache.KVCache, "_forward", counting)
     return sizes
 
 
@@ -108,12 +97,14 @@ def test_a_wrong_draft_changes_nothing(monkeypatch):
     )
     expected = alone(model, prompts, decoding)
 
-    def half_right(drafter, most):
-        texts = [prompt + row for prompt, row in zip(prompts, expected, strict=True)]
-        rest = next((text[len(drafter._text) :] for text in texts if text[:2] == drafter._text[:2]), [])
-        return [*rest[:2], 3, *rest[3:5]][:most]
+    def half_right(texts, rows, lengths, most):
+        whole = {prompt[0]: prompt + row for prompt, row in zip(prompts, expected, strict=True)}
+        for row, length, count in zip(rows, lengths, np.minimum(most, 5), strict=True):
+            rest = whole[texts[row, 0]][length:]
+            texts[row, length : length + count] = [*rest[:2], 3, *rest[3:5]][:count]
+        return np.minimum(most, 5)
 
-    monkeypatch.setattr(Drafter, "draft", half_right)
+    monkeypatch.setattr(_rows, "write_drafts", half_right)
     assert by_own_loop(CausalScorer(model, 128), prompts, decoding) == expected
 
 
@@ -145,15 +136,32 @@ def test_the_cache_keeps_to_its_budget_after_a_long_task(monkeypatch, options):
         sizes.append(whole.numel() // (keys.shape[1] * keys.shape[3]))
         return attention(query, keys, *others, **more)
 
-    monkeypatch.setattr(_kv_cache, "scaled_dot_product_attention", noting)
+    monkeypatch.setattr(_attention, "scaled_dot_product_attention", noting)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
     generate(scorer, [[number, 2] for number in range(1, 100)], Decoding(2, 0, lambda _: False, options, 0))
     assert 100 < max(sizes) <= 200
 
 
-def test_half_precision_is_left_to_transformers(passes):
-    generate(CausalScorer(tiny.model().bfloat16(), 128), [[5]], Decoding(2, 0, lambda _: False, GREEDY, 0))
-    assert passes == []
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_takes_the_loop_too(dtype):
+    model, prompts = tiny.model().to(dtype), [[5, 6], [7, 8, 9]]
+    written = by_own_loop(CausalScorer(model, 128), prompts, Decoding(6, 0, lambda _: False, GREEDY, 0))
+    for prompt, row in zip(prompts, written, strict=True):
+        logits = model(torch.tensor([prompt + row[:-1]])).logits[0, len(prompt) - 1 :]
+        assert (logits.amax(1) - logits[range(6), row]).max() < 0.1
+
+
+def test_python_is_asked_only_about_words_that_may_end_a_row():
+    words, rows, model = [], [], model_of("gpt_neox")
+
+    def finished(row):
+        rows.append(row)
+        return len(row) > 3 and row[-1] % 20 == 0
+
+    decoding = Decoding(40, 0, finished, SAMPLED[0], 0, lambda word: words.append(word) or word % 20 == 0)
+    written = by_own_loop(CausalScorer(model, 128), [[5]] * 12, decoding)
+    assert len(words) == len(set(words)) and {row[-1] % 20 for row in rows} == {0}
+    assert written == alone(model, [[5]] * 12, decoding)
 
 
 def test_words_that_tie_for_the_last_place_are_all_sampled_from():
@@ -169,6 +177,9 @@ def test_words_that_tie_for_the_last_place_are_all_sampled_from():
         ("gemma2", {"sliding_window": 64, "attn_logit_softcapping": 0.5}, GREEDY),
         ("gpt_neox", {}, GREEDY | {"repetition_penalty": 3.0}),
         ("gpt_neox", {}, SAMPLED[0] | {"typical_p": 0.5}),
+        ("gpt_neox", {}, SAMPLED[0] | {"epsilon_cutoff": 0.02, "repetition_penalty": 3.0}),
+        ("gpt_neox", {}, SAMPLED[0] | {"eta_cutoff": 0.2, "top_h": 0.9}),
+        ("bloom", {}, SAMPLED[1]),
         ("gpt_neox", {}, GREEDY | {"num_beams": 2}),
     ],
 )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid import scoring
 from stepgrid._support import as_list, whole_number
 from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
@@ -36,7 +35,7 @@ def summed_losses(
 
 
 def require_known_ids(rows: np.ndarray, checkpoint: LoadedCheckpoint) -> None:
-    require_ids_below(scoring.embedding_shape(checkpoint.model)[0], rows, "The token file")
+    require_ids_below(checkpoint.vocabulary_size, rows, "The token file")
 
 
 def icl_scores(logprobs: Floats, starts: np.ndarray, positions: list[int]) -> Floats:

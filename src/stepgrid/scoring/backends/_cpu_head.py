@@ -1,4 +1,4 @@
-"""A linear head and its softmax as one compiled kernel, for float32 on a CPU that has a C compiler."""
+"""A linear head and its softmax as one compiled kernel, for a CPU that has a C compiler."""
 
 import ctypes
 import math
@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,23 +15,15 @@ from torch import Tensor, nn
 
 from stepgrid._support import logger
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._measuring import rival_wins
-from stepgrid.scoring._plan import Ints
-from stepgrid.scoring._softmax import BITS_PER_NAT, Picks, in_blocks
+from stepgrid.scoring._softmax import BITS_PER_NAT, SummarisingSoftmax, Summary, in_blocks
+from stepgrid.scoring.backends._measuring import rival_wins
+from stepgrid.scoring.backends._onednn import linear
+from stepgrid.scoring.backends._reference import as_if_half
 
 _BLOCK, _PANELS = 96, 16  # As in the C file.
 _PIECES_PER_THREAD = 8
 _FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
 _NO_WORD = -1e30  # The logit of a word that only fills a block. Two infinities could not be subtracted.
-
-
-class Summary(NamedTuple):
-    """Of each position's softmax, in bits."""
-
-    peaks: Tensor  # The largest logit.
-    log_sums: Tensor  # log2 of the sum of 2 ** (logit - peak).
-    argmaxes: Tensor
-    gaps: Tensor  # The expected lead of its logits over another head's, if there was one.
 
 
 class _Head(ctypes.Structure):
@@ -47,45 +38,45 @@ class _Head(ctypes.Structure):
     )
 
 
-class FusedSoftmax:
-    """It does what `BlockSoftmax` does."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        """It keeps a copy in bits and centred, as `in_blocks` does, and filled up to whole blocks."""
+class FusedSoftmax(SummarisingSoftmax):
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, is_mixed: bool = False) -> None:
+        """It keeps a copy in float32, which is `centred` and filled up to whole blocks."""
         self._words, features = weight.shape
-        self._weight = weight.new_zeros((math.ceil(self._words / _BLOCK) * _BLOCK, features))
-        torch.sub(weight, weight.mean(0), out=self._weight[: self._words]).mul_(BITS_PER_NAT)
-        self._bias = weight.new_full((len(self._weight),), _NO_WORD)
-        self._bias[: self._words] = 0 if bias is None else bias * BITS_PER_NAT
+        self._is_mixed = is_mixed
+        self._weight = torch.zeros((math.ceil(self._words / _BLOCK) * _BLOCK, features), dtype=torch.float32)
+        real = self._weight[: self._words]
+        torch.sub(weight, weight.mean(0, dtype=torch.float32), out=real).mul_(BITS_PER_NAT)
+        for rows in real.split(4096) if is_mixed else ():
+            rows.copy_(as_if_half(rows))
+        self._bias = self._weight.new_full((len(self._weight),), _NO_WORD)
+        self._bias[: self._words] = 0 if bias is None else bias.float() * BITS_PER_NAT
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return nn.functional.linear(hidden, self._weight[: self._words], self._bias[: self._words])
+        multiply = linear(self._weight[: self._words], self._bias[: self._words], is_hot=False)
+        return multiply(self._as_input(hidden))
 
-    def pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
-        at = torch.as_tensor(positions)
-        summary = Summary(*(values[at] for values in self.summarise(hidden)))
-        return self.pick_given(summary, hidden[at], torch.as_tensor(targets))
-
-    def pick_given(self, summary: Summary, hidden: Tensor, words: Tensor) -> Picks:
-        """One word for each position, whose softmax has been summarised."""
-        logits = torch.linalg.vecdot(hidden, self._weight[words]) + self._bias[words]
-        peaks, is_argmax = summary.peaks, summary.argmaxes == words
-        # The two sums of products round differently, and no word may come out above the peak.
-        return Picks(torch.where(is_argmax, peaks, logits.minimum(peaks)), peaks, summary.log_sums, is_argmax)
-
-    def argmax(self, hidden: Tensor) -> Tensor:
-        summary = self.summarise(hidden)
-        return torch.where(summary.log_sums.isfinite(), summary.argmaxes, -1)
+    def logits_of(self, hidden: Tensor, words: Tensor) -> Tensor:
+        return torch.linalg.vecdot(self._as_input(hidden), self._weight[words]) + self._bias[words]
 
     def summarise(self, hidden: Tensor) -> Summary:
-        return self._run_kernel([(self, hidden)])[0]
+        [(*segments, _)] = self._run_kernel([(self, hidden)])
+        return Summary.of_segments(*segments)
 
-    def compare(self, hidden: Tensor, other: "FusedSoftmax", other_hidden: Tensor) -> list[Summary]:
-        """This head's summary, and that of another over the same positions and words, which has the gaps."""
+    def compare(
+        self, hidden: Tensor, other: "FusedSoftmax", other_hidden: Tensor
+    ) -> tuple[Summary, Summary, Tensor]:
+        """The summaries of two heads over the same positions and words, and the other's expected lead."""
         assert self._words == other._words and len(hidden) == len(other_hidden)
-        return self._run_kernel([(self, hidden), (other, other_hidden)])
+        ours, (peaks, sums, argmaxes, leads) = self._run_kernel([(self, hidden), (other, other_hidden)])
+        scales = (peaks - peaks.amax(0)).exp2()
+        lead = (leads * scales).sum(0) / (sums * scales).sum(0)
+        return Summary.of_segments(*ours[:3]), Summary.of_segments(peaks, sums, argmaxes), lead
 
-    def _run_kernel(self, heads: list[tuple["FusedSoftmax", Tensor]]) -> list[Summary]:
+    def _as_input(self, hidden: Tensor) -> Tensor:
+        return as_if_half(hidden) if self._is_mixed else hidden.float()
+
+    def _run_kernel(self, heads: list[tuple["FusedSoftmax", Tensor]]) -> list[list[Tensor]]:
+        """Each head's peaks, sums, argmaxes and leads: [segment, position]."""
         kernel, count = _kernel(), len(heads[0][1])
         assert kernel
         size, threads, blocks = kernel.panel_size(), torch.get_num_threads(), len(self._weight) // _BLOCK
@@ -94,7 +85,7 @@ class FusedSoftmax:
             1, min(blocks, blocks * math.ceil(n_panels / _PANELS) // (_PIECES_PER_THREAD * threads))
         )
         shape = math.ceil(blocks / segment_blocks), n_panels * size  # [segment, position]
-        tensors = [head._tensors(hidden, size, shape) for head, hidden in heads]
+        tensors = [head._tensors(head._as_input(hidden), size, shape) for head, hidden in heads]
         first, *second = (_Head(*(each.data_ptr() for each in own), own[1].shape[1]) for own in tensors)
         kernel.summarise(
             ctypes.byref(first),
@@ -102,7 +93,7 @@ class FusedSoftmax:
             *map(ctypes.c_int64, (n_panels, len(self._weight), segment_blocks * _BLOCK)),
             threads,
         )
-        return [_over_segments(*(values[:, :count] for values in own[3:])) for own in tensors]
+        return [[values[:, :count] for values in own[3:]] for own in tensors]
 
     def _tensors(self, hidden: Tensor, panel_size: int, shape: tuple[int, int]) -> list[Tensor]:
         """All that `_Head` points to, in its order."""
@@ -114,17 +105,8 @@ class FusedSoftmax:
         return [panels, self._weight, self._bias, peaks, sums, torch.empty(shape, dtype=torch.int32), gaps]
 
 
-def _over_segments(peaks: Tensor, sums: Tensor, argmaxes: Tensor, gaps: Tensor) -> Summary:
-    peak, best_segment = peaks.max(0, keepdim=True)  # It takes the first of equals.
-    scales = (peaks - peak).exp2()
-    total = (sums * scales).sum(0)
-    return Summary(
-        peak[0], total.log2(), argmaxes.gather(0, best_segment)[0].long(), (gaps * scales).sum(0) / total
-    )
-
-
 def suits_fused_head(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and _is_the_faster(weight.shape[1])
+    return weight.dtype != torch.float64 and _is_the_faster(weight.shape[1])
 
 
 @cache
@@ -137,7 +119,7 @@ def _is_the_faster(features: int) -> bool:
     arguments = hidden / features**0.5, np.arange(len(hidden)), np.arange(len(hidden))
     fused, in_parts = (
         FusedSoftmax(weight, None),
-        in_blocks(weight, None, Budget.suited_to(weight.device, None)),
+        in_blocks(weight, None, Budget.suited_to(weight.device, None), linear),
     )
     calls = partial(fused.pick, *arguments), partial(in_parts.pick, *arguments)
     agrees = all(

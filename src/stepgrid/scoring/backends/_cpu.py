@@ -1,0 +1,47 @@
+"""The `cpu` back end: the faster library of matrix products, and a fused head."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._softmax import Linear, Softmax
+from stepgrid.scoring.backends._cpu_head import FusedSoftmax, suits_fused_head
+from stepgrid.scoring.backends._onednn import linear
+from stepgrid.scoring.backends._reference import Backend, as_if_half, matrix_of
+from stepgrid.scoring.backends._stored_weights import StoredWeight
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def _forward_of(self, layer: Any, *, rounds: bool, is_hot: bool) -> Linear | None:
+        weight = layer.weight
+        if isinstance(weight, StoredWeight) or not weight.is_cpu or weight.dtype != torch.float32:
+            return super()._forward_of(layer, rounds=rounds, is_hot=is_hot)
+        if not rounds:
+            return linear(matrix_of(layer), layer.bias, is_hot=is_hot)
+
+        @cache  # It is left until the first call, since many blocks only run the head.
+        def product() -> Linear:
+            matrix = matrix_of(layer)
+            rounded = as_if_half(matrix)
+            return linear(matrix if torch.equal(matrix, rounded) else rounded, layer.bias, is_hot=False)
+
+        return lambda x: product()(as_if_half(x))
+
+    def softmax(self, weight: Tensor, bias: Tensor | None, budget: Budget) -> Softmax:
+        if isinstance(weight, StoredWeight) or not suits_fused_head(weight):
+            return super().softmax(weight, bias, budget)
+        return FusedSoftmax(weight, bias, is_mixed=self.is_mixed)
+
+    def _linear(self, weight: Tensor, bias: Tensor | None) -> Linear:
+        return linear(weight, bias)
+
+
+def fast_inference(model: Any, *, hot: Any = None) -> AbstractContextManager[None]:
+    """For a model that no runtime owns, such as a judge or one in training. See `Backend.running`."""
+    return CpuBackend(torch.device("cpu")).running(model, hot=hot)

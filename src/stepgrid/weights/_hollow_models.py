@@ -1,0 +1,64 @@
+"""Building a model whose matrices stay in their files, for a checkpoint that is too large to load.
+
+transformers is given a stand-in for each matrix, which takes the memory of one row. Where the stand-ins end
+up shows which stored tensor each weight is, with all of transformers' renamings and checks.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from stepgrid.weights._fetch import Fetched
+from stepgrid.weights._loading import check_report, language_model_class, load_config, quiet_transformers
+from stepgrid.weights._stored_tensors import StoredTensor
+from stepgrid.weights._wrappers import unwrapped
+
+
+def load_hollow(
+    fetched: Fetched, stored: Mapping[str, StoredTensor], dtype: torch.dtype
+) -> tuple[Any, dict[str, StoredTensor]] | None:
+    """The model, on the CPU, and what each stand-in stands for, by the weight's name.
+
+    None if transformers would have to rearrange the weights, as it does those of a mixture of experts.
+    """
+    config = load_config(fetched)
+    with quiet_transformers(), torch.device("meta"):
+        empty = language_model_class(config).from_config(config, trust_remote_code=False)
+    shapes = {tensor.shape for tensor in stored.values()}
+    if any(weight.shape not in shapes for weight in empty.parameters()):
+        return None
+
+    state, stands_for = {}, {}
+    for name, tensor in stored.items():
+        if len(tensor.shape) == 2 and tensor.dtype.is_floating_point:
+            state[unwrapped(name)] = stand_in = torch.rand(tensor.shape[1], dtype=dtype).expand(tensor.shape)
+            stands_for[_identity(stand_in)] = tensor
+        else:
+            state[unwrapped(name)] = tensor.read()
+    options = {"config": config, "dtype": dtype, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    with quiet_transformers():
+        model, report = type(empty).from_pretrained(None, state_dict=dict(state), **options)
+        if model.can_generate():
+            model.generation_config = _generation_config(fetched)
+    check_report(fetched.location.source, model, report)
+
+    weights = model.state_dict(keep_vars=True)
+    matrices = {name: own for name, own in weights.items() if own.ndim == 2 and own.is_floating_point()}
+    if any(_identity(matrix) not in stands_for for matrix in matrices.values()):
+        return None
+    return model.eval(), {name: stands_for[_identity(matrix)] for name, matrix in matrices.items()}
+
+
+def _identity(tensor: Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
+def _generation_config(fetched: Fetched) -> Any:
+    """Older checkpoints keep those options in their config."""
+    part = fetched.parts["model"]
+    if "generation_config.json" in part.hashes:
+        return transformers.GenerationConfig.from_pretrained(part.folder)
+    return transformers.GenerationConfig.from_pretrained(part.folder, "config.json", _from_model_config=True)
