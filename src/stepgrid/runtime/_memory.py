@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
 _FOR_WEIGHTS = 0.6  # The rest is for batches, a copy of the head, and loading.
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ def memory_of(device: "torch.device", workers_limit: int | None) -> int:
 
 def _cgroup_limits() -> list[int]:
     """A container's limit is at the root, and that of a SLURM job is on the way to this process's group."""
-    memberships = Path("/proc/self/cgroup")
     files = []
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)
         for folder in (own.relative_to("/") for own in (Path(group), *Path(group).parents)):
             if not controllers:

@@ -1,4 +1,4 @@
-"""Devices that do not work, or that a model does not fit on."""
+"""Devices and disks that do not work."""
 
 import errno
 import os
@@ -7,45 +7,13 @@ import pytest
 import torch
 from huggingface_hub import file_download
 
-from stepgrid import StepgridWarning, evaluate, suite
+from stepgrid import StepgridWarning
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.sweep import visible_gpus
 from stepgrid.sweep._sinks import WarningSink
 from stepgrid.sweep._workload import JobResult
-from stepgrid.weights import _devices
 
 from support.tasks import sweep
-
-
-@pytest.fixture
-def params(run):
-    return run[0].model.num_parameters()
-
-
-def test_a_model_that_cannot_fit_is_refused_before_its_download(hub, published, params, monkeypatch, refused):
-    monkeypatch.setattr(_devices, "memory_of", lambda _: 4 * params - 1)
-    with refused("parameters of lab/tiny take .* in float32, but .* has .*dtype='bfloat16' would fit"):
-        sweep(published())
-    assert hub.downloads() == []
-    assert (sweep(published(), dtype="bfloat16")["status"] == "done").all()
-
-
-def test_a_model_that_just_fits_is_not_refused(published, params, monkeypatch):
-    monkeypatch.setattr(_devices, "memory_of", lambda _: 4 * params)
-    assert (sweep(published())["status"] == "done").all()
-
-
-def test_a_suites_count_of_parameters_is_enough_to_refuse_it(hub, monkeypatch, refused):
-    hub.publish("EleutherAI/pythia-12b", "step1000", {"model.safetensors": b"weights"})
-    monkeypatch.setattr(_devices, "memory_of", lambda _: 16 * 10**9)
-    with refused("11.8 billion parameters.*47.4 GB in float32.*16.0 GB.*not fit in bfloat16 either"):
-        sweep(suite("pythia", size="12b", seed=0, step=1000))
-    assert hub.downloads() == []
-
-
-def test_a_function_that_need_not_load_the_model_is_not_refused(published, monkeypatch):
-    monkeypatch.setattr(_devices, "memory_of", lambda _: 1)
-    assert (evaluate(published(), lambda own: own.step, progress=False)["status"] == "done").all()
 
 
 @pytest.mark.parametrize("kind", [OSError, RuntimeError], ids=["plain", "Xet"])

@@ -10,7 +10,8 @@ from torch import Tensor
 from stepgrid.scoring._softmax import BITS_PER_NAT
 from stepgrid.scoring.backends import _cuda_products
 
-_TOKENS = 64  # Queries in a program, and keys that it takes at a time. Wide heads take fewer.
+# Queries in a program, and keys that it takes at a time. Wider heads take fewer, or registers would spill.
+_TOKENS = 64
 
 
 def attend_in_trees(
