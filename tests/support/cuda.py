@@ -21,6 +21,14 @@ def cuda_scorer(model, dtype="float32", length=128, **options):
     return scorer
 
 
+def in_large_tiles(monkeypatch):
+    """The interpreter's time goes by the number of tiles. Features are still summed in a GPU's blocks."""
+    from stepgrid.scoring.backends import _cuda_products
+
+    if DEVICE.type == "cpu":
+        monkeypatch.setattr(_cuda_products, "tile_for", lambda *_: _cuda_products.Tile(512, 512, 64, 8))
+
+
 class RecordedGraph(TorchDispatchMode):
     """As a CUDA graph does, it replays operators on the very same memory, and runs no Python of the step.
 
