@@ -11,6 +11,8 @@ from stepgrid._support import hash_file
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._lm_eval_internals import own_class
 from stepgrid.harness._options import HarnessOptions
+from stepgrid.harness._responses import generation_options
+from stepgrid.scoring import SAMPLING_METHOD
 from stepgrid.users_code import Fingerprint, UsersCode, installed_releases, is_library
 
 # These say where the data came from, or what it is called. The documents themselves are in the key.
@@ -39,9 +41,16 @@ def task_content(task: Any) -> tuple[list[Any], UsersCode]:
     content = [_as_key([definition, own_class(task), task.VERSION], fingerprint), to_json(prompts)]
     if releases := installed_releases(fingerprint.libraries):
         content.append(releases)
+    if _samples(task):
+        content.append(SAMPLING_METHOD)
     loaders = (getattr(loader, "__module__", "") for loader in (config.custom_dataset, config.process_docs))
     modules = frozenset(filter(_is_users, [*fingerprint.own_modules, *fingerprint.imported_late, *loaders]))
     return content, UsersCode(modules, frozenset(fingerprint.imported_late), releases)
+
+
+def _samples(task: Any) -> bool:
+    generating = (request for request in task.instances if request.request_type == "generate_until")
+    return any(generation_options(request.args[1])["do_sample"] for request in generating)
 
 
 def _as_key(value: Any, fingerprint: Fingerprint) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 from stepgrid._support import digest, listing, warn
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.results import is_store
+from stepgrid.scoring import SAMPLING_METHOD
 from stepgrid.users_code import Fingerprint, UsersCode, content_of, installed_releases
 
 # The first release hashed each built-in's settings and content in a layout of its own. While a built-in
@@ -58,7 +59,8 @@ def derive_key(
     releases = installed_releases(name for fingerprint in counted for name in fingerprint.libraries)
     versions = [vars(base).get("version") for base in kind.__mro__ if issubclass(base, Measure)]
     identity = of_class if code in counted else kind.__qualname__
-    key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases)
+    sampling = [SAMPLING_METHOD] if "do_sample" in code.keywords | values.keywords else []
+    key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases, *sampling)
     return key, UsersCode.met_by(code, values, releases=releases)
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stepgrid._support import lazy_exports
-from stepgrid.scoring._generation_options import options_see_padding
+from stepgrid.scoring._generation_options import SAMPLING_METHOD, options_see_padding
 from stepgrid.scoring._packing import TreePlan
 from stepgrid.scoring._plan import (
     Bools,
@@ -61,6 +61,7 @@ __getattr__ = lazy_exports(
 )
 
 __all__ = [
+    "SAMPLING_METHOD",
     "Backend",
     "Bools",
     "CausalScorer",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+SAMPLING_METHOD = "one random number a token"  # It decides sampled text, so it is in those tasks' keys.
+
 # Anything else may read the prompt or count its length, as `min_length` and `repetition_penalty` do.
 _BLIND_TO_PADDING = {
     *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "suppress_tokens"),

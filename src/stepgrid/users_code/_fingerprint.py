@@ -52,11 +52,14 @@ class Fingerprint:
         self.libraries: set[str] = set()  # Installed modules.
         self.obstacles: list[str] = []  # Values that cannot be compared between processes, such as locks.
         self.names: set[str] = set()  # Every global and attribute that the code mentions.
+        self.keywords: set[str] = set()  # Every text met that could name an argument.
         self._paths_by_content, self._is_library = paths_by_content, is_library
         self._seen: dict[int, tuple[Any, str]] = {}  # It holds each value, so that its id stays its own.
 
     def of(self, value: Any) -> str:
         """The digest means nothing if this adds to `obstacles`."""
+        if type(value) is str and value.isidentifier():
+            self.keywords.add(value)
         if type(value) in _PLAIN:
             return repr(value)
         if id(value) not in self._seen:

@@ -69,7 +69,8 @@ def test_so_it_does_from_every_layout_of_files(tmp_path, loads, form):
 
 
 @pytest.mark.filterwarnings("ignore::stepgrid.StepgridWarning")
-@pytest.mark.parametrize("options", [{}, {"dtype": "mixed"}, {"dtype": "float64"}, {"backend": "cuda"}], ids=str
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "mixed"}, {"dtype": "float64"}, {"backend": "cuda"}], ids=str
 )
 def test_so_it_does_for_measures_and_in_other_ways_of_running(run, corpus, val, options):
     tasks = [TokenLoss(val, sequence_length=16), Geometry(corpus), HeadScores(length=4)]
