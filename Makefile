@@ -36,7 +36,7 @@ docs: $(READY)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 gpu-check: $(READY)
-	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py --device $(DEVICE) $(FLAGS)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

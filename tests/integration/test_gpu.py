@@ -1,5 +1,6 @@
 """These skip where there is no GPU."""
 
+import logging
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -28,6 +29,19 @@ def test_the_gpu_equals_the_cpu(tmp_path, kind):
     cpu, gpu = (evaluate(LocalCheckpoints(folder, device=d), tasks) for d in ("cpu", "cuda"))
     assert (gpu["status"] == "done").all()
     xr.testing.assert_allclose(cpu[["margin", "gold_bpb"]], gpu[["margin", "gold_bpb"]], atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "mixed", "float16", "bfloat16"])
+def test_a_wide_model_never_falls_back(tmp_path, caplog, dtype):
+    """Tensor cores truncate as they sum, which shows only in long products."""
+    shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 16, "lively": False}
+    for step in range(3):
+        tiny.save(tmp_path / f"run/checkpoint-{step}", tiny.model(seed=step, **shape).half())
+    tasks = ["agreement", tiny.task_file(tmp_path, "s", STORIES, **GENERATION)]
+    with caplog.at_level(logging.INFO, "stepgrid"):
+        found = evaluate(LocalCheckpoints(tmp_path / "run", device="cuda"), tasks, dtype=dtype)
+    assert found.attrs["backend"] == "cuda", caplog.text
+    assert "without CUDA graphs" not in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore::stepgrid.StepgridWarning")

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 
@@ -15,7 +16,13 @@ def test_the_check_runs_with_no_network_and_no_test_data(tmp_path):
         "OMP_NUM_THREADS": "1",
     }
     printed = subprocess.check_output([sys.executable, script, "--device", "cpu"], env=environment, text=True)
-    rows = re.findall(r"\| (\w+), miniature \|.* [\d.]+x \| (\d+)% \| (\S+)", printed)
-    assert [work for work, _, _ in rows] == ["pairs", "choices", "generation"]
-    assert all(0 < int(busy) <= 100 for _, busy, _ in rows)
-    assert all(0 < float(error) < 1e-4 for _, _, error in rows[:2])
+    rows = re.findall(
+        r"\| (\w+), miniature \| (.+) \| [\d.]+ \| [\d.]+x \| (\S+).* \| (\d+)% \| [\d.]+% \|", printed
+    )
+    assert Counter(work for work, *_ in rows) == {"blimp": 4, "arc": 4, "lambada": 4, "generation": 5}
+    assert all(0 < int(busy) <= 100 for *_, busy in rows)
+    errors = {(work, name.partition(", batch")[0]): float(error) for work, name, error, _ in rows}
+    for work in "blimp", "arc", "lambada":
+        assert errors[work, "stepgrid"] < errors[work, "stepgrid, mixed"] < errors[work, "lm-eval, float16"]
+        assert max(errors[work, "stepgrid"], errors[work, "lm-eval, float32"]) < 1e-4
+    assert errors["generation", "stepgrid"] == 0 and errors["generation", "continuous batching"] < 3
