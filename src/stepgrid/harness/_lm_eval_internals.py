@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import datasets
 import jinja2
 import lm_eval.api.task
 from lm_eval import utils
-from lm_eval.tasks import _yaml_loader
+from lm_eval.tasks import _index, _yaml_loader
 from lm_eval.tasks._index import Entry, Kind
 from lm_eval.tasks._yaml_loader import load_yaml
 
@@ -92,6 +92,33 @@ def reusing_templates() -> Iterator[None]:
 @lru_cache(maxsize=1024)
 def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
     return type(utils.env).from_string(utils.env, *arguments, **options)
+
+
+def index_of(folder: Path) -> dict[str, Entry]:
+    """lm-eval's index of the tasks in a folder, without their configs.
+
+    lm-eval resolves each file's path, makes a loader class for it, and parses its template again.
+    That takes several times as long as parsing the file, so the usual kinds of file are read here.
+    """
+    loader = _yaml_loader._make_loader(folder, resolve_funcs=False)
+
+    @cache
+    def read_template(parent: Path, name: str) -> dict[str, Any]:
+        return load_yaml(parent / name, resolve_func=False)
+
+    def read_task(path: Path, **options: Any) -> dict[str, Any]:
+        config = loader(path.read_bytes()).get_single_data()
+        if isinstance(config, dict) and "include" not in config:
+            return config
+        if isinstance(config, dict) and isinstance(config["include"], str) and not path.is_symlink():
+            return read_template(path.parent, config["include"]) | config
+        return load_yaml(path, **options)
+
+    with quiet(), patched(_index, "load_yaml", read_task):
+        index = _index.TaskIndex.build([folder])
+    for entry in index.values():
+        entry.cfg = None
+    return index
 
 
 @contextmanager
