@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import datasets
+import pandas as pd
 import pytest
 from lm_eval.tasks import TaskManager
 
-from stepgrid.harness._fast_datasets import reading_rows_in_batches
+from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
 from stepgrid.harness._lm_eval_internals import index_of
 
 TASK_FILES = {
@@ -29,6 +30,12 @@ TASK_FILES = {
     "list.yaml": "- task",
     "empty.yaml": "",
 }
+CARD = """---
+configs:
+- {config_name: cats, data_files: [{split: test, path: cats.csv}]}
+- {config_name: dogs, data_files: [{split: test, path: dogs.csv}]}
+---
+"""
 
 
 def test_the_index_is_lm_evals(tmp_path):
@@ -64,3 +71,24 @@ def test_rows_in_batches_are_the_same_rows(view):
     expected = repr(list(rows))
     with reading_rows_in_batches():
         assert repr(list(rows)) == expected
+
+
+def test_a_card_is_read_once_and_gives_the_same_subsets(tmp_path, monkeypatch):
+    (folder := tmp_path / "pets").mkdir()
+    (folder / "README.md").write_text(CARD)
+    for name in "cats", "dogs":
+        pd.DataFrame({"text": [name]}).to_csv(folder / f"{name}.csv", index=False)
+
+    def subsets(cache):
+        names = "cats", "dogs", "cats"
+        loaded = [datasets.load_dataset(str(folder), name, cache_dir=tmp_path / cache) for name in names]
+        return [subset["test"].to_list() for subset in loaded]
+
+    expected = subsets("slow")
+    read_card, reads = datasets.load.dataset_module_factory, []
+    monkeypatch.setattr(
+        datasets.load, "dataset_module_factory", lambda *a, **k: reads.append(a) or read_card(*a, **k)
+    )
+    with reading_each_card_once():
+        assert subsets("fast") == expected
+    assert len(reads) == 1
