@@ -91,7 +91,11 @@ def reusing_templates() -> Iterator[None]:
 
 @lru_cache(maxsize=1024)
 def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
-    return type(utils.env).from_string(utils.env, *arguments, **options)
+    template = type(utils.env).from_string(utils.env, *arguments, **options)
+    if template.globals == utils.env.globals:
+        # Jinja puts them behind a ChainMap, and copying that takes most of each rendering.
+        template.globals = utils.env.globals
+    return template
 
 
 def index_of(folder: Path) -> dict[str, Entry]:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import datasets
 import pandas as pd
 import pytest
+from lm_eval import utils
 from lm_eval.tasks import TaskManager
 
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
-from stepgrid.harness._lm_eval_internals import index_of
+from stepgrid.harness._lm_eval_internals import index_of, reusing_templates
 
 TASK_FILES = {
     "plain.yaml": "task: plain\ntag: [one, two]\nprocess_docs: !function utils.missing",
@@ -92,3 +93,12 @@ def test_a_card_is_read_once_and_gives_the_same_subsets(tmp_path, monkeypatch):
     with reading_each_card_once():
         assert subsets("fast") == expected
     assert len(reads) == 1
+
+
+def test_a_reused_template_sees_the_same_names(monkeypatch):
+    template = "{{ range(count) | list }} {{ dict }} {{ added | default('none') }}"
+    for doc in {"count": 2}, {"count": 3, "dict": "hidden"}:
+        expected = utils.apply_template(template, doc)
+        with reusing_templates():
+            assert utils.apply_template(template, doc) == expected
+        monkeypatch.setitem(utils.env.globals, "added", "later")
