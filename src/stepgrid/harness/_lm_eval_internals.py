@@ -1,10 +1,12 @@
 """Every use of lm-eval's private names, and every patch to it. Check this file when lm-eval is upgraded."""
 
+import ast
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import datasets
@@ -98,6 +100,23 @@ def _compiled(*arguments: Any, **options: Any) -> jinja2.Template:
     return template
 
 
+@contextmanager
+def _parsing_choices_once() -> Iterator[None]:
+    """A template gives an item's choices as the text of a list, which lm-eval parses at every use."""
+    known: dict[str, tuple[str, ...]] = {}
+
+    def literal_eval(text: str) -> Any:
+        if text in known:
+            return list(known[text])
+        value = ast.literal_eval(text)
+        if isinstance(value, list) and all(isinstance(choice, str) for choice in value):
+            known[text] = tuple(value)
+        return value
+
+    with patched(lm_eval.api.task, "ast", SimpleNamespace(literal_eval=literal_eval)):
+        yield
+
+
 def index_of(folder: Path) -> dict[str, Entry]:
     """lm-eval's index of the tasks in a folder, without their configs.
 
@@ -156,6 +175,7 @@ def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed
         PROCESS_SETTINGS_LOCK,
         patched(datasets, "load_dataset", load_dataset),
         patched(lm_eval.api.task, "tqdm", lambda iterable, **_: iterable),
+        _parsing_choices_once(),
         _without_dataset_progress_bars(),
         seeded(python_seed, numpy_seed),
     ):

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import datasets
+import lm_eval.api.task
 import pandas as pd
 import pytest
 from lm_eval import utils
 from lm_eval.tasks import TaskManager
 
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
-from stepgrid.harness._lm_eval_internals import index_of, reusing_templates
+from stepgrid.harness._lm_eval_internals import index_of, loading_tasks, reusing_templates
 
 TASK_FILES = {
     "plain.yaml": "task: plain\ntag: [one, two]\nprocess_docs: !function utils.missing",
@@ -102,3 +103,15 @@ def test_a_reused_template_sees_the_same_names(monkeypatch):
         with reusing_templates():
             assert utils.apply_template(template, doc) == expected
         monkeypatch.setitem(utils.env.globals, "added", "later")
+
+
+@pytest.mark.parametrize("text", ["['a', \"b's\"]", "[['a'], 'b']", "[]", "[1, 2]"])
+def test_choices_that_were_parsed_before_are_still_new_lists(text):
+    expected = lm_eval.api.task.ast.literal_eval(text)
+    with loading_tasks(datasets.load_dataset, 0, 0):
+        for _ in range(3):
+            choices = lm_eval.api.task.ast.literal_eval(text)
+            assert choices == expected
+            for part in [*choices, choices]:
+                if isinstance(part, list):
+                    part.append("changed")
