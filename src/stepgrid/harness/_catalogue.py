@@ -11,6 +11,7 @@ from lm_eval.tasks import TaskManager
 
 from stepgrid._support import digest, nearest, quiet, read_cache, reason, stamps_under, write_cache
 from stepgrid.errors import InputError, NotFoundError
+from stepgrid.harness._garbage import collecting_rarely
 from stepgrid.harness._lm_eval_internals import Entry, Kind, index_of, load_yaml
 from stepgrid.harness._options import HarnessOptions
 
@@ -107,7 +108,8 @@ def _lm_evals_own() -> dict[str, Entry]:
             name: Entry(name, Kind[kind], path and Path(path), tags=set(tags))
             for name, kind, path, tags in read_cache(cache_name)
         }
-    index = index_of(root)
+    with collecting_rarely():
+        index = index_of(root)
     rows = [(n, e.kind.name, e.yaml_path and str(e.yaml_path), sorted(e.tags)) for n, e in index.items()]
     write_cache(cache_name, rows)
     return index

@@ -16,6 +16,7 @@ from stepgrid.harness._chat import defer_chat_template
 from stepgrid.harness._definition import task_content, task_settings
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
+from stepgrid.harness._garbage import collecting_rarely
 from stepgrid.harness._graders import has_plain_graders, reads_only_its_dataset
 from stepgrid.harness._group import GroupDefinition
 from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks, noting_what_yaml_reads
@@ -49,6 +50,7 @@ class TaskLoader:
             with (
                 noting_what_yaml_reads(self._sources.note_include, self._sources.note_code),
                 loading_tasks(self._dataset, *seeds),
+                collecting_rarely(),
                 reading_each_card_once(),
                 reading_rows_in_batches(),
             ):

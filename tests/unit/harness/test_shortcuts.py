@@ -1,5 +1,6 @@
 """Each shortcut that loading takes, against the way that lm-eval or `datasets` goes without it."""
 
+import gc
 from dataclasses import replace
 
 import datasets
@@ -10,6 +11,7 @@ from lm_eval import utils
 from lm_eval.tasks import TaskManager
 
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
+from stepgrid.harness._garbage import collecting_rarely
 from stepgrid.harness._lm_eval_internals import index_of, loading_tasks, reusing_templates
 
 TASK_FILES = {
@@ -115,3 +117,10 @@ def test_choices_that_were_parsed_before_are_still_new_lists(text):
             for part in [*choices, choices]:
                 if isinstance(part, list):
                     part.append("changed")
+
+
+def test_the_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(KeyError), collecting_rarely():
+        raise KeyError
+    assert gc.get_threshold() == before
