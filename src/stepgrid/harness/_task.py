@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from stepgrid._support import quiet
 from stepgrid.errors import InputError, RunError
@@ -207,8 +206,11 @@ class HarnessTask(Measure):
 
 def _are_equal(one: Result, other: Result) -> bool:
     numbers = (repr([result.metrics, result.details]) for result in (one, other))
-    items = [to_item_table(result.items).to_pandas() for result in (one, other)]
-    return len(set(numbers)) == 1 and pd.DataFrame.equals(*items)
+    if len(set(numbers)) > 1:
+        return False
+    items, other_items = to_item_table(one.items), to_item_table(other.items)
+    # Arrow is much quicker, but only pandas takes one NaN to equal another.
+    return items.equals(other_items) or items.to_pandas().equals(other_items.to_pandas())
 
 
 def _without_stops(options: dict[str, Any]) -> dict[str, Any]:
