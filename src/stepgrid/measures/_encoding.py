@@ -1,6 +1,7 @@
 """Text to requests, by lm-eval's rules for causal and encoder-decoder models."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from stepgrid.corpora import tokens_around
@@ -37,7 +38,7 @@ class Encoder:
         """A decoder's text goes on after its context, so an EOS token there would be a fault."""
         return bool(self._after) and not self._seq2seq and self._add_bos_token is not False
 
-    @property
+    @cached_property
     def start(self) -> int:
         """The token that stands in for an empty context."""
         for token in self.tokenizer.bos_token_id, self.tokenizer.eos_token_id:
