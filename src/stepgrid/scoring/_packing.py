@@ -49,6 +49,15 @@ class _Row(NamedTuple):
         return self.long, self.width == len(self.sequences[-1]) > _CHEAP_MASK
 
 
+class _Tree(NamedTuple):
+    """A row, laid out as at the top of this file."""
+
+    tokens: list[int]
+    depths: list[int]
+    ends: list[int]
+    paths: list[list[int]]  # for each sequence, the columns of its tokens
+
+
 @dataclass(frozen=True)
 class TreePlan(RowPlan):
     offsets: Ints  # [row + 1] into the arrays below
@@ -95,28 +104,38 @@ def pack(requests: Sequence[Request], limits: PackingLimits) -> TreePlan:
     offsets = offsets_of(row.width for row in rows)
     spans = offsets_of(len(request.continuation) for request in requests)
     tokens, depths, ends = np.empty((3, offsets[-1]), dtype=np.int32)
-    nodes = np.empty(spans[-1], dtype=np.int64)  # where each continuation token is predicted
-    count = np.arange(max(map(len, ordered)))
-    path = np.empty_like(count)  # the current sequence's nodes, by depth
-    for row, start in zip(rows, offsets.tolist(), strict=False):
-        column = 0
-        for sequence, shared in zip(row.sequences, row.shared, strict=True):
-            length, new = len(sequence), len(sequence) - shared
-            fresh = slice(start + column, start + column + new)
-            tokens[fresh], depths[fresh] = sequence[shared:], count[shared:length]
-            path[shared:length] = fresh.start + count[:new]
-            column += new
-            ends[path[:length]] = column
+    predicting: list[tuple[int, ...]] = [()] * len(requests)  # the nodes that predict each continuation
+    for row, (start, stop) in zip(rows, pairwise(offsets.tolist()), strict=True):
+        tree = _tree_of(row)
+        tokens[start:stop] = tree.tokens
+        depths[start:stop] = tree.depths
+        ends[start:stop] = tree.ends
+        for sequence, path in zip(row.sequences, tree.paths, strict=True):
             for number in readers[sequence]:
                 first = len(requests[number].context) - 1
-                nodes[spans[number] : spans[number + 1]] = path[first:length]
+                predicting[number] = tuple([start + column for column in path[first:]])
 
+    nodes = flatten(predicting)
     scored = np.zeros(len(tokens), dtype=bool)
     scored[nodes] = True
     positions = (np.cumsum(scored) - 1)[nodes]
     targets = flatten(request.continuation for request in requests)
     predictions = Targets.collect(positions, targets, spans)
     return TreePlan(tokens, np.diff(offsets), sections, predictions, offsets, depths, ends, scored)
+
+
+def _tree_of(row: _Row) -> _Tree:
+    tree = _Tree(tokens=[], depths=[], ends=[row.width] * row.width, paths=[])
+    path: list[int] = []
+    for sequence, shared in zip(row.sequences, row.shared, strict=True):
+        column = len(tree.tokens)
+        for finished in path[shared:]:  # No later sequence passes through these tokens.
+            tree.ends[finished] = column
+        tree.tokens.extend(sequence[shared:])
+        tree.depths.extend(range(shared, len(sequence)))
+        path = [*path[:shared], *range(column, len(tree.tokens))]
+        tree.paths.append(path)
+    return tree
 
 
 def _rows(sequences: Sequence[Tokens], limits: PackingLimits, *, long: bool) -> list[_Row]:
@@ -139,24 +158,33 @@ def _rows(sequences: Sequence[Tokens], limits: PackingLimits, *, long: bool) -> 
 
 
 def _common_prefix(a: Tokens, b: Tokens) -> int:
-    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
-    return next(differences, min(len(a), len(b)))
+    shortest = min(len(a), len(b))
+    for depth in range(shortest):
+        if a[depth] != b[depth]:
+            return depth
+    return shortest
 
 
 def _cheapest_cuts(lengths: Ints, shared: Ints, limits: PackingLimits) -> list[int]:
     """Where to start rows. A cut repeats a shared prefix; a wide row pays for attention."""
     total = np.concatenate([[0], np.cumsum(lengths - shared)])
     before = total[:-1] - shared  # a row of sequences i to j has width total[j + 1] - before[i]
-    best = np.zeros(len(total))
-    start_of = np.zeros(len(total), dtype=int)
-    for stop in range(1, len(total)):
-        first = max(0, stop - _MOST_PER_ROW)
-        width = total[stop] - before[first:stop]
-        cost = best[first:stop] + width * (1 + width / limits.attention_parity)
-        cost[:-1][width[:-1] > limits.max_width] = np.inf
-        choice = cost.argmin()
-        best[stop], start_of[stop] = cost[choice] + _ROW_COST, first + choice
+    widths = np.arange(max(min(limits.max_width, total[-1]), lengths.max()) + 1)
+    cost_of_width = widths * (1 + widths / limits.attention_parity)
+
+    # The earliest sequence at which a row may start, for each that it may end with. One alone always fits.
+    lasts = np.arange(len(lengths))
+    earliest = np.searchsorted(before, total[1:] - limits.max_width)
+    earliest = earliest.clip(lasts + 1 - _MOST_PER_ROW, lasts)
+
+    best = np.zeros(len(total))  # the least cost of the sequences before each
+    start_of = [0] * len(total)  # where the last row of that layout starts
+    for stop, first in enumerate(earliest.tolist(), start=1):
+        cost = best[first:stop] + cost_of_width[total[stop] - before[first:stop]]
+        choice = int(cost.argmin())
+        best[stop] = cost[choice] + _ROW_COST
+        start_of[stop] = first + choice
     cuts = [len(lengths)]
     while cuts[-1]:
-        cuts.append(int(start_of[cuts[-1]]))
+        cuts.append(start_of[cuts[-1]])
     return cuts[::-1]
