@@ -38,6 +38,8 @@ def reading_each_card_once() -> Iterator[None]:
     known: dict[str, bytes] = {}
 
     def read_card_once(*arguments: Any, **options: Any) -> Any:
+        if options.get("download_config"):  # Reading the card also changes this, for the download.
+            return read_card(*arguments, **options)
         call = repr((arguments, options))
         if call in known:
             return pickle.loads(known[call])

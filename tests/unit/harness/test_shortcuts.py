@@ -38,6 +38,8 @@ CARD = """---
 configs:
 - {config_name: cats, data_files: [{split: test, path: cats.csv}]}
 - {config_name: dogs, data_files: [{split: test, path: dogs.csv}]}
+dataset_info:
+- {config_name: dogs, features: [{name: text, dtype: {class_label: {names: [cats, dogs]}}}]}
 ---
 """
 
@@ -89,6 +91,7 @@ def test_a_card_is_read_once_and_gives_the_same_subsets(tmp_path, monkeypatch):
         return [subset["test"].to_list() for subset in loaded]
 
     expected = subsets("slow")
+    assert expected == [[{"text": "cats"}], [{"text": 1}], [{"text": "cats"}]]
     read_card, reads = datasets.load.dataset_module_factory, []
     monkeypatch.setattr(
         datasets.load, "dataset_module_factory", lambda *a, **k: reads.append(a) or read_card(*a, **k)
