@@ -32,7 +32,9 @@ class Budget:
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
         narrowness = min(4, max(1, (128 if device.type == "cpu" else 512) // features))
         if device.type == "cpu":
-            budget = cls(batch_size, 2048 * narrowness, 160, 18_432, 1536, 512)
+            budget = cls(
+                batch_size, 2048 * narrowness, 160, 18_432 * min(3, max(1, 384 // features)), 1536, 512
+            )
         else:
             budget = cls(batch_size, 32_768 * narrowness, 4096, 131_072, 4096, 16_384)
         if memory is not None:

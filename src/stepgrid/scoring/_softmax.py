@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepgrid._support import release_free_memory
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._plan import Floats, Ints
 from stepgrid.scoring._transfer import to_device
@@ -180,6 +181,8 @@ def in_blocks(
         return linear(centred(weight[words], mean).to(weight.dtype), own_bias)
 
     def apply_afresh(words: slice, hidden: Tensor) -> Tensor:
+        if hidden.is_cpu:  # Each block would leave a hole in the heap, until they came to a whole head.
+            release_free_memory()
         return block(words)(hidden)
 
     blocks = [block(words) if keeps_blocks else partial(apply_afresh, words) for words in parts]

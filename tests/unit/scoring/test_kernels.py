@@ -126,7 +126,7 @@ def test_scoring_needs_no_compiler(monkeypatch, compiled_afresh, compiler):
 @pytest.mark.parametrize("kind", ["gpt_neox", "gpt2"])
 @pytest.mark.parametrize("onednn", [True, False])
 def test_either_library_of_products_gives_the_plain_scores(monkeypatch, kind, onednn):
-    monkeypatch.setattr(_onednn, "_onednn_is_the_faster", lambda: onednn and _onednn._onednn_works())
+    monkeypatch.setattr(_onednn, "_onednn_is_the_faster", lambda _: onednn and _onednn._onednn_works())
     assert_plain(CausalScorer(tiny.model(kind), 64), questions())
 
 

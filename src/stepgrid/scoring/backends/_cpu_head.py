@@ -50,10 +50,10 @@ class FusedSoftmax(SummarisingSoftmax):
             rows.copy_(as_if_half(rows))
         self._bias = self._weight.new_full((len(self._weight),), _NO_WORD)
         self._bias[: self._words] = 0 if bias is None else bias.float() * BITS_PER_NAT
+        self._multiply = linear(real, self._bias[: self._words])
 
     def logits(self, hidden: Tensor) -> Tensor:
-        multiply = linear(self._weight[: self._words], self._bias[: self._words], is_hot=False)
-        return multiply(self._as_input(hidden))
+        return self._multiply(self._as_input(hidden))
 
     def logits_of(self, hidden: Tensor, words: Tensor) -> Tensor:
         return torch.linalg.vecdot(self._as_input(hidden), self._weight[words]) + self._bias[words]

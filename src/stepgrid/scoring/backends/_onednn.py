@@ -13,14 +13,23 @@ from torch import Tensor, nn
 from stepgrid.scoring._softmax import Linear, pad_rows
 from stepgrid.scoring.backends._measuring import rival_wins
 
+_FEW_ROWS = 128  # As in generation. Such products are bound by memory, and have a race of their own.
+
 
 def linear(weight: Tensor, bias: Tensor | None, *, is_hot: bool = True) -> Linear:
     """x -> x @ weight.T + bias. If the weight is to be applied many times, it is worth a rearranged copy."""
-    if not _suits_onednn(weight):
+    if not (weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.enabled):
         return partial(nn.functional.linear, weight=weight, bias=bias)
-    if is_hot:
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256)
-    return partial(_onednn, weight, bias)
+    for_onednn = cache(
+        lambda: torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 256) if is_hot else weight
+    )
+
+    def multiply(x: Tensor) -> Tensor:
+        if _onednn_is_the_faster(x.shape[:-1].numel() <= _FEW_ROWS):
+            return _onednn(for_onednn(), bias, x)
+        return nn.functional.linear(x, weight, bias)
+
+    return multiply
 
 
 def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
@@ -31,18 +40,14 @@ def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return _onednn(weight, bias, x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
-def _suits_onednn(weight: Tensor) -> bool:
-    usable = weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.enabled
-    return bool(usable) and _onednn_is_the_faster()
-
-
 @cache
-def _onednn_is_the_faster() -> bool:
+def _onednn_is_the_faster(has_few_rows: bool) -> bool:
     def race() -> tuple[Callable[[], object], Callable[[], object]]:
-        x, weight = (torch.ones((rows, 512), dtype=torch.float32, device="cpu") for rows in (1024, 512))
+        heights = (24, 8192) if has_few_rows else (1024, 512)
+        x, weight = (torch.ones((rows, 512), dtype=torch.float32, device="cpu") for rows in heights)
         return partial(nn.functional.linear, x, weight), partial(_onednn, weight, None, x)
 
-    return _onednn_works() and rival_wins("matrix products", race)
+    return _onednn_works() and rival_wins("products of few rows" if has_few_rows else "matrix products", race)
 
 
 def _onednn_works() -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from transformers.pytorch_utils import Conv1D
 
-_MOST_AT_ONCE = 2**24  # Values that are widened for one step of a product or a look-up.
+_MOST_AT_ONCE = 2**22  # Values that are widened at a time. The allocator would map larger blocks afresh.
 _NEED_NO_VALUES = {
     *("shape", "dtype", "device", "ndim", "is_cpu", "is_cuda", "is_meta", "requires_grad", "grad"),
     *("size", "dim", "numel", "element_size", "is_floating_point", "__len__", "__hash__"),
