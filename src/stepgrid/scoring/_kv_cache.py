@@ -11,6 +11,7 @@ A token sees those before it that are the prompt's or its own sample's.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -106,21 +107,30 @@ class KVCache:
         """Gives the head's input for each token. It never waits for the device, so it can be replayed."""
         slots, columns, queries, owners = inputs[2:]
         self._owners[slots, columns] = owners
-        # Each query's column and owner. A place that no token takes sees only the first column.
-        by_place = inputs.new_zeros((2, shape.slots, shape.queries, 1))
-        by_place[:, slots, queries, 0] = torch.stack([columns, owners])
-        key_owners = self._owners[: shape.slots, None, : shape.columns]
-        is_earlier = torch.arange(shape.columns, device=self._device) <= by_place[0]
-        is_shared = (key_owners == _PROMPT) | (key_owners == by_place[1])
-        mask = additive_mask(is_earlier & is_shared, self._scorer.model.dtype)
+        mask = cache(partial(self._mask_of_step, shape, inputs))
         held = np.s_[: shape.slots, :, : shape.columns]
 
         def attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            places = self._owners, slots, columns, owners
+            if (
+                attended := self._scorer.backend.attend_in_cache(places, query, keys, values, scale)
+            ) is not None:
+                return attended
             padded = query.new_zeros((shape.slots, query.shape[1], shape.queries, query.shape[3]))
             padded[slots, :, queries] = query[0].transpose(0, 1)
-            return attention(padded, keys[held], values[held], mask, scale)[slots, :, queries][None]
+            return attention(padded, keys[held], values[held], mask(), scale)[slots, :, queries][None]
 
         return self._forward(inputs[:4], attend)
+
+    def _mask_of_step(self, shape: Shape, inputs: Tensor) -> Tensor:
+        """[slot, 1, query, column]. A query that no token takes sees only the first column."""
+        slots, columns, queries, owners = inputs[2:]
+        query_columns, query_owners = inputs.new_zeros((2, shape.slots, shape.queries, 1))
+        query_columns[slots, queries, 0], query_owners[slots, queries, 0] = columns, owners
+        key_owners = self._owners[: shape.slots, None, : shape.columns]
+        is_earlier = torch.arange(shape.columns, device=self._device) <= query_columns
+        is_shared = (key_owners == _PROMPT) | (key_owners == query_owners)
+        return additive_mask(is_earlier & is_shared, self._scorer.model.dtype)
 
     def _forward(self, inputs: Tensor, attend: Attend, last_layer: int = -1) -> Tensor:
         """`attend` is given the new queries, and all of one layer's cache."""

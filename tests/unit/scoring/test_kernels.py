@@ -5,16 +5,17 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stepgrid.scoring import Decoding, generate
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._softmax import BlockSoftmax, in_blocks
-from stepgrid.scoring.backends import FusedSoftmax, _cpu_head, _measuring, _onednn
+from stepgrid.scoring.backends import FusedSoftmax, _compiling, _cpu_attention, _cpu_head, _measuring, _onednn
 
 from support import tiny
-from support.scoring import assert_plain, questions
+from support.scoring import assert_plain, questions, written_alone
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 KINDS = [
@@ -29,7 +30,7 @@ KINDS = [
 @pytest.fixture
 def compiled_afresh():
     def forget():
-        _cpu_head._kernel.cache_clear()
+        _compiling.compiled.cache_clear()
         _cpu_head._is_the_faster.cache_clear()
 
     forget()
@@ -82,10 +83,42 @@ def test_log_probabilities_and_argmaxes_are_those_of_float64(
 @needs_compiler
 @pytest.mark.parametrize("flag", ["-march=x86-64", "-march=sandybridge"])
 def test_the_kernel_is_right_for_other_processors(monkeypatch, compiled_afresh, flag):
-    monkeypatch.setattr(_cpu_head, "_FLAGS", [*_cpu_head._FLAGS, flag])
-    if not _cpu_head._kernel():
+    monkeypatch.setattr(_compiling, "_FLAGS", [*_compiling._FLAGS, flag])
+    if not _compiling.compiled("_cpu_head.c"):
         pytest.skip("this is no x86 processor")
     assert_exact(FusedSoftmax, 70, 1000, 33, 1, True)
+    assert_attention_is_exact(600, (4, 2), (32, 13), 1)
+
+
+def assert_attention_is_exact(width, heads, features, size):
+    torch.manual_seed(width)
+    query = size * torch.randn(1, heads[0], 7, features[0])
+    keys, values = (torch.randn(3, heads[1], width, own) for own in features)
+    key_owners, slots, columns = (
+        torch.randint(-1, 3, (3, width)),
+        torch.randint(3, (7,)),
+        torch.randint(width, (7,)),
+    )
+    owners = key_owners[slots, columns].clamp(min=0)
+    found = _cpu_attention.attend_in_cache((key_owners, slots, columns, owners), query, keys, values, None)
+
+    for token, (slot, column, owner) in enumerate(zip(slots, columns, owners, strict=True)):
+        seen = torch.isin(key_owners[slot, : column + 1], torch.tensor([-1, owner])).nonzero()[:, 0]
+        own = query[0, :, token, None], keys[slot][:, seen], values[slot][:, seen]
+        exact = torch.nn.functional.scaled_dot_product_attention(*(x.double() for x in own), enable_gqa=True)
+        torch.testing.assert_close(found[0, token].double(), exact[:, 0], atol=3e-6 * size, rtol=0)
+
+
+@needs_compiler
+@settings(max_examples=25)
+@given(
+    st.integers(1, 1200),
+    st.sampled_from([(1, 1), (6, 2)]),
+    st.sampled_from([(32, 32), (5, 19)]),
+    st.sampled_from([1, 100]),
+)
+def test_attention_over_the_cache_is_that_of_float64(width, heads, features, size):
+    assert_attention_is_exact(width, heads, features, size)
 
 
 @pytest.mark.parametrize("make", KINDS)
@@ -116,11 +149,13 @@ def test_one_logit_that_is_not_finite_shows_in_every_score(make, value):
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_scoring_needs_no_compiler(monkeypatch, compiled_afresh, compiler):
+def test_nothing_needs_a_compiler(monkeypatch, compiled_afresh, compiler):
     monkeypatch.setenv("CC", compiler)
     scorer = CausalScorer(tiny.model(), 64)
     assert isinstance(scorer.softmax, BlockSoftmax)
     assert_plain(scorer, questions())
+    decoding, prompts = Decoding(6, 0, lambda _: False, {"do_sample": True}, 0), [[5, 6], [5, 6], [7]]
+    assert generate(scorer, prompts, decoding) == written_alone(scorer.model, prompts, decoding)
 
 
 @pytest.mark.parametrize("kind", ["gpt_neox", "gpt2"])

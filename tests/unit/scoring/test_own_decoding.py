@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepgrid.scoring import _attention, _generation, _kv_cache, _rows
+from stepgrid.scoring import Backend, _attention, _generation, _kv_cache, _rows
 from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._generation import Decoding, generate
 
@@ -73,7 +73,8 @@ def prompt_lists(draw):
     stop=st.sampled_from([7, 1000]),
 )
 def test_it_writes_what_transformers_writes(kind, prompts, options, new_tokens, budget, cached_tokens, stop):
-    scorer = CausalScorer(model_of(kind), 128)
+    backend = Backend(torch.device("cpu")) if new_tokens % 2 else None  # With a mask, or with the kernel.
+    scorer = CausalScorer(model_of(kind), 128, backend=backend)
     scorer.budget.rows, scorer.budget.tokens, scorer.budget.padding = budget
     scorer.budget.cached_tokens = cached_tokens
     decoding = Decoding(new_tokens, 0, lambda row: row[-1] % stop == 0, options, 5)
@@ -126,7 +127,7 @@ def test_a_finished_row_is_read_no_further(passes):
     "options", [GREEDY, {"do_sample": False, "cache_implementation": "static", "min_new_tokens": 1}]
 )
 def test_the_cache_keeps_to_its_budget_after_a_long_task(monkeypatch, options):
-    scorer, sizes = CausalScorer(tiny.model("llama"), 128), []
+    scorer, sizes = CausalScorer(tiny.model("llama"), 128, backend=Backend(torch.device("cpu"))), []
     scorer.budget.cached_tokens = 200
     generate(scorer, [list(range(1, 100))], Decoding(20, 0, lambda _: False, options, 0))
     attention = torch.nn.functional.scaled_dot_product_attention

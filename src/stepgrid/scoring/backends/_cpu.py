@@ -1,4 +1,4 @@
-"""The `cpu` back end: the faster library of matrix products, and a fused head."""
+"""The `cpu` back end: the faster library of matrix products, a fused head, and attention over the cache."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._softmax import Linear, Softmax
+from stepgrid.scoring.backends._cpu_attention import attend_in_cache
 from stepgrid.scoring.backends._cpu_head import FusedSoftmax, suits_fused_head
 from stepgrid.scoring.backends._onednn import linear
 from stepgrid.scoring.backends._reference import Backend, as_if_half, matrix_of
@@ -37,6 +38,11 @@ class CpuBackend(Backend):
         if isinstance(weight, StoredWeight) or not suits_fused_head(weight):
             return super().softmax(weight, bias, budget)
         return FusedSoftmax(weight, bias, is_mixed=self.is_mixed)
+
+    def attend_in_cache(
+        self, places: tuple[Tensor, ...], query: Tensor, keys: Tensor, values: Tensor, scale: float | None
+    ) -> Tensor | None:
+        return attend_in_cache(places, query, keys, values, scale)
 
     def _linear(self, weight: Tensor, bias: Tensor | None) -> Linear:
         return linear(weight, bias)

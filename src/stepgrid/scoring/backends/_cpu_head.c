@@ -1,37 +1,19 @@
 /* The output head and the statistics of its softmax in one pass, with no logit ever written to memory.
  *
- * _fused_head.py compiles this for the processor at hand. It needs the vector extensions of GCC or Clang.
  * Each lane of a vector is one position, so that maxima and sums need no work across lanes. Logits are
  * in bits.
  */
 
-#include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX512F__)
-#include <immintrin.h>
-#define larger _mm512_max_ps
-#define LANES 16
-#define WORDS 12 /* As many as leave the sums of a tile in registers. */
-#elif defined(__AVX__)
-#include <immintrin.h>
-#define larger _mm256_max_ps
-#define LANES 8
-#define WORDS 6
-#else
-#define LANES 4
-#define WORDS 6
-#endif
+#include "_cpu_vectors.h"
 
+#define WORDS (LANES == 16 ? 12 : 6) /* As many as leave the sums of a tile in registers. */
 #define VECTORS 2
 #define PANEL (LANES * VECTORS) /* Positions that are multiplied at once. */
 #define PANELS 16               /* In one piece of work. */
 #define BLOCK 96                /* Words whose weights stay in cache while the panels pass over them. */
-#define UNROLLED _Pragma("GCC unroll 16")
 #define NOT_INLINED __attribute__((noinline)) /* Inlined, the products lose registers and half their speed. */
-
-typedef float floats __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4)));
 
 /* Of the words so far, for each lane. */
 typedef struct {
@@ -51,28 +33,6 @@ typedef struct {
 } Head;
 
 int panel_size(void) { return PANEL; }
-
-static inline ints where(ints condition, ints then, ints otherwise) {
-    return (condition & then) | (~condition & otherwise);
-}
-
-#ifndef larger
-static inline floats larger(floats a, floats b) { return (floats)where(a > b, (ints)a, (ints)b); }
-#endif
-
-/* For x of 0 or less. The polynomial is a minimax fit, good to 1e-7. A NaN stays one. */
-static inline floats power_of_two(floats x) {
-    const float rounder = 0x1.8p23f; /* Adding it leaves the nearest whole number in the lowest bits. */
-    x = larger((floats){0} - 100, x);
-    floats shifted = x + rounder, fraction = x - (shifted - rounder);
-    floats power = (floats){0} + 1.326472721e-03f;
-    power = power * fraction + 9.671512812e-03f;
-    power = power * fraction + 5.550733745e-02f;
-    power = power * fraction + 2.402224208e-01f;
-    power = power * fraction + 6.931469776e-01f;
-    power = power * fraction + 1;
-    return power * (floats)(((ints)shifted + 127) << 23);
-}
 
 /* logits[word][vector] = panel[feature][vector] * weight[word][feature] + bias[word] */
 static inline void multiply(floats *logits, const floats *panel, const float *weight, const float *bias,

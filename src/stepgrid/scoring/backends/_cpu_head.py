@@ -2,27 +2,22 @@
 
 import ctypes
 import math
-import os
-import shlex
-import subprocess
-import tempfile
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepgrid._support import logger
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._softmax import BITS_PER_NAT, SummarisingSoftmax, Summary, in_blocks
+from stepgrid.scoring.backends._compiling import compiled
 from stepgrid.scoring.backends._measuring import rival_wins
 from stepgrid.scoring.backends._onednn import linear
 from stepgrid.scoring.backends._reference import as_if_half
 
 _BLOCK, _PANELS = 96, 16  # As in the C file.
 _PIECES_PER_THREAD = 8
-_FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+_SOURCE = "_cpu_head.c"
 _NO_WORD = -1e30  # The logit of a word that only fills a block. Two infinities could not be subtracted.
 
 
@@ -77,7 +72,7 @@ class FusedSoftmax(SummarisingSoftmax):
 
     def _run_kernel(self, heads: list[tuple["FusedSoftmax", Tensor]]) -> list[list[Tensor]]:
         """Each head's peaks, sums, argmaxes and leads: [segment, position]."""
-        kernel, count = _kernel(), len(heads[0][1])
+        kernel, count = compiled(_SOURCE), len(heads[0][1])
         assert kernel
         size, threads, blocks = kernel.panel_size(), torch.get_num_threads(), len(self._weight) // _BLOCK
         n_panels = math.ceil(count / size)
@@ -112,7 +107,7 @@ def suits_fused_head(weight: Tensor) -> bool:
 @cache
 def _is_the_faster(features: int) -> bool:
     """Also whether it compiles, and gives what PyTorch's own kernels give."""
-    if not _kernel():
+    if not compiled(_SOURCE):
         return False
     chance = torch.Generator().manual_seed(0)
     hidden, weight = (torch.randn(rows, features, generator=chance) for rows in (500, 4000))
@@ -126,23 +121,3 @@ def _is_the_faster(features: int) -> bool:
         torch.allclose(*pair, atol=1e-4) for pair in zip(calls[0]()[:3], calls[1]()[:3], strict=True)
     )
     return agrees and not rival_wins(f"head of {features}", lambda: calls)
-
-
-@cache
-def _kernel() -> ctypes.CDLL | None:
-    """Compiling takes half a second. It is done in each process, since a cache may be shared with others."""
-    source = Path(__file__).with_suffix(".c")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [
-                *shlex.split(os.environ.get("CC", "cc")),
-                *_FLAGS,
-                str(source),
-                "-o",
-                f"{folder}/head.so",
-            ]
-            subprocess.run(command, check=True, capture_output=True, timeout=60)
-            return ctypes.CDLL(f"{folder}/head.so")
-    except (OSError, subprocess.SubprocessError) as error:
-        logger.debug("The fused head could not be compiled, so PyTorch's kernels are used. %s", error)
-        return None

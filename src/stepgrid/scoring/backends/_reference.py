@@ -113,6 +113,15 @@ class Backend:
         """[row, token, head, feature], from three of [row, head, token, feature]."""
         return attention(query, keys, values, tree_mask(subtree_ends, query.dtype), scale).transpose(1, 2)
 
+    def attend_in_cache(
+        self, places: tuple[Tensor, ...], query: Tensor, keys: Tensor, values: Tensor, scale: float | None
+    ) -> Tensor | None:
+        """A kernel for `KVCache.read`, or None if there is none for these tensors.
+
+        `places` are the owner of each of the cache's columns, and then each token's slot, column and owner.
+        """
+        return None
+
     def repeating(self, step: Step) -> Step:
         """For a function that is called again and again, with some sizes and then some tensors."""
         return step
