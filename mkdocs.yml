@@ -50,6 +50,7 @@ nav:
       - internals.md
       - writing-a-measure.md
       - clusters.md
+      - backends.md
   - Analyse:
       - results.md
       - analysis.md
