@@ -1,4 +1,4 @@
-"""Running lm-eval, the first release of stepgrid, or this one, each in a process of its own.
+"""Running lm-eval, the latest release of stepgrid, or this one, each in a process of its own.
 
 lm-eval shares one TaskManager, runs in float32 and keeps no samples. stepgrid also hashes the weights and
 stores item scores.
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from common import ROOT, peak_gigabytes
 
-RELEASE = "192190f"
+RELEASE = "265ee9c"
 
 
 def contend(contender, run, task, folder, *, data_dir, release=None, **options):

@@ -61,7 +61,7 @@ from stepgrid._support._messages import (
 from stepgrid._support._numbers import MISSING, refuse_unclear_numbers
 from stepgrid._support._plugins import installed_plugins, load_plugin
 from stepgrid._support._prepared_cache import read_prepared, write_prepared
-from stepgrid._support._process import PROCESS_SETTINGS_LOCK, patched, seeded
+from stepgrid._support._process import PROCESS_SETTINGS_LOCK, collecting_rarely, patched, seeded
 from stepgrid._support._quiet import quiet
 from stepgrid._support._run_template import STEP_NAME, RunTemplate
 from stepgrid._support._template import Template
@@ -86,6 +86,7 @@ __all__ = [
     "as_list",
     "bar_interval",
     "byte_count",
+    "collecting_rarely",
     "comparable",
     "counted",
     "described",

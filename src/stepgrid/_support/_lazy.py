@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepgrid._support._arguments import require_model_libraries
+from stepgrid._support._process import collecting_rarely
 
 
 def lazy_exports(package: str, *modules: str) -> Callable[[str], Any]:
@@ -19,7 +20,8 @@ def lazy_exports(package: str, *modules: str) -> Callable[[str], Any]:
         if name in sys.modules[package].__all__:
             for module in modules:
                 try:
-                    members = vars(importlib.import_module(f"{package}.{module}"))
+                    with collecting_rarely():
+                        members = vars(importlib.import_module(f"{package}.{module}"))
                 except ModuleNotFoundError:
                     require_model_libraries()
                     raise

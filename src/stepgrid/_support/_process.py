@@ -1,5 +1,6 @@
 """Borrowing settings that libraries keep for the whole process, and giving them back."""
 
+import gc
 import random
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ import numpy as np
 # holds this lock until it has put them back, so that sweeps on different threads cannot mix them up.
 # A user's function or measure never runs under it, and so may start a sweep of its own.
 PROCESS_SETTINGS_LOCK = threading.RLock()
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python 3.11 waits for 700.
 
 
 @contextmanager
@@ -39,3 +42,20 @@ def seeded(python_seed: int, numpy_seed: int) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """For work that makes many objects which stay alive, such as importing torch or building requests.
+
+    By default that sets off full garbage collections, and each visits every object of every library.
+    """
+    usual = gc.get_threshold()
+    if usual[0] == _OBJECTS_BETWEEN_COLLECTIONS:  # An outer block, or another thread, will put it back.
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

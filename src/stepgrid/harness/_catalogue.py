@@ -9,9 +9,17 @@ from typing import Any
 import lm_eval.tasks
 from lm_eval.tasks import TaskManager
 
-from stepgrid._support import digest, nearest, quiet, read_cache, reason, stamps_under, write_cache
+from stepgrid._support import (
+    collecting_rarely,
+    digest,
+    nearest,
+    quiet,
+    read_cache,
+    reason,
+    stamps_under,
+    write_cache,
+)
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.harness._garbage import collecting_rarely
 from stepgrid.harness._lm_eval_internals import Entry, Kind, index_of, load_yaml
 from stepgrid.harness._options import HarnessOptions
 

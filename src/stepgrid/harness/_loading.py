@@ -9,14 +9,13 @@ from typing import Any
 import datasets
 from lm_eval.evaluator_utils import get_sample_size
 
-from stepgrid._support import reason
+from stepgrid._support import collecting_rarely, reason
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.harness._catalogue import Catalogue, TaskSpec, read_config
 from stepgrid.harness._chat import defer_chat_template
 from stepgrid.harness._definition import task_content, task_settings
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
-from stepgrid.harness._garbage import collecting_rarely
 from stepgrid.harness._graders import has_plain_graders, reads_only_its_dataset
 from stepgrid.harness._group import GroupDefinition
 from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks, noting_what_yaml_reads

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from stepgrid import scoring
-from stepgrid._support import described
+from stepgrid._support import collecting_rarely, described
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
 from stepgrid.measures._options import Options
@@ -197,7 +197,8 @@ class TextScorer:
         plans = self._recent_plans(self._shared.tokenizer_plans, scorer)
 
         def build() -> PlannedTexts:
-            return PlannedTexts.of(encode(), count, scorer)
+            with collecting_rarely():
+                return PlannedTexts.of(encode(), count, scorer)
 
         def read_or_build() -> PlannedTexts:
             layout = scorer.method, repr(scorer.limits), self.max_length, self._options.add_bos_token

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import require_model_libraries, warn
+from stepgrid._support import collecting_rarely, require_model_libraries, warn
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import ExistsError, InputError
 from stepgrid.results import CHECKPOINT, Store, checkpoint_name, describe_call, warn_about_mixed_folders
@@ -44,7 +44,8 @@ class Evaluator:
         if output_dir is None and self.settings.options.log_samples:
             raise InputError("log_samples=True needs an output_dir to write the samples to.")
         self.store = None if output_dir is None else Store(output_dir)
-        self.prepared = prepare(tasks, self.settings)
+        with collecting_rarely():
+            self.prepared = prepare(tasks, self.settings)
         self.workload = Workload(self.prepared.tasks, self.settings)
         self._output_dir, self._skip_if_exists, self._overwrite = output_dir, skip_if_exists, overwrite
         self._options = {"skip_if_exists": skip_if_exists, "overwrite": overwrite, **options}

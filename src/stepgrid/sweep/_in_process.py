@@ -7,6 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
+from dask.local import get_sync
+
+from stepgrid._support import collecting_rarely
 from stepgrid.sweep._activity import SlowCells
 from stepgrid.sweep._bag import partition
 from stepgrid.sweep._inputs import Inputs, fetch_inputs
@@ -19,7 +22,8 @@ class InProcessExecutor:
     """While one checkpoint is scored, a thread fetches the next."""
 
     def __init__(self, workload: Workload, announce: Callable[[str], None]) -> None:
-        importlib.import_module("torch")  # Two threads must not be the first to import it at once.
+        with collecting_rarely():
+            importlib.import_module("torch")  # Two threads must not be the first to import it at once.
         self._workload, self._worker = workload, current_worker_state(otherwise=WorkerState())
         self._waiting: deque[tuple[Job, Future[Inputs]]] = deque()
         self._latest_fetch: threading.Thread | None = None
@@ -43,7 +47,7 @@ class InProcessExecutor:
     def next_result(self) -> JobResult:
         job, inputs = self._waiting[0]
         run = partial(run_job, workload=self._workload, worker=self._worker, prefetched=inputs)
-        result = partition(run, job).compute(scheduler="synchronous")
+        result = partition(run, job).compute(scheduler=get_sync)  # Its name would import distributed.
         self._waiting.popleft()
         self._slow_cells.learn(result)
         return result

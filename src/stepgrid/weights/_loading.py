@@ -14,7 +14,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK, digest, listing, quiet, reason
+from stepgrid._support import PROCESS_SETTINGS_LOCK, collecting_rarely, digest, listing, quiet, reason
 from stepgrid.errors import InputError, RunError, StepgridError
 from stepgrid.weights import (
     _adapters,
@@ -37,7 +37,7 @@ SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|positio
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Hide transformers' logs and progress bars. Loading also borrows torch's default dtype."""
-    with PROCESS_SETTINGS_LOCK, quiet():
+    with PROCESS_SETTINGS_LOCK, quiet(), collecting_rarely():
         previous = transformers.utils.logging.set_tqdm_hook(
             lambda make_bar, arguments, options: make_bar(*arguments, **options | {"disable": True})
         )
