@@ -48,7 +48,7 @@ if __name__ == "__main__":
         released = measure(models, folder / "then", extract_release(folder / "release"))
     table(
         [
-            {"Work": work, "stepgrid, s": f"{seconds:.2f}", "First release, s": f"{released[work]:.1f}"}
+            {"Work": work, "stepgrid, s": f"{seconds:.2f}", "Latest release, s": f"{released[work]:.1f}"}
             | {"Speed-up": f"{released[work] / seconds:.1f}x"}
             for work, seconds in ours.items()
         ]

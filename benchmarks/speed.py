@@ -1,4 +1,4 @@
-"""stepgrid beside its first release, and beside lm-eval at the best of some batch sizes.
+"""stepgrid beside its latest release, and beside lm-eval at the best of some batch sizes.
 
 Each figure is seconds per checkpoint after the first, from load to stored result. Each contender starts with
 empty caches, and gets the same local checkpoints.
@@ -28,14 +28,17 @@ WORK = {  # task, limit, shots, size, revision
     "arc-5shot": ("arc_easy", 60, 5, "70m", "step3000"),
     "arc-160m": ("arc_easy", 200, None, "160m", "main"),
     "gsm8k": ("gsm8k", 32, None, "14m", "step8000"),
-    "sampling": ("gsm8k", 32, None, "14m", "step8000"),
+    "sampling-1": ("gsm8k", 32, None, "14m", "step8000"),
+    "sampling-8": ("gsm8k", 32, None, "14m", "step8000"),
 }
+ANSWERS = {"sampling-1": 1, "sampling-8": 8}
 SAMPLING = {"until": ["Question:", "</s>", "<|im_end|>"], "do_sample": True, "temperature": 1.0}
 
 
-def sampling_task(folder):
+def sampling_task(folder, answers):
     gsm8k = Path(lm_eval.__file__).parent / "tasks/gsm8k/gsm8k.yaml"
-    config = {"include": str(gsm8k), "task": "gsm8k_sampled", "repeats": 8, "generation_kwargs": SAMPLING}
+    config = {"include": str(gsm8k), "task": "gsm8k_sampled", "generation_kwargs": SAMPLING}
+    config["repeats"] = answers
     (folder / "sampled.yaml").write_text(json.dumps(config))
     return str(folder / "sampled.yaml")
 
@@ -45,8 +48,10 @@ def compare(name, folder, release, arguments):
     title = f"`{task}`, {f'{shots} shots, ' if shots else ''}limit {limit}, {size}"
     options = {"limit": limit, "num_fewshot": shots, "device": arguments.device, "data_dir": DATASETS}
     count = arguments.checkpoints
-    if name == "sampling":  # It takes minutes, so one checkpoint is timed, after a warm-up on one item.
-        task, title, count, options["warm_up"] = sampling_task(folder), f"{title}, 8 samples", 1, True
+    if answers := ANSWERS.get(name):
+        task, title = sampling_task(folder, answers), f"{title}, sampling {answers}"
+    if name == "sampling-8":  # It takes minutes, so one checkpoint is timed, after a warm-up on one item.
+        count, options["warm_up"] = 1, True
     run = save_run(folder / name / "run", size, revision, count)
 
     def timed(contender, label, **more):
@@ -60,7 +65,7 @@ def compare(name, folder, release, arguments):
     row = {
         "Work": title,
         "stepgrid, s": f"{ours['each']:.2f}",
-        "First release, s": f"{released['each']:.2f} ({released['each'] / ours['each']:.2f}x)",
+        "Latest release, s": f"{released['each']:.2f} ({released['each'] / ours['each']:.2f}x)",
         "GFLOP/s": round(ours["in_scorer"]["flops"] / ours["each"] / 1e9) or "",
     }
     if not arguments.batch_sizes:
