@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import humanize
-import psutil
 
 from stepgrid import weights
 from stepgrid._support import in_bytes
@@ -48,6 +47,7 @@ class Room:
 
 def memory_of(device: "torch.device", workers_limit: int | None) -> int:
     """What this process may still take, under all of the limits that it can know of."""
+    import psutil
     import torch
 
     if device.type == "cuda":
