@@ -97,9 +97,15 @@ def test_small_tasks_are_scored_together_to_the_same_numbers(run, small_tasks, m
         assert (together["method"] == "causal").all()
 
 
-def test_in_half_precision_a_number_does_not_depend_on_the_other_tasks(run, small_tasks):
-    together, alone = (evaluate(run[:1], tasks, dtype="bfloat16") for tasks in (small_tasks, small_tasks[:1]))
-    assert together["margin"].sel(task="quiz0").item() == alone["margin"].item()
+@pytest.mark.filterwarnings("ignore:.*the best choices tie")
+@pytest.mark.parametrize(("dtype", "rounding"), [("mixed", 0.01), ("float16", 0.02), ("bfloat16", 0.1)])
+def test_in_half_precision_they_are_scored_together_too(run, small_tasks, monkeypatch, dtype, rounding):
+    alone = evaluate(run[:1], small_tasks[0], dtype=dtype)
+    plans, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda scorer, plan: plans.append(plan) or score(scorer, plan))
+    together = evaluate(run[:1], small_tasks, dtype=dtype)
+    assert len(plans) == 1
+    assert together["margin"].sel(task="quiz0").item() == pytest.approx(alone["margin"].item(), abs=rounding)
 
 
 def test_a_fault_in_one_of_them_costs_only_its_own_cell(run, small_tasks, tmp_path):

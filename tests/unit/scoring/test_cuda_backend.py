@@ -99,7 +99,7 @@ def test_states_far_beyond_float16_do_not_overflow():
 @pytest.mark.parametrize("options", [{"do_sample": False}, {"do_sample": True}], ids=["greedy", "sampled"])
 def test_replayed_graphs_write_what_transformers_writes(graphs, options):
     scorer, plain = pair("llama", **SMALL)
-    decoding = Decoding(9, 0, lambda row: row[-1] % 11 == 0, options, 3)
+    decoding = Decoding(9, 0, lambda row: len(row) > 5 and row[-1] % 3 == 0, options, 3)
     assert generate(scorer, PROMPTS * 2, decoding) == written_alone(plain, PROMPTS * 2, decoding)
     assert scorer.reasons == []
     assert DEVICE.type == "cuda" or RecordedGraph.replays >= 4
