@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from stepgrid.scoring import CausalScorer, Confirmations, Request, StoredWeight, replace_weights
+from stepgrid.scoring import CausalScorer, Request, StoredWeight, replace_weights
 from stepgrid.scoring._decoder import _step
 from stepgrid.scoring._kv_cache import KVCache
 from stepgrid.scoring._rows import Rules
@@ -81,8 +81,8 @@ def twin(tensor, device=GPU, dtype=None):
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype or tensor.dtype, device=device)
 
 
-class Trusting(Confirmations):
-    def holds(self, *_):
+class Trusting(CausalScorer):
+    def confirms(self, *_, **__):
         return True
 
 
@@ -90,7 +90,7 @@ def scorer_on_fake_gpu(mode, is_mixed):
     shape = {"hidden_size": 512, "intermediate_size": 512, "num_attention_heads": 4, "num_hidden_layers": 1}
     model = transformers.GPTNeoXForCausalLM(transformers.GPTNeoXConfig(vocab_size=4096, **shape)).eval()
     backend = CudaBackend(GPU, is_mixed=is_mixed, splits=True)
-    scorer, tables = CausalScorer(model, 512, backend=backend, confirmations=Trusting()), tables_of(model)
+    scorer, tables = Trusting(model, 512, backend=backend), tables_of(model)
     with mode, WithoutDriver():
         for module in model.modules():
             for name, buffer in module._buffers.items():

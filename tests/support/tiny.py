@@ -35,6 +35,10 @@ CONFIGS = {
     | {"decoder_start_token_id": 0},
 }
 
+# Padding changes their numbers.
+_UNPADDABLE = {"convbert": _MLP | {"embedding_size": 32}, "rwkv": _SHAPE | {"intermediate_size": 64}}
+_MASKED = "bert", "convbert"
+
 
 @cache
 def _trained(size):
@@ -66,8 +70,11 @@ def tokenizer(*, bos=False, masked=False, size=360):
 def model(kind="gpt_neox", seed=0, *, lively=True, **changes):
     """Unless `lively`, the weights are as at step 0, where context hardly matters."""
     ids = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
-    config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind] | ids | changes)
-    automatic = {"bert": transformers.AutoModelForMaskedLM, "t5": transformers.AutoModelForSeq2SeqLM}
+    config = transformers.AutoConfig.for_model(kind, **(CONFIGS | _UNPADDABLE)[kind] | ids | changes)
+    automatic = {
+        **dict.fromkeys(_MASKED, transformers.AutoModelForMaskedLM),
+        "t5": transformers.AutoModelForSeq2SeqLM,
+    }
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         made = automatic.get(kind, transformers.AutoModelForCausalLM).from_config(config)
@@ -78,7 +85,7 @@ def model(kind="gpt_neox", seed=0, *, lively=True, **changes):
 
 def save(folder, made, words=None):
     made.save_pretrained(folder)
-    (words or tokenizer(masked=made.config.model_type == "bert")).save_pretrained(folder)
+    (words or tokenizer(masked=made.config.model_type in _MASKED)).save_pretrained(folder)
     return Path(folder)
 
 

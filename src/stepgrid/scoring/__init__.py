@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from stepgrid.scoring._calling import embedding_shape
     from stepgrid.scoring._causal import CausalScorer
     from stepgrid.scoring._conditional import PrefixScorer, Seq2SeqScorer, require_custom_masks
-    from stepgrid.scoring._confirming import Confirmations
     from stepgrid.scoring._generation import Decoding, generate
     from stepgrid.scoring._guard import NotFiniteError, require_finite
     from stepgrid.scoring._layers import LayerBatch, read_layers
@@ -65,7 +64,6 @@ __all__ = [
     "Backend",
     "Bools",
     "CausalScorer",
-    "Confirmations",
     "Decoding",
     "Floats",
     "Ints",

@@ -1,5 +1,6 @@
 """How much work to do at once on a device, and doing less when its memory runs out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -23,6 +24,7 @@ class Budget:
     cached_tokens: int  # in one batch of generation
     block_rows: int  # a block of logits is block_rows x block_columns
     block_columns: int
+    alone_past: float = math.inf  # a wider row shares its forward pass with no other
     has_run_out: bool = False
 
     @classmethod
@@ -49,7 +51,7 @@ class Budget:
         return int(((widths[0] - widths).cumsum() <= self.padding).sum())
 
     def count(self, width: int, tokens: int) -> int:
-        return max(1, min(tokens // width, self.rows or tokens))
+        return 1 if width > self.alone_past else max(1, min(tokens // width, self.rows or tokens))
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Call `work`, which reads this budget, halving the budget until memory suffices."""

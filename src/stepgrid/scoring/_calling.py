@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from torch import Tensor, nn
+
+from stepgrid._support import patched
 
 
 def takes(model: Any, argument: str) -> bool:
@@ -64,10 +66,11 @@ def layers_of(model: Any) -> list[nn.Module]:
 
 
 @contextmanager
-def embeddings_first(model: Any) -> Iterator[Callable[[Sequence[Tensor]], tuple[Tensor, ...]]]:
-    """Gives a function that puts the states of a forward pass within the block in their usual order.
+def usual_states(model: Any) -> Iterator[Callable[[Sequence[Tensor]], tuple[Tensor, ...]]]:
+    """Gives a function that makes a pass's states start with the embeddings, and end past the final norm.
 
-    Mamba and RWKV report no embeddings, and their last layer both before and after the final norm.
+    Mamba and RWKV report no embeddings, and their last layer both before and after that norm. Any other
+    model reports its last layer before the norm, if its config says not to tie the last hidden states.
     """
     ends: list[Any] = []
 
@@ -79,5 +82,9 @@ def embeddings_first(model: Any) -> Iterator[Callable[[Sequence[Tensor]], tuple[
             return ends[0], *states[:-2], states[-1]
         return tuple(states)
 
-    with next(iter(layers_of(model)), nn.Identity()).register_forward_hook(note):
+    with ExitStack() as stack:
+        stack.enter_context(next(iter(layers_of(model)), nn.Identity()).register_forward_hook(note))
+        for config in (getattr(module, "config", None) for module in model.modules()):
+            if getattr(config, "tie_last_hidden_states", None) is False:
+                stack.enter_context(patched(config, "tie_last_hidden_states", True))
         yield in_order

@@ -13,6 +13,7 @@ from stepgrid.scoring._calling import embedding_shape, takes
 from stepgrid.scoring._confirming import is_only_rounding, probing, with_other_start
 from stepgrid.scoring._packing import PackingLimits, TreePlan, pack
 from stepgrid.scoring._plan import Request
+from stepgrid.scoring._rotary import rescaled_past
 from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring.backends import Backend
 
@@ -31,18 +32,17 @@ class CausalScorer(Scorer):
         may_pack = self.backend.takes_shortcuts and not self.is_plain
         could_pack = may_pack and not _ruled_out(config) and takes(model, "position_ids")
         check = partial(self._packing_is_exact, min(window, 6))
-        if could_pack and self.confirmations.holds(model, "packing", check):
+        if could_pack and self.confirms("packing", check):
             self.path = "packed"
-            self.may_skip_tree_mask = self.backend.has_tree_kernel and self.confirmations.holds(
-                model, "packing with no mask", partial(check, with_mask=False)
+            self.may_skip_tree_mask = self.backend.has_tree_kernel and self.confirms(
+                "packing with no mask", partial(check, with_mask=False)
             )
         elif not self.is_plain and not self._ignores_what_follows():
             self._refuse_if_it_looks_ahead()
             self._stop_padding()
         features = embedding_shape(model)[1]
-        self.limits = PackingLimits(
-            self.path == "packed", max_length, window, 3 * features, shares=self.path != "plain"
-        )
+        shares_up_to = 0 if self.path == "plain" else rescaled_past(config)
+        self.limits = PackingLimits(self.path == "packed", max_length, window, 3 * features, shares_up_to)
 
     def plan(self, requests: Sequence[Request]) -> TreePlan:
         return pack(requests, self.limits)
@@ -57,7 +57,7 @@ class CausalScorer(Scorer):
             )
             return is_only_rounding(self._states(ids), alone, mistaken, self.model.dtype)
 
-        return self.confirmations.holds(self.model, "padding", check)
+        return self.confirms("padding", check)
 
     def _refuse_if_it_looks_ahead(self) -> None:
         ids = self._probe_ids()[:1]
@@ -88,7 +88,6 @@ class CausalScorer(Scorer):
         requests = [Request(row[:1], [*row[1:], 0]) for row in ids.tolist()]
         width = 2 + len(ids) * (length - 2)
         inputs, _ = pack(requests, PackingLimits(True, width, length, 10**9)).batch(slice(None))
-        columns = np.arange(width)[None]
 
         def run(**arrays: np.ndarray) -> Tensor:
             if with_mask or "subtree_ends" not in arrays:
@@ -97,13 +96,11 @@ class CausalScorer(Scorer):
 
         plain = run(input_ids=ids)
         expected = torch.cat([plain[0], plain[1:, 2:].flatten(0, 1)])
-
-        def error(**changes: np.ndarray) -> float:
-            return float((run(**inputs | changes)[0] - expected).norm())
-
-        mistakes = error(position_ids=columns), error(subtree_ends=np.full_like(columns, width))
+        trees = {name: array.repeat(3, axis=0) for name, array in inputs.items()}
+        trees["position_ids"][1], trees["subtree_ends"][2] = np.arange(width), width
+        error, *mistakes = (run(**trees) - expected).flatten(1).norm(dim=1).tolist()
         margin = 100 if self.model.dtype.itemsize >= 4 else 10
-        return all(margin * error() < mistake for mistake in mistakes)
+        return all(margin * error < mistake for mistake in mistakes)
 
 
 def _ruled_out(config: Any) -> bool:
@@ -125,7 +122,5 @@ def _windows(config: Any) -> list[int]:
     """Lengths past which a sequence needs the model's own mask, or changes its batch's RoPE."""
     names = ("sliding_window", "attention_chunk_size", "attention_window_size")
     windows = [getattr(config, name, None) for name in names]
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        windows.append(rope.get("original_max_position_embeddings"))
+    windows.append(rescaled_past(config))
     return [window for window in windows if isinstance(window, int) and window > 0]

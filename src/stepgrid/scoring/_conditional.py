@@ -11,7 +11,6 @@ import numpy as np
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._confirming import Confirmations
 from stepgrid.scoring._plan import Bools, Ints, Request, RowPlan, Targets, cells_of, flatten, offsets_of
 from stepgrid.scoring._scorer import Scorer
 
@@ -77,15 +76,15 @@ class PrefixScorer(Scorer):
     def __init__(self, model: Any, max_length: int, **options: Any) -> None:
         super().__init__(model, max_length=max_length, **options)
         if not self.is_plain:
-            require_custom_masks(model, max_length, self.confirmations)
+            require_custom_masks(model, max_length)
 
     def plan(self, requests: Sequence[Request]) -> RowPlan:
         return _PairPlan.of(requests, None)
 
 
-def require_custom_masks(model: Any, length: int, confirmations: Confirmations | None = None) -> None:
+def require_custom_masks(model: Any, length: int) -> None:
     """A prefix model is a causal one under another mask, which some architectures would ignore."""
-    limits = CausalScorer(model, length, confirmations=confirmations).limits
+    limits = CausalScorer(model, length).limits
     if not limits.branches or limits.window < length:
         raise RunError(
             f"This {model.config.model_type} model could not be shown to honour a custom attention "

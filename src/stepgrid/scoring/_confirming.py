@@ -1,6 +1,6 @@
-"""No shortcut is taken until it has given, on this architecture, what a plain forward pass gives."""
+"""No shortcut is taken until it has given, on the model at hand, what a plain forward pass gives."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,33 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stepgrid._support import logger, reason
 from stepgrid.scoring._calling import embedding_shape
 from stepgrid.scoring._plan import Ints
 from stepgrid.scoring.backends import Backend
 
 
-class Confirmations:
-    """The shortcuts that have proved exact. A failure is not kept, since it may lie with the weights."""
-
-    def __init__(self) -> None:
-        self._confirmed: set[Hashable] = set()
-
-    def holds(self, model: Any, shortcut: Hashable, check: Callable[[], bool]) -> bool:
-        traits = type(model), getattr(model.config, "_attn_implementation", None), model.dtype, model.device
-        key = shortcut, model.config.to_json_string(), *map(str, traits)
-        if key not in self._confirmed:
-            try:
-                with probing(model):
-                    if not check():
-                        return False
-            except Exception:  # Models reject unusual inputs in all manner of ways.
-                return False
-            self._confirmed.add(key)
-        return True
+def is_confirmed(model: Any, shortcut: str, check: Callable[[], bool]) -> bool:
+    """It says nothing of any other weights: where a layer starts at zero, every shortcut looks exact."""
+    try:
+        with probing(model):
+            if check():
+                return True
+        why = "It gives other numbers than a plain pass."
+    except Exception as error:  # Models reject unusual inputs in all manner of ways.
+        why = reason(error)
+    logger.debug("This %s model is run without %s. %s", model.config.model_type, shortcut, why)
+    return False
 
 
 def probing(model: Any) -> AbstractContextManager[None]:
-    """A shortcut is a matter of the architecture, so it is tried on plain kernels, and never mixed."""
+    """A shortcut is tried on plain kernels, and never mixed, so that little rounding hides a mistake."""
     return Backend(model.device).running(model)
 
 

@@ -95,8 +95,10 @@ def _with_transformers(
 ) -> dict[int, list[int]]:
     budget, model = scorer.budget, scorer.model
     # A beam's end depends on its neighbours, and beams draw their random numbers for a whole batch.
-    is_alone = _beams(model, decoding) > 1
-    longest_padded = 0 if is_alone else _longest_padded_row(scorer, decoding)
+    has_beams = _beams(model, decoding) > 1
+    longest_padded = 0 if has_beams else _longest_padded_row(scorer, decoding)
+    check = partial(_neighbour_changes_nothing, model, _pad_id(model, decoding), length=4)
+    is_alone = has_beams or not (longest_padded or scorer.confirms("batches of prompts", check))
     waiting = sorted(numbers, key=lambda i: -len(prompts[i]))
     outputs: dict[int, list[int]] = {}
 
@@ -106,9 +108,9 @@ def _with_transformers(
         batch = waiting[start : start + (1 if is_alone else budget.count(width, budget.cached_tokens))]
         if width > longest_padded:
             batch = list(takewhile(lambda i: len(prompts[i]) == length, batch))
-        if is_alone:
+        if has_beams:
             seed_default_generator(model.device, rules.seed + batch[0])
-        choose = _drawing(rules, batch) if rules.sampler and not is_alone else None
+        choose = _drawing(rules, batch) if rules.sampler and not has_beams else None
         rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding, choose)
         return dict(zip(batch, rows, strict=True))
 
@@ -139,17 +141,17 @@ def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
         model.generation_config.to_diff_dict(), decoding.options
     ):
         return 0
-    check = partial(_padding_is_exact, model, _pad_id(model, decoding))
-    if not scorer.confirmations.holds(model, ("generation", decoding.pad_id), check):
+    check = partial(_neighbour_changes_nothing, model, _pad_id(model, decoding), length=11)
+    if not scorer.confirms("padded prompts", check, given=decoding.pad_id):
         return 0
     # Past its window, a model may change its rotary embedding for the whole batch, or count the padding.
     return scorer.limits.window if isinstance(scorer.limits, PackingLimits) else np.inf
 
 
-def _padding_is_exact(model: Any, pad_id: int) -> bool:
-    """Whether a short prompt beside a long one gets the logits that it gets alone."""
-    long = ordinary_ids(model, (11,)).tolist()
-    short = long[5:9]
+def _neighbour_changes_nothing(model: Any, pad_id: int, length: int) -> bool:
+    """Whether a prompt of four tokens, beside one of this length, gets the logits that it gets alone."""
+    ids = ordinary_ids(model, (11,)).tolist()
+    short, neighbour = ids[5:9], ids[:length]
 
     def first_logits(*prompts: list[int]) -> Tensor:
         options = ONE_SEQUENCE | {"do_sample": False, "min_new_tokens": 0}
@@ -157,12 +159,12 @@ def _padding_is_exact(model: Any, pad_id: int) -> bool:
         written = model.generate(
             **_padded(model, prompts, pad_id), max_new_tokens=2, pad_token_id=pad_id, **options
         )
-        return torch.stack(written.logits)[:, 0].log_softmax(-1)
+        return torch.stack(written.logits)[:, -1].log_softmax(-1)
 
     alone = first_logits(short)
     # The mistake may change the token that is chosen, so only the first step shows its size.
     mistaken = torch.cat([first_logits([short[0] + 1, *short[1:]])[:1], alone[1:]])
-    return is_only_rounding(first_logits(short, long), alone, mistaken, model.dtype, margin=100)
+    return is_only_rounding(first_logits(neighbour, short), alone, mistaken, model.dtype, margin=100)
 
 
 def _pad_id(model: Any, decoding: Decoding) -> int:

@@ -11,10 +11,10 @@ from stepgrid.scoring._calling import (
     call_for_logits,
     call_model,
     embedding_shape,
-    embeddings_first,
     logits_of,
     output_embeddings,
     takes,
+    usual_states,
 )
 from stepgrid.scoring._softmax import BITS_PER_NAT, BlockSoftmax, Softmax
 from stepgrid.scoring.backends import Backend
@@ -68,7 +68,7 @@ class Head:
             return arguments[0][:, :1]
 
         asked = {"output_hidden_states": True} if takes(self._model, "output_hidden_states") else {}
-        with self._module.register_forward_pre_hook(narrow), embeddings_first(self._model) as in_order:
+        with self._module.register_forward_pre_hook(narrow), usual_states(self._model) as in_order:
             output = call_model(self._model, {**inputs, **asked})
         return seen[0] if seen else logits_of(output), in_order(getattr(output, "hidden_states", None) or ())
 

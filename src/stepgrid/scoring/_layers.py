@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
 from stepgrid.errors import RunError
-from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._calling import embedding_shape, embeddings_first
+from stepgrid.scoring._calling import embedding_shape, usual_states
 from stepgrid.scoring._guard import require_finite, require_known_ids
 from stepgrid.scoring._logits import padded
+from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring.backends import Backend
 
 MOST_TOKENS_WITH_STATES = 8192  # In a batch, every layer of which is held.
@@ -29,16 +29,15 @@ class LayerBatch:
 
 
 def read_layers(
-    model: Any,
-    backend: Backend,
+    scorer: Scorer,
     rows: Sequence[Sequence[int]],
     text_ids: list[int],
     *,
     attention: bool | Callable[[Tensor], Tensor],
-    batch_size: int | None,
 ) -> Iterator[LayerBatch]:
     """Batches keep the rows' order."""
-    budget, start = Budget.suited_to(model.device, batch_size), 0
+    model, backend, start = scorer.model, scorer.backend, 0
+    budget = replace(scorer.budget, rows=1 if scorer.path == "plain" else scorer.budget.rows)
     budget.tokens = min(budget.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
     width = max(map(len, rows), default=1)
 
@@ -66,7 +65,7 @@ def _read_batch(
         backend.running(model),
         _attention_visible(model, bool(attention)),
         _reducing(body, reduce) as reduced,
-        embeddings_first(model) as in_order,
+        usual_states(model) as in_order,
     ):
         output = body(
             input_ids=ids,
@@ -94,7 +93,7 @@ def _reducing(body: Any, reduce: Callable[[Tensor], Tensor] | None) -> Iterator[
     """Replace each layer's weights as soon as they exist. Gives the replacements, by their ids."""
     reduced: dict[int, Tensor] = {}
 
-    def replace(_: Any, __: Any, output: Any) -> Any:
+    def shrink(_: Any, __: Any, output: Any) -> Any:
         match output:
             case (attended, Tensor(ndim=4) as weights) if reduce and id(weights) not in reduced:
                 smaller = reduce(weights)
@@ -108,7 +107,7 @@ def _reducing(body: Any, reduce: Callable[[Tensor], Tensor] | None) -> Iterator[
             if type(module).__name__.endswith("Attention") and not hasattr(
                 body.config, "relative_attention_num_buckets"
             ):
-                hooks.enter_context(module.register_forward_hook(replace, prepend=True))
+                hooks.enter_context(module.register_forward_hook(shrink, prepend=True))
         yield reduced
 
 

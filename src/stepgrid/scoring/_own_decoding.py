@@ -28,11 +28,12 @@ def longest_own_row(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) ->
     if not only_choose_tokens(model.generation_config.to_diff_dict(), options):
         return 0
 
-    def check() -> bool:
-        return _cache_is_exact(scorer) and _transformers_only_chooses(scorer, rules, options)
-
-    shortcut = "own decoding", rules.sampler, model.generation_config.to_json_string()
-    return limits.window if scorer.confirmations.holds(model, shortcut, check) else 0
+    is_exact = scorer.confirms("stepgrid's own cache", lambda: _cache_is_exact(scorer)) and scorer.confirms(
+        "stepgrid's own loop of generation",
+        lambda: _transformers_only_chooses(scorer, rules, options),
+        given=repr(options),
+    )
+    return limits.window if is_exact else 0
 
 
 def _cache_is_exact(scorer: Scorer) -> bool:

@@ -10,6 +10,7 @@ with each one's shared prefix left out:
 A token's position id is its depth. Token i attends to its ancestors: each j with j <= i < ends[j].
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
@@ -34,7 +35,7 @@ class PackingLimits:
     max_width: int
     window: int  # longer sequences are never packed, nor batched with shorter ones
     attention_parity: int  # the row width at which attention costs as much as all else
-    shares: bool = True  # whether a sequence may be read from the start of a longer one
+    shares_up_to: float = math.inf  # no sequence is read from the start of a longer one than this
 
 
 class _Row(NamedTuple):
@@ -145,10 +146,9 @@ def _rows(sequences: Sequence[Tokens], limits: PackingLimits, *, long: bool) -> 
     shared = np.array([0, *(_common_prefix(a, b) for a, b in pairwise(sequences))])
     if limits.branches and not long:
         cuts = _cheapest_cuts(lengths, shared, limits)
-    elif not limits.shares:
-        cuts = list(range(len(sequences) + 1))
     else:
-        cuts = [0, *(np.flatnonzero(shared[1:] < lengths[:-1]) + 1), len(sequences)]
+        continues = (shared[1:] == lengths[:-1]) & (lengths[1:] <= limits.shares_up_to)
+        cuts = [0, *(np.flatnonzero(~continues) + 1), len(sequences)]
     shared[cuts[:-1]] = 0
     widths = np.add.reduceat(lengths - shared, cuts[:-1]).tolist()
     return [

@@ -1,5 +1,6 @@
 """One pass over a text, which gives each layer's states and the model's predictions, batch by batch."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,13 +9,14 @@ import torch
 from torch import Tensor
 
 from stepgrid.errors import RunError
-from stepgrid.scoring._calling import embedding_shape
+from stepgrid.scoring._calling import embedding_shape, usual_states
 from stepgrid.scoring._guard import require_finite, require_known_ids
 from stepgrid.scoring._layers import MOST_TOKENS_WITH_STATES, body_of
 from stepgrid.scoring._lens import LensReader
 from stepgrid.scoring._packing import PackingLimits
 from stepgrid.scoring._plan import Bools, Floats, Ints, flatten
 from stepgrid.scoring._predictions import Predictions
+from stepgrid.scoring._rotary import stretched_past
 from stepgrid.scoring._scorer import Scorer
 from stepgrid.scoring._transfer import to_device
 from stepgrid.scoring._windows import Window
@@ -57,15 +59,21 @@ class TextBatch:
         places = _predicting_places(self.windows, states.shape[1])
         return self._lens.predictions(_at(states, places), self.predictions.targets)
 
-    def _with_own_states(self) -> "TextBatch":
+    def _own_copy(self) -> "TextBatch":
+        """For a reader that may write over what it is given."""
         with torch.inference_mode():
-            return replace(self, states=tuple(own.clone() for own in self.states))
+            states = tuple(own.clone() for own in self.states)
+            if (predictions := copy.copy(self.predictions)) is not None:
+                predictions.targets = predictions.targets.clone()
+        return replace(self, windows=list(self.windows), states=states, predictions=predictions)
 
 
 def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
     """The widths of rows that cannot take one more token at their end."""
     if scorer.path == "plain":
         return range(max_length + 1)
+    if (start := stretched_past(scorer.model.config)) < max_length:
+        return range(int(start), max_length + 1)
     return [max_length, _window_of(scorer)]
 
 
@@ -78,9 +86,6 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
     def next_batch() -> TextBatch:
         budget, rest = scorer.budget, widths[start:]
         count = budget.take(rest[: budget.count(rest[0], MOST_TOKENS_WITH_STATES)] if with_states else rest)
-        # Past its window, a model may change its rotary embedding for the whole batch.
-        is_long = rest[:count] > _window_of(scorer)
-        count = int((is_long == is_long[0]).sum())
         return _read_batch(scorer, waiting[start : start + count], lens if with_states else None)
 
     def check(batch: TextBatch) -> None:
@@ -146,7 +151,8 @@ def _forward(
     inputs: dict[str, np.ndarray] = {"input_ids": ids}
     if not windows[0].predicted:
         arguments = scorer.arguments(inputs | {"attention_mask": is_real})
-        return None, tuple(body_of(scorer.model)(**arguments, output_hidden_states=True).hidden_states)
+        with usual_states(scorer.model) as in_order:
+            return None, in_order(body_of(scorer.model)(**arguments, output_hidden_states=True).hidden_states)
     if scorer.method == "prefix":
         contexts = np.array([[window.predicted.start] for window in windows])
         inputs["attention_mask"] = (columns <= columns[:, None]) | (columns < contexts)[:, None, :]

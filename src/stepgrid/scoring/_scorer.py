@@ -18,7 +18,7 @@ from stepgrid.scoring._attention import attending_with, tree_mask
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._calling import embedding_shape
 from stepgrid.scoring._confirming import (
-    Confirmations,
+    is_confirmed,
     is_only_rounding,
     ordinary_ids,
     probing,
@@ -28,6 +28,7 @@ from stepgrid.scoring._guard import require_agreement, require_finite, require_k
 from stepgrid.scoring._head import Head
 from stepgrid.scoring._logits import additive_mask
 from stepgrid.scoring._plan import Floats, Ints, RowPlan, TokenLogprobs, offsets_of
+from stepgrid.scoring._rotary import rescaled_past
 from stepgrid.scoring._softmax import Picks, Softmax
 from stepgrid.scoring._transfer import to_device
 from stepgrid.scoring.backends import Backend, RoundingOtherwise, choose_backend
@@ -52,7 +53,7 @@ class _Scored(NamedTuple):
 
 
 class Scorer(ABC):
-    """Scores plans with one model, which must be in eval mode."""
+    """Scores plans with one model, which must be in eval mode, and must not change."""
 
     method: str
     path = "padded"  # Or "packed", or "plain".
@@ -67,7 +68,6 @@ class Scorer(ABC):
         batch_size: int | None = None,
         memory: int | None = None,
         cancellation: Cancellation = NEVER_CANCELLED,
-        confirmations: Confirmations | None = None,
         plain: bool = False,
         max_length: int = _PROBE_WIDTH,
     ) -> None:
@@ -76,22 +76,28 @@ class Scorer(ABC):
             on_fall_back: It is told why, if a guarded back end has to give way to the reference.
             memory: The bytes that a batch may take.
             cancellation: It is checked between batches.
-            confirmations: Shared between scorers, it saves checking an architecture again.
             plain: Take no shortcut. Each sequence gets a whole forward pass, and no other pass is made.
             max_length: No probe of the model is longer.
         """
         self.model, self.cancellation = model, cancellation
-        self.confirmations = confirmations or Confirmations()
+        self._confirmed: dict[Hashable, bool] = {}
         self._probe_width = min(max_length, _PROBE_WIDTH)
         self._probe_real = self._probe_width // 2
         backend = backend or choose_backend(model.device, str(model.dtype).removeprefix("torch.")).unguarded
         self.backend, self._on_fall_back = backend.unguarded if plain else backend, on_fall_back
         self.budget = Budget.suited_to(model.device, batch_size, embedding_shape(model)[1], memory)
+        self.budget.alone_past = rescaled_past(model.config)
         self.head = (None if plain else self._split_head()) or Head(model, None)
         self.may_skip_tree_mask = False
         self.is_plain = plain
         if plain:
             self._stop_padding()
+
+    def confirms(self, shortcut: str, check: Callable[[], bool], *, given: Hashable = None) -> bool:
+        """Whether a shortcut is exact on this model. `given` is all else that `check` depends on."""
+        if (shortcut, given) not in self._confirmed:
+            self._confirmed[shortcut, given] = is_confirmed(self.model, shortcut, check)
+        return self._confirmed[shortcut, given]
 
     def _split_head(self) -> Head | None:
         try:
@@ -100,7 +106,7 @@ class Scorer(ABC):
         except Exception:  # Some models cannot take a single token. Any real fault shows again in scoring.
             return None
         inputs = self.arguments(self._probe(self._probe_ids()))
-        return head if self.confirmations.holds(self.model, "head", lambda: head.is_exact(inputs)) else None
+        return head if self.confirms("a separate head", lambda: head.is_exact(inputs)) else None
 
     def _stop_padding(self) -> None:
         self.path, self.budget.rows = "plain", 1
@@ -121,7 +127,7 @@ class Scorer(ABC):
                 self._states(ids, attention_mask=is_real), alone, mistaken, self.model.dtype
             )
 
-        return self.confirmations.holds(self.model, "padding", check)
+        return self.confirms("padding", check)
 
     def _probe_ids(self) -> Ints:
         return ordinary_ids(self.model, (2, self._probe_width))

@@ -26,6 +26,9 @@ class Window:
     kept: range
     offset: int = 0
 
+    def __post_init__(self) -> None:
+        self.ids.flags.writeable = False  # Every task and checkpoint that reads the text is given these.
+
     @property
     def width(self) -> int:
         """How many tokens the model reads."""

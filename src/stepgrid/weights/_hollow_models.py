@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from stepgrid.weights._dynamic_rope import without_memory_of_lengths
 from stepgrid.weights._fetch import Fetched
 from stepgrid.weights._loading import check_report, language_model_class, load_config, quiet_transformers
 from stepgrid.weights._stored_tensors import StoredTensor
@@ -49,7 +50,8 @@ def load_hollow(
     matrices = {name: own for name, own in weights.items() if own.ndim == 2 and own.is_floating_point()}
     if any(_identity(matrix) not in stands_for for matrix in matrices.values()):
         return None
-    return model.eval(), {name: stands_for[_identity(matrix)] for name, matrix in matrices.items()}
+    model = without_memory_of_lengths(model.eval())
+    return model, {name: stands_for[_identity(matrix)] for name, matrix in matrices.items()}
 
 
 def _identity(tensor: Tensor) -> Hashable:

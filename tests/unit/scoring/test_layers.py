@@ -2,7 +2,7 @@
 
 import torch
 
-from stepgrid.scoring import Backend, read_layers
+from stepgrid.scoring import CausalScorer, read_layers
 
 from support import tiny
 from support.scoring import run_out_of_memory_above
@@ -12,9 +12,7 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_row():
     model, rows = tiny.model(), [[number] * 8 for number in range(20)]
 
     def read():
-        return list(
-            read_layers(model, Backend(model.device), rows, list(range(20)), attention=False, batch_size=None)
-        )
+        return list(read_layers(CausalScorer(model, 128), rows, list(range(20)), attention=False))
 
     [whole] = read()
     run_out_of_memory_above(model, 32)
