@@ -56,6 +56,7 @@ from stepgrid._support._messages import (
     reason,
     reason_with_traceback,
     redact,
+    traceback_of,
     warn,
 )
 from stepgrid._support._numbers import MISSING, refuse_unclear_numbers
@@ -142,6 +143,7 @@ __all__ = [
     "text",
     "time_limit",
     "token_spans",
+    "traceback_of",
     "tune_allocator_for_scoring",
     "tune_allocator_for_training",
     "warn",

@@ -64,7 +64,13 @@ def reason_with_traceback(error: BaseException) -> str:
     """As `reason`. An error that stepgrid did not raise on purpose also keeps its traceback."""
     if isinstance(error, StepgridError):
         return reason(error)
-    return f"{reason(error)}\n{redact(''.join(traceback.format_exception(error)))}"
+    return f"{reason(error)}\n{traceback_of(error)}"
+
+
+def traceback_of(error: BaseException) -> str:
+    """Without the lines of code, which may hold a secret."""
+    text = "".join(traceback.format_exception(error))
+    return redact(re.sub(r'(?m)^([ |]*)(File ".*\n)(?:\1  .*\n)+', r"\1\2", text))
 
 
 def redact(text: str) -> str:

@@ -1,9 +1,10 @@
 """What decides an lm-eval task's numbers: its settings, its config and code, and its prompts."""
 
 import inspect
+import json
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,25 @@ def task_content(task: Any) -> tuple[list[Any], UsersCode]:
         content.append(SAMPLING_METHOD)
     loaders = (getattr(loader, "__module__", "") for loader in (config.custom_dataset, config.process_docs))
     modules = frozenset(filter(_is_users, [*fingerprint.own_modules, *fingerprint.imported_late, *loaders]))
-    return content, UsersCode(modules, frozenset(fingerprint.imported_late), releases)
+    return content, replace(UsersCode.met_by(fingerprint, releases=releases), modules=modules)
+
+
+def config_to_share(task: Any) -> dict[str, Any]:
+    """As lm-eval writes it, but a user's function is only named, since its source may hold a secret."""
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(named, value))
+        if isinstance(value, dict):
+            return {name: named(item) for name, item in value.items()}
+        if not callable(value):
+            return value
+        function = getattr(value, "func", value)  # A partial is printed with its arguments.
+        if is_library(getattr(getattr(function, "__code__", None), "co_filename", "<unknown>")):
+            return task.config.serialize_function(value)
+        return f"!function {getattr(function, '__qualname__', type(function).__name__)}"
+
+    return json.loads(to_json(named(task.config.to_dict(keep_callable=True))))
 
 
 def _samples(task: Any) -> bool:

@@ -1,6 +1,5 @@
 """Load lm-eval's tasks and build their prompts. This happens once, in the caller, where the data is."""
 
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +12,7 @@ from stepgrid._support import collecting_rarely, reason
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.harness._catalogue import Catalogue, TaskSpec, read_config
 from stepgrid.harness._chat import defer_chat_template
-from stepgrid.harness._definition import task_content, task_settings
-from stepgrid.harness._entries import to_json
+from stepgrid.harness._definition import config_to_share, task_content, task_settings
 from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
 from stepgrid.harness._graders import has_plain_graders, reads_only_its_dataset
 from stepgrid.harness._group import GroupDefinition
@@ -111,7 +109,7 @@ class TaskLoader:
         definition, code = _definition_of(task, self._harness, chosen_ids, usual_shots)
         measure = HarnessTask(task, chosen_ids, self._harness, definition)
         loaded.sections[name] = {
-            "configs": json.loads(to_json(task.dump_config())),
+            "configs": config_to_share(task),
             "versions": task.VERSION,
             "n-shot": task.config.num_fewshot,
             "higher_is_better": task.higher_is_better(),

@@ -11,16 +11,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import redact
+from stepgrid._support import digest, redact
+from stepgrid.results._suspect_code import suspects_in
 
 
 def describe_call(
     call: str,
     options: Mapping[str, Any] | None = None,
-    source: Mapping[str, Mapping[str, str]] | None = None,
+    code: Mapping[str, Mapping[str, Mapping[str, str]]] | None = None,
     command: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """`source` has each task's own code, by name. By default, `command` is this process's."""
+    """`code` says where each task's own code is, by name.
+
+    A script's own arguments could hold anything, so only its name stands in for a `command`.
+    """
     user = folder = ""
     with suppress(OSError, KeyError):  # A container's user may have no name, and a folder can be deleted.
         folder = str(Path.cwd())
@@ -30,12 +34,24 @@ def describe_call(
         "user": user,
         "host": socket.gethostname(),
         "folder": folder,
-        "command": shlex.join(_without_secret_flags(command or sys.argv)),
+        "command": shlex.join(_without_secret_flags(command or sys.argv[:1])),
         "call": call,
         "options": options or {},
-        "source": source or {},
     }
-    return _without_secrets(described)
+    return _without_secrets(described) | {"code": code or {}}
+
+
+def without_source(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 2 kept the source of users' code. Only its digests stay, and what it says of old faults."""
+    call = dict(call)
+    if (source := call.pop("source", None)) is None:
+        return call
+    code = {
+        label: {name: {"file": "", "digest": digest(text), "commit": ""} for name, text in own.items()}
+        for label, own in source.items()
+    }
+    suspects = suspects_in({label: "\n".join(own.values()) for label, own in source.items()})
+    return call | {"code": code, "suspects": suspects}
 
 
 def _without_secret_flags(words: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stepgrid.results import DIMENSIONS, Store
 from stepgrid.results.private_api import shown_cells
+from stepgrid.users_code import names_read
 
 _OF_THE_CELL = ["status", "source", "version", "reference", "host", "device", "software"]
 _OF_THE_CALL = ["started", "user", "folder", "command", "call", "options"]
@@ -17,7 +18,8 @@ def provenance(dir: str | os.PathLike[str], **selectors: Any) -> pd.DataFrame:
 
     The checkpoint's `source` and `version` and the `host`, `device` and `software` are the cell's own. The
     time `started`, the `user`, `folder`, `command`, `call` and `options` are those of its sweep, and `code`
-    has the source of the user's functions and classes that the task ran. Format 1 recorded no sweeps.
+    has the file, digest and git commit of each of the user's functions and classes that the task ran.
+    `reads` names the files and environment variables that those read. Format 1 recorded no sweeps.
     """
     store = Store(dir, must_exist=True)
     cells = shown_cells(store, selectors, without=["harness"]).sort_values(DIMENSIONS)
@@ -27,8 +29,9 @@ def provenance(dir: str | os.PathLike[str], **selectors: Any) -> pd.DataFrame:
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
     return table.assign(
         **{name: [call.get(name) for call in calls] for name in _OF_THE_CALL},
+        reads=[[name for _, name in names_read(record)] for record in cells["reads"].tolist()],
         code=[
-            call.get("source", {}).get(label, {})
+            call.get("code", {}).get(label, {})
             for call, label in zip(calls, cells["stored_as"].tolist(), strict=True)
         ],
     )

@@ -3,15 +3,28 @@
 from stepgrid.users_code._fingerprint import Fingerprint, content_of
 from stepgrid.users_code._installed import installed_releases, is_library
 from stepgrid.users_code._named import CodeLoader, names_code
-from stepgrid.users_code._portable import Portable, UsersCode
+from stepgrid.users_code._portable import OtherReleaseError, Portable, UsersCode
+from stepgrid.users_code._reads import (
+    CurrentReads,
+    call_as_user,
+    following_reads,
+    names_read,
+    record_of_reads,
+)
 
 __all__ = [
     "CodeLoader",
+    "CurrentReads",
     "Fingerprint",
+    "OtherReleaseError",
     "Portable",
     "UsersCode",
+    "call_as_user",
     "content_of",
+    "following_reads",
     "installed_releases",
     "is_library",
     "names_code",
+    "names_read",
+    "record_of_reads",
 ]

@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from stepgrid.users_code._bytecode import Bytecode, Import
 from stepgrid.users_code._installed import is_library
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, slice, type(...))
+_LONGEST_PATH = 1024
 _CACHED: Any = type(cache(len))
 _CLASS_NOISE = {
     "__annotations__",
@@ -53,6 +54,7 @@ class Fingerprint:
         self.obstacles: list[str] = []  # Values that cannot be compared between processes, such as locks.
         self.names: set[str] = set()  # Every global and attribute that the code mentions.
         self.keywords: set[str] = set()  # Every text met that could name an argument.
+        self.texts: set[str] = set()  # Every text or path met that could name a file.
         self._paths_by_content, self._is_library = paths_by_content, is_library
         self._seen: dict[int, tuple[Any, str]] = {}  # It holds each value, so that its id stays its own.
 
@@ -60,6 +62,8 @@ class Fingerprint:
         """The digest means nothing if this adds to `obstacles`."""
         if type(value) is str and value.isidentifier():
             self.keywords.add(value)
+        if isinstance(value, PurePath) or (type(value) is str and len(value) < _LONGEST_PATH):
+            self.texts.add(str(value))
         if type(value) in _PLAIN:
             return repr(value)
         if id(value) not in self._seen:

@@ -28,6 +28,10 @@ def is_library(filename: str | None) -> bool:
     return installed and not filename.startswith("<")
 
 
+def is_stepgrid(filename: str) -> bool:
+    return filename.startswith(f"{_STEPGRID}/")
+
+
 def installed_releases(modules: Iterable[str]) -> dict[str, str]:
     """For each distribution that provides one of these modules, a text that changes when it is upgraded."""
     packages = {name.partition(".")[0] for name in modules} - _LEFT_OUT_OF_KEYS - sys.stdlib_module_names

@@ -1,6 +1,5 @@
 """Taking a value to a worker, with the user's own modules, which the worker may lack or have stale."""
 
-import inspect
 import pickle
 import sys
 import threading
@@ -16,6 +15,8 @@ from stepgrid._support import reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.users_code._fingerprint import Fingerprint
 from stepgrid.users_code._installed import release_of
+from stepgrid.users_code._provenance import describe_code
+from stepgrid.users_code._unseen_files import files_named_in, unseen_reads
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,30 @@ class UsersCode:
     modules: frozenset[str] = frozenset()  # The user's own modules.
     imported_late: frozenset[str] = frozenset()  # Those of them that a function imports as it runs.
     releases: Mapping[str, str] = field(default_factory=dict)  # The installed libraries that are in its key.
-    source: Mapping[str, str] = field(default_factory=dict)  # Of its functions and classes, by name.
+    described: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # See `describe_code`.
+    names: frozenset[str] = frozenset()  # Every global and attribute that it mentions.
+    files: Sequence[str] = ()  # That it names, and that a compiled library may read.
+    unseen_reads: Sequence[str] = ()  # Its uses of such libraries, if it names no file.
 
     @classmethod
     def met_by(cls, *fingerprints: Fingerprint, releases: Mapping[str, str] | None = None) -> "UsersCode":
-        late = frozenset(name for fingerprint in fingerprints for name in fingerprint.imported_late)
-        own = frozenset(name for fingerprint in fingerprints for name in fingerprint.own_modules if name)
-        source = _source_of([code for fingerprint in fingerprints for code in fingerprint.own_code])
-        return cls(own | late, late, releases or {}, source)
+        def all_of(attribute: str) -> frozenset[str]:
+            return frozenset(name for own in fingerprints for name in getattr(own, attribute) if name)
+
+        late, names, files = all_of("imported_late"), all_of("names"), files_named_in(all_of("texts"))
+        return cls(
+            modules=all_of("own_modules") | late,
+            imported_late=late,
+            releases=releases or {},
+            described=describe_code([code for own in fingerprints for code in own.own_code]),
+            names=names,
+            files=files,
+            unseen_reads=[] if files else unseen_reads(all_of("libraries"), names),
+        )
 
 
-def _source_of(definitions: Sequence[Any]) -> dict[str, str]:
-    """Code that was typed at a prompt has none. A method is left out where its class is given whole."""
-    source: dict[str, str] = {}
-    for definition in definitions:
-        with suppress(OSError, TypeError, SyntaxError):
-            text = inspect.getsource(getattr(definition, "__code__", definition))
-            if not any(text in other for other in source.values()):
-                name = f"{definition.__module__}.{definition.__qualname__}"
-                source[name if name not in source else f"{name}#{len(source)}"] = text
-    return source
+class OtherReleaseError(RunError):
+    """A worker lacks the release of a library that the caller has."""
 
 
 class Portable:
@@ -55,7 +60,7 @@ class Portable:
     """
 
     def __init__(self, value: Any, label: str, code: UsersCode) -> None:
-        self._value, self._label, self._code = value, label, code
+        self._value, self._label, self.code = value, label, code
         # Dask may pickle a bag's workload again at any time, even while the value is in use.
         self._as_sent: bytes | None = None
         # They are held here, since two tasks from different folders can each have a module of one name.
@@ -78,7 +83,7 @@ class Portable:
                 yield self._value
 
     def __getstate__(self) -> tuple[str, UsersCode, bytes]:
-        return self._label, self._code, self._as_sent or self._pickle()
+        return self._label, self.code, self._as_sent or self._pickle()
 
     def __setstate__(self, state: tuple[str, UsersCode, bytes]) -> None:
         label, code, pickled = state
@@ -87,7 +92,7 @@ class Portable:
 
     def _pickle(self) -> bytes:
         late = self._late_modules
-        with _standing_in(self._modules), _pickling_by_value(self._code.modules):
+        with _standing_in(self._modules), _pickling_by_value(self.code.modules):
             if late:
                 with suppress(Exception):
                     return cloudpickle.dumps((self._value, late))
@@ -101,9 +106,9 @@ class Portable:
                 ) from error
 
     def _check_releases(self) -> None:
-        for name, expected in self._code.releases.items():
+        for name, expected in self.code.releases.items():
             if (found := release_of(name)).partition("+")[0] != expected.partition("+")[0]:
-                raise RunError(
+                raise OtherReleaseError(
                     f"{self._label} uses {name}, which is {expected} for the caller but {found} on this "
                     "worker. Install the same release on both."
                 )

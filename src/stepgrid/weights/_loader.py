@@ -7,7 +7,16 @@ from typing import Any
 
 from stepgrid._support import digest, listing
 from stepgrid.errors import InputError
-from stepgrid.users_code import CodeLoader, Fingerprint, Portable, UsersCode, installed_releases, names_code
+from stepgrid.users_code import (
+    CodeLoader,
+    Fingerprint,
+    Portable,
+    UsersCode,
+    call_as_user,
+    following_reads,
+    installed_releases,
+    names_code,
+)
 
 
 @dataclass(frozen=True)
@@ -42,5 +51,8 @@ class Loader:
         return cls(name, digest(own_digest, used.releases), Portable(function, name, used))
 
     def __call__(self, path: Path) -> Any:
-        with self.function.opened() as function:
-            return function(path)
+        with (
+            self.function.opened() as function,
+            following_reads(self.digest, function, mentioned=self.function.code.files, left_out=[path]),
+        ):
+            return call_as_user(function, path)

@@ -59,7 +59,7 @@ def test_verbose_shows_each_step_and_each_traceback(sweep):
     log = sweep("--tasks mine.py:fragile --verbose", 1).err
     assert "Finished 1 cell of tiny/seed0/step10" in log
     assert "fragile failed at tiny/seed0/step0: ZeroDivisionError" in log
-    assert "return 1 / checkpoint.step" in log
+    assert 'mine.py", line 8, in fragile' in log
 
 
 def test_without_verbose_there_is_no_log(sweep):

@@ -26,7 +26,7 @@ def test_an_unexpected_exception_keeps_its_traceback(run, monkeypatch, owner, na
     monkeypatch.setattr(owner, name, faulty)
     with pytest.warns(StepgridWarning, match="1 of 2 cells failed"):
         error = evaluate(run[:1], [WeightStats(), lambda _: 1])["error"].sel(task="weights").item()
-    assert error.startswith("KeyError: 'missing'") and 'return {}["missing"]' in error
+    assert error.startswith("KeyError: 'missing'") and "in faulty" in error
 
 
 def test_a_users_prints_and_warnings_are_heard(run, capsys):

@@ -50,7 +50,7 @@ def test_failures_stay_in_their_cells(run):
         errors = evaluate(run[:2], tasks)["error"].sel(step=0).values.ravel()
     for error, sign in zip(
         errors,
-        ["return 1 / checkpoint.step", "must return a number", "nan", "named 'step'", "SystemExit"],
+        ["in fragile", "must return a number", "nan", "named 'step'", "SystemExit"],
         strict=True,
     ):
         assert sign in error

@@ -1,0 +1,274 @@
+"""Following the files, folders and environment variables that a user's code reads as it runs.
+
+A cell records their names, and one digest of what they held. It is reused only while that digest matches.
+Python tells an audit hook of each file that is opened. Such a hook cannot be removed, so what it needs
+belongs to the process.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any, Literal
+
+from stepgrid._support import digest, hash_files
+from stepgrid.users_code._installed import is_library, is_stepgrid
+
+Kind = Literal["file", "folder", "variable"]
+
+_UNFOLLOWED = "null"  # The record of reads that could not all be followed. It is never current.
+_MOST_NAMES = 1000
+_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+_READ_CODE = ("importlib", "linecache", "zipimport")  # Code is followed by its fingerprint.
+_ENVIRONMENT = type(os.environ)
+
+
+@dataclass
+class _Reads:
+    """All that one piece of code has read in this process. What it read for one cell may serve the next."""
+
+    states: dict[tuple[Kind, str], Any] = field(default_factory=dict)  # Each as it was when last read.
+    outputs: set[tuple[Kind, str]] = field(default_factory=set)  # It wrote these before it read them.
+    are_too_many: bool = False
+
+    def note_reading(self, kind: Kind, name: str) -> None:
+        if _absolute(kind, name) in self.outputs:
+            return
+        if (kind, name) in self.states or len(self.states) < _MOST_NAMES:
+            self.states[kind, name] = _state_of(kind, name)
+        else:
+            self.are_too_many = True
+
+    def note_writing(self, kind: Kind, name: str) -> None:
+        self.outputs.add(_absolute(kind, name))
+
+
+@dataclass(eq=False)
+class _Watch:
+    """One stretch of a user's code."""
+
+    reads: _Reads
+    left_out: Collection[Path]
+    package: str  # That the code is in. It may be an installed one.
+    thread: int = field(default_factory=threading.get_ident)
+    earlier_threads: Collection[int | None] = field(
+        default_factory=lambda: {thread.ident for thread in threading.enumerate()}
+    )
+
+    @property
+    def covers_this_thread(self) -> bool:
+        return threading.get_ident() == self.thread or threading.get_ident() not in self.earlier_threads
+
+
+_reads_by_identity: dict[str, _Reads] = {}
+_watches: list[_Watch] = []
+_lock = threading.Lock()
+_this_thread = threading.local()
+
+
+@contextmanager
+def following_reads(
+    identity: str, code: object, *, mentioned: Iterable[str] = (), left_out: Collection[Path] = ()
+) -> Iterator[None]:
+    """Note what a user's code reads within the block.
+
+    Args:
+        identity: A digest of the code, by which `record_of_reads` is asked.
+        code: The function or the measure.
+        mentioned: Files that it names, and that a compiled library may open without telling Python.
+        left_out: The checkpoint's own files, which its version stands for.
+    """
+    _install_hook()
+    package = str(getattr(code, "__module__", "")).partition(".")[0]
+    watch = _Watch(_reads_by_identity.setdefault(identity, _Reads()), left_out, package)
+    before = {name: _state_of("file", name) for name in mentioned}
+    with _lock:
+        _watches.append(watch)
+        os.environ.__class__ = _FollowedEnvironment
+    try:
+        yield
+    finally:
+        with _lock:
+            _watches.remove(watch)
+            os.environ.__class__ = _FollowedEnvironment if _watches else _ENVIRONMENT
+        for name, state in before.items():
+            if _state_of("file", name) != state:
+                watch.reads.note_writing("file", name)
+            elif state is not None:
+                watch.reads.note_reading("file", name)
+
+
+def call_as_user(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What the function reads counts as the user's, even if it is an installed library's function."""
+    return function(*arguments)
+
+
+def record_of_reads(identities: Iterable[str], earlier: str = "") -> str:
+    """A line of JSON for each of these pieces of code that has read anything, and the `earlier` lines."""
+    lines = set(earlier.splitlines())
+    for identity in identities:
+        reads = _reads_by_identity.get(identity, _Reads())
+        if reads.are_too_many:
+            lines.add(_UNFOLLOWED)
+        elif states := dict(sorted(reads.states.items())):
+            lines.add(json.dumps({"names": list(states), "digest": _digest_of(states)}))
+    return "\n".join(sorted(lines))
+
+
+def names_read(record: str) -> list[tuple[Kind, str]]:
+    entries = filter(None, map(json.loads, record.splitlines()))
+    return sorted({(kind, name) for entry in entries for kind, name in entry["names"]})
+
+
+class CurrentReads:
+    """Compares records of reads with what is there now. It looks at each thing once."""
+
+    def __init__(self) -> None:
+        self._state_of = cache(_state_of)
+
+    def match(self, record: str) -> bool:
+        return all(map(self._matches, map(json.loads, record.splitlines())))
+
+    def _matches(self, entry: dict[str, Any] | None) -> bool:
+        if entry is None:
+            return False
+        states = {(kind, name): self._state_of(kind, name) for kind, name in entry["names"]}
+        return _digest_of(states) == entry["digest"]
+
+
+def _state_of(kind: Kind, name: str) -> Any:
+    """None stands for what is not there, which can decide a number too."""
+    if kind == "variable":
+        return os.environb.get(os.fsencode(name))
+    path = Path(name)
+    try:
+        if kind == "folder":
+            return sorted(own.name for own in path.iterdir() if not own.name.startswith((".", "__pycache__")))
+        return hash_files(path.parent, [path.name])[path.name] if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _digest_of(states: dict[tuple[Kind, str], Any]) -> str:
+    variables = {name: state for (kind, name), state in states.items() if kind == "variable"}
+    others = [state for (kind, _), state in states.items() if kind != "variable"]
+    return digest(others, _slow_digest(repr(variables)) if variables else None)
+
+
+@lru_cache(256)
+def _slow_digest(text: str) -> str:
+    """A variable may hold a password, which should not be found by trying guesses against the store."""
+    return hashlib.scrypt(text.encode(), salt=b"stepgrid", n=2**14, r=8, p=1).hex()
+
+
+def _absolute(kind: Kind, name: str) -> tuple[Kind, str]:
+    return kind, name if kind == "variable" else os.path.abspath(name)  # noqa: PTH100 (no link is followed)
+
+
+class _FollowedEnvironment(_ENVIRONMENT):  # type: ignore[misc,valid-type]
+    """The class of `os.environ` while a user's code runs."""
+
+    def __getitem__(self, name: str) -> str:
+        for watch in _watches_of_caller(sys._getframe(1)):
+            watch.reads.note_reading("variable", name)
+        return super().__getitem__(name)
+
+    def __setitem__(self, name: str, value: str) -> None:
+        super().__setitem__(name, value)
+        for watch in _watches_of_caller(sys._getframe(1)):
+            watch.reads.note_writing("variable", name)
+
+
+def _watches_of_caller(frame: FrameType) -> list[_Watch]:
+    """Libraries read many variables that only say how to run, so only the code's own reading counts."""
+    while frame.f_back and _package_of(frame) in ("os", "collections", "posixpath", "pathlib"):
+        frame = frame.f_back
+    is_own = not _is_library(frame.f_code.co_filename)
+    return [
+        watch
+        for watch in list(_watches)
+        if watch.covers_this_thread and (is_own or watch.package == _package_of(frame) != "stepgrid")
+    ]
+
+
+@cache
+def _install_hook() -> None:
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _watches or event not in _EVENTS or getattr(_this_thread, "is_noting", False):
+        return
+    _this_thread.is_noting = True  # Noting a file opens it.
+    try:
+        watches = [watch for watch in list(_watches) if watch.covers_this_thread]
+        if watches and _is_for_users_code(sys._getframe(1)):
+            for kind, path, is_read in _EVENTS[event](*arguments):
+                _note(watches, kind, path, is_read=is_read)
+    finally:
+        _this_thread.is_noting = False
+
+
+def _note(watches: list[_Watch], kind: Kind, path: Any, *, is_read: bool) -> None:
+    if not isinstance(path, str | bytes | os.PathLike) or "\0" in (name := os.fsdecode(path)):
+        return  # It is a file that is open already, or none at all.
+    _, whole = _absolute(kind, name)
+    if f"{whole}/".startswith(_NOT_DATA) or is_library(f"{whole}/"):
+        return
+    for watch in watches:
+        if not is_read:
+            watch.reads.note_writing(kind, name)
+        elif not any(map(Path(whole).is_relative_to, watch.left_out)):
+            watch.reads.note_reading(kind, name)
+
+
+def _is_for_users_code(frame: FrameType | None) -> bool:
+    """Whoever called the library decides. A thread that the user's code started may have no such frame."""
+    while frame:
+        file = frame.f_code.co_filename
+        if _package_of(frame) in _READ_CODE or file.startswith("<frozen importlib"):
+            return False
+        if is_stepgrid(file):
+            return frame.f_code is call_as_user.__code__
+        if not _is_library(file):
+            return True
+        frame = frame.f_back
+    return True
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _opened(path: Any, mode: Any, flags: int) -> list[tuple[Kind, Any, bool]]:
+    is_output = flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) or (flags & os.O_CREAT and mode is None)
+    return [("file", path, not is_output)]
+
+
+def _given_to_program(words: Any) -> list[tuple[Kind, Any, bool]]:
+    """Another program may read any file that its command names."""
+    words = [words] if isinstance(words, str | bytes | os.PathLike) else words
+    named = (part for word in words for part in (word, *os.fsdecode(word).replace("=", " ").split()))
+    return [("file", word, True) for word in named if os.path.isfile(word)]  # noqa: PTH113 (takes any text)
+
+
+_is_library = lru_cache(4096)(is_library)
+
+# From the arguments of each of Python's audit events: what it touches, and whether it reads that.
+_EVENTS: dict[str, Callable[..., list[tuple[Kind, Any, bool]]]] = {
+    "open": _opened,
+    "os.rename": lambda old, new, *_: [("file", new, False)],
+    "os.mkdir": lambda path, *_: [] if os.path.exists(path) else [("folder", path, False)],  # noqa: PTH110
+    "os.listdir": lambda path: [("folder", path or ".", True)],
+    "os.scandir": lambda path: [("folder", path or ".", True)],
+    "sqlite3.connect": lambda path: [("file", path, True)],
+    "subprocess.Popen": lambda program, words, *_: _given_to_program(words),
+    "os.system": _given_to_program,
+}

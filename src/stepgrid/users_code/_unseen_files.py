@@ -1,0 +1,37 @@
+"""Files that a compiled library opens without telling Python. They are found by their names in the code."""
+
+import os
+from collections.abc import Collection
+
+_SUFFIXES = (
+    *(".safetensors", ".gguf", ".onnx", ".bin", ".model", ".arpa", ".json"),
+    *(".parquet", ".arrow", ".feather", ".h5", ".hdf5", ".nc"),
+)
+# Each reads a file in compiled code.
+_READERS = {
+    "safetensors": {"load_file", "safe_open", "load_model"},
+    "tokenizers": {"from_file"},
+    "pyarrow": {"read_table", "ParquetFile", "memory_map", "read_csv", "read_json"},
+    "h5py": {"File"},
+    "xarray": {"open_dataset", "open_dataarray", "load_dataset", "load_dataarray"},
+    "polars": {"read_csv", "read_parquet", "scan_csv", "scan_parquet"},
+}
+
+
+def files_named_in(texts: Collection[str]) -> list[str]:
+    """Those that exist, and whose format such a library reads. A name may be joined to a folder's."""
+    names = [os.path.expanduser(text) for text in texts if text.endswith(_SUFFIXES)]  # noqa: PTH111
+    folders = [text for text in texts if names and os.path.isdir(text)]  # noqa: PTH112 (takes any text)
+    joined = [f"{folder}/{name.lstrip('/')}" for folder in folders for name in names]
+    return sorted(filter(os.path.isfile, {*names, *joined}))
+
+
+def unseen_reads(libraries: Collection[str], names: Collection[str]) -> list[str]:
+    """What some code reads with such libraries, given the modules and the names that it uses."""
+    packages = {library.partition(".")[0] for library in libraries}
+    return sorted(
+        f"a file with {package}'s {reader}"
+        for package, readers in _READERS.items()
+        for reader in readers.intersection(names)
+        if package in packages
+    )
