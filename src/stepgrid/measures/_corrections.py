@@ -14,8 +14,6 @@ from stepgrid import scoring, weights
 from stepgrid.corpora import tokens_around
 from stepgrid.measures._measure import Description, Measure
 
-CURRENT_RULES = "2"  # The first release recorded none.
-
 _EMBEDDINGS = re.compile(r"embed|lm_head|wte|shared|\.decoder\.(lora|base_layer)|output_projection")
 # Their scores depended on padding, or on tokens that they should not have seen.
 _MISSCORED_TYPES = {

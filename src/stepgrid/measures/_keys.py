@@ -54,14 +54,18 @@ def derive_key(
     of_class = code.of(kind)
     of_values = values.of(_values_of(measure, description))
     counted = [values] if _states_version(measure) else [code, values]
-    if obstacles := [obstacle for fingerprint in counted for obstacle in fingerprint.obstacles]:
-        return key_for_one_run(label, obstacles), UsersCode.met_by(code, values)
     releases = installed_releases(name for fingerprint in counted for name in fingerprint.libraries)
+    met = UsersCode.met_by(code, values, releases=releases)
+    obstacles = [obstacle for fingerprint in counted for obstacle in fingerprint.obstacles]
+    if code in counted and not files_of(measure):
+        obstacles += met.unseen_reads
+    if obstacles:
+        return key_for_one_run(label, obstacles), met
     versions = [vars(base).get("version") for base in kind.__mro__ if issubclass(base, Measure)]
     identity = of_class if code in counted else kind.__qualname__
     sampling = [SAMPLING_METHOD] if "do_sample" in code.keywords | values.keywords else []
     key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases, *sampling)
-    return key, UsersCode.met_by(code, values, releases=releases)
+    return key, met
 
 
 def _states_version(measure: Measure) -> bool:
@@ -119,16 +123,26 @@ def _class_constants(measure: Measure) -> dict[str, Any]:
     }
 
 
+def files_of(measure: Measure) -> list[Path]:
+    """The files and folders that a measure's fields name."""
+    values = [value for name, value in _fields_of(measure).items() if name != "prepared"]
+    named = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
+    return [path.absolute() for path in map(_path_named_by, named) if path]
+
+
 def _files_named_by(value: Any) -> Any:
     """Any text in a field may be a path. If such a file or folder exists, its content counts as well."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = _fields_of(value)
     if isinstance(value, list | tuple | dict):
         return [_files_named_by(each) for each in (value.values() if isinstance(value, dict) else value)]
+    return content_of(path) if (path := _path_named_by(value)) else None
+
+
+def _path_named_by(value: Any) -> Path | None:
     # Unlike pathlib, os.path accepts any text.
     if not isinstance(value, str | os.PathLike) or not os.path.exists(text := os.path.expanduser(value)):  # noqa: PTH110, PTH111
         return None
     # Text such as "." or "results" is far more likely to be a word than the working or the output folder.
-    if Path.cwd().is_relative_to((path := Path(text)).resolve()) or is_store(path):
-        return None
-    return content_of(path)
+    is_a_word = Path.cwd().is_relative_to((path := Path(text)).resolve()) or is_store(path)
+    return None if is_a_word else path

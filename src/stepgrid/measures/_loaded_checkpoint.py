@@ -1,6 +1,5 @@
 """A checkpoint as a measure sees it."""
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,7 +11,7 @@ from stepgrid.measures._options import Options
 from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._text_reader import Reader, TextReader, TextToRead, needs_states
 from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
-from stepgrid.runtime import ModelGuard, SharedModel, remembered
+from stepgrid.runtime import Access
 
 if TYPE_CHECKING:
     import torch
@@ -21,23 +20,24 @@ T = TypeVar("T")
 
 
 class LoadedCheckpoint:
-    """What `Measure.run` is given. A sweep makes these, and each part loads on its first use."""
+    """What `Measure.run` is given. A sweep makes these, and each part loads on its first use.
+
+    A measure may change whatever it is given. No other cell sees the change.
+    """
 
     def __init__(
         self,
-        shared: SharedModel,
+        access: Access,
         task_key: Hashable,
         options: Options,
         *,
-        guarded: bool,
         reference: "LoadedCheckpoint | None" = None,
         reading: "tuple[TextToRead, Callable[[LoadedCheckpoint], Reader]] | None" = None,
     ) -> None:
-        self._shared, self._task_key, self._reference = shared, task_key, reference
-        self._options = options
-        self._guard = ModelGuard() if guarded else None
-        self._text_scorer = TextScorer(shared, task_key, options, self._guard)
-        self._text_reader, self._reading = TextReader(shared, self._text_scorer), reading
+        self._access, self._shared, self._reference = access, access.shared, reference
+        self._task_key, self._options = task_key, options
+        self._text_scorer = TextScorer(access, task_key, options)
+        self._text_reader, self._reading = TextReader(access, self._text_scorer), reading
 
     def __repr__(self) -> str:
         return f"LoadedCheckpoint({self._shared.spec.name})"
@@ -66,7 +66,7 @@ class LoadedCheckpoint:
     @property
     def config(self) -> Any:
         """The transformers config."""
-        return self._shared.config
+        return self._access.config
 
     @property
     def kind(self) -> str:
@@ -81,7 +81,7 @@ class LoadedCheckpoint:
     @property
     def vocabulary_size(self) -> int:
         """How many tokens the model chooses among, which can be more than the tokenizer has."""
-        return self._text_scorer.vocabulary_size
+        return self._access.scorer().head.vocabulary
 
     @property
     def start_token_id(self) -> int:
@@ -104,18 +104,13 @@ class LoadedCheckpoint:
 
     @property
     def model(self) -> Any:
-        """The transformers model, in eval mode and on `device`. All tasks share it, so do not change it."""
-        model = self._shared.plain_model()
-        if self._guard:
-            self._guard.watch(model)
-        return model
+        """The transformers model, in eval mode and on `device`. Changes to it show in this cell's scores."""
+        return self._access.model
 
     @property
     def tokenizer(self) -> Any:
-        """The transformers tokenizer. Changing it affects neither the scorer nor other tasks."""
-        if not self._guard:
-            return self._shared.tokenizer
-        return self.per_tokenizer(LoadedCheckpoint, lambda: copy.deepcopy(self._shared.tokenizer))
+        """The transformers tokenizer. Changing it does not affect the scorer."""
+        return self._access.tokenizer
 
     @property
     def reference(self) -> "LoadedCheckpoint":
@@ -176,7 +171,8 @@ class LoadedCheckpoint:
 
     def read(self) -> Any:
         """The measure's `reader`, once it has been given every batch of the text that the measure `reads`."""
-        if ahead := self._shared.done_ahead.pop(self._task_key, None):
+        if self.has_read:
+            ahead = self._shared.done_ahead.pop(self._task_key)
             self._text_scorer.note_scored(ahead.how)
             return ahead.reader
         if self._reading is None:
@@ -190,7 +186,10 @@ class LoadedCheckpoint:
     @property
     def has_read(self) -> bool:
         """Whether `read` will cost nothing, since its pass has been made together with other measures."""
-        return self._task_key in self._shared.done_ahead
+        return self._task_key in self._shared.done_ahead and not self._may_have_changed_a_model()
+
+    def _may_have_changed_a_model(self) -> bool:
+        return any(own._access.may_have_changed_model for own in (self, self._reference) if own)
 
     def read_again(self, batch: "scoring.TextBatch") -> "scoring.TextBatch":
         """This model's states and predictions for the windows of another's batch. Use it on `reference`.
@@ -221,10 +220,7 @@ class LoadedCheckpoint:
         else:
             rows, text_ids = list(map(as_ids, texts)), list(range(len(texts)))
             require_context_length(self, max(map(len, rows)))
-        model, backend = self._shared.model, self._shared.backend
-        for batch in scoring.read_layers(
-            model, backend, rows, text_ids, attention=attention, batch_size=self.batch_size
-        ):
+        for batch in scoring.read_layers(self._access.scorer(), rows, text_ids, attention=attention):
             self.check_cancelled()
             yield batch
 
@@ -232,14 +228,14 @@ class LoadedCheckpoint:
         """What `build` returns, worked out once on each worker for all checkpoints that share a tokenizer."""
         with quiet():
             values = self._shared.tokenizer_plans.values
-        return remembered(values, (self._task_key, name), build)
+        return self._access.remembered(values, (self._task_key, name), build)
 
     def per_checkpoint(self, name: Hashable, build: Callable[[], T]) -> T:
         """What `build` returns, worked out once for as long as this checkpoint is held.
 
         A worker holds a run's reference from one step to the next, so use this on `reference`.
         """
-        return remembered(self._shared.values, (self._task_key, name), build)
+        return self._access.remembered(self._shared.values, (self._task_key, name), build)
 
     def private_copy(self) -> Checkpoint:
         """A `Checkpoint` with a model and a tokenizer of its own, which may be changed in any way."""

@@ -3,20 +3,29 @@
 A task whose reader fails is left out, and meets the same fault again when it reads alone, in its turn.
 """
 
+import pickle
+import random
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from stepgrid import scoring
 from stepgrid._support import logger, reason
 from stepgrid.errors import RunError
+from stepgrid.measures._isolation import set_up
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
-from stepgrid.measures._running import check_suits, checkpoint_for, undo_changes
+from stepgrid.measures._measure import Measure
+from stepgrid.measures._running import check_suits
 from stepgrid.measures._scores import ReadAhead
 from stepgrid.measures._task import Task
 from stepgrid.measures._text_reader import Reader, needs_states
 from stepgrid.runtime import SharedModel
+
+if TYPE_CHECKING:
+    import torch
 
 
 class _Reading(NamedTuple):
@@ -40,46 +49,50 @@ def read_together(
     """Each task finds its reader waiting when it runs. `references` are by the tasks' labels."""
     import torch
 
-    checkpoints = {}
-    for task in tasks:
-        with task.measure.opened() as prepared:
-            checkpoints[task.label] = checkpoint_for(task, prepared, shared, references[task.label])
     # A comparison with a reference finds the checkpoint's own log-probabilities too, so it goes first.
     ordered = sorted(tasks, key=lambda task: (not task.is_built_in, task.reference is None))
     with scoring.default_torch_state(shared.device), torch.no_grad(), ExitStack() as afterwards:
-        for task in tasks:
-            afterwards.callback(undo_changes, task, checkpoints[task.label])
-        readings = [reading for task in ordered if (reading := _start(task, checkpoints[task.label]))]
+        cells = []
+        for task in ordered:
+            with task.measure.opened() as prepared:
+                own = set_up(task, prepared, shared, references[task.label])
+                cells.append((task, *afterwards.enter_context(own)))
+        draws = _random_states(shared.device)
+        readings = [reading for cell in cells if (reading := _start(*cell))]
         if len(readings) < 2:
             return
         first, with_states = readings[0].checkpoint, any(needs_states(own.reader) for own in readings)
         assert first._reading
         for batch in first._text_reader.batches(first._reading[0], with_states=with_states):
             readings = [reading for reading in readings if _add(reading, batch)]
-            if any(map(_holds_a_model, checkpoints.values())):
+            if any(checkpoint._may_have_changed_a_model() for *_, checkpoint in cells):
                 raise RunError("A reader has used a model, and may have changed what the others see.")
+        if _random_states(shared.device) != draws:
+            raise RunError("A reader has drawn random numbers, which would differ if it read alone.")
     for task, _, reader in readings:
         shared.done_ahead[task.info.key] = ReadAhead(reader, first._text_scorer.how)
 
 
-def _start(task: Task, checkpoint: LoadedCheckpoint) -> _Reading | None:
+def _random_states(device: "torch.device") -> bytes:
+    import torch
+
+    of_torch = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps((random.getstate(), np.random.get_state(), [state.tolist() for state in of_torch]))
+
+
+def _start(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> _Reading | None:
     try:
-        with task.measure.opened() as prepared:
-            check_suits(task, prepared.ready(), checkpoint)
-            return _Reading(task, checkpoint, prepared.measure.reader(checkpoint))
+        with task.measure.opened():
+            check_suits(task, measure, checkpoint)
+            return _Reading(task, checkpoint, measure.reader(checkpoint))
     except (Exception, SystemExit) as error:
         logger.debug("%s cannot read with the others. %s", task.label, reason(error))
         return None
 
 
-def _holds_a_model(checkpoint: LoadedCheckpoint) -> bool:
-    guards = checkpoint._guard, checkpoint._reference and checkpoint._reference._guard
-    return any(guard and guard.has_handed_out_model for guard in guards)
-
-
 def _add(reading: _Reading, batch: "scoring.TextBatch") -> bool:
     if not reading.task.is_built_in:  # It may write over what it is given.
-        batch = batch._with_own_states()
+        batch = batch._own_copy()
     try:
         with reading.task.measure.opened():
             reading.reader.add(batch)

@@ -1,7 +1,6 @@
 """Running one task on one checkpoint, and checking what it gives back."""
 
 import json
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -12,15 +11,17 @@ import pyarrow as pa
 import xarray as xr
 
 from stepgrid import scoring
-from stepgrid._support import described, reason, seeded
+from stepgrid._support import described, reason, seeded, traceback_of
 from stepgrid.errors import RunError, StepgridError
+from stepgrid.measures._isolation import measure_for_one_cell, reads_followed, set_up, with_reads
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
 from stepgrid.measures._measure import Measure
 from stepgrid.measures._options import Options
 from stepgrid.measures._result import Result, as_number, as_result
-from stepgrid.measures._task import PreparedMeasure, Task
+from stepgrid.measures._task import Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
 from stepgrid.runtime import SharedModel
+from stepgrid.users_code import call_as_user
 
 
 @dataclass(frozen=True)
@@ -37,48 +38,37 @@ def run_task(
     """Fill in `blank`, which has the cell's labels and provenance, or raise."""
     import torch
 
-    with task.measure.opened() as prepared, scoring.default_torch_state(shared.device):
-        measure, checkpoint = prepared.ready(), checkpoint_for(task, prepared, shared, reference)
-        try:
-            check_suits(task, measure, checkpoint)
-            # A function has a model of its own, and may train it.
-            with torch.set_grad_enabled(task.is_function):
-                returned = _call(task, measure.run, checkpoint)
-            how = checkpoint._text_scorer.how
-            cell = replace(
-                blank,
-                method=how.method or (shared.kind if task.generates else ""),
-                scoring_path=how.path,
-                provenance=blank.provenance.on_backend(how.backend),
-            )
-            outcome = (
-                _filled(cell, as_result(returned, task.label), task.options)
-                if task.grading == "none"
-                else Ungraded(cell, returned)
-            )
-        finally:
-            shared.drop_private_copies()
-            undo_changes(task, checkpoint)
+    with (
+        task.measure.opened() as prepared,
+        scoring.default_torch_state(shared.device),
+        set_up(task, prepared, shared, reference) as (measure, checkpoint),
+    ):
+        check_suits(task, measure, checkpoint)
+        # A function has a model of its own, and may train it.
+        with torch.set_grad_enabled(task.is_function):
+            returned = _call(task, measure.run, checkpoint)
+        how = checkpoint._text_scorer.how
+        cell = replace(
+            blank,
+            method=how.method or (shared.kind if task.generates else ""),
+            scoring_path=how.path,
+            provenance=blank.provenance.on_backend(how.backend),
+        )
+        if task.grading == "none":
+            cell = _filled(cell, as_result(returned, task.label), task.options)
+    cell = with_reads(task, "run", cell, shared, reference)
     if reference:
         shared.fetched.notices += reference.fetched.notices
-    return outcome
+    return cell if task.grading == "none" else Ungraded(cell, returned)
 
 
 def check_task(task: Task, shared: SharedModel, reference: SharedModel | None) -> None:
     """Raise if the task's measure refuses the checkpoint. Neither of the two need have its weights."""
-    with task.measure.opened() as prepared:
-        check_suits(task, prepared.ready(), checkpoint_for(task, prepared, shared, reference))
-
-
-def checkpoint_for(
-    task: Task, prepared: PreparedMeasure, shared: SharedModel, reference: SharedModel | None
-) -> LoadedCheckpoint:
-    key, guarded = task.info.key, not task.is_built_in
-    other = (
-        LoadedCheckpoint(reference, (key, "reference"), task.options, guarded=guarded) if reference else None
-    )
-    reading = (prepared.text, prepared.measure.reader) if prepared.text else None
-    return LoadedCheckpoint(shared, key, task.options, guarded=guarded, reference=other, reading=reading)
+    with (
+        task.measure.opened() as prepared,
+        set_up(task, prepared, shared, reference) as (measure, checkpoint),
+    ):
+        check_suits(task, measure, checkpoint)
 
 
 def grade_task(task: Task, ungraded: Ungraded) -> CellResult:
@@ -86,9 +76,10 @@ def grade_task(task: Task, ungraded: Ungraded) -> CellResult:
     with (
         task.measure.opened("grade") as prepared,
         nullcontext() if task.grading == "anywhere" else seeded(0, 0),
+        reads_followed(task, "grade", prepared.measure),
     ):
-        returned = _call(task, prepared.ready().grade, ungraded.output)
-    return _filled(ungraded.cell, as_result(returned, task.label), task.options)
+        returned = _call(task, measure_for_one_cell(task, prepared).grade, ungraded.output)
+    return _filled(with_reads(task, "grade", ungraded.cell), as_result(returned, task.label), task.options)
 
 
 def combine_task(
@@ -101,9 +92,10 @@ def combine_task(
         member.task.label.removeprefix(f"{task.label}/"): Result(member.metrics, details=member.details)
         for member in members
     }
-    with task.measure.opened() as prepared:
-        returned = _call(task, prepared.ready().combine, results)
-    return replace(_filled(blank, as_result(returned, task.label), options), method=members[0].method)
+    with task.measure.opened() as prepared, reads_followed(task, "grade", prepared.measure):
+        returned = _call(task, measure_for_one_cell(task, prepared).combine, results)
+    cell = _filled(with_reads(task, "grade", blank), as_result(returned, task.label), options)
+    return replace(cell, method=members[0].method)
 
 
 def check_suits(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> None:
@@ -117,38 +109,14 @@ def check_suits(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> N
 def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
     """Whatever users' code raises keeps its traceback, without stepgrid's own frames above it."""
     try:
-        return method(argument)
+        return call_as_user(method, argument)
     except (Exception, SystemExit) as error:
         if isinstance(error, StepgridError) and task.is_built_in and not task.is_function:
             raise
         frames = error.__traceback__
-        for _ in range(2 if task.is_function else 1):
+        for _ in range(4 if task.is_function else 2):
             frames = frames and frames.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))
-        raise RunError(f"{reason(error)}\n{trace}") from None
-
-
-def undo_changes(task: Task, checkpoint: LoadedCheckpoint) -> None:
-    """No other task may score a model that this one has changed."""
-    _undo_changes_to(task, checkpoint)
-    if checkpoint._reference:
-        _undo_changes_to(task, checkpoint._reference)
-
-
-def _undo_changes_to(task: Task, checkpoint: LoadedCheckpoint) -> None:
-    if checkpoint._guard is None or checkpoint._guard.finish():
-        return
-    shared = checkpoint._shared
-    if shared.outlives_its_files:
-        problem = f"{task.label} changed its reference's model, which other steps share. Change a copy of it."
-        shared.set_aside(problem)
-        raise RunError(problem)
-    vars(shared).pop("config", None)
-    shared.unload()
-    checkpoint.warn(
-        f"{task.label} changed the model that tasks share, so it had to be loaded again. "
-        "Remove hooks before returning, or change checkpoint.private_copy().model."
-    )
+        raise RunError(f"{reason(error)}\n{traceback_of(error.with_traceback(frames))}") from None
 
 
 def _filled(blank: CellResult, result: Result, options: Options) -> CellResult:

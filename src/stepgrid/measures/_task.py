@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
@@ -55,7 +55,6 @@ class Task:
     reference: Reference | None
     grading: Literal["none", "anywhere", "on a main thread"]
     corrections: frozenset[str]  # Which of the corrections in `_corrections.py` could change its numbers.
-    source: Mapping[str, str]  # Of the user's own functions and classes that it runs.
     n_texts: int  # That it is known to score, or 0. See `_together.py`.
     text_key: Hashable  # Of the text that it reads, or None.
     checks: bool  # Whether its measure can refuse a checkpoint by its config or tokenizer.
@@ -67,8 +66,12 @@ class Task:
         return self.info.label
 
     @property
+    def code(self) -> UsersCode:
+        return self.measure.code
+
+    @property
     def runs_users_code(self) -> bool:
-        return self.is_function or not self.is_built_in or self.grading == "on a main thread"
+        return self.is_function or not self.is_built_in or bool(self.code.modules)
 
     @property
     def is_group(self) -> bool:
@@ -145,7 +148,6 @@ def prepare_tasks(
         reference=reference,
         grading=_grading_of(measure, description),
         corrections=corrections_for(prepared.measure, description),
-        source=(code or found_code).source,
         n_texts=len(getattr(prepared.measure, "_texts_to_score", ())) if is_built_in(type(measure)) else 0,
         text_key=prepared.text and prepared.text.key,
         checks=type(measure).check is not Measure.check,

@@ -10,7 +10,7 @@ from stepgrid._support import quiet
 from stepgrid.corpora import tokens_around
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._text_scorer import TextScorer
-from stepgrid.runtime import SharedModel, remembered
+from stepgrid.runtime import Access, remembered
 from stepgrid.scoring import Window, windows_of_requests
 
 LEFT_TO_RIGHT = ("causal", "prefix")
@@ -31,8 +31,8 @@ class TextToRead(NamedTuple):
 class TextReader:
     """`LoadedCheckpoint` documents these methods."""
 
-    def __init__(self, shared: SharedModel, text_scorer: TextScorer) -> None:
-        self._shared, self._text_scorer = shared, text_scorer
+    def __init__(self, access: Access, text_scorer: TextScorer) -> None:
+        self._access, self._shared, self._text_scorer = access, access.shared, text_scorer
 
     def batches(self, text: TextToRead, *, with_states: bool) -> Iterator["scoring.TextBatch"]:
         scorer, most = self._text_scorer.scorer(), self._text_scorer.max_length
@@ -64,7 +64,12 @@ class TextReader:
                 f"The text is read in windows of {width} tokens, but {self._shared.spec.model_name} takes at "
                 f"most {most}. Give a sequence_length below that."
             )
-        return self._shared.spilled_states.read(self._text_scorer.scorer(), batch.windows)
+        states = (
+            scoring.SpilledStates(None)
+            if self._access.may_have_changed_model
+            else self._shared.spilled_states
+        )
+        return states.read(self._text_scorer.scorer(), batch.windows)
 
     def _rolling_windows(self, text: TextToRead, full_widths: Sequence[float]) -> list[Window]:
         """Those in which `score_documents` scores."""

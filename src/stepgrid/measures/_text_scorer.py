@@ -12,7 +12,7 @@ from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncod
 from stepgrid.measures._options import Options
 from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
 from stepgrid.measures._scores import Generations, HowScored, ScoredAhead, Scores
-from stepgrid.runtime import ModelGuard, RecentPlans, SharedModel, TokenizerPlans, is_hooked, remembered
+from stepgrid.runtime import Access, Loan, RecentPlans, TokenizerPlans, remembered
 from stepgrid.scoring import Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
@@ -22,10 +22,8 @@ _UNBOUNDED_POSITIONS = ("rope_parameters", "alibi", "state_size")
 class TextScorer:
     """`LoadedCheckpoint` documents these methods."""
 
-    def __init__(
-        self, shared: SharedModel, task_key: Hashable, options: Options, guard: ModelGuard | None
-    ) -> None:
-        self._shared, self._task_key, self._options, self._guard = shared, task_key, options, guard
+    def __init__(self, access: Access, task_key: Hashable, options: Options) -> None:
+        self._access, self._shared, self._task_key, self._options = access, access.shared, task_key, options
         self._recent: dict[Hashable, RecentPlans] = {}
         self._planned_ids = 0
         self._how = HowScored()
@@ -64,11 +62,6 @@ class TextScorer:
             seq2seq=shared.kind == "seq2seq",
             add_bos_token=options.add_bos_token,
         )
-
-    @property
-    def vocabulary_size(self) -> int:
-        has_model = self._guard and self._guard.has_handed_out_model
-        return (self._shared.new_scorer(plain=True) if has_model else self._shared.scorer).head.vocabulary
 
     def pairs(self, texts: Iterable[str | Sequence[str]]) -> Scores:
         ahead = self._shared.done_ahead.get(self._task_key)
@@ -124,9 +117,12 @@ class TextScorer:
             raise RunError(f"Generation needs a causal or seq2seq model, but this one is {shared.kind}.")
         self.note_appended_tokens()
         tokenizer = shared.tokenizer
+        if not self._access.may_have_changed_model:  # Otherwise it is whole already.
+            shared.prepare_to_generate()
+        scorer = self.scorer()
         own = (
             options.get("stop_strings")
-            or getattr(getattr(shared.model, "generation_config", None), "stop_strings", None)
+            or getattr(getattr(scorer.model, "generation_config", None), "stop_strings", None)
             or []
         )
         stops = [
@@ -144,8 +140,6 @@ class TextScorer:
             text = tokenizer.decode([token, token])
             return "\N{REPLACEMENT CHARACTER}" in text or any(stop[-1] in text for stop in stops)
 
-        shared.prepare_to_generate()
-        scorer = self.scorer()
         encoded = self._recent_plans(shared.tokenizer_plans, scorer).get(
             ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
@@ -175,14 +169,7 @@ class TextScorer:
             )
 
     def scorer(self) -> "scoring.Scorer":
-        """A measure that holds the model may have changed it since its last call, as an ablation does.
-
-        It then gets a scorer of its own. If it has set hooks, they must see each text as it is, alone.
-        """
-        if self._guard and self._guard.has_handed_out_model:
-            scorer = self._shared.new_scorer(plain=is_hooked(self._shared.model))
-        else:
-            scorer = self._shared.scorer
+        scorer = self._access.scorer()
         method = f"masked-{self._options.masked_scoring}" if self._shared.kind == "masked" else scorer.method
         self._how, self._latest_scorer = HowScored(method, scorer.path), scorer
         return scorer
@@ -206,7 +193,7 @@ class TextScorer:
             return kept_on_disk(["plan", tokenizer, layout, key], build)
 
         # A user's measure may score other texts at every step, which would crowd the disk to no purpose.
-        return plans.get(key, build if self._guard else read_or_build).score(scorer)
+        return plans.get(key, build if isinstance(self._access, Loan) else read_or_build).score(scorer)
 
     def requests_of(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> list[Request]:
         requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]

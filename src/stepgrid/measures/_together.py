@@ -11,7 +11,7 @@ from stepgrid._support import digest
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._scores import ScoredAhead
 from stepgrid.measures._task import Task
-from stepgrid.runtime import SharedModel
+from stepgrid.runtime import Access, SharedModel
 
 _MOST_TEXTS = 2**15  # In one bundle. Planning holds each text's tokens as Python's numbers.
 
@@ -37,7 +37,7 @@ def score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
         with task.measure.opened() as prepared:
             texts.append(prepared.measure._texts_to_score)
     key = digest([task.info.key for task in tasks])
-    checkpoint = LoadedCheckpoint(shared, key, tasks[0].options, guarded=False)
+    checkpoint = LoadedCheckpoint(Access(shared), key, tasks[0].options)
     with scoring.default_torch_state(shared.device):
         scores = checkpoint.score(chain(*texts))
     for task, own, stop in zip(tasks, texts, accumulate(map(len, texts)), strict=True):

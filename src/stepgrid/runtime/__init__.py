@@ -3,22 +3,26 @@
 A worker has one `Runtime` for each sweep, and a `SharedModel` for each checkpoint that it holds.
 """
 
+from stepgrid.runtime._access import Access, Loan
+from stepgrid.runtime._copies import copy_with_own_data
 from stepgrid.runtime._large_models import check_before_download, may_be_too_large
-from stepgrid.runtime._model_guard import ModelGuard, is_hooked
+from stepgrid.runtime._library_code import LibraryCode
 from stepgrid.runtime._plan_cache import RecentPlans, TokenizerPlans, remembered
 from stepgrid.runtime._runtime import BACKENDS, RunOptions, Runtime
 from stepgrid.runtime._shared_model import SharedModel
 
 __all__ = [
     "BACKENDS",
-    "ModelGuard",
+    "Access",
+    "LibraryCode",
+    "Loan",
     "RecentPlans",
     "RunOptions",
     "Runtime",
     "SharedModel",
     "TokenizerPlans",
     "check_before_download",
-    "is_hooked",
+    "copy_with_own_data",
     "may_be_too_large",
     "remembered",
 ]

@@ -48,10 +48,6 @@ class Runtime:
         self._rooms: dict[torch.device, Room] = {}
 
     @cached_property
-    def confirmations(self) -> "scoring.Confirmations":
-        return scoring.Confirmations()
-
-    @cached_property
     def spare_models(self) -> "SpareModels":
         from stepgrid.runtime._spare_models import SpareModels
 

@@ -11,6 +11,7 @@ from stepgrid import scoring, weights
 from stepgrid._support import logger, reason
 from stepgrid.checkpoints import Checkpoint, Spec
 from stepgrid.errors import RunError, StepgridError
+from stepgrid.runtime._copies import copy_on, copy_sharing_weights
 from stepgrid.runtime._large_models import (
     FOR_GENERATION,
     FOR_OTHER_FORMATS,
@@ -18,7 +19,7 @@ from stepgrid.runtime._large_models import (
     params_if_too_large,
     weights_in_files,
 )
-from stepgrid.runtime._model_guard import rescales_itself
+from stepgrid.runtime._library_code import runs_users_code
 from stepgrid.runtime._plan_cache import TokenizerPlans
 from stepgrid.runtime._runtime import Runtime
 
@@ -41,7 +42,7 @@ class SharedModel:
     ) -> None:
         self.spec, self.fetched, self.device = spec, fetched, device
         self.runtime, self.options = runtime, runtime.options
-        self._staged, self._was_filled, self._has_fallen_back = staged, False, False
+        self._staged, self._has_fallen_back = staged, False
         self.params: int | None = None  # Known once a model has been loaded.
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
         self.done_ahead: dict[Hashable, Any] = {}  # Work that was shared with other tasks, by the task's key.
@@ -50,6 +51,7 @@ class SharedModel:
         self._load_failure: Exception | None = None
         self._model_in_host_memory: Any = None
         self._private_copies: list[Checkpoint] = []
+        self._lent_weights: list[Any] | None = None  # Their checksums, once a user's measure has had them.
 
     @cached_property
     def config(self) -> Any:
@@ -68,14 +70,18 @@ class SharedModel:
     def model(self) -> Any:
         """For the scorer. Its weights may be `StoredWeight`s, and may even be in their files."""
         if self._model_in_host_memory is None:
-            return self._load_once(self._load_for_scoring)
+            import torch
+
+            # Whichever cell needs it first loads it, and must neither affect that nor be affected.
+            with scoring.default_torch_state(self.device), torch.no_grad():
+                return self._load_once(self._load_for_scoring)
         model, self._may_pass_on = self._model_in_host_memory, False
         if model.device != self.device:
             self.backend.hold(model.to(self.device))
         return model
 
     def plain_model(self) -> Any:
-        """For a measure, which may do anything with its weights."""
+        """With weights that are plain tensors."""
         self._may_pass_on = False
         if any(isinstance(weight, scoring.StoredWeight) for weight in self.model.parameters()):
             self._require_room(
@@ -83,6 +89,24 @@ class SharedModel:
             )
             self.backend.widen(self.model)
         return self.model
+
+    def lend_model(self) -> Any:
+        """A model that a user's measure may change in any way. Call `take_back_weights` afterwards."""
+        if self.outlives_its_files:  # It could not be loaded again.
+            return copy_on(self.device, self._model_in_host_memory)
+        model = self.plain_model()
+        if self.spec.loader or self.spec.base or hasattr(self.config, "quantization_config"):
+            self.unload()  # A copy of such a model may still refer to the original's parts.
+            return model
+        self._lent_weights = self._lent_weights or _checksums_of(model)
+        return copy_sharing_weights(model)
+
+    def take_back_weights(self) -> bool:
+        """Whether they are as they were lent. If not, the next task loads them again."""
+        if self._lent_weights is None or _checksums_of(self.model) == self._lent_weights:
+            return True
+        self.unload()
+        return False
 
     def prepare_to_generate(self) -> None:
         """Each new token would otherwise read the whole checkpoint again."""
@@ -122,30 +146,34 @@ class SharedModel:
 
     @cached_property
     def scorer(self) -> "scoring.Scorer":
-        return self.new_scorer()
+        return self.new_scorer(self.model)
 
     @cached_property
     def spilled_states(self) -> "scoring.SpilledStates":
         return scoring.SpilledStates(weights.scratch_folder if self.may_spill else None)
 
-    def new_scorer(self, *, plain: bool = False) -> "scoring.Scorer":
+    def new_scorer(self, model: Any) -> "scoring.Scorer":
+        """For this checkpoint's model, or one that it has lent."""
+        if is_edited := runs_users_code(model):
+            logger.debug(
+                "%s runs hooks or other code of the user's, so it takes no shortcut.", self.spec.name
+            )
         options = {
             "backend": self.backend,
             "on_fall_back": self._fall_back,
             "batch_size": self.options.batch_size,
             "memory": self.runtime.room_on(self.device).for_batches,
             "cancellation": self.runtime.cancellation,
-            "confirmations": self.runtime.confirmations,
-            "plain": plain or getattr(self.model, "needs_plain_scoring", False),
+            "plain": is_edited or getattr(model, "needs_plain_scoring", False),
         }
         if self.kind == "masked":
             return scoring.MaskedScorer(
-                self.model, self.tokenizer.mask_token_id, self.options.masked_scoring, **options
+                model, self.tokenizer.mask_token_id, self.options.masked_scoring, **options
             )
         if self.kind == "seq2seq":
-            return scoring.Seq2SeqScorer(self.model, **options)
+            return scoring.Seq2SeqScorer(model, **options)
         kind = scoring.PrefixScorer if self.kind == "prefix" else scoring.CausalScorer
-        return kind(self.model, self.max_length, **options)
+        return kind(model, self.max_length, **options)
 
     def _fall_back(self, why: str) -> None:
         """The caller hears of it once for a model. The log has every checkpoint, with its reason."""
@@ -172,11 +200,7 @@ class SharedModel:
             _ = self.tokenizer
         if with_weights:
             cpu, dtype = weights.choose_device("cpu"), self.options.model_dtype
-            model = self._load_once(lambda: weights.load_model(self.fetched, cpu, dtype))
-            # transformers maps weights from their file, which would keep its blocks on the disk.
-            for tensor in [*model.parameters(), *model.buffers()]:
-                tensor.data = tensor.data.clone()
-            self._model_in_host_memory = model
+            self._model_in_host_memory = self._load_once(lambda: weights.load_model(self.fetched, cpu, dtype))
 
     def private_copy(self) -> Checkpoint:
         """A checkpoint that loads a model and a tokenizer of its own. It replaces ours on the device."""
@@ -204,20 +228,15 @@ class SharedModel:
         scorer, spares = vars(self).get("scorer"), self.runtime.spare_models
         backend = self.runtime.backend_on(self.device)
         # A model that can be packed keeps no state from one forward pass to the next.
-        is_stateless = (
-            scorer and scorer.path == "packed" and not any(map(rescales_itself, self.model.modules()))
-        )
-        if (
-            is_stateless
-            and self._may_pass_on
-            and spares.keep(self.model, self.fetched, backend, was_filled=self._was_filled)
-        ):
+        is_stateless = scorer and scorer.path == "packed"
+        if is_stateless and self._may_pass_on and spares.keep(self.model, self.fetched, backend):
             del self.model, self.scorer
         else:
             spares.expect_none(self.fetched, backend)
             self.unload()
 
     def unload(self) -> None:
+        self._lent_weights = None
         for name in "scorer", "model":
             vars(self).pop(name, None)
         if self.device.type == "cuda":
@@ -244,8 +263,7 @@ class SharedModel:
     def _load_for_scoring(self) -> Any:
         backend = self.runtime.backend_on(self.device)
         model = self.runtime.spare_models.fill(self.fetched, backend, self._staged)
-        self._was_filled = model is not None
-        if self._was_filled:
+        if model is not None:
             return model
         if params := params_if_too_large(self.fetched, self.config, self.runtime, self.device):
             self.params, self._may_pass_on = params, False
@@ -255,3 +273,7 @@ class SharedModel:
         model = weights.load_model(self.fetched, self.device, self.options.model_dtype)
         self.backend.hold(model)
         return model
+
+
+def _checksums_of(model: Any) -> list[Any]:
+    return list(map(weights.checksum, model.parameters()))

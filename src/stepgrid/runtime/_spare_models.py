@@ -84,7 +84,7 @@ class SpareModels:
         model.name_or_path = model.config.name_or_path = str(fetched.parts["model"].folder)
         return model
 
-    def keep(self, model: Any, fetched: Fetched, backend: Backend, *, was_filled: bool) -> bool:
+    def keep(self, model: Any, fetched: Fetched, backend: Backend) -> bool:
         """Take a model that nothing else refers to or has changed. Says whether it did.
 
         It keeps its buffers only while a checkpoint for them is on its way, so an idle worker holds none.
@@ -99,8 +99,7 @@ class SpareModels:
         self._models[key] = self._with_buffers = model
         coming = [reference() for reference in self._on_their_way.valuerefs()]
         is_awaited = any(staged and staged.architecture == key for staged in coming)
-        # On a CPU, transformers maps weights from their file, which would keep its blocks on the disk.
-        if not is_awaited or (not was_filled and backend.device.type == "cpu"):
+        if not is_awaited:
             self.free_buffers()
         if len(self._models) > _MODELS_KEPT:
             del self._models[next(iter(self._models))]

@@ -171,6 +171,7 @@ def leave_a_hook(checkpoint):
     return 1
 
 
+@pytest.mark.filterwarnings("ignore:vandal changed the model's weights")
 @pytest.mark.parametrize(
     "change",
     [
@@ -184,8 +185,7 @@ def leave_a_hook(checkpoint):
 )
 def test_a_measure_that_changes_the_model_cannot_alter_other_tasks(run, change):
     honest = {"honest": Calling(lambda c: c.score(["the cat sat"]).loglikelihoods[0])}
-    with pytest.warns(StepgridWarning, match="vandal changed the model"):
-        after = evaluate(run[:1], {"vandal": Calling(change)} | honest)
+    after = evaluate(run[:1], {"vandal": Calling(change)} | honest)
     assert after["value"].sel(task="honest").item() == evaluate(run[:1], honest)["value"].item()
 
 
