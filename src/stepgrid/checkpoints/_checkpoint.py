@@ -5,9 +5,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from stepgrid import weights
 from stepgrid._support import warn
 from stepgrid.checkpoints._spec import Spec
-from stepgrid.errors import StepgridError
+from stepgrid.errors import InputError, StepgridError
 from stepgrid.weights import Branch
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Checkpoint:
         from stepgrid.weights import choose_device, load_model
 
         device = choose_device(self._spec.device or "cpu")
-        with self._files(weights=True) as fetched:
+        with self._files(with_weights=True) as fetched:
             return load_model(fetched, device, self._dtype)
 
     @cached_property
@@ -69,22 +70,37 @@ class Checkpoint:
         """The transformers tokenizer. Loading it fetches no weights."""
         from stepgrid.weights import load_tokenizer
 
-        with self._files(weights=False) as fetched:
+        with self._files(with_weights=False) as fetched:
             return load_tokenizer(fetched)
 
     @contextmanager
-    def _files(self, *, weights: bool) -> Iterator["Fetched"]:
+    def _files(self, *, with_weights: bool) -> Iterator["Fetched"]:
         from stepgrid.weights import Fetcher
 
         if self._fetched:
             yield self._fetched
             return
-        with Fetcher(self._spec, weights, pinned=self._listings).fetch() as fetched:
+        with Fetcher(self._spec, with_weights, pinned=self._listings).fetch() as fetched:
             self._listings = fetched.listings
             self._loaded_versions.add(fetched.version)
             for notice in fetched.notices:
                 warn(notice)
             yield fetched
+
+    def _unedited_spec(self) -> Spec:
+        """Whoever is given the spec reads the files, and would know nothing of an edit in memory."""
+        held = {name: vars(self)[name] for name in ("model", "tokenizer") if name in vars(self)}
+        fresh = Checkpoint(self._spec, self._fetched, self._dtype)
+        for name, own in held.items():
+            state_of = weights.state_of_model if name == "model" else weights.state_of_tokenizer
+            if state_of(own) != state_of(getattr(fresh, name)):
+                raise InputError(
+                    f"The {name} of {self._spec.name} is no longer what its files hold, and a sweep scores "
+                    f"the files. To score your changes, save them with {name}.save_pretrained(folder) and "
+                    "use LocalCheckpoints(folder), or make them in a Measure's `run`. To score the files, "
+                    "take the checkpoint from its grid again."
+                )
+        return self._spec
 
     def _stepgrid_identity(self) -> Any:
         """For the key of code that holds it. Other weights that are in memory would not match, and so go."""
@@ -95,6 +111,7 @@ class Checkpoint:
             self._listings, self._loaded_versions = {}, set()
             for name in "config", "model", "tokenizer":
                 vars(self).pop(name, None)
+        self._unedited_spec()
         return [(labels, version)]
 
     def __eq__(self, other: object) -> bool:
@@ -104,7 +121,7 @@ class Checkpoint:
         return hash(self._spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Checkpoint, (self._spec,)  # weights never travel
+        return Checkpoint, (self._unedited_spec(),)  # weights never travel
 
     def __repr__(self) -> str:
         return "Checkpoint(family={!r}, size={!r}, seed={}, step={})".format(*self._spec.labels)

@@ -41,7 +41,7 @@ class Checkpoints(Sequence[Checkpoint]):
                 f"Expected a grid of checkpoints, not {checkpoints!r:.80}. "
                 "Build one with PythiaCheckpoints, suite, HubCheckpoints or LocalCheckpoints."
             )
-        self._specs = _distinct(member._spec for member in members)
+        self._specs = _distinct(member._unedited_spec() for member in members)
 
     def _fill(
         self, specs: Iterable[Spec], device: str | None, clean_cache: bool, trust_remote_code: bool

@@ -19,7 +19,7 @@ from stepgrid.weights._formats import (
     local_files,
     names_in,
 )
-from stepgrid.weights._host_faults import HostError, TooLargeError, UnusableDeviceError
+from stepgrid.weights._host_faults import HostError, NotHereError, TooLargeError, UnusableDeviceError
 from stepgrid.weights._loader import Loader
 from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         has_gpu,
     )
     from stepgrid.weights._disk_budget import clear_dead_leases, scratch_folder
+    from stepgrid.weights._edits import checksum, state_of_model, state_of_tokenizer
     from stepgrid.weights._fetch import Fetched, Fetcher
     from stepgrid.weights._gpt_files import step_in_gpt_file
     from stepgrid.weights._hollow_models import load_hollow
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
         load_config,
         load_model,
         load_tokenizer,
+        package_of_model,
         peek_config,
         quiet_transformers,
         tokenizer_id,
@@ -70,6 +72,7 @@ __getattr__ = lazy_exports(
     "_fetch",
     "_inventory",
     "_devices",
+    "_edits",
     "_gpt_files",
     "_loading",
     "_adapters",
@@ -91,6 +94,7 @@ __all__ = [
     "Inventory",
     "Loader",
     "Location",
+    "NotHereError",
     "Source",
     "StoredTensor",
     "TooLargeError",
@@ -101,6 +105,7 @@ __all__ = [
     "cached_listing",
     "can_tokenize",
     "check_device",
+    "checksum",
     "choose_device",
     "clear_dead_leases",
     "count_parameters",
@@ -122,6 +127,7 @@ __all__ = [
     "local_files",
     "names_in",
     "needed_files",
+    "package_of_model",
     "peek_config",
     "quiet_transformers",
     "read_adapter",
@@ -129,6 +135,8 @@ __all__ = [
     "resolve_branch",
     "scratch_folder",
     "source_named",
+    "state_of_model",
+    "state_of_tokenizer",
     "stated_max_length",
     "step_in_gpt_file",
     "step_in_state_file",

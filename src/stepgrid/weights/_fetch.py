@@ -52,6 +52,16 @@ class Fetched:
         return self.location.join_versions([self.parts[role].version for role in self.location.parts])
 
     @property
+    def paths(self) -> list[Path]:
+        """Where each part is on this host."""
+        sources = self.location.parts
+        return [
+            source if isinstance(source := sources[role], Path) else part.folder
+            for role, part in self.parts.items()
+            if role != "tokenizer"  # It may lie in a folder of much else.
+        ]
+
+    @property
     def weight_hashes(self) -> list[str]:
         """Of the checkpoint's own weight files: an adapter's base is shared by design."""
         part = self.parts["model"]

@@ -4,8 +4,8 @@ import os
 from enum import Enum, auto
 from pathlib import Path
 
-from stepgrid.errors import NotFoundError
 from stepgrid.weights import _file_names
+from stepgrid.weights._host_faults import NotHereError
 from stepgrid.weights._location import Location
 
 LIGHTNING_SUFFIX = ".ckpt"
@@ -51,7 +51,7 @@ def local_files(location: Location, role: str) -> tuple[Path, list[str]]:
     if source.is_file():
         return source.parent, [source.name]
     if not source.is_dir():
-        raise NotFoundError(f"{source} does not exist here. Every worker must be able to read it.")
+        raise NotHereError(f"{source} does not exist here. Every worker must be able to read it.")
     names = names_in(source)
     if role == "tokenizer":  # A run's folder gains the final model's config when training ends.
         return source, _file_names.tokenizer_files(names)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stepgrid._support import listing, reason
 from stepgrid.errors import InputError, RunError
+from stepgrid.weights._pickles import values_of
 from stepgrid.weights._wrappers import unwrapped
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -41,7 +42,7 @@ def unsafe_pickle(source: object, error: Exception) -> InputError | RunError:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The dictionary, with its tensors left on disk."""
+    """The dictionary, with tensors for `values_of` to read."""
     with path.open("rb") as file:
         if file.read(len(_HDF5)) == _HDF5:
             raise InputError(
@@ -49,7 +50,7 @@ def read(path: Path) -> dict[str, Any]:
                 "it again with torch.save(cstorch.load(path), new_path), and use that file."
             )
     try:
-        saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        saved = torch.load(path, "meta" if zipfile.is_zipfile(path) else "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise unsafe_pickle(path, error) from None
     except Exception as error:
@@ -79,7 +80,7 @@ def load(path: Path) -> Any:
     with torch.device("meta"):
         model = GPT2LMHeadModel(_config(saved))
     expected = model.state_dict()
-    weights = _as_gpt2(saved["model"], path)
+    weights = _as_gpt2({key: values_of(own, path) for key, own in saved["model"].items()}, path)
     if not _settings(saved).get("bias", True):
         # gigaGPT keeps the biases of its layer norms; nanoGPT drops those too.
         dropped = [k for k in expected if k.endswith("bias") and ("model_args" in saved or "ln_" not in k)]
@@ -98,9 +99,7 @@ def load(path: Path) -> Any:
     for fault, keys in faults.items():
         if keys:
             raise RunError(f"{path} {fault}: {listing(sorted(keys))}.")
-    # Copies, since nanoGPT writes each checkpoint over the last.
-    copies = {k: v.clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
-    model.load_state_dict(copies, assign=True)
+    model.load_state_dict({key: own.contiguous() for key, own in weights.items()}, assign=True)
     if model.config.tie_word_embeddings:
         model.lm_head.weight = model.transformer.wte.weight
     return model

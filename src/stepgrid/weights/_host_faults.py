@@ -3,7 +3,7 @@
 import errno
 import os
 
-from stepgrid.errors import InputError, StepgridError, StorageError
+from stepgrid.errors import InputError, NotFoundError, StepgridError, StorageError
 
 
 class HostError(StepgridError):
@@ -20,6 +20,10 @@ class TooLargeError(HostError, InputError):
 
 class DiskFullError(HostError, StorageError):
     """There is no room to download a checkpoint."""
+
+
+class NotHereError(NotFoundError):
+    """A local checkpoint is not on this machine. It may have been deleted from all of them."""
 
 
 def means_a_full_disk(error: BaseException) -> bool:

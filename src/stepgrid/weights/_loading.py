@@ -10,11 +10,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
+from transformers import modeling_utils
 from transformers.models.auto import modeling_auto
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK, collecting_rarely, digest, listing, quiet, reason
+from stepgrid._support import (
+    PROCESS_SETTINGS_LOCK,
+    collecting_rarely,
+    digest,
+    listing,
+    patched,
+    quiet,
+    reason,
+)
 from stepgrid.errors import InputError, RunError, StepgridError
 from stepgrid.weights import (
     _adapters,
@@ -25,6 +35,7 @@ from stepgrid.weights import (
     _users_models,
     _wrappers,
 )
+from stepgrid.weights._dynamic_rope import without_memory_of_lengths
 from stepgrid.weights._fetch import Fetched, Part
 from stepgrid.weights._formats import Format, weight_format
 from stepgrid.weights._loader import Loader
@@ -37,7 +48,7 @@ SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|positio
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Hide transformers' logs and progress bars. Loading also borrows torch's default dtype."""
-    with PROCESS_SETTINGS_LOCK, quiet(), collecting_rarely():
+    with PROCESS_SETTINGS_LOCK, quiet(), collecting_rarely(), _reading_without_mapping():
         previous = transformers.utils.logging.set_tqdm_hook(
             lambda make_bar, arguments, options: make_bar(*arguments, **options | {"disable": True})
         )
@@ -45,6 +56,23 @@ def quiet_transformers() -> Iterator[None]:
             yield
         finally:
             transformers.utils.logging.set_tqdm_hook(previous)
+
+
+@contextmanager
+def _reading_without_mapping() -> Iterator[None]:
+    """If a trainer saves over a file that is mapped into memory, the next use of it kills the process.
+
+    transformers' own `disable_mmap` holds each file twice over, and leaves pickles mapped.
+    """
+
+    def open_for_reading(*arguments: Any, **options: Any) -> Any:
+        return safetensors.safe_open(*arguments, **options | {"backend": "pread"})
+
+    with (
+        patched(modeling_utils, "safe_open", open_for_reading),
+        patched(modeling_utils, "is_zipfile", lambda _: False),  # It maps only those that are.
+    ):
+        yield
 
 
 def kind_of(config: Any) -> str:
@@ -120,13 +148,19 @@ def language_model_class(config: Any) -> Any:
     }.get(kind_of(config), transformers.AutoModelForCausalLM)
 
 
+def package_of_model(config: Any) -> str:
+    """The name of the package that defines it, which this imports."""
+    with collecting_rarely():
+        return language_model_class(config)._model_mapping[type(config)].__module__.rpartition(".")[0]
+
+
 def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
     """In eval mode, on `device`. It is a language model, unless another Auto class is given."""
     load = partial(_load_whole_model, fetched, device, dtype, automatic)
     if not fetched.location.base:
-        return load()
+        return without_memory_of_lengths(load())
     with quiet_transformers():
-        return _adapters.load_adapted(load, fetched.parts["model"].folder).eval()
+        return without_memory_of_lengths(_adapters.load_adapted(load, fetched.parts["model"].folder).eval())
 
 
 def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:

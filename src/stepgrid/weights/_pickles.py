@@ -12,6 +12,7 @@ import torch
 
 from stepgrid._support import reason
 from stepgrid.errors import InputError, RunError
+from stepgrid.weights._stored_tensors import StoredTensor
 
 _TENSOR_MAKERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
 _DCP_CLASSES = {
@@ -31,7 +32,7 @@ _DCP_CLASSES = {
 
 
 def read_state_file(path: Path) -> Any:
-    """What `torch.save` wrote, with its tensors left on disk, and stand-ins for all other objects.
+    """What `torch.save` wrote, with tensors for `values_of` to read, and stand-ins for all other objects.
 
     `weights_only=True` would refuse most of Lightning's files, which also hold hyperparameters of any class.
     """
@@ -40,12 +41,28 @@ def read_state_file(path: Path) -> Any:
             is_program = any(name.rpartition("/")[2] == "constants.pkl" for name in archive.namelist())
         if not is_program:
             pickles = SimpleNamespace(__name__=__name__, Unpickler=_TensorsOnly)
-            return torch.load(path, "cpu", pickle_module=pickles, weights_only=False, mmap=True)
+            return torch.load(path, "meta", pickle_module=pickles, weights_only=False)
     except Exception as error:
         raise RunError(
             f"{path} is corrupt or cut short, or torch.save did not write it. {reason(error)}"
         ) from error
     raise InputError(f"{path} is a TorchScript program. If you trust it, give a load function that runs it.")
+
+
+def values_of(tensor: torch.Tensor, path: Path) -> torch.Tensor:
+    """Of a tensor that was loaded onto the meta device, so that the rest of its file takes no memory.
+
+    Mapping the file would do that too, but kills the process if a trainer saves over it.
+    """
+    if not tensor.is_meta:
+        return tensor
+    if not tensor.numel():
+        return torch.empty_like(tensor, device="cpu")
+    count = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    storage: Any = tensor.untyped_storage()
+    offset = storage._checkpoint_offset + int(tensor.storage_offset()) * tensor.itemsize
+    values = StoredTensor(path, offset, torch.Size([count]), tensor.dtype).read()
+    return values.as_strided(tensor.shape, tensor.stride()).contiguous()
 
 
 def read_dcp_metadata(path: Path) -> Any:

@@ -35,10 +35,8 @@ def read_weights(source: Path, expected: Collection[str]) -> dict[str, Tensor]:
         saved = _pickles.read_state_file(source)
         is_lightning = isinstance(saved, dict) and "state_dict" in saved
         stored = _flattened(saved["state_dict"] if is_lightning else saved)
-        # They are copied, since a trainer may write its next checkpoint over this one.
-        return {
-            name: stored[key].detach().clone() for name, key in _keys_of(source, stored, expected).items()
-        }
+        keys = _keys_of(source, stored, expected)
+        return {name: _pickles.values_of(stored[key], source) for name, key in keys.items()}
     return _read_dcp(_formats.dcp_folder(source) or source, expected)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutput
 
-from stepgrid._support import described, digest, reason_with_traceback
+from stepgrid._support import described, reason_with_traceback
 from stepgrid.errors import InputError, RunError
 from stepgrid.weights._loader import Loader
 
@@ -73,12 +73,7 @@ def wrap(module: nn.Module, loader: Loader, device: torch.device, max_length: in
             f"Given ids of the shape {list(_PROBE_SHAPE)}, the module from {loader.name} answers with "
             f"{found}. It must give logits for every token, as [row, token, word]."
         )
-    config = PlainConfig(
-        vocab_size=logits.shape[-1],
-        max_position_embeddings=max_length,
-        # The scorer confirms each shortcut once for a config, so this has to tell architectures apart.
-        architecture=digest(loader.digest, str(module)),
-    )
+    config = PlainConfig(vocab_size=logits.shape[-1], max_position_embeddings=max_length)
     return PlainModel(config, module).eval()
 
 
