@@ -1,8 +1,8 @@
 """A made-up lab, whose checkpoints are a few bytes and whose tasks say what they were computed from."""
 
 import json
-import os
 import shutil
+import sys
 import warnings
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -11,8 +11,6 @@ import numpy as np
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results
 from stepgrid.measures import Result
-
-LOG, BUDGET = "LAB_LOG", "LAB_BUDGET"  # Kept in the environment, which is no part of a function's key.
 
 
 class Score(NamedTuple):
@@ -33,14 +31,16 @@ def task(definition, fails_at=()):
     """Its value is a Score's number. It is interrupted once the budget of calls is spent."""
 
     def score(checkpoint):
-        if (left := int(os.environ.get("LAB_BUDGET", -1))) == 0:
+        # They are kept on a library's module, of which nothing is part of a function's key.
+        log, budget = getattr(sys, "lab_sweep", ([], -1))
+        sys.lab_sweep = log, budget - 1
+        if budget == 0:
             raise KeyboardInterrupt
-        os.environ["LAB_BUDGET"] = str(left - 1)
         if checkpoint.step in fails_at:
             raise NameError("a typo")
         weights = int((checkpoint._spec.source / "pytorch_model.bin").read_text().split()[0])
         value = checkpoint.step * 1e8 + definition * 1e4 + weights
-        os.environ["LAB_LOG"] = f"{os.environ.get('LAB_LOG', '')} {value}"
+        log.append(value)
         return Result({"value": value}, items={"value": [value]})
 
     return score
@@ -66,7 +66,8 @@ def new_run(run, steps=(1, 2, 3), weights=0):
 
 def sweep(run, tasks, out, *, budget=-1, step=None, family=None, **options):
     """Returns the Dataset, or None if the sweep was interrupted, and the Scores that were computed."""
-    os.environ.update({LOG: "", BUDGET: str(budget)})
+    log = []
+    sys.lab_sweep = log, budget
     try:
         dataset = evaluate(
             LocalCheckpoints(run, step=step, family=family), tasks, out, progress=False, **options
@@ -74,9 +75,8 @@ def sweep(run, tasks, out, *, budget=-1, step=None, family=None, **options):
     except KeyboardInterrupt:
         dataset = None
     finally:
-        log = os.environ.pop(LOG)
-        del os.environ[BUDGET]
-    return dataset, [Score.of(float(word)) for word in log.split()]
+        del sys.lab_sweep
+    return dataset, list(map(Score.of, log))
 
 
 def cells_of(dataset):

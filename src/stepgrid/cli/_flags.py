@@ -115,6 +115,10 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     flags.add_argument("--num-fewshot", type=int, help="likewise")
     flags.add_argument("--dtype", help="likewise")
     flags.add_argument("--masked-scoring", help="likewise")
+    flags.add_argument("--reference-step", type=int, help="only results that were compared with this step")
+    flags.add_argument(
+        "--abandoned", action="store_true", default=None, help="also steps that a resumed run left behind"
+    )
 
 
 def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -129,6 +133,8 @@ def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
         "num_fewshot",
         "dtype",
         "masked_scoring",
+        "reference_step",
+        "abandoned",
     )
     selection = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     return lists_by_name("--where", arguments.where, "lr=3e-4") | selection

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import textwrap
 
 import pandas as pd
 
@@ -42,6 +41,7 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
         "weights": distinct("source"),
         "version": distinct("version"),
         "reference": distinct("reference"),
+        "read": listing(dict.fromkeys(name for names in cells["reads"] for name in names)),
         "ran on": listing(filter(None, [distinct("host"), distinct("device")])),
         "software": "; ".join(listing(f"{name} {version}" for name, version in own) for own in software),
     }
@@ -56,9 +56,8 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
     steps = named_steps(sorted(cells["step"].unique()))
     lines = [f"{counted(len(cells), 'cell')} of {distinct('task')}, for {distinct('family')} at {steps}"]
     lines += [f"  {name:<10}{text}" for name, text in facts.items() if text]
-    for name, text in {name: text for code in cells["code"] for name, text in code.items()}.items():
-        lines += [
-            f"  code of {name}",
-            *textwrap.indent(textwrap.dedent(text), "    ").expandtabs().splitlines(),
-        ]
+    definitions = {name: own for code in cells["code"] for name, own in code.items()}
+    for name, definition in definitions.items():
+        known = listing(f"{fact} {value}" for fact, value in definition.items() if value)
+        lines.append(f"  {'code':<10}{name}: {known}")
     return lines

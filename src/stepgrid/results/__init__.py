@@ -6,6 +6,7 @@ from stepgrid.results._calls import describe_call
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
 from stepgrid.results._codec import to_record, to_table
 from stepgrid.results._dataset import build_dataset
+from stepgrid.results._doubts import may_be_wrong
 from stepgrid.results._export import FORMATS, cell_table, export, send
 from stepgrid.results._folder import Folder
 from stepgrid.results._frames import from_frame, metric_values, replaced, to_frame
@@ -22,12 +23,13 @@ from stepgrid.results._metrics import (
     main_metrics,
     metric_names,
 )
-from stepgrid.results._mixing import warn_about_mixed_folders
+from stepgrid.results._mixing import folders_under_one_label, warn_about_mixed_folders
 from stepgrid.results._models import ModelResults, by_model
 from stepgrid.results._names import (
     CHECKPOINT,
     CHOICE_METRICS,
     COUNTS,
+    CURRENT_RULES,
     DIMENSIONS,
     IMPORTED,
     LOGGED,
@@ -44,6 +46,7 @@ from stepgrid.results._plain import to_dataset
 from stepgrid.results._reading import open_results
 from stepgrid.results._standing import standing
 from stepgrid.results._store import Store, is_store, stores_under
+from stepgrid.results._suspect_code import may_read
 from stepgrid.results._trackers import TensorBoardLogs, Tracker, WandbRuns, scalars_by_run
 from stepgrid.results._tree import Tree
 from stepgrid.results._warnings import warn_about_suspect_cells
@@ -53,6 +56,7 @@ __all__ = [
     "CHECKPOINT",
     "CHOICE_METRICS",
     "COUNTS",
+    "CURRENT_RULES",
     "DIMENSIONS",
     "FORMATS",
     "IMPORTED",
@@ -85,6 +89,7 @@ __all__ = [
     "describe_call",
     "encode_item_text",
     "export",
+    "folders_under_one_label",
     "from_frame",
     "group_members",
     "import_into",
@@ -97,6 +102,8 @@ __all__ = [
     "main_metric",
     "main_metric_among",
     "main_metrics",
+    "may_be_wrong",
+    "may_read",
     "members_by_group",
     "metric_name",
     "metric_names",

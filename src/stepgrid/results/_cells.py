@@ -31,6 +31,7 @@ class TaskInfo:
     members: Sequence[str] = ()  # The labels of the tasks that this one combines, if it is a group.
     member_keys: Sequence[str] = ()
     usual_shots: int | None = None  # For an import: the number of shots that is left out of its label.
+    files: Sequence[str] = ()  # That it was made from.
 
     @cached_property
     def variant_json(self) -> str:
@@ -47,6 +48,8 @@ class TaskInfo:
         }
         if self.member_keys:
             about["member_keys"] = self.member_keys
+        if self.files:
+            about["files"] = self.files
         if self.usual_shots is not None:
             about["usual_shots"] = self.usual_shots
         return json.dumps(about, sort_keys=True) if self.key else ""
@@ -69,6 +72,7 @@ class Provenance:
     tokens: float | None = None
     software: str = ""  # As `software_versions` gives it, and the back end if a scorer was used.
     rules: str = ""  # Which edition of stepgrid's rules of scoring it was computed under.
+    reads: str = ""  # The files and variables that a user's code read for it, with a digest of them.
     host: str = ""
     device: str = ""
 

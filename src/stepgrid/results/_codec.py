@@ -57,7 +57,8 @@ _SINCE_FORMAT_2 = {
     "writer": pa.int64(),
     "order": pa.int64(),
 }
-SCHEMA = pa.schema(_PUBLIC | _PRIVATE | _SINCE_FORMAT_2)
+_SINCE_FORMAT_3 = {"reads": _TEXT, "abandoned": pa.int8()}
+SCHEMA = pa.schema(_PUBLIC | _PRIVATE | _SINCE_FORMAT_2 | _SINCE_FORMAT_3)
 FORMAT_1_COLUMNS = frozenset(_PUBLIC | _PRIVATE)
 
 
@@ -76,6 +77,7 @@ class Storage:
     item_columns: str = ""
     n_samples: int | None = None
     arrays: str = ""
+    abandoned: int = 0
 
 
 def to_table(cells: Sequence[CellResult], storage: Sequence[Storage] | None = None) -> pa.Table:

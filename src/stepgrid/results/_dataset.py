@@ -17,6 +17,7 @@ from stepgrid.results._cells import Provenance
 from stepgrid.results._frames import MetricValues, metric_values
 from stepgrid.results._identical_weights import twin_names
 from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
+from stepgrid.results._references import reference_steps
 from stepgrid.results._scattered import Scattered
 from stepgrid.results._store import Store
 
@@ -53,13 +54,17 @@ def build_dataset(
         "chance": ("task", np.array(chances, dtype=float)),
     }
     variables = _metric_variables(metrics, layout, abouts) | _text_variables(cells, layout)
-    hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken={*RESERVED, *variables})
+    coords |= {name: own for name, own in _cell_coordinates(cells, layout).items() if name not in variables}
+    taken = {*RESERVED, *variables, *coords}
+    hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken=taken)
     for name, values in hyperparameters.items():
         coords[name] = "family", np.array(values, dtype=object if isinstance(values[0], str) else None)
     dataset = xr.Dataset(variables, coords, _attrs(cells, abouts))
     if store:
         keys = cells.groupby("task", observed=True)["key"].unique()
         dataset.encoding = {"source": store.folder.address, "keys": keys.map(list).to_dict()}
+        compared = cells.loc[cells["reference"] != "", ["step", "reference"]].drop_duplicates()
+        dataset.encoding["references"] = list(compared.itertuples(index=False, name=None))
     return dataset
 
 
@@ -142,6 +147,16 @@ def _weight_coordinates(oldest_first: pd.DataFrame, layout: _Layout) -> dict[str
         "commit": layout.coordinate(newest["commit"], "", CHECKPOINT),
         "same_weights_as": layout.coordinate(twin_names(newest_with_weights), "", CHECKPOINT),
     }
+
+
+def _cell_coordinates(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:
+    """Each is there only if it says something of some cell."""
+    coordinates, steps = {}, reference_steps(cells).to_numpy()
+    if len(rows := np.flatnonzero(~np.isnan(steps))):
+        coordinates["reference_step"] = layout.variable(rows, steps[rows], np.nan)
+    if len(rows := np.flatnonzero(cells.get("may_be_wrong", []))):
+        coordinates["may_be_wrong"] = layout.variable(rows, np.ones(len(rows), bool), False)
+    return coordinates
 
 
 def _metric_variables(

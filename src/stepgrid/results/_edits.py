@@ -1,4 +1,4 @@
-"""Drops and renames. Each is one small file that every reader applies, so it happens whole or not at all."""
+"""Drops, renames and abandoned steps. Each is one small file that readers apply, so it happens whole."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +12,7 @@ import pyarrow as pa
 from stepgrid.results._codec import from_parquet, to_parquet
 from stepgrid.results._files import StoreFiles
 from stepgrid.results._frames import replaced
+from stepgrid.results._names import IMPORTED
 from stepgrid.suites import Run
 
 
@@ -55,14 +56,34 @@ class Rename:
         return json.dumps(about | {"members": list(map(self._name, about["members"]))}, sort_keys=True)
 
 
+@dataclass(frozen=True)
+class Abandonment:
+    """The run went back to an earlier step. What had been computed of these steps is no longer part of it."""
+
+    time: int
+    family: str
+    size: str
+    seed: int
+    steps: Sequence[int]
+
+    def apply(self, records: pd.DataFrame) -> pd.DataFrame:
+        is_of_model = (records["family"] == self.family) & (records["size"] == self.size)
+        is_of_run = is_of_model & (records["seed"] == self.seed)
+        is_earlier = (records["time"] < self.time) & (records["writer"] < self.time)
+        is_abandoned = is_of_run & records["step"].isin(self.steps) & is_earlier
+        is_computed = records["key"] != IMPORTED
+        return records.assign(abandoned=records["abandoned"].mask(is_abandoned & is_computed, 1))
+
+
 class Edits:
     """All of a store's edits, as they are when this is built."""
 
     def __init__(self, files: StoreFiles) -> None:
         paths = files.paths("edits")
-        renames = files.read_once_each((p for p in paths if p.endswith(".json")), json.loads)
+        changes = files.read_once_each((p for p in paths if p.endswith(".json")), json.loads)
         drops = files.read_once_each((p for p in paths if p.endswith(".parquet")), from_parquet)
-        self.renames = sorted((Rename(**fields) for fields in renames.values()), key=lambda edit: edit.time)
+        edits = (Rename(**own) if "label" in own else Abandonment(**own) for own in changes.values())
+        self.changes = sorted(edits, key=lambda edit: edit.time)
         self.dropped = np.concatenate(
             [np.empty(0, np.uint64), *(ids["id"].to_numpy() for ids in drops.values())]
         )
@@ -70,20 +91,21 @@ class Edits:
     def apply(self, records: pd.DataFrame) -> pd.DataFrame:
         if len(self.dropped):
             records = records[~records["id"].isin(self.dropped)]
-        for rename in self.renames:
-            records = rename.apply(records)
+        for change in self.changes:
+            records = change.apply(records)
         return records
 
     def earlier_names_of(self, runs: Collection[Run]) -> set[Run]:
         """These runs, and the labels under which any of their records may have been written."""
         names = set(runs)
-        for edit in (edit for edit in reversed(self.renames) if edit.label == "family"):
-            names |= {(edit.old, size, seed) for family, size, seed in names if family == edit.new}
+        for edit in reversed(self.changes):
+            if isinstance(edit, Rename) and edit.label == "family":
+                names |= {(edit.old, size, seed) for family, size, seed in names if family == edit.new}
         return names
 
 
-def write_rename(files: StoreFiles, rename: Rename) -> None:
-    files.write(f"edits/{rename.time}", ".json", json.dumps(asdict(rename)).encode(), twice=True)
+def write_edit(files: StoreFiles, edit: Rename | Abandonment) -> None:
+    files.write(f"edits/{edit.time}", ".json", json.dumps(asdict(edit)).encode(), twice=True)
 
 
 def write_drop(files: StoreFiles, time: int, ids: Sequence[int] | pd.Series) -> None:

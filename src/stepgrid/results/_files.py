@@ -22,7 +22,7 @@ from stepgrid.suites import Run
 T = TypeVar("T")
 Fault = Literal["damaged", "stray", "missing", "unreadable"]
 
-FORMAT = 2
+FORMAT = 3
 ROOT = "_store"
 FORMAT_FILE = "format.json"
 SET_ASIDE = "set-aside"
@@ -180,7 +180,7 @@ class StoreFiles:
         return found
 
     def _write_format(self) -> None:
-        # Format 1's files are valid in format 2, so raising the number is the whole migration.
+        # The files of earlier formats are valid in this one, so raising the number is the whole migration.
         if self._format != FORMAT:
             self.folder.write(f"{ROOT}/{FORMAT_FILE}", json.dumps({"format": FORMAT}).encode(), durable=True)
             self._format = FORMAT

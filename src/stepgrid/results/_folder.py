@@ -66,7 +66,7 @@ class Folder:
 
     def files(self, folder: str, *, hidden: bool = False) -> list[str]:
         """The files under `folder`, relative to it. Those that are still being written are hidden."""
-        root = self._path(folder)
+        root = self._path(folder).removesuffix("/")
         self._fs.invalidate_cache()  # Other callers may have written here since the last listing.
         if self.is_local:
             found = [f"{at}/{name}" for at, _, names in os.walk(root) for name in names]

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -11,10 +12,10 @@ from stepgrid.results._names import CHECKPOINT, IMPORTED, RUN, checkpoint_name
 
 def warn_about_mixed_cells(cells: pd.DataFrame) -> None:
     """A store can gather cells from many calls, which need not agree with one another."""
-    done = cells.loc[cells["status"] == "done", [*CHECKPOINT, "task", "key", "version", "reference", "about"]]
+    done = cells.loc[cells["status"] == "done", [*CHECKPOINT, "task", "key", "version", "reads"]]
     _warn_about_mixed_definitions(done)
     _warn_about_mixed_weights(done)
-    _warn_about_mixed_references(done)
+    _warn_about_mixed_reads(done)
 
 
 def warn_about_mixed_runs(cells: pd.DataFrame, records: pd.DataFrame) -> None:
@@ -24,6 +25,16 @@ def warn_about_mixed_runs(cells: pd.DataFrame, records: pd.DataFrame) -> None:
 
 
 def warn_about_mixed_folders(cells: pd.DataFrame, records: pd.DataFrame) -> None:
+    for family, homes in folders_under_one_label(cells, records):
+        warn(
+            f"The label {family} is shared by checkpoints from {listing(homes)}, whose curve may mix two "
+            "runs. If they are two, give each a family, and remove the strays with `stepgrid store "
+            "drop`. If they are one, give it a name of its own, with `stepgrid store rename` and with "
+            "family."
+        )
+
+
+def folders_under_one_label(cells: pd.DataFrame, records: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
     """A family is by default the name of a folder or repo, and two runs can easily have the same."""
     shown = _with_homes(cells)[[*RUN, "home"]].drop_duplicates()
     if not shown.duplicated(RUN).any():
@@ -37,12 +48,7 @@ def warn_about_mixed_folders(cells: pd.DataFrame, records: pd.DataFrame) -> None
         same_as |= {(*run, home): joined for home in joined}
     for run, homes in shown.groupby(RUN, observed=True)["home"]:
         if not set(homes) <= {homes.iloc[0], *same_as[*run, homes.iloc[0]]}:
-            warn(
-                f"The label {run[0]} is shared by checkpoints from {listing(homes)}, whose curve may mix two "
-                "runs. If they are two, give each a family, and remove the strays with `stepgrid store "
-                "drop`. If they are one, give it a name of its own, with `stepgrid store rename` and with "
-                "family."
-            )
+            yield run[0], homes.tolist()
 
 
 def _with_homes(rows: pd.DataFrame) -> pd.DataFrame:
@@ -100,17 +106,13 @@ def _warn_about_mixed_weights(done: pd.DataFrame) -> None:
         )
 
 
-def _warn_about_mixed_references(done: pd.DataFrame) -> None:
-    """Only under reference="previous" should the steps of a run have different references."""
-    references = done[done["reference"] != ""].drop_duplicates([*RUN, "task", "reference"])
-    repeated = references[references.duplicated([*RUN, "task"])].drop_duplicates("task")
-    tasks = [
-        row.task
-        for row in repeated.itertuples()
-        if json.loads(row.about)["settings"].get("reference") != "previous"
-    ]
-    if tasks:
+def _warn_about_mixed_reads(done: pd.DataFrame) -> None:
+    digests = defaultdict(set)
+    for task, record in done[["task", "reads"]].drop_duplicates().itertuples(index=False):
+        for entry in filter(None, map(json.loads, record.splitlines())):
+            digests[task, str(entry["names"])].add(entry["digest"])
+    if tasks := dict.fromkeys(task for (task, _), own in digests.items() if len(own) > 1):
         warn(
-            f"The cells of {listing(tasks, 3)} were compared with different references along one run: the "
-            "grid or the reference's weights differed between calls. Evaluate the whole run in one call."
+            f"A file or a variable that {listing(tasks, 3)} reads has changed between its cells. Evaluate "
+            "the whole grid again."
         )

@@ -21,6 +21,7 @@ _TEXTS = ["status", "error", "method"]
 _COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
 RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take one of these names.
 
+CURRENT_RULES = "3"  # The edition of the rules of scoring. The first release recorded none.
 NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".
 IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
 LOGGED = "logged"  # The method of a cell that comes from a training log. Its key is IMPORTED.

@@ -15,10 +15,8 @@ from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.results._array_files import StoredArray, stored_arrays
 from stepgrid.results._dataset import build_dataset
 from stepgrid.results._frames import replaced
-from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
 from stepgrid.results._names import CHECKPOINT
-from stepgrid.results._reading import SELDOM_READ
-from stepgrid.results._selection import select_cells
+from stepgrid.results._reading import SELDOM_READ, selected, with_warnings
 from stepgrid.results._standing import standing
 from stepgrid.results._store import Store
 from stepgrid.results._warnings import warn_about_suspect_cells
@@ -46,7 +44,7 @@ def open_arrays(dir: str | os.PathLike[str], task: str, **selectors: Any) -> xr.
 def arrays_by_task(dir: str | os.PathLike[str], **selectors: Any) -> dict[str, xr.Dataset]:
     """`open_arrays` of each selected task that has any, by its label with its settings."""
     store, found = Store(dir, must_exist=True), {}
-    cells = select_cells(standing(store.records(without=SELDOM_READ)), selectors, store.folder.name)
+    cells = selected(store.records(without=SELDOM_READ), selectors, store)
     cells = cells[(cells["arrays"] != "") & store.outputs.are_whole("arrays", cells)]
     store.files.warn_about_faults()
     for task, own in cells.groupby("task", observed=True):
@@ -89,8 +87,7 @@ def _dataset_of(store: Store, cells: pd.DataFrame) -> xr.Dataset:
 
 def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.DataFrame:
     records = store.records(without=SELDOM_READ)
-    everything = standing(records)
-    cells = select_cells(everything, {**selectors, "task": task}, store.folder.name)
+    cells = selected(records, {**selectors, "task": task}, store)
     labels = cells["task"].unique().tolist()
     if isinstance(task, str) and task in labels:  # The plain label means the default settings.
         cells = cells[cells["task"] == task]
@@ -104,7 +101,7 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
     if is_lost.any() and not (cells["arrays"] != "").any():
         raise StorageError(f"The arrays of {task} are missing or damaged. Run the sweep again.")
     if not (cells["arrays"] != "").any():
-        others = everything["task"][everything["arrays"] != ""].unique()
+        others = standing(records).query("arrays != ''")["task"].unique()
         raise NotFoundError(
             f"{store.folder.name} has no arrays of {task} for this selection. "
             + (
@@ -113,16 +110,14 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
                 else "No task there has returned any."
             )
         )
-    warn_about_mixed_cells(cells)
-    warn_about_mixed_runs(cells, records)
     warn_about_suspect_cells(cells)
-    return cells
+    return with_warnings(cells, records, store)
 
 
 def _checkpoint_coordinates(cells: pd.DataFrame) -> xr.Coordinates:
     """As in `open_results`, so that the two Datasets line up."""
     dataset = build_dataset(cells, order={"family": in_family_order(cells["family"].unique())})
-    return dataset.drop_dims("task").drop_vars(["commit", "same_weights_as"]).coords
+    return dataset.isel(task=0).drop_vars(["task", "chance", "commit", "same_weights_as"]).coords
 
 
 class _Axis:

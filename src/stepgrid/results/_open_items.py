@@ -47,7 +47,10 @@ def open_items(dir: str | os.PathLike[str], *, text: bool = False, **selectors: 
 def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
     """Those of a Dataset's tasks and checkpoints, with their text, under the Dataset's labels."""
     store = Store(dataset.encoding["source"], must_exist=True)
-    records = standing(store.records(without=SELDOM_READ))
+    records = store.records(without=SELDOM_READ)
+    compared = pd.MultiIndex.from_frame(records[["step", "reference"]])
+    is_behind = (records["reference"] == "") | compared.isin(dataset.encoding.get("references", []))
+    records = standing(records[is_behind], with_retired=True)
     for name in CHECKPOINT:
         records = records[records[name].isin(dataset[name].values)]
     cells = [

@@ -14,7 +14,7 @@ from stepgrid.errors import StorageError
 from stepgrid.results._array_files import StoredArray, describe_arrays, encode_arrays, stored_arrays
 from stepgrid.results._cells import CellResult
 from stepgrid.results._codec import from_parquet, to_parquet
-from stepgrid.results._files import ROOT, StoreFiles
+from stepgrid.results._files import ROOT, StoreFiles, new_stem
 from stepgrid.results._item_tables import stack
 
 KINDS = ("items", "samples", "arrays")
@@ -41,6 +41,11 @@ class Outputs:
         if cell.arrays is None:
             return ""
         return describe_arrays(cell.arrays, self._write("arrays", stem, ".npz", encode_arrays(cell.arrays)))
+
+    def write_in_place_of(self, kind: str, name: str, table: pa.Table) -> str:
+        """A new file for the same checkpoint as the file `name` is for."""
+        run, _, file = name.partition("/")
+        return self._write(kind, new_stem(run, file.partition("-")[0]), ".parquet", to_parquet(table))
 
     def are_whole(self, kind: str, records: pd.DataFrame) -> pd.Series:
         """Whether each record's file of this kind, if it names one, is there and undamaged."""

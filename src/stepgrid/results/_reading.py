@@ -7,15 +7,17 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import in_family_order
+from stepgrid._support import flag, in_family_order
 from stepgrid.results._dataset import build_dataset
+from stepgrid.results._doubts import may_be_wrong, warn_about_doubts
 from stepgrid.results._mixing import warn_about_mixed_cells, warn_about_mixed_runs
+from stepgrid.results._references import compared_with, warn_about_unlike_references, with_like_references
 from stepgrid.results._selection import select_cells
 from stepgrid.results._standing import standing
 from stepgrid.results._store import Store
 from stepgrid.results._warnings import warn_about_suspect_cells
 
-SELDOM_READ = ["harness", "host", "device", "seconds", "samples_file", "n_samples"]
+SELDOM_READ = ["harness", "host", "seconds", "samples_file", "n_samples"]
 
 
 def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors: Any) -> xr.Dataset:
@@ -28,9 +30,10 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
         **selectors: Labels (`size="70m"`), hyperparameters (`lr=3e-4`), `tokens="1e9..2e10"` or
             settings (`num_fewshot=5`), each one value or a list. A setting that is not the default
             and is not selected on is appended to the task's label, as in `arc_easy[limit=5]`.
-            `step="last"` is each run's own last step.
+            `step="last"` is each run's own last step. `reference_step=0` picks what was compared with
+            that step. `abandoned=True` adds the steps that a resumed run left behind.
     """
-    unused = [*SELDOM_READ, "file", "stored_as", "item_columns", "arrays"]
+    unused = [*SELDOM_READ, "file", "item_columns", "arrays"]
     store = Store(dir, must_exist=True)
     cells = shown_cells(store, selectors, without=unused)
     warn_about_suspect_cells(cells)
@@ -43,7 +46,27 @@ def shown_cells(
 ) -> pd.DataFrame:
     """The record that stands for each selected cell, under the label that it is shown with."""
     records = store.records(without=without)
-    cells = select_cells(standing(records), selectors, store.folder.name, with_members=with_members)
+    return with_warnings(selected(records, selectors, store, with_members=with_members), records, store)
+
+
+def selected(
+    records: pd.DataFrame, selectors: Mapping[str, Any], store: Store, *, with_members: bool = False
+) -> pd.DataFrame:
+    selectors = dict(selectors)
+    if flag("abandoned", selectors.pop("abandoned", False)):
+        records = records.assign(abandoned=0)
+    if (reference_step := selectors.pop("reference_step", None)) is None:
+        cells = with_like_references(standing(records), records)
+    else:
+        cells = compared_with(reference_step, standing(records), records)
+    return select_cells(cells, selectors, store.folder.name, with_members=with_members)
+
+
+def with_warnings(cells: pd.DataFrame, records: pd.DataFrame, store: Store) -> pd.DataFrame:
+    """Warn of selected cells that are not what they seem, and add the column `may_be_wrong`."""
+    cells = cells.assign(may_be_wrong=may_be_wrong(cells, records, store))
+    warn_about_doubts(cells)
+    warn_about_unlike_references(cells)
     warn_about_mixed_cells(cells)
     warn_about_mixed_runs(cells, records)
     return cells

@@ -7,6 +7,7 @@ A cell gathers records as its task is edited, its checkpoint is trained again, a
 3. Records under the key that the run's task was last given go first, and the newest of those stands.
 4. A cell that was never asked for under that key keeps its newest result.
 5. A group is pending while one of its members stands under another key than the one that went into it.
+6. A cell is left out if the record that would stand is of a step that its run has abandoned.
 """
 
 import json
@@ -24,7 +25,7 @@ _OF_A_RESULT = ["error", "commit", "weights", "method", "path", "software", "ite
 def standing(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFrame:
     """A row of `records` for each cell. A cell's import and its computed result both stand.
 
-    A part that its task no longer has, such as a renamed condition, is retired.
+    A part that its task no longer has, such as a renamed condition, is retired. So is an abandoned step.
     """
     history = _history(records)
     history = history[~_is_empty_comparison(history)]
@@ -38,8 +39,8 @@ def standing(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFra
     winners = _with_failures_for_announcements(winners, history).sort_index()
     cells = records.loc[winners.index]
     is_stale = winners["outdated"] | _has_edited_member(cells, records)
-    cells = _as_pending(cells, is_stale).assign(has_latest_key=winners["latest_key"])
-    return cells if with_retired else cells[~_is_retired(cells, records)]
+    cells = as_pending(cells, is_stale).assign(has_latest_key=winners["latest_key"])
+    return cells if with_retired else cells[~_is_retired(cells, records) & (cells["abandoned"] == 0)]
 
 
 def is_outdated(records: pd.DataFrame) -> pd.Series:
@@ -59,7 +60,7 @@ def is_superseded(records: pd.DataFrame) -> pd.Series:
 
 def _history(records: pd.DataFrame) -> pd.DataFrame:
     """The records, oldest first, with numbers in place of text. -1 stands for empty text."""
-    names = [*CELL, "key", "version", "reference", "rules", "status", "sweep", "order", "time"]
+    names = [*CELL, "key", "version", "reference", "rules", "status", "abandoned", "sweep", "order", "time"]
     rows = records[names].sort_values(["order", "time"], kind="stable")
     rows = rows.assign(imported=rows["key"] == IMPORTED)
 
@@ -76,6 +77,7 @@ def _history(records: pd.DataFrame) -> pd.DataFrame:
             "position": np.arange(len(rows)),
             "done": rows["status"] == "done",
             "failed": rows["status"] == "failed",
+            "abandoned": rows["abandoned"] != 0,
             "uncompared": rows["reference"] == NO_REFERENCE,
         }
     )
@@ -103,7 +105,8 @@ def _is_empty_comparison(history: pd.DataFrame) -> pd.Series:
 
 
 def _is_answered(history: pd.DataFrame) -> np.ndarray:
-    pairs = _pairs(history[~history["done"]], history[history["done"] & ~history["outdated"]])
+    results = history[history["done"] & ~history["outdated"] & ~history["abandoned"]]
+    pairs = _pairs(history[~history["done"]], results)
     return history.index.isin(pairs["row"][_agree(pairs, "version", "reference", "rules")])
 
 
@@ -123,7 +126,7 @@ def _agree(pairs: pd.DataFrame, *names: str) -> np.ndarray:
 def _with_failures_for_announcements(winners: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
     """While a cell waits to be tried again, it is still failed."""
     waiting = winners[~winners["done"] & ~winners["failed"]]
-    failures = history[history["failed"] & ~history["outdated"]]
+    failures = history[history["failed"] & ~history["outdated"] & ~history["abandoned"]]
     is_same = pd.MultiIndex.from_frame(failures[["cell", "key"]]).isin(
         pd.MultiIndex.from_frame(waiting[["cell", "key"]])
     )
@@ -148,7 +151,7 @@ def _has_edited_member(cells: pd.DataFrame, records: pd.DataFrame) -> np.ndarray
     return is_stale
 
 
-def _as_pending(cells: pd.DataFrame, where: pd.Series) -> pd.DataFrame:
+def as_pending(cells: pd.DataFrame, where: pd.Series) -> pd.DataFrame:
     if not where.any():
         return cells
     emptied = {name: replaced(cells[name], where, "") for name in _OF_A_RESULT if name in cells}

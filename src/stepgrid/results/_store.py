@@ -19,9 +19,10 @@ import pyarrow as pa
 from stepgrid._support import logger, reason
 from stepgrid.errors import StorageError
 from stepgrid.results._announcements import pending_in_format_1, read_format_1_sweep
+from stepgrid.results._calls import without_source
 from stepgrid.results._cells import CellResult
 from stepgrid.results._codec import SCHEMA, Storage, from_table, to_parquet, to_table
-from stepgrid.results._edits import Edits, Rename, write_drop, write_rename
+from stepgrid.results._edits import Abandonment, Edits, Rename, write_drop, write_edit
 from stepgrid.results._files import FORMAT_FILE, ROOT, StoreFiles, checksum_in, new_stem, run_folder
 from stepgrid.results._frames import from_frame, to_frame
 from stepgrid.results._item_tables import describe_columns
@@ -55,7 +56,7 @@ class Store:
         records = edits.apply(to_frame(tables))
         if runs is not None and len(records):
             records = records[pd.MultiIndex.from_frame(records[RUN]).isin(runs)]
-        times = [np.max(records["time"].to_numpy(), initial=0), *(edit.time for edit in edits.renames)]
+        times = [np.max(records["time"].to_numpy(), initial=0), *(edit.time for edit in edits.changes)]
         self._last_time = int(max(self._last_time, np.max(records["writer"].to_numpy(), initial=0), *times))
         self.files.warn_about_faults()
         return records.reset_index(drop=True)
@@ -76,7 +77,8 @@ class Store:
     def calls(self) -> dict[int, dict[str, Any]]:
         """What `record_call` was told, by the call's number."""
         paths = filter(checksum_in, self.files.paths("sweeps"))
-        return {call["number"]: call for call in self.files.read_once_each(paths, json.loads).values()}
+        calls = self.files.read_once_each(paths, json.loads).values()
+        return {call["number"]: without_source(call) for call in calls}
 
     @cached_property
     def number(self) -> int:
@@ -89,8 +91,17 @@ class Store:
         return self._last_time
 
     def record_call(self, description: Mapping[str, Any]) -> None:
-        content = json.dumps({"number": self.number, **description}, indent=1).encode()
-        self.files.write(f"sweeps/{self.number}", ".json", content)
+        """One that has a `number` is another call's, which is being copied."""
+        call = description if "number" in description else {"number": self.number, **description}
+        self.files.write(f"sweeps/{call['number']}", ".json", json.dumps(call, indent=1).encode())
+
+    def erase_source(self) -> None:
+        """Write again the calls in which format 2 kept users' code."""
+        paths = filter(checksum_in, self.files.paths("sweeps"))
+        for path, call in self.files.read_once_each(paths, json.loads).items():
+            if call.get("source"):
+                self.record_call(without_source(call))
+                self.files.remove(path)
 
     def add(self, cells: Sequence[CellResult]) -> None:
         """Store results of one checkpoint. Their records go last, so that all they refer to exists."""
@@ -119,12 +130,13 @@ class Store:
             records.assign(time=self.next_time(), sweep=number, order=number, stored_as=records["task"])
         )
 
-    def add_item_text(self, contents: Mapping[tuple[str, str], bytes]) -> None:
-        """By each task's key and label. Only what is new is written."""
+    def add_item_text(self, contents: Mapping[tuple[str, str], bytes], *, if_missing: bool = False) -> None:
+        """By each task's key and label. Only what is new is written, or only what is missing altogether."""
         texts = ItemTexts(self.files)
         try:
             for (key, label), content in contents.items():
-                texts.write(key, label, content, time.time_ns())
+                if not (if_missing and texts.path_of(key, label)):
+                    texts.write(key, label, content, time.time_ns())
         except StorageError as error:  # Results can still be read from a store that cannot be written to.
             logger.info("The items' text was not stored. %s", reason(error))
 
@@ -132,7 +144,7 @@ class Store:
         """Say what this call is about to compute, and which stored results are to stand again."""
         number = self.number
         tables = [
-            from_frame(records.assign(order=number, time=self.next_time()))
+            from_frame(records.assign(order=number, time=self.next_time(), abandoned=0))
             for records in (restated, pending.assign(sweep=number, stored_as=pending["task"]))
         ]
         self.adopt(to_frame(tables))
@@ -149,7 +161,10 @@ class Store:
         write_drop(self.files, self.next_time(), records["id"])
 
     def rename(self, rename: Rename) -> None:
-        write_rename(self.files, replace(rename, time=self.next_time()))
+        write_edit(self.files, replace(rename, time=self.next_time()))
+
+    def abandon(self, run: Run, steps: Sequence[int]) -> None:
+        write_edit(self.files, Abandonment(self.next_time(), *run, list(steps)))
 
     def tidy(self, runs: Collection[Run]) -> None:
         """Mend the faults that reading has met, and pack these runs if they have many files."""

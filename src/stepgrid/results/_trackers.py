@@ -6,7 +6,8 @@ import os
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -128,24 +129,39 @@ class WandbRuns:
             family, size, seed = run
             labels = {"family": family, "size": size, "seed": seed}
             hyperparameters = hyperparameter_columns([family], taken=labels)
-            self._runs[run] = wandb.init(
-                id=secrets.token_hex(6),  # The environment may hold the id of the trainer's run.
-                entity=self._entity or None,
-                project=self._project,
-                name=run_name(*run),
-                group=model_name(family, size),
-                job_type="evaluation",
-                config=labels | {name: values[0] for name, values in hyperparameters.items()},
-                reinit="create_new",
-                resume="never",
-                settings=wandb.Settings(console="off", quiet=True, x_disable_stats=True, x_disable_meta=True),
-            )
+            with _outside_any_sweep(wandb.setup()):
+                self._runs[run] = wandb.init(
+                    id=secrets.token_hex(6),  # The environment may hold the id of the trainer's run.
+                    entity=self._entity or None,
+                    project=self._project,
+                    name=run_name(*run),
+                    group=model_name(family, size),
+                    job_type="evaluation",
+                    config=labels | {name: values[0] for name, values in hyperparameters.items()},
+                    reinit="create_new",
+                    resume="never",
+                    settings=wandb.Settings(
+                        console="off", quiet=True, x_disable_stats=True, x_disable_meta=True
+                    ),
+                )
             self._runs[run].define_metric("*", step_metric=_WANDB_STEP)
         return self._runs[run]
 
     def close(self) -> None:
         while self._runs:
             self._runs.popitem()[1].finish()
+
+
+@contextmanager
+def _outside_any_sweep(session: Any) -> Iterator[None]:
+    """Under a sweep's agent or Launch, W&B ignores the project and id that it is given, for the trainer's."""
+    settings = session.settings
+    before = settings.sweep_id, settings.launch, session._sweep_config
+    settings.sweep_id, settings.launch, session._sweep_config = None, False, None
+    try:
+        yield
+    finally:
+        settings.sweep_id, settings.launch, session._sweep_config = before
 
 
 def _in_float32(scalars: Scalars) -> Scalars:

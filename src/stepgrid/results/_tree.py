@@ -3,16 +3,18 @@
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import digest
+from stepgrid._support import digest, warn
 from stepgrid.results._cells import CellResult, CheckpointLabels
 from stepgrid.results._files import ROOT
 from stepgrid.results._folder import Folder
 
+_MARK = b'"stepgrid_key"'  # Near the start of each results file that stepgrid writes.
 _LONGEST_NAME = 200  # bytes, with room to spare under the usual limit of 255
 
 
@@ -28,7 +30,7 @@ class Tree:
         """`names` are the tasks as they were asked for. `sections` are the same for every checkpoint."""
         self._folder, self._config, self._key = folder, config, key
         self._results_name = _safe(f"results_{','.join(sorted(names))}", ".json")
-        self._groups = sections.get("groups", {})
+        self._groups, self._configs = sections.get("groups", {}), sections.get("configs", {})
         fixed = {name: section for name, section in sections.items() if name != "groups"}
         self._fixed = _dumps(fixed, indent=2).removeprefix("{")
 
@@ -55,15 +57,51 @@ class Tree:
         owner = self._owner_of(usual)
         is_free = owner is None and not yields and not self._folder.files(own)
         at = usual if is_free or owner == cells[0].checkpoint._asdict() else own
+        if at == usual and (foreign := self._foreign_file_in(usual, cells)):
+            warn(
+                f"Files that stepgrid did not write are left as they are. Its own {foreign} goes "
+                f"under {own.rpartition('/')[0]}."
+            )
+            at = own
         protected = {} if _is_full(self._config) else self._full_runs(at)
         for cell in cells:
             if cell.samples and not any(cell.task.label in tasks for tasks in protected.values()):
-                lines = "".join(f"{line}\n" for line in cell.samples)
-                self._folder.write(f"{at}/{_samples_name(cell.task.label)}", lines.encode())
+                self._folder.write(f"{at}/{_samples_name(cell.task.label)}", _samples_of(cell))
         if self._results_name not in protected:
+            self._remove_outdated_samples(at, cells)
             start = _dumps(self._own_sections(model_name, revision, cells), indent=2)
             text = start.removesuffix("\n}") + "," + self._fixed
             self._folder.write(f"{at}/{self._results_name}", text.encode())
+
+    def _foreign_file_in(self, at: str, cells: Sequence[CellResult]) -> str | None:
+        """The name of one that these cells would replace, though stepgrid did not write it."""
+        start = self._folder.read_start(f"{at}/{self._results_name}", 100)
+        if start and _MARK not in start:
+            return self._results_name
+        for cell in (cell for cell in cells if cell.samples):
+            path = f"{at}/{(name := _samples_name(cell.task.label))}"
+            if self._folder.exists(path) and self._folder.read(path) != _samples_of(cell):
+                # Samples bear no mark, so the results beside them say whose they are.
+                with_task = [
+                    file for _, file in self._results_in(at) if cell.task.label in file.get("results", ())
+                ]
+                if not with_task or any("stepgrid_key" not in file for file in with_task):
+                    return name
+        return None
+
+    def _remove_outdated_samples(self, at: str, cells: Sequence[CellResult]) -> None:
+        """Those of the results that are about to be replaced by others. The store still has them."""
+        present = self._folder.files(at)
+        bare = [cell for cell in cells if not cell.samples and _samples_name(cell.task.label) in present]
+        files = dict(self._results_in(at)) if bare else {}
+        for cell in bare:
+            label = cell.task.label
+            with_task = {name: file for name, file in files.items() if label in file.get("results", ())}
+            if list(with_task) == [self._results_name]:
+                file = with_task[self._results_name]
+                earlier = file["results"][label], file.get("configs", {}).get(label)
+                if _dumps(earlier, indent=0) != _dumps((_entry(cell), self._configs.get(label)), indent=0):
+                    self._folder.remove(f"{at}/{_samples_name(label)}")
 
     def _own_sections(self, model_name: str, revision: str, cells: Sequence[CellResult]) -> dict[str, Any]:
         """The part of a results file that differs between checkpoints."""
@@ -112,9 +150,21 @@ def is_export_of(store: Path, file: Path) -> bool:
     """lm-checkpoints' own files may lie in the same tree."""
     if not file.is_relative_to(store.absolute()):
         return False
-    return file.name.startswith("samples_") or b'"stepgrid_key"' in Folder(file.parent).read_start(
-        file.name, 100
-    )
+    return file.name.startswith("samples_") or _MARK in Folder(file.parent).read_start(file.name, 100)
+
+
+def remove_samples(folder: Folder, cells: Sequence[CellResult]) -> None:
+    """Remove the files that hold just these cells' samples."""
+    contents = defaultdict(set)
+    for cell in cells:
+        contents[_samples_name(cell.task.label)].add(_samples_of(cell))
+    for path in folder.files(""):
+        if (own := contents.get(path.rpartition("/")[2])) and folder.read(path) in own:
+            folder.remove(path)
+
+
+def _samples_of(cell: CellResult) -> bytes:
+    return "".join(f"{line}\n" for line in cell.samples or ()).encode()
 
 
 def _is_full(config: Mapping[str, Any]) -> bool:

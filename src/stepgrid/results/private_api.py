@@ -9,6 +9,7 @@ from stepgrid.results._outputs import KINDS, parse_output, paths_of
 from stepgrid.results._reading import shown_cells
 from stepgrid.results._selection import hyperparameters_among, select_rows
 from stepgrid.results._standing import is_outdated
+from stepgrid.results._tree import remove_samples
 
 __all__ = [
     "BEFORE_ALL",
@@ -24,6 +25,7 @@ __all__ = [
     "is_outdated",
     "parse_output",
     "paths_of",
+    "remove_samples",
     "select_rows",
     "shown_cells",
     "warn_about_mixed_cells",

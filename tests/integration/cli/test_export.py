@@ -91,12 +91,16 @@ def test_tensorboard_says_what_it_shows_that_the_results_have_lost(results, tmp_
     assert "no longer have. To write it afresh, give --overwrite" in capsys.readouterr().err
 
 
-def test_wandb_gets_the_step_as_a_metric(results, tmp_path):
+@pytest.mark.parametrize("agent", [{}, {"SWEEP_ID": "sweep", "RUN_ID": "trainer", "PROJECT": "training"}])
+def test_wandb_gets_a_run_of_its_own_with_the_step_as_a_metric(results, tmp_path, monkeypatch, agent):
+    for name, value in agent.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
     with offline_wandb(tmp_path) as logged:
         assert (
             main(["export", str(results), "--format", "wandb", "--output", "lab/study", "--task", "f"]) == 0
         )
     [run] = logged
+    assert not list(tmp_path.glob("wandb/*trainer"))
     assert (run.name, run.project, run.x_axis) == ("tiny/seed0", "study", "checkpoint_step")
     assert [(row["checkpoint_step"], row["f/-m"]) for row in run.rows] == [(0, 0), (10, -10), (200, -200)]
 

@@ -90,10 +90,10 @@ def test_different_references_are_different_settings(run, out):
     assert open_results(out)["task"].values.tolist() == ["Distance", "Distance[reference=first]"]
 
 
-def test_a_run_scored_in_parts_against_different_references_is_warned_of(run, out):
+def test_a_run_scored_in_parts_against_different_references_is_not_one_curve(run, out):
     for part in run[:2], run[2:]:
         evaluate(part, Distance(), out)
-    with pytest.warns(StepgridWarning, match="different references along one run"):
+    with pytest.warns(StepgridWarning, match="2 cells of Distance had another reference"):
         open_results(out)
 
 
@@ -112,13 +112,13 @@ def test_a_broken_reference_fails_only_the_cells_that_need_it(tmp_path):
     assert values(second, "error")[0].startswith("Its reference, run/seed0/step1, could not be loaded.")
 
 
-def test_a_measure_that_changes_its_reference_gives_no_number(run, refused):
+def test_a_measure_that_changes_its_reference_finds_it_as_it_was_each_time(run):
     class Vandal(Distance):
         def run(self, checkpoint):
             return checkpoint.reference.model.lm_head.weight.add_(1).sum()
 
-    with refused("Every cell failed.*changed its reference's model", RuntimeError):
-        evaluate(run, Vandal())
+    sums = values(evaluate(run, Vandal()), "value", "Vandal")
+    assert sums == [pytest.approx((run[-1].model.lm_head.weight + 1).sum().item())] * 3
 
 
 def test_a_reference_that_names_nothing_is_refused(run, refused):
