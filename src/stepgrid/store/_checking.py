@@ -10,6 +10,7 @@ import pandas as pd
 from stepgrid.errors import StepgridWarning
 from stepgrid.results import ItemTexts, Store, standing
 from stepgrid.results.private_api import KINDS, ROOT, SET_ASIDE, TEXT, checksum_in, parse_output, paths_of
+from stepgrid.store._erasing import erase_dropped_rows
 
 _ABANDONED_AFTER = 24 * 3600  # Seconds. A younger file may belong to a record that is about to be written.
 
@@ -33,7 +34,7 @@ def check(dir: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def compact(dir: str | os.PathLike[str]) -> int:
-    """Pack each run's records into one file, and delete the files that no result needs.
+    """Pack each run's records into one file, and delete the files and rows that no result needs.
 
     Sweeps pack records as they go, so this is seldom needed. Damaged and stray files are
     moved to `_store/set-aside`. Returns how many fewer files there are.
@@ -55,6 +56,8 @@ def compact(dir: str | os.PathLike[str]) -> int:
         for path in [*unused, *unfinished]:
             if store.folder.age(f"{ROOT}/{path}") > _ABANDONED_AFTER:
                 files.remove(path)
+        erase_dropped_rows(store, records, files_named_by(records))
+    store.erase_source()
     for kind in *KINDS, TEXT:
         _read_every_file(store, kind)
     files.mend()

@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import as_list, counted, listing, named_steps, one_of, printable, run_name
+from stepgrid._support import as_list, counted, flag, listing, named_steps, one_of, printable, run_name
 from stepgrid.errors import InputError
 from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN, ItemTexts, Store, standing
 from stepgrid.results.private_api import hyperparameters_among, is_outdated, select_rows
 from stepgrid.store._cells import cell_index, members_of
 from stepgrid.store._checking import files_named_by
+from stepgrid.store._erasing import erase_dropped_rows, erase_exported_samples
 
 _STATUSES = ["done", "failed", "pending"]
 _TASKS_SHOWN = 30
@@ -32,7 +33,8 @@ def drop(
             is dropped, an earlier result that it stood in front of is shown again. So are results for
             a checkpoint's earlier weights, once all that was of its later weights is dropped.
         yes: Go ahead without showing or asking.
-        **selectors: As in `open_results`. A group takes its members along.
+        **selectors: As in `open_results`. A group takes its members along. `abandoned=True` selects only
+            the steps that a resumed run left behind.
 
     Returns:
         The labels and status of each cell that was removed.
@@ -40,27 +42,48 @@ def drop(
     statuses = [] if status is None else [one_of(*_STATUSES)("status", s) for s in as_list("status", status)]
     store = Store(dir, must_exist=True)
     records = store.records()
+    only_abandoned = flag("abandoned", selectors.pop("abandoned", False))
     none_means_all = [*DIMENSIONS, "tokens", *hyperparameters_among(selectors, records)]
-    if not statuses and all(name in none_means_all and value is None for name, value in selectors.items()):
+    selects_all = all(name in none_means_all and value is None for name, value in selectors.items())
+    if selects_all and not (statuses or only_abandoned):
         raise InputError(
             "Say what to drop, by a label, a setting or a status. To drop all, delete the folder."
         )
     cells = _selected(standing(records, with_retired=True), members_of(records), selectors, store.folder.name)
     cells = cells[cells["status"].isin(statuses or _STATUSES)]
+    cells = cells[cells["abandoned"] != 0] if only_abandoned else cells
     is_dropped = _is_dropped(records, cells, keeps_hidden_results=bool(statuses))
     dropped = records[is_dropped]
     if len(cells) and (yes or _is_confirmed(cells, dropped, store.folder.name)):
         _keep_the_rest_standing(store, records, is_dropped)
+        erase_exported_samples(store, dropped)
         store.drop(dropped)
-        unused_keys = set(dropped["key"].unique()) - set(records.loc[~is_dropped, "key"].unique())
-        unused = files_named_by(dropped) - files_named_by(records[~is_dropped])
-        for path in unused | ItemTexts(store.files).all_of(unused_keys):
-            store.files.remove(path)
-        store.pack(store.folders_of(set(dropped[RUN].itertuples(index=False, name=None))))
+        _erase_outputs(store, dropped)
     else:
         cells = cells[:0]
     table = cells[[*DIMENSIONS, "status"]].astype(dict.fromkeys(["family", "size", "task", "status"], str))
     return table.sort_values(DIMENSIONS, ignore_index=True)
+
+
+def _erase_outputs(store: Store, dropped: pd.DataFrame) -> None:
+    kept = store.records()
+    for path in files_named_by(dropped) - files_named_by(kept):
+        store.files.remove(path)
+    erase_dropped_rows(store, kept, files_named_by(dropped))
+    _erase_item_text(store, set(dropped["key"].unique()) - set(kept["key"].unique()))
+    store.pack(store.folders_of(set(dropped[RUN].itertuples(index=False, name=None))))
+
+
+def _erase_item_text(store: Store, keys: set[str]) -> None:
+    """A running sweep writes its record and then looks for the text, so one of the two sees the other."""
+    texts = ItemTexts(store.files)
+    contents = {path: store.files.read(path, bytes) for path in texts.all_of(keys)}
+    for path in contents:
+        store.files.remove(path)
+    needed_again = keys.intersection(store.records()["key"].unique()) if contents else ()
+    for path in texts.all_of(needed_again):
+        if content := contents[path]:
+            store.files.write_as(path, content)
 
 
 def _selected(

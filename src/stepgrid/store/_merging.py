@@ -33,6 +33,7 @@ from stepgrid.results.private_api import (
 )
 from stepgrid.store._cells import cell_index
 from stepgrid.store._checking import files_named_by
+from stepgrid.store._erasing import erase_dropped_rows
 
 Location = str | os.PathLike[str]
 
@@ -66,14 +67,19 @@ def merge(sources: Location | Sequence[Location], into: Location) -> pd.DataFram
 
 def _merge_one(source: Store, target: Store) -> pd.DataFrame:
     theirs, ours = source.records(), target.records()
-    same_record = ["key", "status", "time", "file"]
-    new = theirs[~cell_index(theirs, same_record).isin(cell_index(ours, same_record))]
-    new = new.assign(order=_before(new["order"], ours["order"]))
-    calls = set(filter(checksum_in, source.files.paths("sweeps")))
-    _copy_files(source, target, files_named_by(theirs) | calls | _new_item_text(source, target, theirs))
+    same_record = ["key", "status", "time"]
+    is_new = ~cell_index(theirs, same_record).isin(cell_index(ours, same_record))
+    new = theirs[is_new].assign(order=_before(theirs["order"][is_new], ours["order"]))
+    # A file that the target has lost is copied again.
+    outputs = files_named_by(new) | (files_named_by(theirs) & files_named_by(ours))
+    _copy_files(source, target, outputs | _new_item_text(source, target, theirs))
+    our_calls = target.calls()
+    for call in (call for number, call in source.calls().items() if number not in our_calls):
+        target.record_call(call)
     if len(new):
         target.record_call(describe_call(f"merge({source.folder.name!r})"))
         target.adopt(new)
+        erase_dropped_rows(target, target.records(), files_named_by(new))
 
     records = to_frame([from_frame(ours), from_frame(new)])
     merged = standing(records)

@@ -126,13 +126,17 @@ def test_compacting_sets_aside_a_damaged_file_that_no_sweep_needs(folder, out):
     assert store.check(out).empty
 
 
-def test_secrets_among_a_scripts_flags_are_not_stored(folder, out, monkeypatch):
-    monkeypatch.setattr(
-        "sys.argv", "a.py --api_key one --password two --token=three --think-end-token 4".split()
-    )
+def test_a_scripts_arguments_are_not_stored(folder, out, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["a.py", "--notify", "https://hooks.example/one"])
     lab.sweep(folder, {"h": lab.task(3)}, out)
+    assert store.provenance(out, task="h")["command"][0] == "a.py"
+
+
+def test_secrets_among_a_commands_flags_are_not_stored(folder, out):
+    command = "stepgrid --api_key one --password two --token=three --think-end-token 4".split()
+    lab.sweep(folder, {"h": lab.task(3)}, out, command=command)
     stored = store.provenance(out, task="h")["command"][0].replace("'", "")
-    assert stored == "a.py --api_key *** --password *** --token=*** --think-end-token 4"
+    assert stored == "stepgrid --api_key *** --password *** --token=*** --think-end-token 4"
 
 
 def test_a_renamed_task_and_family_are_found_finished(folder, out, stepgrid):
@@ -222,7 +226,7 @@ def test_show_tells_what_made_a_cell_and_no_secret_is_stored(folder, out, tmp_pa
     )
     stepgrid("run run --tasks mine.py:twice --timeout 99 --output out")
     shown = stepgrid("show out --task twice --step 2 --provenance").out
-    for part in "stepgrid run run --tasks mine.py:twice", "timeout=99", "return 2 * step", "checkpoint-2":
+    for part in "stepgrid run run --tasks mine.py:twice", "timeout=99", "mine.py, digest", "checkpoint-2":
         assert part in shown
     assert not any(secret.encode() in content for secret in secrets for content in files_of(out).values())
 
