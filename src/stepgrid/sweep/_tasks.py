@@ -15,8 +15,9 @@ from stepgrid._support import installed_plugins, listing, load_plugin, logger, w
 from stepgrid.corpora import TABLE_SUFFIXES, format_of, is_frame
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure
-from stepgrid.measures.private_api import Function, Task, pairs_or_choices, prepare_tasks
+from stepgrid.measures.private_api import Function, Task, files_of, pairs_or_choices, prepare_tasks
 from stepgrid.sweep._settings import Settings
+from stepgrid.sweep._unused_options import refuse_unused_options
 from stepgrid.users_code import CodeLoader, names_code
 
 _NEED_A_MEASURE = {
@@ -49,6 +50,7 @@ class PreparedTasks:
         default_factory=dict
     )  # By label, for an lm-eval results file.
     harness_names: set[str] = field(default_factory=set)
+    with_default_labels: list[Task] = field(default_factory=list)
 
 
 def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
@@ -60,13 +62,23 @@ def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
         (_Finder(settings.with_changes(entry.settings), code) if entry.settings else finder).find(entry)
         for entry in asked
     ]
+    overridden: set[str] = set()
     for given, entry in zip(asked, found, strict=True):
+        changes = {**given.settings, **entry.settings}
+        own_settings = settings.with_changes(changes) if changes else settings
         is_named_code = isinstance(given.task, str) and names_code(given.task)
         with code.surroundings(given.task) if is_named_code else nullcontext():
-            changes = {**given.settings, **entry.settings}
-            for task in _add(prepared, entry, settings.with_changes(changes) if changes else settings):
-                origins[task.label].append(given.task)
-                logger.debug("Prepared %s, whose key is %s.", task.label, task.info.key)
+            added = _add(prepared, entry, own_settings, _files_of(given.task, entry.task))
+        refuse_unused_options(own_settings, list(changes), added)
+        overridden.update(changes)
+        if given.label is None and not given.complete:
+            prepared.with_default_labels.append(added[-1])
+        for task in added:
+            origins[task.label].append(given.task)
+            logger.debug("Prepared %s, whose key is %s.", task.label, task.info.key)
+    refuse_unused_options(
+        settings, [name for name in settings.given if name not in overridden], prepared.tasks
+    )
     for label, sources in origins.items():
         if len(sources) > 1:
             raise InputError(
@@ -164,7 +176,18 @@ def _as_task(value: Any, given_as: str) -> Any:
     )
 
 
-def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[Task]:
+def _files_of(given: Any, found: Any) -> list[str]:
+    """Those that an entry of `tasks` names: its data, its YAML or its code."""
+    files = files_of(found) if isinstance(found, Measure) else []
+    if isinstance(given, str | os.PathLike):
+        name = os.fspath(given)
+        path = Path(name.rpartition(":")[0] if names_code(name) else name).expanduser()
+        if path.suffix in (".py", ".yaml", ".yml"):
+            files.append(path.absolute())
+    return list(map(str, files))
+
+
+def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: list[str]) -> list[Task]:
     """Prepare one entry, add it to `prepared`, and return its tasks."""
     name = entry.label
     if isinstance(entry.task, Measure):
@@ -178,6 +201,7 @@ def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings) -> list[T
         tasks, name = list(loaded.tasks.values()), name or loaded.name
         prepared.sections |= {task.label: loaded.sections[own] for own, task in loaded.tasks.items()}
         prepared.harness_names |= {own for own, task in loaded.tasks.items() if not task.is_group}
+    tasks[-1] = replace(tasks[-1], info=replace(tasks[-1].info, files=files))
     prepared.tasks += tasks
     prepared.names.append(name or tasks[-1].label)
     return tasks

@@ -85,9 +85,7 @@ def test_only_what_follows_think_end_token_counts(grids):
 
 
 def test_they_are_settings_of_just_the_tasks_that_they_affect(grids, out):
-    evaluate(
-        grids["bare"], ["agreement", WeightStats()], out, limit=1, add_bos_token=True, think_end_token="x"
-    )
+    evaluate(grids["bare"], ["agreement", WeightStats()], out, limit=1, add_bos_token=True)
     assert open_results(out, limit=[1, None])["task"].values.tolist() == [
         "agreement[add_bos_token=true,limit=1]",
         "weights",

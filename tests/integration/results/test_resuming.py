@@ -112,12 +112,12 @@ def test_a_damaged_record_file_is_computed_again(run, quiz, out, loads):
     assert loads[3:] == [10]
 
 
-def test_two_runs_under_one_label_are_warned_of(tmp_path, out):
+def test_two_runs_under_one_label_are_refused(tmp_path, out, refused):
     first, second = (
         tiny.run(tmp_path / name / "checkpoints", [1], hidden_size=n) for name, n in [("a", 16), ("b", 32)]
     )
     evaluate(LocalCheckpoints(first), tiny.task_file(tmp_path, "quiz", tiny.quiz(3)), out)
-    with pytest.warns(StepgridWarning, match="b/checkpoints/checkpoint-1 follows .*a/checkpoints"):
+    with refused("would be shared by checkpoints from .*a/checkpoints, .*b/checkpoints"):
         evaluate(LocalCheckpoints(second), str(tmp_path / "quiz.yaml"), out)
 
 

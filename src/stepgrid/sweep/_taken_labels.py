@@ -1,0 +1,59 @@
+"""Refusing a sweep whose default labels belong to other stored results, which it would hide or join."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stepgrid._support import listing
+from stepgrid.errors import InputError
+from stepgrid.measures.private_api import Task
+from stepgrid.results import CHECKPOINT, folders_under_one_label
+from stepgrid.sweep._plan import Plan
+from stepgrid.sweep._stored import Stored
+
+
+def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
+    """A task that has its default label must not hide the results of other files under that label."""
+    done = records.loc[records["status"] == "done", ["task", "key", "about", "order"]].sort_values("order")
+    for task in (task for task in tasks if task.info.files):
+        own = done[done["task"] == task.label]
+        if own.empty or (own["key"] == task.info.key).any():
+            continue
+        earlier = _files_in(json.loads(own["about"].iloc[-1] or "{}"))
+        others = [file for file in earlier if not any(_is_same(file, Path(own)) for own in task.info.files)]
+        if others:
+            raise InputError(
+                f"The label {task.label!r} belongs to the stored results of {listing(others)}, which those "
+                f"of {listing(task.info.files)} would hide. Give it another, with tasks={{label: task}}, "
+                f"LABEL=TASK or, in a study file, `as:`. To replace them, give it the label {task.label!r} "
+                "in that way."
+            )
+
+
+def refuse_taken_families(plan: Plan, stored: Stored) -> None:
+    """Two runs whose folders have one name get one label. A run that was only moved is not refused."""
+    columns = [*CHECKPOINT, "key", "source", "version"]
+    own = [plan.pending[columns], plan.restated[columns]]
+    done = stored.shown.loc[stored.shown["status"] == "done", columns]
+    for family, homes in folders_under_one_label(
+        pd.concat([done, *own]), pd.concat([stored.records[columns], *own])
+    ):
+        would_hide_results = bool(plan.notices)
+        if would_hide_results or all(Path(home).exists() for home in homes):
+            raise InputError(
+                f"The label {family} would be shared by checkpoints from {listing(homes)}. If they are two "
+                "runs, give this one a family of its own. If they are one, give it a name of its own, with "
+                "`stepgrid store rename` and with family."
+            )
+
+
+def _files_in(about: Mapping[str, Any]) -> list[Path]:
+    return list(map(Path, about.get("files", ())))
+
+
+def _is_same(earlier: Path, file: Path) -> bool:
+    """A project may have been moved since."""
+    return earlier.samefile(file) if earlier.exists() else earlier.parts[-2:] == file.parts[-2:]
