@@ -56,7 +56,7 @@ class Walk:
         self.chance, self.folder = random.Random(seed), folder
         self.run, self.out, self.family = folder / "run", folder / "out", "lab"
         self.model, self.counter = Model(), iter(range(1, 10_000))
-        self.on_disk, self.earlier_weights = {}, {}
+        self.on_disk, self.earlier_weights, self.deleted = {}, {}, set()
         self.without_items, self.last_seen = set(), ({}, {})
         self.code, self.fails_at = {}, {}  # By task, its definitions, the current one last.
         for step in STEPS[:3]:
@@ -96,7 +96,13 @@ class Walk:
                 )
 
     def train(self, step=None):
+        """The run then writes again the later steps that it had deleted, so that none is abandoned."""
         step = step or self.chance.choice(STEPS)
+        for own in [step, *sorted(later for later in self.deleted if later > step)]:
+            self.save(own)
+
+    def save(self, step):
+        self.deleted.discard(step)
         earlier = self.earlier_weights.setdefault(step, [])
         earlier.append(
             self.chance.choice(earlier) if earlier and self.chance.random() < 0.3 else next(self.counter)
@@ -106,7 +112,8 @@ class Walk:
 
     def rotate(self):
         if len(self.on_disk) > 1:
-            del self.on_disk[step := self.chance.choice(sorted(self.on_disk))]
+            del self.on_disk[step := min(self.on_disk)]
+            self.deleted.add(step)
             lab.rotate(self.run, step)
 
     def edit(self, task=None, may_revert=True):

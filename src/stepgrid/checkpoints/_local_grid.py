@@ -11,6 +11,7 @@ from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._trainer_history import without_abandoned
 from stepgrid.checkpoints._unfinished import without_unfinished
 from stepgrid.errors import NotFoundError
 
@@ -69,6 +70,7 @@ class LocalCheckpoints(Checkpoints):
             default_family(template, is_one_step=entries[0][1] == template.root and "step" in entries[0][0]),
         )
         found = _in_order([local.spec_of(labelling.labels_of(values), source) for values, source in entries])
+        found = without_abandoned(found)
         first, later = in_two_stages(labelling.selectors, tokens)
         specs = select(found, **first, hyperparameters=labelling.hyperparameters)
         specs = without_unfinished(specs, among=found)

@@ -1,6 +1,6 @@
 """Finding the stored cells that a fault of an earlier release may have made wrong.
 
-`measures/_corrections.py` says which faults those are.
+`measures/_corrections.py` has the faults of the first release, and `results/_doubts.py` those of the second.
 """
 
 from collections import defaultdict
@@ -14,30 +14,50 @@ from stepgrid import weights
 from stepgrid._support import counted, digest, listing, quiet, read_cache, warn, write_cache
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import StepgridError
-from stepgrid.measures.private_api import CURRENT_RULES, CheckpointTraits, Task, needs_correction
+from stepgrid.measures.private_api import CheckpointTraits, Task, needs_correction
+from stepgrid.results import CURRENT_RULES, may_read
 
 Traits = dict[str, Any]
 
 
 def without_wrong_cells(
-    cells: pd.DataFrame, specs: Sequence[Spec], tasks: Mapping[str, Task], versions: Mapping[Spec, str]
+    cells: pd.DataFrame,
+    doubted: pd.Series,
+    specs: Sequence[Spec],
+    tasks: Mapping[str, Task],
+    versions: Mapping[Spec, str],
 ) -> pd.DataFrame:
-    exposed = [label for label, task in tasks.items() if task.corrections and not task.is_group]
-    old = cells[(cells["rules"] != CURRENT_RULES) & cells["task"].isin(exposed)]
+    """`doubted` says which of them readers are warned of. A sweep knows the code too, and so finds more."""
+    old = cells[cells["rules"] != CURRENT_RULES]
     if old.empty:
         return cells
+    reading_tasks = [label for label, task in tasks.items() if may_read(task.code.names)]
+    reading_loaders = [
+        number
+        for number, spec in enumerate(specs)
+        if spec.loader and may_read(spec.loader.function.code.names, is_loader=True)
+    ]
+    is_wrong = doubted[old.index] | old["task"].isin(reading_tasks) | old["number"].isin(reading_loaders)
+    is_wrong |= old.index.isin(_wrong_in_first_release(old, specs, tasks, versions))
+    if len(wrong := old[is_wrong]):
+        warn(
+            f"{counted(len(wrong), 'stored cell')} of {listing(wrong['task'].unique(), 3)} may be wrong "
+            "through a fault that this release has corrected, and will be computed again."
+        )
+    return cells.drop(wrong.index)
+
+
+def _wrong_in_first_release(
+    cells: pd.DataFrame, specs: Sequence[Spec], tasks: Mapping[str, Task], versions: Mapping[Spec, str]
+) -> list[Any]:
+    exposed = [label for label, task in tasks.items() if task.corrections and not task.is_group]
+    old = cells[(cells["rules"] == "") & cells["task"].isin(exposed)]
     traits = _traits_of([specs[number] for number in old["number"].unique()], versions)
-    wrong = [
+    return [
         row.Index
         for row in old[["number", "task", "method", "path"]].itertuples()
         if needs_correction(tasks[row.task].corrections, traits[specs[row.number]], row.method, row.path)
     ]
-    if wrong:
-        warn(
-            f"{counted(len(wrong), 'stored cell')} of {listing(old['task'][wrong].unique(), 3)} may be wrong "
-            "through a fault that this release has corrected, and will be computed again."
-        )
-    return cells.drop(wrong)
 
 
 def _traits_of(specs: Sequence[Spec], versions: Mapping[Spec, str]) -> dict[Spec, Traits]:

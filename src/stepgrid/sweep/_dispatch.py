@@ -13,7 +13,7 @@ from stepgrid.sweep._on_worker import WorkloadPlugin, run_on_worker
 from stepgrid.sweep._workers import Workers, cluster_lost
 from stepgrid.sweep._workload import Job, JobResult, Workload
 
-Outcome = tuple[str, JobResult] | Exception  # A result comes with its worker's address.
+Outcome = tuple[str, JobResult | ImportError] | Exception  # A result comes with its worker's address.
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Ticket:
     priority: int
     sent_to: set[str] | None = None  # None leaves the choice to Dask.
     failed_on: set[str] = field(default_factory=set)
+    lacks: dict[str, str] = field(default_factory=dict)  # What each of those could not find, if that is why.
     is_alone: bool = False
 
 

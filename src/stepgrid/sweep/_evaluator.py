@@ -19,6 +19,7 @@ from stepgrid.sweep._plan import Plan, make_plan
 from stepgrid.sweep._references import References
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._stored import Stored, read_stored
+from stepgrid.sweep._taken_labels import refuse_taken_families, refuse_taken_labels
 from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._workload import Workload
 
@@ -57,10 +58,13 @@ class Evaluator:
         tasks = self.prepared.tasks
         references = References(among or specs, tasks)
         stored = read_stored(self.store, specs, self.workload, references, overwrite=self._overwrite)
+        refuse_taken_labels(self.prepared.with_default_labels, stored.records)
         plan = make_plan(specs, [task.info for task in tasks], references, stored)
         # A run's later plans would only repeat what its first has said.
         unchecked = [spec for spec in plan.left if spec.run not in self._checked_runs]
         self._checked_runs |= {spec.run for spec in unchecked}
+        if unchecked:
+            refuse_taken_families(plan, stored)
         for notice in plan.notices if unchecked or not plan.left else ():
             warn(notice)
         if unchecked and not plan.notices:
@@ -75,7 +79,7 @@ class Evaluator:
         return describe_call(
             f"{function}(<{checkpoints}>, {self.prepared.names})",
             self._options,
-            {task.label: task.source for task in self.prepared.tasks if task.source},
+            {task.label: task.code.described for task in self.prepared.tasks if task.code.described},
             self._command,
         )
 

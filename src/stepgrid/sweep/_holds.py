@@ -42,6 +42,15 @@ class Arrival:
     def size(self) -> int:
         return sum(size for size, _ in self.signature.values())
 
+    @property
+    def saved(self) -> int:
+        """When its last file was written, in nanoseconds."""
+        return max((time for _, time in self.signature.values()), default=0)
+
+    @property
+    def held_since(self) -> int:
+        return int(self.folder.name) if self.folder else 0
+
     def is_still_there(self) -> bool:
         """Whether the trainer's own files are as they were."""
         with suppress(FileNotFoundError):

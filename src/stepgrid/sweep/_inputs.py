@@ -53,7 +53,7 @@ class Inputs:
             assert wanted is not None
             raise RunError(
                 f"Its reference, {wanted.name}, could not be loaded. {reason_with_traceback(held)}"
-            )
+            ) from held
         return held
 
 

@@ -34,6 +34,7 @@ from stepgrid.sweep._workload import (
     blank_cell,
     failed_cell,
     failed_job,
+    lack_behind,
     provenance_of,
     timeout_message,
     with_weights,
@@ -72,11 +73,11 @@ def run_job(
 def _failed(
     job: Job, workload: Workload, worker: WorkerState, error: Exception, provenance: Provenance
 ) -> JobResult:
-    fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), worker.culprit)
+    fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), culprit=worker.culprit)
     return replace(
         failed_job(job, workload, error, provenance),
         notices=list(worker.state_of(workload).announcements),
-        worker_fault=fault if isinstance(error, weights.HostError) else None,
+        worker_fault=fault if isinstance(error, weights.HostError) else lack_behind(error),
     )
 
 
@@ -181,7 +182,11 @@ class _RunningJob:
         for task in (task for task in self._tasks if task.is_group):
             members = [self._cells.get(label) or finished[label] for label in task.info.members]
             provenance = replace(
-                members[0].provenance, source=self.provenance.source, host=self.provenance.host, reference=""
+                members[0].provenance,
+                source=self.provenance.source,
+                host=self.provenance.host,
+                reference="",
+                reads="",
             )
             blank = blank_cell(self._job.spec, task.info, provenance)
             # A user's code may change the process's modules and settings, so it runs only in its turn.
@@ -241,6 +246,7 @@ class _RunningJob:
         except Exception as error:
             cell = failed_cell(blank, error)
             self._has_bad_input |= isinstance(error, InputError)
+            self._worker_fault = self._worker_fault or lack_behind(error)
         self.activity.label = ""
         if isinstance(cell, Ungraded):
             self._ungraded[label] = cell.output

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepgrid._support import in_bytes, listing, reason
-from stepgrid.checkpoints import LiveRuns, Values, is_marked_as_whole, is_recent, step_in_name, trainer_state
+from stepgrid.checkpoints import (
+    LiveRuns,
+    Values,
+    is_marked_as_whole,
+    is_recent,
+    step_in_name,
+    steps_between_saves,
+)
 from stepgrid.errors import InputError
 from stepgrid.sweep._holds import Arrival, Holds, Signature, signature_of
 from stepgrid.weights import files_under
@@ -186,11 +193,8 @@ class Lookout:
 
     def _report_gaps(self, arrival: Arrival) -> None:
         """The Trainer's state says how often it saves, which shows up checkpoints that were never seen."""
-        step, interval = (
-            arrival.values.get("step"),
-            trainer_state(arrival.held_at or arrival.path).get("save_steps"),
-        )
-        if not (step and isinstance(interval, int) and interval > 0 and step % interval == 0):
+        step, interval = arrival.values.get("step"), steps_between_saves(arrival.path, arrival.held_at)
+        if not (step and interval and step % interval == 0):
             return
         earlier = {
             own: arrival.path.with_name(f"checkpoint-{own}") for own in range(interval, step, interval)

@@ -11,7 +11,7 @@ from stepgrid.errors import RunError
 from stepgrid.sweep._dispatch import Dispatcher, Ticket
 from stepgrid.sweep._supervision import Supervisor
 from stepgrid.sweep._workers import Workers
-from stepgrid.sweep._workload import Job, JobResult, Workload, failed_job, provenance_of
+from stepgrid.sweep._workload import Job, JobResult, Workload, failed_job, lack_behind, provenance_of
 
 _KILLED_EVERY_WORKER = (
     "This checkpoint killed every worker that tried it, even when run alone. It may need "
@@ -48,13 +48,18 @@ class ClusterExecutor:
         ticket, outcome = finished
         if isinstance(outcome, tuple):
             address, result = outcome
+            if isinstance(result, ImportError):
+                result = replace(self._failed(ticket.job, result), worker_fault=lack_behind(result))
             return result if self._supervisor.accepts(ticket, address, result) else None
         if isinstance(outcome, KilledWorker) and not ticket.is_alone:
             logger.info("Workers died while they had %s, so it will be tried alone.", ticket.job.spec.name)
             self._suspects.append(ticket)
             return None
         error = RunError(_KILLED_EVERY_WORKER) if isinstance(outcome, KilledWorker) else outcome
-        return failed_job(ticket.job, self._workload, error, replace(provenance_of(ticket.job.spec), host=""))
+        return self._failed(ticket.job, error)
+
+    def _failed(self, job: Job, error: Exception) -> JobResult:
+        return failed_job(job, self._workload, error, replace(provenance_of(job.spec), host=""))
 
     def close(self) -> None:
         self._jobs.close()

@@ -38,9 +38,12 @@ class WorkloadPlugin(WorkerPlugin):
             await asyncio.to_thread(state.wait_for_device, 2)  # A worker that exits inside torch aborts.
 
 
-def run_on_worker(job: Job, plugin_name: str) -> tuple[str, JobResult]:
-    """Returns the worker's address too."""
+def run_on_worker(job: Job, plugin_name: str) -> tuple[str, JobResult | ImportError]:
+    """Returns the worker's address too. The error is that of a worker that cannot even read the tasks."""
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    workload, state = worker.plugins[plugin_name].workload, WorkerState.of_worker(worker)
+    try:
+        workload, state = worker.plugins[plugin_name].workload, WorkerState.of_worker(worker)
+    except ImportError as error:
+        return worker.address, error
     return worker.address, run_job(job, workload, state, is_withdrawn=lambda: task.state == "cancelled")

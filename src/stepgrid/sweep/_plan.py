@@ -11,6 +11,7 @@ import pandas as pd
 from stepgrid._support import listing
 from stepgrid.checkpoints import Spec
 from stepgrid.results import NO_REFERENCE, AnnouncedCheckpoint, TaskInfo, pending_records, replaced, to_frame
+from stepgrid.sweep._abandoned import Abandoned
 from stepgrid.sweep._order import coarse_to_fine, run_by_run
 from stepgrid.sweep._references import References, identify_reference
 from stepgrid.sweep._stored import Stored
@@ -27,6 +28,7 @@ class Plan:
     pending: pd.DataFrame  # A record for each cell that is left.
     versions: Mapping[Spec, str]  # Of the weights that the finished cells belong to.
     notices: Sequence[str]
+    abandoned: Abandoned  # Stored steps that their runs turn out to have left behind.
 
     @cached_property
     def left(self) -> list[Spec]:
@@ -74,6 +76,8 @@ def make_plan(
         is_left[:, columns[task.label]] |= is_left[:, members].any(axis=1)
     is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
     is_void[places(candidates)], is_void[places(valid)] = True, False
+    for task in tasks:
+        is_void[:, columns[task.label]] |= is_void[:, [columns[own] for own in task.members]].any(axis=1)
     for row, column in np.argwhere(is_void) if references.by_label else ():
         wanted, label = references.of(specs[row]), tasks[column].label
         if label in wanted and wanted[label] is None:  # A grid that starts later voids no comparison.
@@ -92,6 +96,7 @@ def make_plan(
         pending=_pending(specs, tasks, is_left, is_void, versions),
         versions=versions,
         notices=_notices_of_other_sources(stored.newest, specs, versions),
+        abandoned=stored.abandoned,
     )
 
 

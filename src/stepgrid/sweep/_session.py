@@ -13,6 +13,7 @@ from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, StorageError
 from stepgrid.results import CellResult, Store
 from stepgrid.suites import Run
+from stepgrid.sweep._abandoned import abandon
 from stepgrid.sweep._compatibility import check_nesting
 from stepgrid.sweep._evaluator import Evaluator
 from stepgrid.sweep._executor import Executor
@@ -40,12 +41,19 @@ class Session:
         self._has_recorded_call = self._has_stored_text = False
         self._ends_sweep = ""  # Why no further job can succeed.
         self._resources = ExitStack()
+        self._item_text = {
+            (task.info.key, task.label): task.item_text for task in evaluator.prepared.tasks if task.item_text
+        }
 
         self._tree = self._store and TreeSink(self._store.folder, evaluator.prepared, evaluator.settings)
         writers: list[Sink] = (
-            [StoreSink(self._store, self._runs), self._tree] if self._store and self._tree else []
+            [StoreSink(self._store, self._runs, self._item_text), self._tree]
+            if self._store and self._tree
+            else []
         )
-        has_users_code = any(task.runs_users_code for task in evaluator.prepared.tasks)
+        has_users_code = any(
+            task.runs_users_code or task.grading == "on a main thread" for task in evaluator.prepared.tasks
+        )
         self._writing = InBackground(writers, has_users_code=has_users_code)
         self._warnings = WarningSink(has_store=bool(self._store))
         # A warning may be raised as an error, so results are kept before they are reported.
@@ -83,6 +91,7 @@ class Session:
         self._runs |= runs
         if self._store and self._tree:
             self.wait_for_writes()
+            abandon(self._store, plan.abandoned)
             self._announce(self._store, plan)
             self._store_item_text(self._store)
             self._store.tidy(runs)
@@ -130,10 +139,9 @@ class Session:
 
     def _store_item_text(self, store: Store) -> None:
         """Also when nothing is left to compute, since earlier releases stored none."""
-        tasks = [] if self._has_stored_text else self._evaluator.prepared.tasks
+        if self._item_text and not self._has_stored_text:
+            store.add_item_text(self._item_text)
         self._has_stored_text = True
-        if texts := {(task.info.key, task.label): task.item_text for task in tasks if task.item_text}:
-            store.add_item_text(texts)
 
     def _job(self, plan: Plan, spec: Spec) -> Job:
         labels, references, version = (

@@ -1,6 +1,6 @@
 """Where results go as they arrive. Each sink gets every job's result, and knows nothing of the others."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
@@ -21,11 +21,15 @@ class Sink(Protocol):
 
 
 class StoreSink:
-    def __init__(self, store: Store, runs: Collection[Run]) -> None:
-        self._store, self._runs, self._received = store, runs, 0
+    def __init__(
+        self, store: Store, runs: Collection[Run], item_text: Mapping[tuple[str, str], bytes]
+    ) -> None:
+        self._store, self._runs, self._item_text, self._received = store, runs, item_text, 0
 
     def receive(self, result: JobResult) -> None:
         self._store.add(result.cells)
+        if self._item_text:  # A drop may have taken it away with the earlier cells.
+            self._store.add_item_text(self._item_text, if_missing=True)
         self._received += 1
         if self._received % _TIDY_EVERY == 0:
             self._store.tidy(self._runs)

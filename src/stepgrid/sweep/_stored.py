@@ -4,19 +4,21 @@ This is all the reading that planning needs: of the store, of local files and of
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from stepgrid import checkpoints
-from stepgrid._support import quiet
+from stepgrid._support import listing, logger, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.measures.private_api import Options
-from stepgrid.results import CHECKPOINT, NO_REFERENCE, Store, standing, to_frame
+from stepgrid.results import CHECKPOINT, NO_REFERENCE, Store, may_be_wrong, standing, to_frame
+from stepgrid.sweep._abandoned import Abandoned, find_abandoned
 from stepgrid.sweep._corrected import without_wrong_cells
 from stepgrid.sweep._references import References
 from stepgrid.sweep._workload import Workload
+from stepgrid.users_code import CurrentReads, names_read
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,14 @@ class Stored:
 
     Attributes:
         candidates: Results of the same tasks and weights, oldest first. The columns `is_right`,
-            `is_reusable` and `is_standing` say whether each is free of corrected faults, whether it has
+            `is_reusable` and `is_standing` say whether each still holds, whether it has
             every output that is now wanted, and whether readers are shown it.
         newest: For each checkpoint, the last record that says which weights it had.
         versions: As they are now, of local checkpoints that have records, and of the candidates' checkpoints
             and references.
         shown: The records that stand in the grid's runs.
         records: All records of those runs.
+        abandoned: The stored steps that those runs turn out to have left behind.
     """
 
     candidates: pd.DataFrame
@@ -39,6 +42,7 @@ class Stored:
     versions: Mapping[Spec, str]
     shown: pd.DataFrame
     records: pd.DataFrame
+    abandoned: Abandoned = field(default_factory=dict)
 
 
 def read_stored(
@@ -48,11 +52,12 @@ def read_stored(
     grid = pd.MultiIndex.from_tuples([spec.labels for spec in specs])
     records["number"] = grid.get_indexer(pd.MultiIndex.from_frame(records[CHECKPOINT])) if len(records) else 0
     # An import has no version.
-    seen = records[(records["number"] >= 0) & (records["status"] != "failed") & (records["version"] != "")]
-    seen = seen.sort_values(["order", "time"], kind="stable")
+    fetched = records[(records["number"] >= 0) & (records["version"] != "")]
+    seen = fetched[fetched["status"] != "failed"].sort_values(["order", "time"], kind="stable")
     newest = seen.drop_duplicates("number", keep="last")
+    only_failed = fetched[~fetched["number"].isin(newest["number"])].drop_duplicates("number")
     candidates = of_same_tasks(seen[seen["status"] == "done"], workload)
-    versions = _versions_now(newest, candidates, specs, references)
+    versions = _versions_now(pd.concat([only_failed, newest]), candidates, specs, references)
     candidates = _best_of_each(_of_current_weights(candidates, specs, versions), workload.options)
 
     is_reusable = _claims_outputs(candidates, workload.options) & (not overwrite)
@@ -60,14 +65,14 @@ def read_stored(
         is_reusable &= _has_whole_outputs(store, candidates, workload.options)
     shown = standing(records)
     is_shown = candidates["id"].isin(shown["id"][shown["has_latest_key"] & (shown["status"] == "done")])
+    doubted = may_be_wrong(candidates, records, store) if store else pd.Series(dtype=bool)
+    right = without_wrong_cells(_of_current_reads(candidates), doubted, specs, workload.tasks, versions)
     candidates = candidates.assign(
-        is_right=candidates.index.isin(
-            without_wrong_cells(candidates, specs, workload.tasks, versions).index
-        ),
+        is_right=candidates.index.isin(right.index),
         is_reusable=is_reusable,
         is_standing=is_shown | (candidates["reference"] == NO_REFERENCE) & _has_result(candidates, shown),
     )
-    return Stored(candidates, newest, versions, shown, records)
+    return Stored(candidates, newest, versions, shown, records, find_abandoned(records, versions))
 
 
 def of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
@@ -110,6 +115,16 @@ def _of_current_weights(
     stored = cells["version"].cat
     current_codes = stored.categories.get_indexer([versions.get(spec) for spec in specs])
     return cells[stored.codes == current_codes[cells["number"]]]
+
+
+def _of_current_reads(cells: pd.DataFrame) -> pd.DataFrame:
+    """Without those whose code read a file or a variable that has changed since."""
+    now = CurrentReads()
+    stale = cells[~cells["reads"].isin(list(filter(now.match, cells["reads"].unique())))]
+    for row in stale.drop_duplicates("task").itertuples():
+        names = listing(name for _, name in names_read(row.reads)) or "too many files to follow"
+        logger.info("%s is computed again, since what it read may have changed: %s.", row.task, names)
+    return cells.drop(stale.index)
 
 
 def _best_of_each(cells: pd.DataFrame, options: Options) -> pd.DataFrame:

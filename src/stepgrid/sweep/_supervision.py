@@ -23,13 +23,17 @@ class Supervisor:
         self._workers, self._jobs, self._announce = workers, jobs, announce
         self._slow_cells = SlowCells(workload.name, announce)
         self._looked_at = -1.0
+        self._lacked_by_all: set[str] = set()
         self._broken_by = defaultdict[tuple[str, str], set[str]](set)  # Workers, by checkpoint and task.
 
     def accepts(self, ticket: Ticket, address: str, result: JobResult) -> bool:
         """If not, the fault was the worker's, and the job has been sent to another."""
         if (fault := result.worker_fault) is None:
             self._slow_cells.learn(result)
+            self._avoid_workers_that_lacked(ticket)
             return True
+        if fault.is_a_lack:
+            return not self._tries_elsewhere(ticket, address, fault.reason)
         workers, worker = self._workers, f"The worker at {address} on {result.cells[0].provenance.host}"
         workers.refresh(now=True)
         ticket.failed_on.add(address)
@@ -50,6 +54,26 @@ class Supervisor:
             workers.set_aside.add(address)
         self._jobs.send(ticket)
         return False
+
+    def _tries_elsewhere(self, ticket: Ticket, address: str, lack: str) -> bool:
+        self._workers.refresh(now=True)
+        ticket.failed_on.add(address)
+        ticket.lacks[address] = lack
+        if lack in self._lacked_by_all or not self._workers.choices(ticket.failed_on):
+            if set(ticket.lacks.values()) == {lack}:
+                self._lacked_by_all.add(lack)
+            return False
+        self._jobs.send(ticket)
+        return True
+
+    def _avoid_workers_that_lacked(self, ticket: Ticket) -> None:
+        """Another has done the job, so the fault was theirs."""
+        for address, lack in ticket.lacks.items():
+            if address not in self._workers.last_resorts:
+                self._workers.last_resorts.add(address)
+                self._announce(
+                    f"The worker at {address} is set aside, and its checkpoints go to others. {lack}"
+                )
 
     def _blame(self, culprit: Culprit, address: str, reporter: Ticket) -> None:
         """A task is given up once it has broken two workers' GPUs, whichever job brings the news."""

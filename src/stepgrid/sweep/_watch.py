@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 import xarray as xr
 
+from stepgrid import checkpoints
 from stepgrid._support import (
     RunTemplate,
     byte_count,
@@ -24,9 +25,10 @@ from stepgrid._support import (
     reason,
     warn,
 )
-from stepgrid.checkpoints import LiveRuns, Spec, is_lightnings_last
+from stepgrid.checkpoints import LiveRuns, Spec, have_forked, is_lightnings_last
 from stepgrid.errors import InputError, RunError
 from stepgrid.results import (
+    CHECKPOINT,
     IMPORTED,
     Store,
     TensorBoardLogs,
@@ -37,6 +39,7 @@ from stepgrid.results import (
     warn_about_suspect_cells,
 )
 from stepgrid.suites import Labels, Run
+from stepgrid.sweep._abandoned import abandon, abandoned_versions, find_abandoned, is_replaced
 from stepgrid.sweep._evaluator import Evaluator
 from stepgrid.sweep._holds import Arrival, Holds
 from stepgrid.sweep._live_sinks import LineSink, TrackerSink
@@ -129,7 +132,8 @@ class Watch:
         self._waiting: list[tuple[Spec, Arrival]] = []
         self._under_way: dict[Labels, Arrival] = {}
         self._failed: deque[Arrival] = deque()
-        self._paths: dict[Labels, Path] = {}
+        self._latest: dict[Labels, Arrival] = {}  # The newest save of each step.
+        self._saved_again: set[Arrival] = set()
         self._runs: set[Run] = set()
         self._last_result = 0.0
         self.has_failures = False
@@ -201,20 +205,40 @@ class Watch:
         except (RunError, FileNotFoundError) as error:
             warn(f"Missed: {arrival.path} could not be read. {reason(error)}")
             return None
-        if spec and (other := self._paths.setdefault(spec.labels, arrival.path)) != arrival.path:
-            if not (is_lightnings_last(other) or is_lightnings_last(arrival.path)):
-                warn(f"Both {other} and {arrival.path} claim to be {spec.name}. The second is left out.")
-            return None
-        return spec
+        return spec if spec and self._is_newest_save(spec, arrival) else None
+
+    def _is_newest_save(self, spec: Spec, arrival: Arrival) -> bool:
+        """Lightning saves a step again under another name, and keeps a copy of its latest as last.ckpt."""
+        other = self._latest.get(spec.labels, arrival)
+        if other.path.parent != arrival.path.parent:
+            warn(f"Both {other.path} and {arrival.path} claim to be {spec.name}. The second is left out.")
+            return False
+        is_copy = is_lightnings_last(other.path) or is_lightnings_last(arrival.path)
+        if other.path != arrival.path and (is_copy or arrival.saved < other.saved):
+            return False
+        self._latest[spec.labels] = arrival
+        if other is not arrival:
+            self._saved_again.add(arrival)
+        if other in self._failed:
+            self._failed.remove(other)
+            self._release(other)
+        return True
 
     def _start_what_waits(self, session: Session) -> None:
-        """A step that was saved twice waits for its earlier self, so that the later result stands."""
+        """A step that is saved again waits for all of its run before it, since it may make those obsolete."""
         ready, waiting, self._waiting = [], self._waiting, []
         for spec, arrival in waiting:
-            if self._under_way.setdefault(spec.labels, arrival) is arrival:
-                ready.append(spec)
-            else:
+            is_behind_another = any(other.run == spec.run for other, _ in self._waiting)
+            run_is_busy = any(labels[:3] == spec.run for labels in self._under_way)
+            if is_behind_another or (arrival in self._saved_again and run_is_busy):
                 self._waiting.append((spec, arrival))
+            else:
+                self._under_way[spec.labels] = arrival
+                ready.append(spec)
+        for spec in self._obsolete_among(ready) if ready else ():
+            ready.remove(spec)
+            self._runs.add(spec.run)
+            self._release(self._under_way.pop(spec.labels))
         if not ready:
             return
         plan = self._evaluator.plan(ready)
@@ -225,9 +249,41 @@ class Watch:
             self._runs |= new_runs
             self._trackers.send(self._store.load(self._stored_cells(new_runs)))
 
+    def _obsolete_among(self, specs: Sequence[Spec]) -> list[Spec]:
+        """Saves that a later one has replaced, and steps that their run has abandoned."""
+        runs = {spec.run for spec in specs}
+        records = self._store.records(runs)
+        stored = set(records[CHECKPOINT].itertuples(index=False, name=None))
+        versions = checkpoints.current_versions({spec: None for spec in specs if spec.labels in stored})
+        obsolete = [
+            spec
+            for spec, version in versions.items()
+            if (arrival := self._under_way[spec.labels]) in self._lookout.inherited
+            and not arrival.is_still_there()
+            and is_replaced(spec, version, arrival.held_since, records)
+        ]
+        versions = {spec: version for spec, version in versions.items() if spec not in obsolete}
+        if abandoned := find_abandoned(records, versions, is_live=True):
+            abandon(self._store, abandoned)
+            records = self._store.records(runs)
+        left_behind = abandoned_versions(records)
+        obsolete += [spec for spec, version in versions.items() if (spec.labels, version) in left_behind]
+        return obsolete + [spec for spec in specs if spec not in obsolete and self._has_forked(spec)]
+
+    def _has_forked(self, spec: Spec) -> bool:
+        """Whether the Trainer's newest save went another way than this checkpoint did."""
+        own = self._under_way[spec.labels]
+        of_run = (arrival for labels, arrival in self._latest.items() if labels[:3] == spec.run)
+        newest = max(of_run, key=lambda arrival: arrival.saved)
+        is_passed = own.values.get("step", 0) > newest.values.get("step", 0)
+        if has_forked := is_passed and have_forked(own.held_at or own.path, newest.path):
+            warn(f"{own.path} is left out, since its run was resumed from an earlier step.")
+        return has_forked
+
     def _finish(self, result: JobResult) -> None:
         arrival, self._last_result = self._under_way.pop(result.spec.labels), time.monotonic()
-        if all(cell.is_done for cell in result.cells):
+        is_obsolete = self._latest[result.spec.labels] is not arrival
+        if is_obsolete or all(cell.is_done for cell in result.cells):
             self._release(arrival)
         else:
             self._failed.append(arrival)

@@ -42,6 +42,7 @@ class Workers:
         self._client, self._sweep, self._announce = client, sweep, announce
         self.by_address: dict[str, Worker] = {}
         self.set_aside: set[str] = set()
+        self.last_resorts: set[str] = set()  # They lack a file or a package, but may have what others lack.
         self._held_up_by: dict[
             str, tuple[str, str]
         ] = {}  # By address, the sweep and checkpoint of a long job.
@@ -91,6 +92,7 @@ class Workers:
     def choices(self, without: Collection[str] = ()) -> set[str]:
         """The workers to send a job to. One that a long job holds up is taken only if all are."""
         usable = self.usable.difference(without)
+        usable = usable - self.last_resorts or usable
         return {address for address in usable if not self.is_held_up(self.by_address[address])} or usable
 
     def note_held_up(self, address: str, turn: Activity) -> None:

@@ -8,11 +8,21 @@ from dataclasses import dataclass, replace
 from stepgrid import weights
 from stepgrid._support import reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
-from stepgrid.errors import InputError
-from stepgrid.measures.private_api import CURRENT_RULES, Task
-from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
+from stepgrid.errors import InputError, NotFoundError
+from stepgrid.measures.private_api import Task
+from stepgrid.results import (
+    CURRENT_RULES,
+    CellResult,
+    CheckpointLabels,
+    Provenance,
+    TaskInfo,
+    software_versions,
+)
 from stepgrid.sweep._references import Resolved
 from stepgrid.sweep._settings import Settings
+from stepgrid.users_code import OtherReleaseError
+
+_LACKS = (ImportError, FileNotFoundError, PermissionError, OtherReleaseError)
 
 
 class Workload:
@@ -78,6 +88,7 @@ class WorkerFault:
 
     reason: str
     affects_all_jobs: bool = True
+    is_a_lack: bool = False  # Of a file or a package. Only another worker's success shows whose fault it is.
     culprit: Culprit | None = None  # It may be of another job, whose own result a restart would lose.
 
 
@@ -89,6 +100,16 @@ class JobResult:
     has_bad_input: bool = False  # Whether a cell failed because of an argument or a user's file.
     worker_fault: WorkerFault | None = None
     ends_sweep: str = ""  # Why no further job can succeed.
+
+
+def lack_behind(error: BaseException | None) -> WorkerFault | None:
+    """If the error came of something that this worker cannot find, and another might."""
+    while error is not None:
+        is_of_hub = isinstance(error, NotFoundError) and not isinstance(error, weights.NotHereError)
+        if isinstance(error, _LACKS) and not is_of_hub:
+            return WorkerFault(reason(error), is_a_lack=True)
+        error = None if is_of_hub else error.__cause__ or error.__context__
+    return None
 
 
 def blank_cell(spec: Spec, task: TaskInfo, provenance: Provenance) -> CellResult:

@@ -51,15 +51,26 @@ def test_another_tasks_results_of_replaced_weights_are_pending(folder, out):
     assert lab.curve(out) == ["pending"] * 3
 
 
-def test_steps_that_a_new_run_in_the_same_folder_lacks_are_named(folder, out):
+def test_steps_that_a_new_run_in_the_same_folder_lacks_are_left_out(folder, out):
     lab.rotate(folder, 3)
     lab.sweep(lab.new_run(folder, [1, 2], weights=5), {"f": lab.task(1)}, out)
-    with pytest.warns(StepgridWarning, match="trained again since run/seed0/step3"):
-        open_results(out)
+    assert open_results(out)["step"].values.tolist() == [1, 2]
+    assert open_results(out, abandoned=True)["step"].values.tolist() == [1, 2, 3]
 
 
-def test_two_runs_with_one_default_label_and_no_common_step_are_named(tmp_path, out):
+@pytest.mark.parametrize("steps", [[2, 3], [3, 4]])
+def test_a_second_run_with_the_same_default_label_is_refused(tmp_path, out, refused, steps):
     lab.sweep(lab.new_run(tmp_path / "a" / "checkpoints", [1, 2]), lab.task(1), out)
+    second = lab.new_run(tmp_path / "b" / "checkpoints", steps, weights=5)
+    with refused("label checkpoints would be shared by checkpoints from .*a/checkpoints, .*b/checkpoints"):
+        lab.sweep(second, lab.task(1), out)
+    lab.sweep(second, lab.task(1), out, family="second")
+    assert open_results(out)["family"].values.tolist() == ["checkpoints", "second"]
+
+
+def test_a_run_that_may_have_been_moved_or_replaced_is_named(tmp_path, out):
+    lab.sweep(lab.new_run(tmp_path / "a" / "checkpoints", [1, 2]), lab.task(1), out)
+    (tmp_path / "a").rename(tmp_path / "elsewhere")
     mixing = "label checkpoints is shared by checkpoints from .*a/checkpoints, .*b/checkpoints"
     with pytest.warns(StepgridWarning, match=mixing):
         lab.sweep(lab.new_run(tmp_path / "b" / "checkpoints", [3, 4]), lab.task(1), out)

@@ -24,6 +24,13 @@ NO_GPU = (
 )
 FULL_DISK = "import shutil as s; fault = s, 'disk_usage', lambda _: s._ntuple_diskusage(10**9, 10**9, 0)"
 LITTLE_MEMORY = "import stepgrid.runtime._memory as d; fault = d, 'memory_of', lambda *_: 1000"
+NO_MOUNT = """
+import stepgrid.weights._fetch as f, dataclasses, pathlib
+def elsewhere(location, role, real=f.local_files):
+    return real(dataclasses.replace(location, source=pathlib.Path("/unmounted", location.source.name)), role)
+fault = f, "local_files", elsewhere
+"""
+NO_PACKAGE = "import sys; fault = sys, 'modules', sys.modules; patch.setitem(sys.modules, 'colorsys', None)"
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +63,8 @@ def grid(tmp_path):
 @contextmanager
 def faulty(client, fault, count=1):
     def apply(dask_worker):
-        exec(fault, names := {})
         dask_worker.patch = pytest.MonkeyPatch()
+        exec(fault, names := {"patch": dask_worker.patch})
         dask_worker.patch.setattr(*names["fault"])
         vars(dask_worker).pop("stepgrid_state", None)  # It remembers that its device worked.
         dask_worker.metrics.pop("stepgrid", None)
@@ -98,6 +105,28 @@ def test_a_worker_with_a_full_disk_is_set_aside(client, hub):
     assert (dataset["status"] == "done").all()
     assert address in warned
     assert "STEPGRID_SCRATCH" in warned
+
+
+def needs_a_package(checkpoint):
+    import colorsys
+
+    return colorsys.ONE_THIRD
+
+
+@pytest.mark.parametrize(("fault", "lack"), [(NO_MOUNT, "does not exist here"), (NO_PACKAGE, "colorsys")])
+def test_a_worker_that_lacks_the_files_or_a_package_is_set_aside(client, grid, fault, lack):
+    with faulty(client, fault) as address:
+        dataset, warned = swept(client, grid, needs_a_package)
+    assert (dataset["status"] == "done").all()
+    assert warned.count(f"The worker at {address} is set aside") == 1
+    assert lack in warned
+
+
+def test_what_every_worker_lacks_sets_none_aside(client, grid):
+    with faulty(client, NO_PACKAGE, count=2):
+        dataset, warned = swept(client, grid, {"needs": needs_a_package, "step": lambda own: own.step})
+    assert dataset["status"].to_pandas().drop_duplicates().values.tolist() == [["failed", "done"]]
+    assert "set aside" not in warned
 
 
 def test_a_model_goes_to_the_worker_that_it_fits_on(client, hub):
