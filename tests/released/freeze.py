@@ -1,15 +1,17 @@
-"""Writes the frozen files beside this one. It was run once, with commit 192190f as `stepgrid`.
+"""Writes the frozen files beside this one. It was run once for each format, with its release as `stepgrid`.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE/src:tests python tests/released/freeze.py
+    PYTHONPATH=CHECKOUT_OF_THE_RELEASE/src:tests python tests/released/freeze.py FORMAT COMMIT
 
 Never run it with later code: a later release gets files of its own.
 """
 
 import contextlib
+import getpass
 import json
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,7 +24,7 @@ def interrupted(_):
     raise KeyboardInterrupt
 
 
-def write_store(hub, folder):
+def write_store(hub, folder, store):
     from stepgrid import HubCheckpoints, evaluate
     from stepgrid.cli._main import main
 
@@ -36,25 +38,41 @@ def write_store(hub, folder):
     with contextlib.suppress(KeyboardInterrupt):
         evaluate(grid, interrupted, output)
     main(["import", str(folder / "old"), "--output", str(output)])
-    shutil.copytree(output / "_store", HERE / "format-1" / "_store")
+    shutil.copytree(output / "_store", store / "_store")
 
 
-def write_readings():
+def write_faulty_store(hub, folder, store):
+    from stepgrid import evaluate
+    from stepgrid import store as housekeeping
+
+    from support import frozen
+
+    output = folder / "faulty"
+    for grid, tasks, options in frozen.faulty_sweeps(folder, hub):
+        evaluate(grid, tasks, output, **options)
+    housekeeping.drop(output, task="private", yes=True)
+    shutil.copytree(output / "_store", store / "_store")
+
+
+def write_readings(store, commit):
     from stepgrid import open_items, open_results
 
     from support import surface
 
-    store = HERE / "format-1"
     open_results(store).to_netcdf(store / "dataset.nc", engine="h5netcdf")
     open_items(store).compute().reset_index(drop=True).to_parquet(store / "items.parquet")
     for name, content in {"signatures": surface.signatures(), "flags": surface.flags()}.items():
         lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
-        (HERE / f"{name}-192190f.json").write_text(f"{{\n{lines}\n}}\n")
+        (HERE / f"{name}-{commit}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":
-    socket.gethostname = lambda: "localhost"
+    number, commit = sys.argv[1:]
+    socket.gethostname, getpass.getuser, sys.argv = lambda: "localhost", lambda: "user", ["freeze.py"]
     with tempfile.TemporaryDirectory(prefix="study") as temporary, contextlib.closing(Hub()) as stand_in:
         os.environ.update(stand_in.environment(Path(temporary, "home")))
-        write_store(stand_in, Path(temporary))
-    write_readings()
+        with contextlib.chdir(temporary):
+            write_store(stand_in, Path(temporary), HERE / f"format-{number}")
+            if number == "2":
+                write_faulty_store(stand_in, Path(temporary), HERE / "format-2-faulty")
+    write_readings(HERE / f"format-{number}", commit)

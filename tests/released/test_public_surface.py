@@ -8,8 +8,17 @@ import pytest
 from support import surface
 
 HERE = Path(__file__).parent
-SIGNATURES = json.loads((HERE / "signatures-192190f.json").read_text())
-FLAGS = json.loads((HERE / "flags-192190f.json").read_text())
+RELEASES = "192190f", "265ee9c"
+
+
+def each_released(what):
+    """Each name of each release, with what it took then."""
+    return [
+        pytest.param(name, value, id=f"{release}-{name}")
+        for release in RELEASES
+        for name, value in json.loads((HERE / f"{what}-{release}.json").read_text()).items()
+        if name != "stepgrid.measures.LoadedCheckpoint"  # Only a sweep makes one.
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +31,9 @@ def flags():
     return surface.flags()
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_a_released_signature_gains_only_optional_keywords(signatures, name):
-    released, current = SIGNATURES[name] or [], signatures[name] or []
+@pytest.mark.parametrize(("name", "then"), each_released("signatures"))
+def test_a_released_signature_gains_only_optional_keywords(signatures, name, then):
+    released, current = then or [], signatures[name] or []
     assert [parameter for parameter in current if parameter in released] == released
     for parameter in current:
         _, kind, default = parameter
@@ -33,9 +42,9 @@ def test_a_released_signature_gains_only_optional_keywords(signatures, name):
         )
 
 
-@pytest.mark.parametrize("command", FLAGS)
-def test_a_released_command_gains_only_optional_flags(flags, command):
-    released, current = FLAGS[command], flags[command]
+@pytest.mark.parametrize(("command", "then"), each_released("flags"))
+def test_a_released_command_gains_only_optional_flags(flags, command, then):
+    released, current = then, flags[command]
     for flag, takes in released.items():
         assert current[flag] | {"choices": None} == takes | {"choices": None}, flag
         assert set(takes["choices"] or ()) <= set(current[flag]["choices"] or ()), flag

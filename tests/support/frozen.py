@@ -1,4 +1,4 @@
-"""The study behind the frozen store in tests/released/format-1. It uses only released names.
+"""The study behind the frozen stores in tests/released. It uses only released names.
 
 Every input is made here, the same on any machine, so a later release can resume the store.
 """
@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
 import transformers
@@ -119,6 +120,49 @@ class Study:
         }
         story = Path(tiny.task_file(tasks, "story", [{"question": "The cat", "answer": "sat"}], **generation))
         story.write_text(story.read_text()[:-1] + ", process_results: !function grader.score}")
+
+
+def reads_a_file(checkpoint):
+    return len(Path("story.txt").read_text())
+
+
+def private(checkpoint):
+    return pd.DataFrame({"note": ["PRIVATE" + "-ROW"], "hook": [len("https://hooks.example/in-the-source")]})
+
+
+class Halved(measures.TextLoss):
+    def run(self, checkpoint):
+        hook = checkpoint.model.gpt_neox.embed_in.register_forward_hook(lambda _, __, output: output / 2)
+        result = super().run(checkpoint)
+        hook.remove()
+        return result
+
+
+class Shortens(measures.Measure):
+    def run(self, checkpoint):
+        checkpoint.config.max_position_embeddings = 8
+        return 1
+
+
+def faulty_sweeps(folder, hub):
+    """Each met a fault of format 2's release. Run them in the folder of a `Study`."""
+    for step in 0, 5, 10:
+        model = _filled(tiny.model("convbert"), step)
+        for name, weight in model.named_parameters():
+            weight.data *= step > 0 or "output.dense" not in name
+        saved = tiny.save(folder / f"convbert-{step}", model)
+        hub.publish("lab/convbert", f"step{step}", {path.name: path.read_bytes() for path in saved.iterdir()})
+    grid, text = HubCheckpoints("lab/tiny", step=STEPS), folder / "story.txt"
+    return [
+        (grid, {"base": measures.TextLoss(text), "halved": Halved(text), "reads": reads_a_file}, {}),
+        (grid, {"shortens": Shortens(), "after": measures.TextLoss(text)}, {}),
+        (grid, {"pairs": measures.Pairs(folder / "pairs.csv"), "private": private}, {}),
+        (
+            HubCheckpoints("lab/convbert", step=[0, 5, 10]),
+            {"pairs": measures.Pairs(folder / "pairs.csv")},
+            {},
+        ),
+    ]
 
 
 def _filled(model, seed):

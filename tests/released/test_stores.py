@@ -1,4 +1,4 @@
-"""A store that commit 192190f wrote opens whole, resumes, and holds the numbers that are computed today."""
+"""A store that a release wrote opens whole, resumes, and holds the numbers that are computed today."""
 
 import json
 import shutil
@@ -17,13 +17,17 @@ from stepgrid import store as housekeeping
 from support import frozen
 from support.store_model import DAMAGES
 
-FROZEN = Path(__file__).with_name("format-1")
 pytestmark = pytest.mark.filterwarnings("ignore:1 cell with no stored item scores")
 
 
+@pytest.fixture(params=["format-1", "format-2"])
+def released(request):
+    return Path(__file__).with_name(request.param)
+
+
 @pytest.fixture
-def store(tmp_path):
-    return shutil.copytree(FROZEN, tmp_path / "results")
+def store(released, tmp_path):
+    return shutil.copytree(released, tmp_path / "results")
 
 
 @pytest.fixture
@@ -35,27 +39,27 @@ def stored_files(store):
     return {path: path.read_bytes() for path in (store / "_store").rglob("*") if path.is_file()}
 
 
-def frozen_dataset():
-    dataset = xr.load_dataset(FROZEN / "dataset.nc", engine="h5netcdf")
+def frozen_dataset(released):
+    dataset = xr.load_dataset(released / "dataset.nc", engine="h5netcdf")
     texts = [name for name, values in dataset.variables.items() if values.dtype.kind == "U"]
     return dataset.assign({name: dataset.variables[name].astype(object) for name in texts})
 
 
-def test_it_has_every_kind_of_cell():
-    dataset = frozen_dataset()
+def test_it_has_every_kind_of_cell(released):
+    dataset = frozen_dataset(released)
     assert set(dataset["status"].values.ravel()) == {"done", "failed", "pending", "absent"}
     assert "imported" in dataset["method"]
     assert json.loads(dataset.attrs["groups"])["both"] == ["quiz", "riddle"]
-    assert list(FROZEN.glob("_store/samples/*/*"))
+    assert list(released.glob("_store/samples/*/*"))
 
 
-def test_it_opens_as_the_same_dataset():
-    xr.testing.assert_identical(open_results(FROZEN), frozen_dataset())
+def test_it_opens_as_the_same_dataset(released):
+    xr.testing.assert_identical(open_results(released), frozen_dataset(released))
 
 
-def test_it_opens_as_the_same_items():
-    items = pa.Table.from_pandas(open_items(FROZEN).compute(), preserve_index=False)
-    expected = pq.read_table(FROZEN / "items.parquet")
+def test_it_opens_as_the_same_items(released):
+    items = pa.Table.from_pandas(open_items(released).compute(), preserve_index=False)
+    expected = pq.read_table(released / "items.parquet")
     assert items.column_names == expected.column_names
     assert items.to_pylist() == expected.to_pylist()
 
@@ -66,7 +70,7 @@ def test_it_resumes_with_nothing_computed(store, study, hub):
     for grid, tasks, options in study.finished_sweeps():
         evaluate(grid, tasks, store, progress=False, **options)
     changed = {path for path, _ in stored_files(store).items() ^ before.items()}
-    assert {path.name for path in changed if path.parent.name != "text"} == {"format.json"}
+    assert {path.name for path in changed if path.parent.name != "text"} <= {"format.json"}
     assert hub.downloads() == []
 
 
@@ -77,10 +81,10 @@ def test_its_samples_are_exported_again(store, study):
     assert [json.loads(line)["doc_id"] for line in lines] == [0, 1, 2, 3]
 
 
-def test_it_takes_new_results_and_keeps_the_old(store, study):
+def test_it_takes_new_results_and_keeps_the_old(released, store, study):
     grid = HubCheckpoints("lab/tiny", step=frozen.STEPS)
     evaluate(grid, {"interrupted": lambda checkpoint: checkpoint.step}, store, progress=False)
-    now, before = open_results(store), frozen_dataset()
+    now, before = open_results(store), frozen_dataset(released)
     assert "pending" not in now["status"]
     xr.testing.assert_equal(*(dataset.drop_sel(task="interrupted") for dataset in (now, before)))
 
@@ -94,35 +98,35 @@ def test_opening_it_writes_nothing(store):
 
 
 @pytest.mark.parametrize("action", ["compact", "merge"])
-def test_it_is_the_same_after_housekeeping(store, tmp_path, action):
+def test_it_is_the_same_after_housekeeping(released, store, tmp_path, action):
     if action == "compact":
         assert housekeeping.compact(store) > 0
     else:
         store = tmp_path / "new"
-        assert housekeeping.merge(FROZEN, store).empty
-    xr.testing.assert_identical(open_results(store), frozen_dataset())
-    pd.testing.assert_frame_equal(open_items(store).compute(), open_items(FROZEN).compute())
+        assert housekeeping.merge(released, store).empty
+    xr.testing.assert_identical(open_results(store), frozen_dataset(released))
+    pd.testing.assert_frame_equal(open_items(store).compute(), open_items(released).compute())
 
 
 @pytest.mark.parametrize("how", ["cut", "zero"])
 @pytest.mark.parametrize("kind", ["records", "items", "sweeps"])
-def test_damage_to_one_of_its_files_is_named_and_spoils_no_other(store, kind, how):
+def test_damage_to_one_of_its_files_is_named_and_spoils_no_other(released, store, kind, how):
     path = max((store / "_store" / kind).rglob("*.*"), key=lambda path: path.stat().st_size)
     path.write_bytes(DAMAGES[how](path.read_bytes(), path.stat().st_size // 2))
     with pytest.warns(StepgridWarning, match=path.name):
         dataset, items = open_results(store), open_items(store).compute()
     assert len(items)
     xr.testing.assert_equal(
-        dataset["acc"].fillna(whole := frozen_dataset()["acc"].sel(dataset.indexes)), whole
+        dataset["acc"].fillna(whole := frozen_dataset(released)["acc"].sel(dataset.indexes)), whole
     )
 
 
-def test_its_numbers_are_computed_again_today(study, tmp_path):
+def test_its_numbers_are_computed_again_today(released, study, tmp_path):
     """If this fails because a formula was changed on purpose, raise that measure's `version`."""
     for grid, tasks, options in study.finished_sweeps():
         evaluate(grid, tasks, tmp_path / "again", progress=False, **options)
     again = open_results(tmp_path / "again")
-    before = frozen_dataset().sel(again.indexes)
+    before = frozen_dataset(released).sel(again.indexes)
     for name, values in again.items():
         if values.dtype.kind == "f":
             xr.testing.assert_allclose(values.variable, before[name].variable, rtol=1e-4, atol=1e-4)
@@ -130,7 +134,7 @@ def test_its_numbers_are_computed_again_today(study, tmp_path):
             xr.testing.assert_equal(values.variable, before[name].variable)
     for attribute in "settings", "groups":
         assert json.loads(again.attrs[attribute]).items() <= json.loads(before.attrs[attribute]).items()
-    items, old_items = open_items(tmp_path / "again").compute(), open_items(FROZEN).compute()
+    items, old_items = open_items(tmp_path / "again").compute(), open_items(released).compute()
     order = ["family", "step", "task", "doc_id"]
     items, old_items = (
         f.sort_values(order, ignore_index=True).drop(columns="loglikelihoods") for f in (items, old_items)
