@@ -105,7 +105,8 @@ class Scorer(ABC):
                 head = Head(self.model, self.arguments(self._probe(np.ones((1, 1), dtype=int))))
         except Exception:  # Some models cannot take a single token. Any real fault shows again in scoring.
             return None
-        inputs = self.arguments(self._probe(self._probe_ids()))
+        # A few positions will do, and each costs a whole vocabulary's logits at every checkpoint.
+        inputs = self.arguments(self._probe(self._probe_ids()[:, :4]))
         return head if self.confirms("a separate head", lambda: head.is_exact(inputs)) else None
 
     def _stop_padding(self) -> None:
