@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,15 @@ import numpy as np
 PROCESS_SETTINGS_LOCK = threading.RLock()
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python 3.11 waits for 700.
+_DRAWING_ON_OTHER_THREADS = (  # To sample a result's size, pick a peer, or vary a delay.
+    "dask.sizeof",
+    "distributed.comm.core",
+    "distributed.scheduler",
+    "distributed.utils_comm",
+    "distributed.worker",
+    "tornado.ioloop",
+    "urllib3.util.retry",
+)
 
 
 @contextmanager
@@ -34,6 +44,7 @@ def patched(owner: Any, name: str, value: Any, lock: Any = PROCESS_SETTINGS_LOCK
 
 @contextmanager
 def seeded(python_seed: int, numpy_seed: int) -> Iterator[None]:
+    _give_other_threads_their_own_generators()
     python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(python_seed)
     np.random.seed(numpy_seed)
@@ -42,6 +53,14 @@ def seeded(python_seed: int, numpy_seed: int) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def _give_other_threads_their_own_generators() -> None:
+    """Dask and downloads go on while a cell runs, and would take numbers out of its seeded sequence."""
+    for name in _DRAWING_ON_OTHER_THREADS:
+        module = sys.modules.get(name)
+        if getattr(module, "random", None) is random:
+            vars(module)["random"] = random.Random()
 
 
 @contextmanager
