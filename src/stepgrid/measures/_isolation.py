@@ -1,6 +1,6 @@
 """Setting one cell up so that nothing which its code changes is seen by another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Measure
 from stepgrid.measures._task import PreparedMeasure, Task
 from stepgrid.results import CellResult
-from stepgrid.runtime import Access, LibraryCode, Loan, SharedModel, copy_with_own_data
+from stepgrid.runtime import Access, LibraryCode, Loan, SharedModel, copy_with_own_data, generators_put_back
 from stepgrid.users_code import following_reads, record_of_reads
 
 
@@ -37,6 +37,8 @@ def set_up(
 
         if code:
             afterwards.callback(_undo_changes, task, shared, code)
+            function = vars(measure)["function"] if task.is_function else type(measure).run
+            afterwards.enter_context(generators_put_back(function))
         afterwards.enter_context(reads_followed(task, "run", measure, shared, reference))
         other = (
             LoadedCheckpoint(access_to(reference), (key, "reference"), task.options) if reference else None
@@ -55,13 +57,24 @@ def reads_followed(
         return nullcontext()
     own_files = [path for model in models if model for path in model.fetched.paths]
     code = vars(measure)["function"] if task.is_function else measure
-    return following_reads(f"{task.info.key}/{stage}", code, mentioned=task.code.files, left_out=own_files)
+    return following_reads(
+        f"{task.info.key}/{stage}",
+        code,
+        mentioned=task.code.files,
+        left_out=own_files,
+        checkpoint=_identity_at(task, models),
+    )
+
+
+def _identity_at(task: Task, models: Sequence[SharedModel | None]) -> str:
+    return "/".join([task.info.key, *(f"{model.spec.source}" for model in models if model)])
 
 
 def with_reads(task: Task, stage: str, cell: CellResult, *models: SharedModel | None) -> CellResult:
     """The cell depends on what its task has read, and on what the functions that loaded its models have."""
     loaders = [model.spec.loader.digest for model in models if model and model.spec.loader]
-    reads = record_of_reads([f"{task.info.key}/{stage}", *loaders], cell.provenance.reads)
+    tasks = [f"{key}/{stage}" for key in (task.info.key, *task.shares_code_with)]
+    reads = record_of_reads([*tasks, _identity_at(task, models), *loaders], cell.provenance.reads)
     return replace(cell, provenance=replace(cell.provenance, reads=reads))
 
 

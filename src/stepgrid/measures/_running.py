@@ -20,7 +20,7 @@ from stepgrid.measures._options import Options
 from stepgrid.measures._result import Result, as_number, as_result
 from stepgrid.measures._task import Task
 from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
-from stepgrid.runtime import SharedModel
+from stepgrid.runtime import SharedModel, copy_of_data
 from stepgrid.users_code import call_as_user
 
 
@@ -56,6 +56,8 @@ def run_task(
         )
         if task.grading == "none":
             cell = _filled(cell, as_result(returned, task.label), task.options)
+        elif not task.is_built_in:  # It may be a view of weights that the next task changes.
+            returned = copy_of_data(returned)
     cell = with_reads(task, "run", cell, shared, reference)
     if reference:
         shared.fetched.notices += reference.fetched.notices

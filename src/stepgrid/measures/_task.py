@@ -59,6 +59,7 @@ class Task:
     text_key: Hashable  # Of the text that it reads, or None.
     checks: bool  # Whether its measure can refuse a checkpoint by its config or tokenizer.
     is_function: bool = False  # A plain function has a model of its own, and so goes last.
+    shares_code_with: Sequence[str] = ()  # Other tasks' keys. A helper may keep what it read for one of them.
     item_text: bytes | None = None  # As it is stored. Workers are not sent it.
 
     @property

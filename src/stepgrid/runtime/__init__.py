@@ -4,9 +4,9 @@ A worker has one `Runtime` for each sweep, and a `SharedModel` for each checkpoi
 """
 
 from stepgrid.runtime._access import Access, Loan
-from stepgrid.runtime._copies import copy_with_own_data
+from stepgrid.runtime._copies import copy_of_data, copy_with_own_data, generators_put_back
 from stepgrid.runtime._large_models import check_before_download, may_be_too_large
-from stepgrid.runtime._library_code import LibraryCode
+from stepgrid.runtime._library_code import LibraryCode, refusing_patches
 from stepgrid.runtime._plan_cache import RecentPlans, TokenizerPlans, remembered
 from stepgrid.runtime._runtime import BACKENDS, RunOptions, Runtime
 from stepgrid.runtime._shared_model import SharedModel
@@ -22,7 +22,10 @@ __all__ = [
     "SharedModel",
     "TokenizerPlans",
     "check_before_download",
+    "copy_of_data",
     "copy_with_own_data",
+    "generators_put_back",
     "may_be_too_large",
+    "refusing_patches",
     "remembered",
 ]

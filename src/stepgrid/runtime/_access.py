@@ -2,16 +2,14 @@
 
 import copy
 from collections.abc import Callable, Hashable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
+from stepgrid import scoring
 from stepgrid.runtime._copies import copy_of_data
 from stepgrid.runtime._library_code import LibraryCode
 from stepgrid.runtime._plan_cache import remembered
 from stepgrid.runtime._shared_model import SharedModel
-
-if TYPE_CHECKING:
-    from stepgrid import scoring
 
 T = TypeVar("T")
 
@@ -64,7 +62,9 @@ class Loan(Access):
 
     @cached_property
     def model(self) -> Any:
-        return self.shared.lend_model()
+        model = self.shared.lend_model()
+        self._code.include({type(module) for module in model.modules()})
+        return model
 
     @property
     def may_have_changed_model(self) -> bool:
@@ -75,9 +75,16 @@ class Loan(Access):
         return self.shared.new_scorer(self.model) if self.may_have_changed_model else self.shared.scorer
 
     def remembered(self, values: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
-        return remembered(
-            self._values, (id(values), key), lambda: copy_of_data(remembered(values, key, build))
-        )
+        def apart_from_this_cell() -> T:
+            """Only the first cell builds it, so that must use up none of the cell's random numbers."""
+            import torch
+
+            has_gradients = torch.is_grad_enabled()
+            with scoring.default_torch_state(self.shared.device), torch.set_grad_enabled(has_gradients):
+                return build()
+
+        shared_value = partial(remembered, values, key, apart_from_this_cell)
+        return remembered(self._values, (id(values), key), lambda: copy_of_data(shared_value()))
 
     def end(self) -> None:
         """A traceback or a global may still refer to this, but must not keep a model alive."""

@@ -4,10 +4,13 @@ import copy
 import dataclasses
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from stepgrid import scoring
 
@@ -32,15 +35,39 @@ def copy_of_data(value: Any) -> Any:
         return own
     if isinstance(value, pd.DataFrame | pd.Series):
         return value.copy(deep=False)  # pandas copies a column when it is written to.
+    if isinstance(value, xr.DataArray | xr.Dataset):
+        return value.copy()
     if isinstance(value, set | bytearray | np.ndarray) and not isinstance(value, np.memmap):
         return copy.copy(value)
-    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+    if _is_a_generator(value):
         return copy.deepcopy(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return value.detach().clone().requires_grad_(value.requires_grad)
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__"):
         return copy_with_own_data(value)
     return value
+
+
+def _is_a_generator(value: Any) -> bool:
+    """Of random numbers."""
+    of_torch = (torch.Generator,) if (torch := sys.modules.get("torch")) else ()
+    return issubclass(type(value), (np.random.Generator, np.random.RandomState, random.Random, *of_torch))
+
+
+@contextmanager
+def generators_put_back(function: Any) -> Iterator[None]:
+    """A generator among a function's globals would go on from wherever the last cell left it."""
+    names = getattr(getattr(function, "func", function), "__globals__", {})
+    originals = {
+        name: own
+        for name, own in names.items()
+        if _is_a_generator(own) and type(own) is not random.SystemRandom
+    }
+    names.update(copy.deepcopy(originals))
+    try:
+        yield
+    finally:
+        names.update(originals)
 
 
 def copy_with_own_data(value: T) -> T:

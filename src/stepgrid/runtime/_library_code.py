@@ -4,12 +4,13 @@ What a user's code patches there holds for its own cell, and is then put back.
 """
 
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK
+from stepgrid._support import PROCESS_SETTINGS_LOCK, listing
+from stepgrid.errors import InputError
 from stepgrid.users_code import is_library
 
 _ABSENT = object()
@@ -26,7 +27,12 @@ class LibraryCode:
         """`architecture` is the package that defines the model. Other models' packages are left out."""
         with PROCESS_SETTINGS_LOCK:
             self._owners = [(owner, dict(vars(owner))) for owner in _modules_and_classes(architecture)]
-            self._tables = [(table, dict(table)) for table in _registries()]
+            self._tables = [(table, dict(dict.items(table))) for table in _registries()]
+
+    def include(self, classes: Iterable[type]) -> None:
+        """Such as those of a model from `load=`."""
+        known = {id(owner) for owner, _ in self._owners}
+        self._owners += [(kind, dict(vars(kind))) for kind in classes if id(kind) not in known]
 
     def has_changed(self) -> bool:
         with PROCESS_SETTINGS_LOCK:
@@ -55,6 +61,38 @@ class LibraryCode:
                 original, current = before.get(name, _ABSENT), now.get(name, _ABSENT)
                 if current is not original and _is_code(current if original is _ABSENT else original):
                     yield owner, name, original
+
+
+@contextmanager
+def refusing_patches() -> Iterator[None]:
+    """A patch that a task makes as it is imported or prepared would hold for every task of the sweep."""
+    code, earlier = LibraryCode(_ARCHITECTURES.rstrip(".")), _users_functions_in_models()
+    yield
+    if patched := sorted(_users_functions_in_models() - earlier):
+        code.restore()
+        raise InputError(
+            f"A task replaced {listing(patched)} as it was imported or prepared, which would change the "
+            "other tasks' numbers too. Do that in its `run` or its function instead, and start Python again."
+        )
+
+
+def _users_functions_in_models() -> set[str]:
+    return {
+        f"{owner.__name__}.{name}"
+        for owner in _modules_and_classes(_ARCHITECTURES.rstrip("."))
+        for name, value in list(vars(owner).items())
+        if type(value) is FunctionType and _is_not_of_a_library(value.__module__ or "")
+    }
+
+
+def _is_not_of_a_library(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    is_named_code = module.startswith("stepgrid_tasks_") or module == "__main__"
+    return is_named_code or (
+        not module.startswith(("stepgrid.", "torch", "transformers"))
+        and bool(file)
+        and not is_library(str(file))
+    )
 
 
 def runs_users_code(model: Any) -> bool:
@@ -109,13 +147,15 @@ def _modules_and_classes(architecture: str) -> Iterator[Any]:
 
 
 def _registries() -> list[Any]:
-    """Hooks on all modules, and transformers' functions of attention, by name."""
+    """Hooks on all modules, and transformers' activations and functions of attention, by name."""
     tables: list[Mapping[Any, Any]] = []
     if hooks := sys.modules.get("torch.nn.modules.module"):
         tables += [table for name, table in vars(hooks).items() if _is_table_of_hooks(name, table)]
     if modeling := sys.modules.get("transformers.modeling_utils"):
         attention = modeling.ALL_ATTENTION_FUNCTIONS
         tables += [attention._local_mapping, attention._global_mapping]
+    if activations := sys.modules.get("transformers.activations"):
+        tables.append(activations.ACT2FN)
     return tables
 
 

@@ -201,6 +201,8 @@ class SharedModel:
         if with_weights:
             cpu, dtype = weights.choose_device("cpu"), self.options.model_dtype
             self._model_in_host_memory = self._load_once(lambda: weights.load_model(self.fetched, cpu, dtype))
+            if self.spec.loader:  # It may fill the very same module for the next checkpoint.
+                self._model_in_host_memory = copy_on(cpu, self._model_in_host_memory)
 
     def private_copy(self) -> Checkpoint:
         """A checkpoint that loads a model and a tokenizer of its own. It replaces ours on the device."""

@@ -16,9 +16,12 @@ from stepgrid.corpora import TABLE_SUFFIXES, format_of, is_frame
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure
 from stepgrid.measures.private_api import Function, Task, files_of, pairs_or_choices, prepare_tasks
+from stepgrid.runtime import refusing_patches
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._unused_options import refuse_unused_options
 from stepgrid.users_code import CodeLoader, names_code
+
+FIELD_MARK = ", field "  # Between a file and the one of its columns that a task reads.
 
 _NEED_A_MEASURE = {
     ".txt": "TextLoss, Surprisal or Pairs(path, first=)",
@@ -54,7 +57,32 @@ class PreparedTasks:
 
 
 def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
-    asked, prepared, origins = _entries_of(tasks), PreparedTasks(), defaultdict(list)
+    asked = _entries_of(tasks)
+    with refusing_patches() if any(map(_may_run_users_code, asked)) else nullcontext():
+        prepared = _prepare(asked, settings)
+    prepared.tasks = [
+        replace(task, shares_code_with=_sharing_code(task, prepared.tasks)) for task in prepared.tasks
+    ]
+    return prepared
+
+
+def _may_run_users_code(entry: Labelled) -> bool:
+    task = entry.task
+    return names_code(task) if isinstance(task, str) else not type(task).__module__.startswith("stepgrid.")
+
+
+def _sharing_code(task: Task, tasks: list[Task]) -> list[str]:
+    own = [described["digest"] for described in task.code.described.values()]
+    others = (other for other in tasks if own and other is not task)
+    return [
+        other.info.key
+        for other in others
+        if any(each["digest"] in own for each in other.code.described.values())
+    ]
+
+
+def _prepare(asked: list[Labelled], settings: Settings) -> PreparedTasks:
+    prepared, origins = PreparedTasks(), defaultdict(list)
     code = CodeLoader()
     finder = _Finder(settings, code)
     # Every name is looked up before any data is read, so a typo costs no wait.
@@ -184,7 +212,10 @@ def _files_of(given: Any, found: Any) -> list[str]:
         path = Path(name.rpartition(":")[0] if names_code(name) else name).expanduser()
         if path.suffix in (".py", ".yaml", ".yml"):
             files.append(path.absolute())
-    return list(map(str, files))
+    if isinstance(found, harness.HarnessRequest):
+        files += found.included_files()
+    field = getattr(found, "_field", None) if isinstance(found, Measure) else None
+    return [f"{file}{FIELD_MARK}{field}" if field not in (None, "text") else str(file) for file in files]
 
 
 def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: list[str]) -> list[Task]:

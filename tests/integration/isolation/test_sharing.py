@@ -1,5 +1,7 @@
 """Nothing that cells share changes a number: no confirmation, no pass, no model and no state."""
 
+import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,8 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+import xarray as xr
+from dask.sizeof import sizeof
 
 from stepgrid import LocalCheckpoints, evaluate, open_items
 from stepgrid.measures import Geometry, Measure, Pairs, TextLoss
@@ -259,3 +263,69 @@ def test_random_numbers_are_the_same_whoever_loads_the_model_or_shares_the_pass(
     draws = differential.Draws(tiny.TEXT)
     beside = evaluate(grid, [TextLoss(tmp_path / "text.txt"), draws])["value"].sel(task="Draws")
     assert beside.item() == evaluate(grid, draws)["value"].item()
+
+
+def draws_while_dask_sizes_a_result(checkpoint):
+    with ThreadPoolExecutor() as other_thread:
+        other_thread.submit(sizeof, list(range(100))).result()
+    return random.random()
+
+
+def test_dask_takes_none_of_a_cells_random_numbers(run):
+    assert evaluate(run[:1], draws_while_dask_sizes_a_result)["value"].item() == random.Random(0).random()
+
+
+class Spectrum(Measure):
+    def run(self, checkpoint):
+        return checkpoint.model.lm_head.weight.detach()
+
+    def grade(self, weight):
+        return weight.norm().item()
+
+
+class Zeroes(Measure):
+    def run(self, checkpoint):
+        return checkpoint.model.lm_head.weight.zero_().sum().item()
+
+
+@pytest.mark.filterwarnings("ignore:Zeroes changed the model's weights")
+def test_what_waits_to_be_graded_is_not_changed_by_the_next_task(run):
+    value = evaluate(run[:1], [Spectrum(), Zeroes()])["value"].sel(task="Spectrum").item()
+    assert value == pytest.approx(run[0].model.lm_head.weight.norm().item())
+
+
+CHANCE = np.random.default_rng(0)
+
+
+class Draws(Measure):
+    def prepare(self):
+        return torch.Generator().manual_seed(0), xr.DataArray([1.0])
+
+    def run(self, checkpoint):
+        checkpoint.per_tokenizer("ids", lambda: torch.randint(300, (8,)))
+        generator, array = self.prepared
+        array *= 2
+        return (
+            torch.rand(()).item()
+            + torch.rand((), generator=generator).item()
+            + CHANCE.random()
+            + array.item()
+        )
+
+
+def test_no_cell_goes_on_from_the_random_numbers_or_arrays_of_the_last(run):
+    assert len(set(evaluate(run, Draws())["value"].values.ravel())) == 1
+
+
+def test_a_patch_that_is_made_on_import_is_refused_and_undone(run, tmp_path, refused):
+    from transformers.models.gpt_neox import modeling_gpt_neox
+
+    usual = modeling_gpt_neox.apply_rotary_pos_emb
+    (tmp_path / "mine.py").write_text(
+        "from transformers.models.gpt_neox import modeling_gpt_neox as neox\n"
+        "neox.apply_rotary_pos_emb = lambda q, k, *_: (q, k)\n"
+        "def one(checkpoint): return 1\n"
+    )
+    with refused("replaced .*apply_rotary_pos_emb as it was imported"):
+        evaluate(run, ["agreement", f"{tmp_path}/mine.py:one"])
+    assert modeling_gpt_neox.apply_rotary_pos_emb is usual
