@@ -51,6 +51,7 @@ from stepgrid._support._messages import (
     in_bytes,
     listing,
     named_steps,
+    names_a_secret,
     nearest,
     printable,
     reason,
@@ -58,8 +59,9 @@ from stepgrid._support._messages import (
     redact,
     traceback_of,
     warn,
+    without_secrets,
 )
-from stepgrid._support._numbers import MISSING, refuse_unclear_numbers
+from stepgrid._support._numbers import MISSING, may_group_with_points, refuse_unclear_numbers
 from stepgrid._support._plugins import installed_plugins, load_plugin
 from stepgrid._support._prepared_cache import read_prepared, write_prepared
 from stepgrid._support._process import PROCESS_SETTINGS_LOCK, collecting_rarely, patched, seeded
@@ -110,9 +112,11 @@ __all__ = [
     "match_hyperparameters",
     "match_labels",
     "match_tokens",
+    "may_group_with_points",
     "means_last",
     "model_name",
     "named_steps",
+    "names_a_secret",
     "nearest",
     "one_label",
     "one_of",
@@ -149,6 +153,7 @@ __all__ = [
     "warn",
     "whole",
     "whole_number",
+    "without_secrets",
     "write_atomically",
     "write_cache",
     "write_prepared",

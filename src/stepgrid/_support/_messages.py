@@ -25,7 +25,10 @@ _NAMED_SECRETS = re.compile(
     r"""|(token["']?\s*(?::\s*str\s*)?[=:]\s*["'])[\w.-]{16,}""",  # A short token is a piece of text.
     re.IGNORECASE,
 )
-_SECRET_VARIABLES = re.compile(rf"{_SECRET_NAME}|token$", re.IGNORECASE)
+_SECRET_FLAGS = re.compile(
+    rf"""(--[\w-]*(?:{_SECRET_NAME})[\w-]*(?:["'], ["']|[ =]))[^\s"']+""", re.IGNORECASE
+)
+_SECRET_VARIABLES = re.compile(rf"{_SECRET_NAME}|(token|_key)$", re.IGNORECASE)
 _QUERIES = re.compile(r"(https?://[^\s?]+)\?[^\s'\")]+")  # signed links carry credentials
 
 
@@ -78,7 +81,24 @@ def redact(text: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_VARIABLES.search(name):
             text = text.replace(value, "***")
+    text = _SECRET_FLAGS.sub(r"\1***", text)
     return _SECRETS.sub("***", _NAMED_SECRETS.sub(r"\1\2***", _QUERIES.sub(r"\1", text)))
+
+
+def names_a_secret(name: str) -> bool:
+    """Such as api_key. A name like think_end_token is that of a piece of text."""
+    is_token = re.fullmatch(r"-*((hf|hub|auth|access|api)[-_])?token", name, re.IGNORECASE)
+    return bool(is_token) or redact(f"{name}='a'").endswith("'***'")
+
+
+def without_secrets(value: Any, name: str = "") -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): without_secrets(each, str(key)) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_secrets(each, name) for each in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    return "***" if names_a_secret(name) else redact(str(value))
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:

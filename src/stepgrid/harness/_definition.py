@@ -8,7 +8,7 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import hash_file
+from stepgrid._support import hash_file, without_secrets
 from stepgrid.harness._entries import to_json
 from stepgrid.harness._lm_eval_internals import own_class
 from stepgrid.harness._options import HarnessOptions
@@ -31,7 +31,7 @@ def task_settings(task: Any, options: HarnessOptions, chosen_ids: list[int] | No
         unused.add("fewshot_random_seed")
     given, defaults = asdict(options) | {"samples": chosen_ids}, asdict(HarnessOptions())
     changed = {name: value for name, value in given.items() if name not in unused and value != defaults[name]}
-    return {"num_fewshot": shots, **changed}
+    return {"num_fewshot": shots, **_masked(changed)}
 
 
 def task_content(task: Any) -> tuple[list[Any], UsersCode]:
@@ -64,7 +64,14 @@ def config_to_share(task: Any) -> dict[str, Any]:
             return task.config.serialize_function(value)
         return f"!function {getattr(function, '__qualname__', type(function).__name__)}"
 
-    return json.loads(to_json(named(task.config.to_dict(keep_callable=True))))
+    return _masked(json.loads(to_json(named(task.config.to_dict(keep_callable=True)))))
+
+
+def _masked(fields: dict[str, Any]) -> dict[str, Any]:
+    """These two are where a token or a key is given. A prompt is left as it is."""
+    return fields | {
+        name: without_secrets(fields[name]) for name in ("metadata", "dataset_kwargs") if name in fields
+    }
 
 
 def _samples(task: Any) -> bool:

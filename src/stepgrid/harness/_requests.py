@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import warn
@@ -47,6 +48,17 @@ class HarnessRequest:
         self._kept = self._cache.read()
         if self._kept is None:
             self._spec = harness.catalogue.find(given)
+
+    def included_files(self) -> list[Path]:
+        """The YAML file of a task that is found by its name in `include_path`."""
+        folders = self._harness.harness_options.include_path
+        entry = (
+            self._harness.catalogue.entries.get(self._given)
+            if folders and isinstance(self._given, str)
+            else None
+        )
+        file = Path(entry.yaml_path).resolve() if entry and entry.yaml_path else None
+        return [file] if file and any(map(file.is_relative_to, folders)) else []
 
     def load(self) -> LoadedTasks:
         if (loaded := self._kept) is None:

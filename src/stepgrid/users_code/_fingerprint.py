@@ -127,6 +127,7 @@ class Fingerprint:
         return [self.of(list(part) if isinstance(part, Iterator) else part) for part in reduced]
 
     def _function(self, function: types.FunctionType) -> Any:
+        self.names.update(function.__code__.co_freevars)
         code = function.__code__
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         if self._is_library(code.co_filename):  # A decorator's closure may still hold the user's function.

@@ -44,7 +44,7 @@ class UsersCode:
             described=describe_code([code for own in fingerprints for code in own.own_code]),
             names=names,
             files=files,
-            unseen_reads=[] if files else unseen_reads(all_of("libraries"), names),
+            unseen_reads=unseen_reads(all_of("libraries"), names, files),
         )
 
 

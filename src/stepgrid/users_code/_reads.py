@@ -6,27 +6,34 @@ belongs to the process.
 """
 
 import hashlib
+import importlib.util
 import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal
 
 from stepgrid._support import digest, hash_files
 from stepgrid.users_code._installed import is_library, is_stepgrid
+from stepgrid.users_code._unseen_files import READ_BY_COMPILED_CODE
 
-Kind = Literal["file", "folder", "variable"]
+Kind = Literal["file", "presence", "folder", "variable"]
 
 _UNFOLLOWED = "null"  # The record of reads that could not all be followed. It is never current.
 _MOST_NAMES = 1000
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
-_READ_CODE = ("importlib", "linecache", "zipimport")  # Code is followed by its fingerprint.
+_READ_CODE = ("linecache", "zipimport")  # They read for tracebacks, and for libraries.
+_IN_A_VERSION = re.compile(
+    r"(pytorch_|adapter_)?model.*\.(safetensors|bin)(\.index\.json)?|(generation_|adapter_|tokenizer_)?config\.json"
+    r"|tokenizer\.(json|model)|vocab\.\w+|merges\.txt|(special_tokens_map|added_tokens)\.json|chat_template\.\w+"
+)
 _ENVIRONMENT = type(os.environ)
 
 
@@ -36,7 +43,7 @@ class _Reads:
 
     states: dict[tuple[Kind, str], Any] = field(default_factory=dict)  # Each as it was when last read.
     outputs: set[tuple[Kind, str]] = field(default_factory=set)  # It wrote these before it read them.
-    are_too_many: bool = False
+    are_incomplete: bool = False
 
     def note_reading(self, kind: Kind, name: str) -> None:
         if _absolute(kind, name) in self.outputs:
@@ -44,10 +51,14 @@ class _Reads:
         if (kind, name) in self.states or len(self.states) < _MOST_NAMES:
             self.states[kind, name] = _state_of(kind, name)
         else:
-            self.are_too_many = True
+            self.are_incomplete = True
 
     def note_writing(self, kind: Kind, name: str) -> None:
-        self.outputs.add(_absolute(kind, name))
+        """A file that the code makes because it found none is no output: from then on it reads that one."""
+        if self.states.get(("presence", name)) is False:
+            del self.states["presence", name]
+        else:
+            self.outputs |= {_absolute(kind, name), _absolute("presence", name)}
 
 
 @dataclass(eq=False)
@@ -56,6 +67,7 @@ class _Watch:
 
     reads: _Reads
     left_out: Collection[Path]
+    of_checkpoint: _Reads  # What it reads within those, beyond the files of their version.
     package: str  # That the code is in. It may be an installed one.
     thread: int = field(default_factory=threading.get_ident)
     earlier_threads: Collection[int | None] = field(
@@ -75,7 +87,12 @@ _this_thread = threading.local()
 
 @contextmanager
 def following_reads(
-    identity: str, code: object, *, mentioned: Iterable[str] = (), left_out: Collection[Path] = ()
+    identity: str,
+    code: object,
+    *,
+    mentioned: Iterable[str] = (),
+    left_out: Collection[Path] = (),
+    checkpoint: str = "",
 ) -> Iterator[None]:
     """Note what a user's code reads within the block.
 
@@ -83,21 +100,23 @@ def following_reads(
         identity: A digest of the code, by which `record_of_reads` is asked.
         code: The function or the measure.
         mentioned: Files that it names, and that a compiled library may open without telling Python.
-        left_out: The checkpoint's own files, which its version stands for.
+        left_out: The checkpoint's own folders. Its version stands for its weights, config and tokenizer.
+        checkpoint: An identity for whatever else is read there, which serves no other checkpoint.
     """
     _install_hook()
     package = str(getattr(code, "__module__", "")).partition(".")[0]
-    watch = _Watch(_reads_by_identity.setdefault(identity, _Reads()), left_out, package)
+    of_checkpoint = _reads_by_identity.setdefault(checkpoint, _Reads()) if checkpoint else _Reads()
+    watch = _Watch(_reads_by_identity.setdefault(identity, _Reads()), left_out, of_checkpoint, package)
     before = {name: _state_of("file", name) for name in mentioned}
     with _lock:
         _watches.append(watch)
-        os.environ.__class__ = _FollowedEnvironment
+        _follow_lookups(True)
     try:
         yield
     finally:
         with _lock:
             _watches.remove(watch)
-            os.environ.__class__ = _FollowedEnvironment if _watches else _ENVIRONMENT
+            _follow_lookups(bool(_watches))
         for name, state in before.items():
             if _state_of("file", name) != state:
                 watch.reads.note_writing("file", name)
@@ -115,7 +134,7 @@ def record_of_reads(identities: Iterable[str], earlier: str = "") -> str:
     lines = set(earlier.splitlines())
     for identity in identities:
         reads = _reads_by_identity.get(identity, _Reads())
-        if reads.are_too_many:
+        if reads.are_incomplete:
             lines.add(_UNFOLLOWED)
         elif states := dict(sorted(reads.states.items())):
             lines.add(json.dumps({"names": list(states), "digest": _digest_of(states)}))
@@ -149,6 +168,8 @@ def _state_of(kind: Kind, name: str) -> Any:
         return os.environb.get(os.fsencode(name))
     path = Path(name)
     try:
+        if kind == "presence":
+            return os.access(name, os.F_OK)
         if kind == "folder":
             return sorted(own.name for own in path.iterdir() if not own.name.startswith((".", "__pycache__")))
         return hash_files(path.parent, [path.name])[path.name] if path.is_file() else None
@@ -186,6 +207,31 @@ class _FollowedEnvironment(_ENVIRONMENT):  # type: ignore[misc,valid-type]
             watch.reads.note_writing("variable", name)
 
 
+def _followed(check: Callable[..., bool]) -> Callable[..., bool]:
+    @wraps(check)
+    def checking(path: Any, **options: Any) -> bool:
+        _hear(
+            "checked", (path, _package_of(caller := sys._getframe(1)), _is_library(caller.f_code.co_filename))
+        )
+        return check(path, **options)
+
+    return checking
+
+
+# Python tells its hook nothing of these.
+_CHECKS = [
+    (owner, name, getattr(owner, name), _followed(getattr(owner, name)))
+    for owner, names in ((os.path, ("exists", "isfile", "isdir")), (Path, ("exists", "is_file")))
+    for name in names
+]
+
+
+def _follow_lookups(is_on: bool) -> None:
+    os.environ.__class__ = _FollowedEnvironment if is_on else _ENVIRONMENT
+    for owner, name, usual, followed in _CHECKS:
+        setattr(owner, name, followed if is_on else usual)
+
+
 def _watches_of_caller(frame: FrameType) -> list[_Watch]:
     """Libraries read many variables that only say how to run, so only the code's own reading counts."""
     while frame.f_back and _package_of(frame) in ("os", "collections", "posixpath", "pathlib"):
@@ -209,9 +255,16 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     _this_thread.is_noting = True  # Noting a file opens it.
     try:
         watches = [watch for watch in list(_watches) if watch.covers_this_thread]
-        if watches and _is_for_users_code(sys._getframe(1)):
-            for kind, path, is_read in _EVENTS[event](*arguments):
-                _note(watches, kind, path, is_read=is_read)
+        caller = sys._getframe(2 if event == "checked" else 1)
+        if not (watches and _is_for_users_code(caller)):
+            return
+        if event == "os.fork":  # What the child reads is never heard of here.
+            for watch in watches:
+                watch.reads.are_incomplete = True
+        for kind, path, is_read in (
+            _of_import(event, arguments) if _is_importing(caller) else _EVENTS[event](*arguments)
+        ):
+            _note(watches, kind, path, is_read=is_read)
     finally:
         _this_thread.is_noting = False
 
@@ -220,24 +273,46 @@ def _note(watches: list[_Watch], kind: Kind, path: Any, *, is_read: bool) -> Non
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in (name := os.fsdecode(path)):
         return  # It is a file that is open already, or none at all.
     _, whole = _absolute(kind, name)
-    if f"{whole}/".startswith(_NOT_DATA) or is_library(f"{whole}/"):
+    if kind != "variable" and (
+        f"{whole}/".startswith(_NOT_DATA) or is_library(f"{whole}/") or is_stepgrid(whole)
+    ):
         return
     for watch in watches:
-        if not is_read:
-            watch.reads.note_writing(kind, name)
-        elif not any(map(Path(whole).is_relative_to, watch.left_out)):
-            watch.reads.note_reading(kind, name)
+        if kind == "variable" or not any(map(Path(whole).is_relative_to, watch.left_out)):
+            reads = watch.reads
+        elif kind == "folder" or _IN_A_VERSION.fullmatch(Path(whole).name) or Path(whole) in watch.left_out:
+            continue
+        else:
+            reads = watch.of_checkpoint
+        (reads.note_reading if is_read else reads.note_writing)(kind, name)
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Whether an import lies between this frame and the user's code."""
+    while frame and (_is_library(frame.f_code.co_filename) or frame.f_code.co_filename.startswith("<frozen")):
+        if frame.f_code.co_filename.startswith("<frozen importlib") or _package_of(frame) == "importlib":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _of_import(event: str, arguments: tuple[Any, ...]) -> list[tuple[Kind, Any, bool]]:
+    """A module that is found only as the code runs is in no fingerprint, so it counts as a file."""
+    path = arguments[0] if event == "open" and isinstance(arguments[0], str) else ""
+    with suppress(ValueError):
+        path = importlib.util.source_from_cache(path)
+    return [("file", path, True)] if path.endswith(".py") else []
 
 
 def _is_for_users_code(frame: FrameType | None) -> bool:
     """Whoever called the library decides. A thread that the user's code started may have no such frame."""
     while frame:
         file = frame.f_code.co_filename
-        if _package_of(frame) in _READ_CODE or file.startswith("<frozen importlib"):
+        if _package_of(frame) in _READ_CODE:
             return False
         if is_stepgrid(file):
             return frame.f_code is call_as_user.__code__
-        if not _is_library(file):
+        if not (_is_library(file) or file.startswith("<frozen")):
             return True
         frame = frame.f_back
     return True
@@ -252,11 +327,27 @@ def _opened(path: Any, mode: Any, flags: int) -> list[tuple[Kind, Any, bool]]:
     return [("file", path, not is_output)]
 
 
+def _checked(path: Any, package: str, is_by_a_library: bool) -> list[tuple[Kind, Any, bool]]:
+    """A library makes sure that a file is there before it has compiled code read it."""
+    if not isinstance(path, str | os.PathLike):
+        return []
+    if not is_by_a_library:
+        return [("presence", path, True)]
+    if package == "pandas" and Path(path).is_dir():  # A folder of Parquet files.
+        inside = [Path(path), *Path(path).rglob("*")]
+        return [("folder" if own.is_dir() else "file", own, True) for own in inside]
+    return (
+        [("file", path, True)] if str(path).endswith(READ_BY_COMPILED_CODE) and Path(path).is_file() else []
+    )
+
+
 def _given_to_program(words: Any) -> list[tuple[Kind, Any, bool]]:
-    """Another program may read any file that its command names."""
-    words = [words] if isinstance(words, str | bytes | os.PathLike) else words
-    named = (part for word in words for part in (word, *os.fsdecode(word).replace("=", " ").split()))
-    return [("file", word, True) for word in named if os.path.isfile(word)]  # noqa: PTH113 (takes any text)
+    """Another program may read any file or variable that its command names."""
+    words = list(map(os.fsdecode, [words] if isinstance(words, str | bytes | os.PathLike) else words))
+    named = (part for word in words for part in (word, *word.replace("=", " ").split()))
+    files = [word for word in named if os.path.isfile(word)]  # noqa: PTH113 (takes any text)
+    variables = re.findall(r"\$\{?(\w+)", " ".join(words))
+    return [*(("file", own, True) for own in files), *(("variable", own, True) for own in variables)]
 
 
 _is_library = lru_cache(4096)(is_library)
@@ -264,6 +355,8 @@ _is_library = lru_cache(4096)(is_library)
 # From the arguments of each of Python's audit events: what it touches, and whether it reads that.
 _EVENTS: dict[str, Callable[..., list[tuple[Kind, Any, bool]]]] = {
     "open": _opened,
+    "checked": _checked,
+    "os.fork": list,
     "os.rename": lambda old, new, *_: [("file", new, False)],
     "os.mkdir": lambda path, *_: [] if os.path.exists(path) else [("folder", path, False)],  # noqa: PTH110
     "os.listdir": lambda path: [("folder", path or ".", True)],

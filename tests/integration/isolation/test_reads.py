@@ -1,6 +1,8 @@
 """A result is reused only while the files and variables that its code read are as they were."""
 
+import importlib.util
 import json
+import multiprocessing
 import os
 import sqlite3
 import subprocess
@@ -16,7 +18,7 @@ import safetensors.numpy
 import transformers
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results, store
-from stepgrid.measures import Measure, TextLoss
+from stepgrid.measures import Measure, TextLoss, WeightStats
 
 from support import tiny
 
@@ -204,3 +206,84 @@ def test_code_is_known_by_its_git_commit(run, out, tmp_path):
     evaluate(run[:1], "mine.py:one", out)
     [code] = store.provenance(out)["code"].item().values()
     assert (code["file"], code["commit"]) == (str(tmp_path / "mine.py"), git("rev-parse", "HEAD"))
+
+
+def judged(_):
+    return transformers.AutoModelForCausalLM.from_pretrained("judge").lm_head.weight.norm().item()
+
+
+def with_a_default(_):
+    if not Path("words.txt").exists():
+        Path("words.txt").write_text("1")
+    return int(Path("words.txt").read_text())
+
+
+def from_a_module_that_it_finds(_):
+    spec = importlib.util.spec_from_file_location("settings", "settings.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.N
+
+
+def in_a_child(_):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return float(pool.map(np.loadtxt, ["n.txt"])[0])
+
+
+def write_table(number):
+    Path("table").mkdir(exist_ok=True)
+    pd.DataFrame({"n": [number]}).to_parquet("table/part.parquet")
+
+
+INDIRECT = {
+    "a local model": (judged, lambda n: tiny.save("judge", tiny.model(seed=n))),
+    "a folder of Parquet": (lambda _: int(pd.read_parquet("table")["n"].sum()), write_table),
+    "a file that appears": (
+        lambda _: int(Path("n.txt").exists()),
+        lambda n: n == 2 and Path("n.txt").touch(),
+    ),
+    "its own default": (with_a_default, lambda n: n == 2 and Path("words.txt").write_text("2")),
+    "a module": (from_a_module_that_it_finds, lambda n: Path("settings.py").write_text(f"N = {10**n}")),
+    "a child process": (in_a_child, lambda n: Path("n.txt").write_text(str(n))),
+    "a file beside the weights": (
+        lambda checkpoint: int(Path(f"run/checkpoint-{checkpoint.step}/probe.txt").read_text()),
+        lambda n: Path("run/checkpoint-1/probe.txt").write_text(str(n)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INDIRECT)
+def test_what_is_read_in_a_roundabout_way_is_followed(out, name):
+    (function, write), grid, values = INDIRECT[name], LocalCheckpoints(tiny.run("run", [1])), []
+    for number in 1, 2:
+        write(number)
+        values.append(evaluate(grid, {"f": function}, out)["value"].item())
+    assert values[0] != values[1] == evaluate(grid, {"f": function})["value"].item()
+
+
+@cache
+def remembered_number():
+    return int(Path("n.txt").read_text())
+
+
+def test_a_file_that_a_shared_helper_read_once_counts_for_each_task(run, out):
+    tasks = {"a": lambda _: remembered_number(), "b": lambda _: 10 * remembered_number()}
+    for number in 1, 2:
+        Path("n.txt").write_text(str(number))
+        remembered_number.cache_clear()
+        assert evaluate(run[:1], tasks, out)["value"].values.ravel().tolist() == [number, 10 * number]
+
+
+def test_no_key_in_a_setting_a_yaml_or_a_failed_command_is_stored(run, out, tmp_path):
+    keys = ["sk-" + "a" * 24, "hf_" + "b" * 24, "c0ffee" * 4]
+    quiz = Path(tiny.task_file(tmp_path, "quiz", tiny.quiz(2)))
+    config = json.loads(quiz.read_text())
+    config["dataset_kwargs"]["token"] = keys[1]
+    quiz.write_text(json.dumps(config))
+    evaluate(run[:1], quiz, out, metadata={"api_key": keys[0]})
+    with pytest.warns(StepgridWarning, match="failed"):
+        evaluate(
+            run[:1], [WeightStats(), lambda _: subprocess.check_call(["false", "--api-key", keys[2]])], out
+        )
+    for file in filter(Path.is_file, out.rglob("*")):
+        text = pd.read_parquet(file).to_csv() if file.suffix == ".parquet" else file.read_text()
+        assert not any(key in text for key in keys)
