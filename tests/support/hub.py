@@ -23,6 +23,7 @@ class Hub:
         self.faults = []  # [pattern of "METHOD path", a status, "cut" or "hang", times left, headers]
         self.gated = set()
         self.mirror = False  # gives no sizes, hashes or refs
+        self.masks_hashes = False  # as for a gated repo
         self.xet = False  # offers weights by that route
         self.seconds_per_download = 0  # of a weight file
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -124,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, data in hub.commits[commit].items():
             details = {"size": len(data), "blobId": hashlib.sha1(data).hexdigest()}
             if name.endswith(_WEIGHTS):
-                sha256 = hashlib.sha256(data).hexdigest()
+                sha256 = "*" * 64 if hub.masks_hashes else hashlib.sha256(data).hexdigest()
                 details["lfs"] = {"size": len(data), "sha256": sha256, "pointerSize": 130}
             siblings.append({"rfilename": name, **({} if hub.mirror else details)})
         self.send(200, json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode())

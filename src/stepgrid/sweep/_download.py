@@ -10,7 +10,7 @@ from stepgrid.checkpoints import Spec
 from stepgrid.errors import StepgridError
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._tasks import prepare
-from stepgrid.weights import Branch, needed_files, weight_files
+from stepgrid.weights import Branch, has_weights, needed_files
 
 _AT_ONCE = 4
 
@@ -60,11 +60,12 @@ def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
 
 def _is_cached(branch: Branch) -> bool:
     cached = weights.cached_listing(branch.repo, branch.revision)
-    return bool(cached and weight_files(cached.sizes))
+    return bool(cached and has_weights(cached.sizes))
 
 
 def _size_on_hub(branch: Branch, *, with_code: bool) -> int | None:
     with suppress(StepgridError), quiet():
         found = weights.resolve_branch(branch.repo, branch.revision, patient=False)
-        return sum(found.size(name) for name in needed_files(found.sizes, weights=True, code=with_code))
+        names = needed_files(found.sizes, weights=True, code=with_code, read_json=found.read_json)
+        return sum(map(found.size, names))
     return None

@@ -6,21 +6,13 @@ from stepgrid._support import lazy_exports
 from stepgrid.weights._file_names import (
     has_config,
     has_tokenizer,
+    has_weights,
     needed_files,
     tokenizer_files,
-    weight_files,
-)
-from stepgrid.weights._formats import (
-    DCP_METADATA,
-    LIGHTNING_SUFFIX,
-    dcp_folder,
-    files_under,
-    is_being_deleted,
-    local_files,
-    names_in,
 )
 from stepgrid.weights._host_faults import HostError, NotHereError, TooLargeError, UnusableDeviceError
 from stepgrid.weights._loader import Loader
+from stepgrid.weights._local_files import is_being_deleted, local_files
 from stepgrid.weights._location import Branch, Location, Source, is_repo_id, source_named
 
 if TYPE_CHECKING:
@@ -34,8 +26,7 @@ if TYPE_CHECKING:
     from stepgrid.weights._disk_budget import clear_dead_leases, scratch_folder
     from stepgrid.weights._edits import checksum, state_of_model, state_of_tokenizer
     from stepgrid.weights._fetch import Fetched, Fetcher
-    from stepgrid.weights._gpt_files import step_in_gpt_file
-    from stepgrid.weights._hollow_models import load_hollow
+    from stepgrid.weights._hollow_models import load_hollow, stored_tensors
     from stepgrid.weights._hub import (
         branch_commit,
         branch_commits,
@@ -50,6 +41,7 @@ if TYPE_CHECKING:
     from stepgrid.weights._loading import (
         SPARE,
         can_tokenize,
+        check_which_model,
         count_parameters,
         kind_of,
         load_classifier,
@@ -61,8 +53,6 @@ if TYPE_CHECKING:
         quiet_transformers,
         tokenizer_id,
     )
-    from stepgrid.weights._stored_tensors import StoredTensor, stored_tensors
-    from stepgrid.weights._trainer_states import step_in_state_file
 
 __getattr__ = lazy_exports(
     __name__,
@@ -73,18 +63,13 @@ __getattr__ = lazy_exports(
     "_inventory",
     "_devices",
     "_edits",
-    "_gpt_files",
     "_loading",
     "_adapters",
     "_lengths",
-    "_stored_tensors",
     "_hollow_models",
-    "_trainer_states",
 )
 
 __all__ = [
-    "DCP_METADATA",
-    "LIGHTNING_SUFFIX",
     "SPARE",
     "AllowanceError",
     "Branch",
@@ -96,7 +81,6 @@ __all__ = [
     "Location",
     "NotHereError",
     "Source",
-    "StoredTensor",
     "TooLargeError",
     "UnreachableError",
     "UnusableDeviceError",
@@ -105,17 +89,17 @@ __all__ = [
     "cached_listing",
     "can_tokenize",
     "check_device",
+    "check_which_model",
     "checksum",
     "choose_device",
     "clear_dead_leases",
     "count_parameters",
     "dataset_commit",
-    "dcp_folder",
     "describe_device",
-    "files_under",
     "has_config",
     "has_gpu",
     "has_tokenizer",
+    "has_weights",
     "is_being_deleted",
     "is_repo_id",
     "kind_of",
@@ -125,7 +109,6 @@ __all__ = [
     "load_model",
     "load_tokenizer",
     "local_files",
-    "names_in",
     "needed_files",
     "package_of_model",
     "peek_config",
@@ -138,11 +121,8 @@ __all__ = [
     "state_of_model",
     "state_of_tokenizer",
     "stated_max_length",
-    "step_in_gpt_file",
-    "step_in_state_file",
     "stored_tensors",
     "tokenizer_files",
     "tokenizer_id",
     "virtual_tokens",
-    "weight_files",
 ]

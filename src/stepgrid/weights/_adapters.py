@@ -15,8 +15,7 @@ from transformers.modeling_outputs import CausalLMOutput
 
 from stepgrid._support import listing, reason
 from stepgrid.errors import RunError
-from stepgrid.weights._gpt_files import unsafe_pickle
-from stepgrid.weights._wrappers import unwrapped
+from stepgrid.weights.formats import unsafe_pickle, unwrapped
 
 _PROBE = [[5, 17, 9, 23, 11, 2, 30, 8]]
 # PEFT reports these as unexpected, though it has loaded the same values under another name.

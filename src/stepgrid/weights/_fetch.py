@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -18,10 +19,12 @@ from stepgrid._support import (
 )
 from stepgrid.errors import NotFoundError, RunError, StorageError
 from stepgrid.weights import _disk_budget, _file_names, _hub
-from stepgrid.weights._formats import DCP_METADATA, Format, local_files, names_in, weight_format
+from stepgrid.weights._file_names import ReadJson
 from stepgrid.weights._host_faults import DiskFullError, means_a_full_disk
 from stepgrid.weights._hub_faults import UnreachableError
+from stepgrid.weights._local_files import is_saved_model, local_files
 from stepgrid.weights._location import Branch, Location
+from stepgrid.weights.formats import json_in, repo_names_in
 
 _KEPT_FREE = 5 * 10**9  # bytes of the hub cache's disk that a sweep leaves alone
 
@@ -34,6 +37,7 @@ class Part:
     hashes: dict[str, str]  # SHA-256 by name
     version: str  # the commit, or a digest of local files
     weights: list[str]
+    is_saved_model: bool = True  # As transformers saves one, in which each file holds whole weights.
 
 
 @dataclass
@@ -65,10 +69,10 @@ class Fetched:
     def weight_hashes(self) -> list[str]:
         """Of the checkpoint's own weight files: an adapter's base is shared by design."""
         part = self.parts["model"]
-        hashes, loader = [part.hashes[name] for name in part.weights], self.location.loader
-        # Two steps can share some files of these formats, and two functions can load different parts.
-        is_one_whole = loader or DCP_METADATA in (name.rpartition("/")[2] for name in part.weights)
-        return [digest(hashes, loader and loader.digest)] if is_one_whole else hashes
+        hashes, location = [part.hashes[name] for name in part.weights], self.location
+        # Two steps can share some files of other formats, and two ways of loading can take different parts.
+        way = location.loader.digest if location.loader else location.model_key
+        return hashes if not way and (part.is_saved_model or len(hashes) == 1) else [digest(hashes, way)]
 
     def check_unchanged(self) -> None:
         """A trainer may have deleted or written over local files since they were hashed.
@@ -119,7 +123,8 @@ class Fetcher:
                     self._read_local(role, source)
                 else:
                     found = fetched.listings[role] = self.pinned.get(role) or self._list(role, source)
-                    wanted[role] = self._needed(role, source, list(found.sizes))
+                    read_json = cache(partial(found.read_json, cancellation=self.cancellation))
+                    wanted[role] = self._needed(role, source, list(found.sizes), read_json)
             if wanted:
                 self._download(wanted)
         except BaseException as error:
@@ -135,31 +140,38 @@ class Fetcher:
     def _wants_weights(self, role: str) -> bool:
         return self.weights and role != "tokenizer"
 
-    def _needed(self, role: str, source: object, names: list[str]) -> list[str]:
-        weights = self._wants_weights(role)
-        if weights and not _file_names.weight_files(names):
+    def _needed(self, role: str, source: object, names: list[str], read_json: ReadJson) -> list[str]:
+        weights, code = self._wants_weights(role), self.location.trust_remote_code
+        if weights and not (_file_names.has_weights(names) and _file_names.weight_files(names, read_json)):
             raise NotFoundError(
-                f"{source} has no weights: there is no model.safetensors or pytorch_model.bin "
-                f"among its files ({listing(names) or 'none'})."
+                f"{source} has no weights: there is no model.safetensors or pytorch_model.bin, nor an index "
+                f"of shards, among its files ({listing(names) or 'none'})."
             )
-        return _file_names.needed_files(names, weights=weights, code=self.location.trust_remote_code)
+        needed = _file_names.needed_files(names, weights=weights, code=code, read_json=read_json)
+        has = (
+            (lambda name: (source / name).is_file()) if isinstance(source, Path) else set(names).__contains__
+        )
+        if missing := [name for name in needed if not has(name)]:
+            raise NotFoundError(f"{source} lacks {listing(missing)}, which its index of shards names.")
+        return needed
 
     def _read_local(self, role: str, source: Path) -> None:
         folder, names = local_files(self.location, role)
-        has_named_weights = role != "model" or weight_format(self.location) is Format.TRANSFORMERS
-        if has_named_weights:
-            self._needed(role, source, names_in(source))
+        is_saved = role != "model" or is_saved_model(self.location)
+        if is_saved:
+            self._needed(role, source, repo_names_in(source), lambda name: json_in(source / name))
+        names = [name for name in names if (folder / name).exists()]  # Loading says what it lacks.
         stamps = {name: stamp(folder / name) for name in names}
         hashes = hash_files(folder, names)
         self.fetched.stamps |= {folder / name: (stamps[name], hashes[name]) for name in names}
-        weights = _file_names.weight_files(names) if has_named_weights else names
-        self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights)
+        weights = _weight_files_in(folder, names) if is_saved else names
+        self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights, is_saved)
 
     def _list(self, role: str, branch: Branch) -> _hub.Listing:
         commit = self.location.split_version(self.known_version).get(role)
         for candidate in commit, None:
             saved = _hub.cached_listing(branch.repo, branch.revision, candidate)
-            if saved and (_file_names.weight_files(saved.sizes) or not self._wants_weights(role)):
+            if saved and (_file_names.has_weights(saved.sizes) or not self._wants_weights(role)):
                 break
         else:
             saved = None
@@ -202,7 +214,7 @@ class Fetcher:
             source = self.location.parts[role]
             if isinstance(source, Branch) and not self._temporary:
                 _hub.save_ref(found, source.revision)
-            fetched.parts[role] = Part(folder, hashes, found.commit, _file_names.weight_files(names))
+            fetched.parts[role] = Part(folder, hashes, found.commit, _weight_files_in(folder, names))
 
     @property
     def _temporary(self) -> bool:
@@ -228,7 +240,14 @@ class Fetcher:
             if name in missing:
                 found.download(name, folder, self.cancellation)
             else:
+                (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).symlink_to((found.snapshot / name).resolve())
+
+
+def _weight_files_in(folder: Path, names: list[str]) -> list[str]:
+    return [
+        name for name in _file_names.weight_files(names, lambda name: json_in(folder / name)) if name in names
+    ]
 
 
 def _verify(folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]) -> None:

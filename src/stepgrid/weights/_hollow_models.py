@@ -14,8 +14,25 @@ from torch import Tensor
 from stepgrid.weights._dynamic_rope import without_memory_of_lengths
 from stepgrid.weights._fetch import Fetched
 from stepgrid.weights._loading import check_report, language_model_class, load_config, quiet_transformers
-from stepgrid.weights._stored_tensors import StoredTensor
-from stepgrid.weights._wrappers import unwrapped
+from stepgrid.weights._local_files import is_saved_model
+from stepgrid.weights.formats import StoredTensor, tensors_in, unwrapped
+
+
+def stored_tensors(fetched: Fetched) -> dict[str, StoredTensor] | None:
+    """By name, from the files' headers. None unless it is plain weights and a config, as transformers saves.
+
+    Whatever is wrong with a file is for the usual way of loading to explain.
+    """
+    location, part = fetched.location, fetched.parts["model"]
+    is_usual = not (location.base or location.trust_remote_code or location.config or location.model_key)
+    if not (is_usual and "config.json" in part.hashes and is_saved_model(location)):
+        return None
+    try:
+        files = [tensors_in(part.folder / name) for name in part.weights]
+    except Exception:  # A damaged file can make either reader raise anything.
+        return None
+    found = {name: tensor for file in files for name, tensor in file.items()}
+    return found if len(found) == sum(map(len, files)) else None
 
 
 def load_hollow(

@@ -3,6 +3,9 @@
 That order works on every mirror, and never lets a moved branch mix two versions' files.
 """
 
+import json
+import re
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -52,6 +55,15 @@ class Listing:
             lambda: file_download.get_hf_file_metadata(url, timeout=_TIMEOUT).size or 0,
             cancellation,
         )
+
+    def read_json(self, name: str, cancellation: Cancellation = NEVER_CANCELLED) -> dict[str, Any] | None:
+        """A small file, fetched if need be, and not kept. None if it is not JSON."""
+        with suppress(ValueError), tempfile.TemporaryDirectory() as scratch:
+            if not (file := self.snapshot / name).is_file():
+                self.download(name, Path(scratch), cancellation)
+                file = Path(scratch, name)
+            return content if isinstance(content := json.loads(file.read_bytes()), dict) else None
+        return None
 
     def download(self, name: str, folder: Path | None, cancellation: Cancellation = NEVER_CANCELLED) -> None:
         """Into `folder`, or the hub cache. The client gives a file its name only once it is whole."""
@@ -105,9 +117,14 @@ def resolve_branch(
         repo,
         str(info.sha),
         {file.rfilename: file.size for file in files},
-        {file.rfilename: file.lfs.sha256 for file in files if file.lfs},
-        {file.rfilename: file.blob_id for file in files if file.blob_id},
+        {file.rfilename: file.lfs.sha256 for file in files if file.lfs and _is_hash(file.lfs.sha256)},
+        {file.rfilename: file.blob_id for file in files if file.blob_id and _is_hash(file.blob_id)},
     )
+
+
+def _is_hash(text: str) -> bool:
+    """To a caller who has no access to a gated repo, the hub gives asterisks."""
+    return re.fullmatch(r"[0-9a-f]+", text) is not None
 
 
 def cached_listing(repo: str, revision: str, commit: str | None = None) -> Listing | None:
@@ -117,8 +134,11 @@ def cached_listing(repo: str, revision: str, commit: str | None = None) -> Listi
         commits.append((repo_cache(repo) / "refs" / revision).read_text().strip())
     for candidate in filter(None, commits):
         if (snapshot := Listing(repo, candidate, {}).snapshot).is_dir():
-            files = [path for path in snapshot.iterdir() if path.is_file()]
-            return Listing(repo, candidate, {path.name: path.stat().st_size for path in files})
+            files = {path.relative_to(snapshot).as_posix(): path for path in snapshot.rglob("*")}
+            sizes: dict[str, int | None] = {
+                name: own.stat().st_size for name, own in files.items() if own.is_file()
+            }
+            return Listing(repo, candidate, sizes)
     return None
 
 

@@ -1,7 +1,6 @@
 """What can be known of a checkpoint's files without downloading its weights."""
 
-import json
-import tempfile
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +9,11 @@ from typing import Any
 from stepgrid._support import hash_files
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.weights import _file_names, _hub
-from stepgrid.weights._formats import dcp_folder, files_under
 from stepgrid.weights._hub_faults import UnreachableError
-from stepgrid.weights._location import Source
+from stepgrid.weights._location import Location, Source
+from stepgrid.weights.formats import SavedModel, format_of, json_in, repo_names_in
+
+_OF_TENSORS = (".distcp", "_states.pt", ".pth", ".safetensors", ".bin")
 
 
 @dataclass
@@ -31,17 +32,17 @@ class Inventory:
                 return cls({source.name: source.stat().st_size}, ids, [[source.name]], source.parent)
             if not source.is_dir():
                 raise NotFoundError(f"{source} does not exist.")
-            if shards := dcp_folder(source):
-                names = [f"{shards.relative_to(source) / name}" for name in files_under(shards)]
-                shard_names = [name for name in names if name.endswith(".distcp")]
+            if not isinstance(form := format_of(Location(source=source)), SavedModel):
+                names = [name for name in form.weight_files() if (source / name).is_file()]
+                shards = [name for name in names if name.endswith(_OF_TENSORS)]
                 sizes: dict[str, int | None] = {name: (source / name).stat().st_size for name in names}
-                return cls(sizes, hash_files(source, shard_names), [shard_names], source)
-            return cls._complete({path.name: None for path in source.iterdir()}, {}, source, None)
+                return cls(sizes, hash_files(source, shards), [shards], source)
+            return cls._complete(dict.fromkeys(repo_names_in(source)), {}, source, None)
         saved = _hub.cached_listing(source.repo, source.revision)
         try:
             found = _hub.resolve_branch(source.repo, source.revision, patient=not saved)
         except UnreachableError:
-            if not saved or not _file_names.weight_files(saved.sizes):
+            if not saved or not _file_names.has_weights(saved.sizes):
                 raise
             found = saved
         # A large file's git id is that of its pointer, and says nothing of files hashed here.
@@ -51,7 +52,8 @@ class Inventory:
     def _complete(
         cls, sizes: dict[str, int | None], ids: dict[str, str], folder: Path, listing: _hub.Listing | None
     ) -> "Inventory":
-        sets = _file_names.weight_sets(sizes)
+        named = _file_names.weight_sets(sizes, cls(sizes, ids, [], folder, listing)._read_index)
+        sets = [present for files in named if (present := [name for name in files if name in sizes])]
         wanted = [
             *_file_names.needed_files(sizes, weights=False, code=False),
             *(name for files in sets for name in files),
@@ -65,11 +67,13 @@ class Inventory:
         """The files that would be loaded."""
         return next(iter(self.weight_sets), [])
 
+    def _read_index(self, name: str) -> dict[str, Any] | None:
+        """Shards that are named as transformers names them say which they are, and spare a download."""
+        stem, suffix = name.removesuffix(".index.json").split(".")
+        usual = [own for own in self.sizes if re.fullmatch(rf"{stem}-\d+-of-\d+\.{suffix}", own)]
+        return {"weight_map": dict(enumerate(usual))} if usual else self.read_json(name)
+
     def read_json(self, name: str) -> dict[str, Any] | None:
-        """A small file, fetched if need be, and not kept."""
-        with suppress(StepgridError, OSError, ValueError), tempfile.TemporaryDirectory() as scratch:
-            folder = self.folder
-            if self.listing and not (folder / name).is_file():
-                self.listing.download(name, folder := Path(scratch))
-            return json.loads((folder / name).read_bytes())
+        with suppress(StepgridError, OSError):
+            return self.listing.read_json(name) if self.listing else json_in(self.folder / name) or None
         return None

@@ -26,20 +26,12 @@ from stepgrid._support import (
     reason,
 )
 from stepgrid.errors import InputError, RunError, StepgridError
-from stepgrid.weights import (
-    _adapters,
-    _file_names,
-    _gpt_files,
-    _hub,
-    _trainer_states,
-    _users_models,
-    _wrappers,
-)
+from stepgrid.weights import _adapters, _file_names, _hub, _users_models
 from stepgrid.weights._dynamic_rope import without_memory_of_lengths
 from stepgrid.weights._fetch import Fetched, Part
-from stepgrid.weights._formats import Format, weight_format
 from stepgrid.weights._loader import Loader
 from stepgrid.weights._location import Branch, Location
+from stepgrid.weights.formats import format_of, renamings, unsafe_pickle, unwrapped
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
 SPARE = re.compile(r"pooler|\.(attn|attention)\.(masked_)?bias$|inv_freq|position_ids|causal_mask")
@@ -92,12 +84,21 @@ def load_config(fetched: Fetched) -> Any:
     location = fetched.location
     if location.config or location.loader:
         return _given_config(location)
-    if isinstance(location.source, Path) and location.source.is_file():
-        return _gpt_files.config_of(location.source)
     part = _model_part(fetched)
+    if not part.is_saved_model:
+        return _recorded_config(location)
     if "config.json" not in part.hashes:
-        raise RunError(f"{location.base or location.source} has no config.json, so it cannot be loaded.")
+        raise RunError(
+            f"{location.base or location.source} has no config.json, so it cannot be loaded. Give its "
+            "config with config=."
+        )
     return _load(fetched, transformers.AutoConfig, part)
+
+
+def _recorded_config(location: Location) -> Any:
+    if (fields := format_of(location).config()) is None:
+        raise RunError(f"{location.source} does not say which model it is of. It may be incomplete.")
+    return transformers.AutoConfig.for_model(**fields)
 
 
 def _given_config(location: Location) -> Any:
@@ -127,7 +128,7 @@ def peek_config(location: Location) -> Any:
             found = _hub.resolve_branch(source.repo, source.revision, patient=False)
             found.download("config.json", source := Path(folder))
         if source.is_file():
-            return _gpt_files.config_of(source)
+            return _recorded_config(location)
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     return None
 
@@ -136,8 +137,8 @@ def count_parameters(config: Any) -> int | None:
     """With no weights. None if the model cannot be built here, or is not held in the dtype asked for."""
     if config is None or hasattr(config, "quantization_config"):
         return None
-    with suppress(Exception), quiet_transformers(), torch.device("meta"):
-        return language_model_class(config).from_config(config, trust_remote_code=False).num_parameters()
+    with suppress(Exception), quiet_transformers():
+        return _without_weights(language_model_class(config), config).num_parameters()
     return None
 
 
@@ -165,11 +166,8 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
 
 def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:
     location, config = fetched.location, load_config(fetched)
-    form, path = weight_format(location), Path(str(location.source))
     if location.loader:
-        return _load_users_model(location.loader, path, config, device, dtype)
-    if form is Format.GPT_FILE:
-        return _gpt_files.load(path).to(device, getattr(torch, dtype)).eval()
+        return _load_users_model(location.loader, Path(str(location.source)), config, device, dtype)
     automatic = automatic or language_model_class(config)
     options = {
         "config": config,
@@ -178,10 +176,11 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
         "ignore_mismatched_sizes": True,  # The report then names them.
         "output_loading_info": True,
     }
-    if form is Format.TRANSFORMERS:
+    part = _model_part(fetched)
+    if part.is_saved_model and (location.base or ("config.json" in part.hashes and not location.model_key)):
         model, report = _load_saved_model(fetched, automatic, options)
     else:
-        model, report = _load_trainer_state(path, automatic, options)
+        model, report = _load_trainer_state(location, automatic, options)
     check_report(location.base or location.source, model, report)
     return model.eval()
 
@@ -189,18 +188,43 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
 def _load_saved_model(fetched: Fetched, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     load = partial(_load, fetched, automatic, _model_part(fetched), weights_only=True, **options)
     model, report = load()
-    if wrapped := [key for key in report["unexpected_keys"] if _wrappers.unwrapped(key) != key]:
+    if wrapped := [key for key in report["unexpected_keys"] if unwrapped(key) != key]:
         del model
-        return load(key_mapping=_wrappers.renamings(wrapped))
+        return load(key_mapping=renamings(wrapped))
     return model, report
 
 
-def _load_trainer_state(path: Path, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+def _load_trainer_state(location: Location, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     with quiet_transformers():
-        with torch.device("meta"):
-            empty = automatic.from_config(options["config"], trust_remote_code=False)
-        state = _trainer_states.read_weights(path, empty.state_dict().keys())
-        return type(empty).from_pretrained(None, state_dict=state, **options)
+        empty = _without_weights(automatic, options["config"])
+        state = format_of(location).weights(options["config"], empty.state_dict().keys())
+        words = getattr(options["config"].get_text_config(), "vocab_size", None)
+        by_word = {name for name, weight in state.items() if weight.shape[:1] == (words,)}
+        model, report = type(empty).from_pretrained(None, state_dict=state, **options)
+    if heads := sorted(by_word.intersection(report["unexpected_keys"])):
+        raise RunError(
+            f"{location.source} has a head that its config has no place for: {listing(heads)}. Give a load "
+            "function."
+        )
+    return model, report
+
+
+def check_which_model(location: Location) -> None:
+    """Refuses files in which the config's model is not found, or not alone. Damage is left to its cells."""
+    try:
+        with quiet_transformers():
+            config, form = _given_config(location), format_of(location)
+            expected = _without_weights(language_model_class(config), config).state_dict().keys()
+            form.keys_of_model(form.state(), config, expected)
+    except InputError:
+        raise
+    except Exception:
+        return
+
+
+def _without_weights(automatic: Any, config: Any) -> Any:
+    with torch.device("meta"):
+        return automatic.from_config(config, trust_remote_code=False)
 
 
 def _load_users_model(loader: Loader, path: Path, config: Any, device: torch.device, dtype: str) -> Any:
@@ -289,7 +313,7 @@ def _load(fetched: Fetched, automatic: Any, part: Part, **options: Any) -> Any:
                 "pass trust_remote_code=True."
             ) from None
         if isinstance(error, pickle.UnpicklingError):
-            raise _gpt_files.unsafe_pickle(location.source, error) from None
+            raise unsafe_pickle(location.source, error) from None
         raise RunError(f"{location.source} is corrupt or cannot be loaded. {reason(error)}") from error
 
 

@@ -29,6 +29,7 @@ class Location:
     tokenizer: Source | None = None  # Given only where the tokenizer is not with the weights.
     base: Source | None = None  # The model under a PEFT adapter.
     config: str | None = None  # As JSON. Given only where it is not read from beside the weights.
+    model_key: str | None = None  # Which model it is, where the files hold several.
     loader: Loader | None = None  # The user's own way to load it.
     original: Path | None = None  # Where the trainer wrote it, if `source` is a copy that `watch` holds.
     clean_cache: bool = False
@@ -50,6 +51,7 @@ class Location:
         ways_to_load = [
             self.trust_remote_code and "code",
             self.config and f"config-{digest(self.config)}",
+            self.model_key and f"model-{digest(self.model_key)}",
             self.loader and f"load-{self.loader.digest}",
         ]
         return "+".join([*versions, *(way for way in ways_to_load if isinstance(way, str))])

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from stepgrid import LocalCheckpoints, evaluate
+from stepgrid import LocalCheckpoints, evaluate, weights
 
 from support import tiny
 from support.damage import as_pickle, edit_config
@@ -57,10 +57,9 @@ def test_remote_code_runs_when_trusted(tmp_path, monkeypatch):
 
 
 def test_gigagpts_defaults_give_its_size_and_exact_gelu(tmp_path):
-    from stepgrid.weights._gpt_files import config_of
-
     torch.save({"model": {}, "model_config": {"depth": 10}}, tmp_path / "a.mdl")
+    config = weights.peek_config(weights.Location(source=tmp_path / "a.mdl"))
     with torch.device("meta"):
-        model = type(tiny.model("gpt2"))(config_of(tmp_path / "a.mdl"))
+        model = type(tiny.model("gpt2"))(config)
     assert model.num_parameters() == 111_050_496
     assert model.transformer.h[0].mlp.act(torch.ones(1)).item() == pytest.approx(0.841345, abs=1e-6)

@@ -1,6 +1,7 @@
 """Reading the pickles that trainers write, without running any code that they name."""
 
 import pickle
+import re
 import zipfile
 from collections import OrderedDict
 from functools import partial
@@ -12,7 +13,8 @@ import torch
 
 from stepgrid._support import reason
 from stepgrid.errors import InputError, RunError
-from stepgrid.weights._stored_tensors import StoredTensor
+from stepgrid.weights.formats._stand_ins import new_stand_in
+from stepgrid.weights.formats._stored_tensors import StoredTensor, offset_in_pickle
 
 _TENSOR_MAKERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
 _DCP_CLASSES = {
@@ -31,6 +33,16 @@ _DCP_CLASSES = {
 }
 
 
+def unsafe_pickle(source: object, error: Exception) -> InputError | RunError:
+    """For what `weights_only=True` has refused."""
+    if found := re.search(r"GLOBAL (\S+)", str(error)):
+        return InputError(
+            f"{source} is a pickle that would run code ({found[1]}), so it was not loaded. "
+            "If you trust it, load it yourself and save only its tensors and plain values."
+        )
+    return RunError(f"{source} is corrupt: it is not a file of tensors that PyTorch saved.")
+
+
 def read_state_file(path: Path) -> Any:
     """What `torch.save` wrote, with tensors for `values_of` to read, and stand-ins for all other objects.
 
@@ -44,7 +56,8 @@ def read_state_file(path: Path) -> Any:
             return torch.load(path, "meta", pickle_module=pickles, weights_only=False)
     except Exception as error:
         raise RunError(
-            f"{path} is corrupt or cut short, or torch.save did not write it. {reason(error)}"
+            f"{path} is corrupt or cut short, or torch.save did not write it in today's format. For any "
+            f"other format, give a load function. {reason(error)}"
         ) from error
     raise InputError(f"{path} is a TorchScript program. If you trust it, give a load function that runs it.")
 
@@ -59,9 +72,7 @@ def values_of(tensor: torch.Tensor, path: Path) -> torch.Tensor:
     if not tensor.numel():
         return torch.empty_like(tensor, device="cpu")
     count = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    storage: Any = tensor.untyped_storage()
-    offset = storage._checkpoint_offset + int(tensor.storage_offset()) * tensor.itemsize
-    values = StoredTensor(path, offset, torch.Size([count]), tensor.dtype).read()
+    values = StoredTensor(path, offset_in_pickle(tensor), torch.Size([count]), tensor.dtype).read()
     return values.as_strided(tensor.shape, tensor.stride()).contiguous()
 
 
@@ -92,25 +103,23 @@ def _plain_value(module: str, name: str) -> Any:
     return None
 
 
-class _StandIn:
-    """Takes the place of any class or function, and ignores all that a pickle does to it."""
-
-    def _ignore(self, *arguments: Any, **options: Any) -> None:
-        pass
-
-    __init__ = __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
-
-
 class _TensorsOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        # A pickle can set attributes of whatever it is given, so each of these is made for it alone.
         if module == "torch._utils" and name in _TENSOR_MAKERS:
             return partial(getattr(torch._utils, name))
-        return _plain_value(module, name) or type("StandIn", (_StandIn,), {})
+        if name == "_rebuild_parameter_with_state":  # Here and next, the tensor has attributes of its own.
+            return lambda tensor, *_: tensor
+        if name == "_rebuild_from_type_v2":
+            return lambda make, kind, arguments, state: make(*arguments)
+        if name == "getattr":  # A class within a class is saved as its attribute.
+            return partial(new_stand_in)
+        return _plain_value(module, name) or new_stand_in()
 
 
 class _MetadataOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if name == "_StorageInfo":  # OLMo-core has a class of its own, with the same fields.
+            module = "torch.distributed.checkpoint.filesystem"
         if name in _DCP_CLASSES.get(module, ()):
             return super().find_class(module, name)
         if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # Where it was saved.

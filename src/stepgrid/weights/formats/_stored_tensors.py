@@ -7,14 +7,13 @@ tensor for each slice of it. It cannot read into pinned memory either.
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import torch
 from torch import Tensor
 
 from stepgrid.errors import RunError
-from stepgrid.weights._fetch import Fetched
-from stepgrid.weights._formats import Format, weight_format
 
 _DTYPES = {
     "F64": torch.float64,
@@ -55,24 +54,15 @@ class StoredTensor:
         return content.view(self.dtype).reshape(self.shape)
 
 
-def stored_tensors(fetched: Fetched) -> dict[str, StoredTensor] | None:
-    """By name, from the files' headers. None unless it is plain weights and a config, as transformers saves.
+def tensors_in(path: Path) -> dict[str, StoredTensor]:
+    """By name, from the header of a file of plain weights."""
+    return _in_safetensors(path) if path.suffix == ".safetensors" else _in_pickle(path)
 
-    Whatever is wrong with a file is for the usual way of loading to explain.
-    """
-    location, part = fetched.location, fetched.parts["model"]
-    is_usual = not (location.base or location.trust_remote_code or location.config)
-    if not (is_usual and "config.json" in part.hashes and weight_format(location) is Format.TRANSFORMERS):
-        return None
-    paths = [part.folder / name for name in part.weights]
-    try:
-        files = [
-            _in_safetensors(path) if path.suffix == ".safetensors" else _in_pickle(path) for path in paths
-        ]
-    except Exception:  # A damaged file can make either reader raise anything.
-        return None
-    found = {name: tensor for file in files for name, tensor in file.items()}
-    return found if len(found) == sum(map(len, files)) else None
+
+def offset_in_pickle(tensor: Tensor) -> int:
+    """Of one that torch loaded onto the meta device."""
+    storage: Any = tensor.untyped_storage()
+    return storage._checkpoint_offset + int(tensor.storage_offset()) * tensor.itemsize
 
 
 def _in_safetensors(path: Path) -> dict[str, StoredTensor]:
@@ -93,6 +83,5 @@ def _in_pickle(path: Path) -> dict[str, StoredTensor]:
     for name, tensor in torch.load(path, map_location="meta", weights_only=True).items():
         if not tensor.is_contiguous():
             raise ValueError(f"The values of {name} are not in order.")
-        offset = tensor.untyped_storage()._checkpoint_offset + tensor.storage_offset() * tensor.itemsize
-        found[name] = StoredTensor(path, offset, tensor.shape, tensor.dtype)
+        found[name] = StoredTensor(path, offset_in_pickle(tensor), tensor.shape, tensor.dtype)
     return found

@@ -1,0 +1,100 @@
+"""What every format can say of a checkpoint. Only reading what a file holds imports torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from stepgrid.errors import InputError
+from stepgrid.weights._location import Location
+from stepgrid.weights.formats._folders import names_in
+from stepgrid.weights.formats._which_model import keys_of_model
+from stepgrid.weights.formats._wrappers import unwrapped
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+LIGHTNING_SUFFIX = ".ckpt"
+
+Weights: TypeAlias = dict[str, "Tensor"]
+
+
+class State(NamedTuple):
+    """All the tensors that a trainer saved, of which only those asked for are read."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    read: Callable[[Collection[str]], Weights]
+
+
+class Format(ABC):
+    """One checkpoint on disk, taken to be of this format."""
+
+    writer: str  # For messages.
+    holds_config = False  # Whether the config is read from the files that are loaded, and so need not travel.
+    may_use_config_near = True  # Whether a config.json in it, or in its run's folder, describes it.
+    own_name = ""  # Where weights may not have transformers' names: one that the trainer gives to a weight.
+
+    def __init__(self, location: Location) -> None:
+        assert isinstance(location.source, Path)
+        self.location, self.path = location, location.source
+
+    @property
+    def names(self) -> list[str]:
+        return names_in(self.path)
+
+    @abstractmethod
+    def is_recognised(self) -> bool:
+        """By the names of its files, even while they are being written."""
+
+    def weight_files(self) -> list[str]:
+        """As paths within its folder."""
+        return []
+
+    def is_marked_as_whole(self) -> bool:
+        """Whether what its trainer writes last is there."""
+        return False
+
+    @abstractmethod
+    def is_partial(self) -> bool:
+        """Whether something is plainly missing."""
+
+    def step(self, in_name: int | None) -> int | None:
+        """As its trainer recorded it. `in_name` is the one that its name gives."""
+        return in_name
+
+    def config(self) -> dict[str, Any] | None:
+        """The fields of a transformers config, if its trainer recorded what model it is."""
+        return None
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    def translated(self, weights: Weights, config: Any) -> Weights:
+        """From the trainer's names and layout to transformers'."""
+        return weights
+
+    def weights(self, config: Any, expected: Collection[str]) -> Weights:
+        """The model's, as transformers has them. `expected` are the names that it gives them."""
+        state = self.state()
+        keys = self.keys_of_model(state, config, expected)
+        stored = state.read(keys.values())
+        weights = {name: stored[key] for name, key in keys.items()}
+        return self.translated(weights, config) if self.own_name in weights else weights
+
+    def keys_of_model(self, state: State, config: Any, expected: Collection[str]) -> dict[str, str]:
+        names = (f".{unwrapped(key)}" for key in state.shapes)
+        has_own_names = self.own_name and any(name.endswith(f".{self.own_name}") for name in names)
+        return keys_of_model(
+            self.path,
+            state.shapes,
+            [self.own_name] if has_own_names else expected,
+            getattr(config.get_text_config(), "vocab_size", None),
+            self.location.model_key,
+        )
+
+    def unchecked(self, what: str, conversion: str) -> InputError:
+        """For a model that could be loaded only on trust."""
+        return InputError(
+            f"{self.path} was written by {self.writer}, and has {what}, which stepgrid cannot load as it "
+            f"was trained. {conversion}, or give a function that loads it with load=."
+        )
