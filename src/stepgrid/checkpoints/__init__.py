@@ -7,12 +7,14 @@ from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._hub_grid import HubCheckpoints
-from stepgrid.checkpoints._layouts import is_lightnings_last, step_in_name
+from stepgrid.checkpoints._layouts import is_lightnings_last
 from stepgrid.checkpoints._live_runs import LiveRuns, Values
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
-from stepgrid.checkpoints._trainer_history import have_forked, steps_between_saves
+from stepgrid.checkpoints._trainer_files import steps_between_saves
+from stepgrid.checkpoints._trainer_history import have_forked
 from stepgrid.checkpoints._unfinished import is_marked_as_whole, is_recent
 
 if TYPE_CHECKING:

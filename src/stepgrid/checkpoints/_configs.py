@@ -8,9 +8,9 @@ from typing import Any
 
 from stepgrid._support import reason
 from stepgrid.checkpoints import _layouts
-from stepgrid.checkpoints._unfinished import json_in
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.weights import Source, source_named
+from stepgrid.weights.formats import json_in
 
 _DECIDE_NO_NUMBER = ("_name_or_path", "transformers_version")
 
@@ -36,14 +36,14 @@ def read_config(given: Any, *, needs_model_type: bool) -> tuple[str | None, Sour
             "config has no model_type, so it is not one of transformers' configs. For any other model, "
             "give a function that loads it with load=."
         )
-    return _as_text(fields), place
+    return as_text(fields), place
 
 
 def config_near(checkpoint: Path, held_at: Path) -> str | None:
     """The transformers config in the checkpoint, whose files are at `held_at`, or else in its run."""
     for folder in held_at, *_layouts.folders_above(checkpoint):
         if "model_type" in (fields := json_in(folder / "config.json")):
-            return _as_text(fields)
+            return as_text(fields)
     return None
 
 
@@ -73,7 +73,7 @@ def _read_file(path: Path, given_as: object) -> Any:
         raise InputError(f"{path} is not JSON. {reason(error)}") from None
 
 
-def _as_text(fields: Mapping[str, Any]) -> str:
+def as_text(fields: Mapping[str, Any]) -> str:
     try:
         return json.dumps({k: v for k, v in fields.items() if k not in _DECIDE_NO_NUMBER}, sort_keys=True)
     except TypeError as error:

@@ -1,83 +1,68 @@
 """How trainers lay out a run on disk."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from stepgrid import weights
-from stepgrid._support import STEP_NAME, listing, warn
-from stepgrid.checkpoints._unfinished import TRAINER_STATE, is_recent, json_in, leave_for_later
+from stepgrid._support import listing, warn
+from stepgrid.checkpoints._steps import step_in_name, step_in_run, step_of
+from stepgrid.checkpoints._unfinished import is_recent, leave_for_later
 from stepgrid.errors import InputError, NotFoundError, RunError
-from stepgrid.weights import (
-    LIGHTNING_SUFFIX,
-    Source,
-    dcp_folder,
-    has_tokenizer,
-    names_in,
-    source_named,
-    weight_files,
-)
-
-FILE_SUFFIXES = (".pt", ".pth", ".mdl", LIGHTNING_SUFFIX)
+from stepgrid.weights import Location, Source, has_tokenizer, has_weights, source_named
+from stepgrid.weights.formats import LIGHTNING_SUFFIX, format_of, json_in, names_in
 
 _FILE_NAME = re.compile(r"(ckpt|checkpoint|step|iter).*\.(pt|pth|mdl)")
-
-
-def step_in_name(path: Path) -> int | None:
-    found = STEP_NAME.fullmatch(path.stem if path.suffix in FILE_SUFFIXES else path.name)
-    return int(found[1]) if found else None
+_NANOCHATS_NAME = re.compile(r"model_\d{6,}\.pt")
+_INNER_FOLDERS = ("checkpoints", "checkpoint")  # Of Lightning and accelerate, and of torchtitan.
 
 
 def candidates_in(run: Path) -> list[Path]:
     """What is named like a checkpoint in a run's folder, whether or not it is whole. No file is opened."""
     paths = [run / name for name in sorted(names_in(run))]
+    is_nanochats = any(path.name.startswith("meta_") for path in paths)
     found = [
         path
         for path in paths
-        if (step_in_name(path) is not None and path.is_dir()) or _FILE_NAME.fullmatch(path.name)
+        if (step_in_name(path) is not None and path.is_dir())
+        or _FILE_NAME.fullmatch(path.name)
+        or (is_nanochats and _NANOCHATS_NAME.fullmatch(path.name))
     ]
-    if found or _has_weights(run):
+    if found or _is_a_checkpoint(run):
         return found
-    paths += [run / "checkpoints" / name for name in sorted(names_in(run / "checkpoints"))]
-    return [path for path in paths if path.suffix == LIGHTNING_SUFFIX and path.is_file()]
+    inner = [path for name in _INNER_FOLDERS if (run / name).is_dir() for path in candidates_in(run / name)]
+    return [path for path in paths if path.suffix == LIGHTNING_SUFFIX] + inner
 
 
-def checkpoints_in(run: Path, *, is_usual: bool, any_format: bool) -> list[tuple[int | None, Path]]:
-    """The step and path of each checkpoint in a run's folder, or of `run` if it is one itself.
+def checkpoints_in(run: Path, location_of: Callable[[Path], Location]) -> list[tuple[int | None, Path]]:
+    """The step and path of each checkpoint in a run's folder, or of `run` if it is one itself."""
+    candidates, location = candidates_in(run), location_of(run)
+    # DeepSpeed keeps a global_stepN folder inside the Trainer's checkpoint.
+    inner = [path for path in candidates if not path.name.startswith("global_step") or _has_saved_model(path)]
+    if _is_a_checkpoint(run) and not any(map(_is_a_checkpoint, inner)):
+        return [(step_of(location), run)]
+    if location.loader and not candidates and any(path.is_file() for path in run.iterdir()):
+        return [(step_of(location), run)]
 
-    Args:
-        is_usual: Whether the user gave neither a config nor a load function.
-        any_format: Whether they gave a load function.
-    """
-    if run.is_file():
-        return [(step_of(run, is_usual=is_usual), run)]
-    found: list[tuple[int | None, Path]] = []
-    for path in candidates_in(run):
+    found: dict[Path, int] = {}
+    for path in candidates:
         try:
-            found.append((step_in_run(path, is_usual=is_usual), path))
+            found[path] = step_in_run(location_of(path))
         except RunError:
             if not is_recent(path):
                 raise
             leave_for_later(path)
-    # DeepSpeed keeps its optimizer in a global_stepN folder inside a Trainer checkpoint.
-    has_own_weights = _has_weights(run) and not any(path.is_file() or _has_weights(path) for _, path in found)
-    if has_own_weights or (any_format and not found and any(path.is_file() for path in run.iterdir())):
-        return [(trainer_state(run).get("global_step", step_in_name(run)), run)]
-    for path in [] if any_format else [path for _, path in found] or [run]:
-        refuse_unsupported(path)
     if not found:
         raise NotFoundError(
             f"{run} holds no checkpoints. Expected folders such as checkpoint-500, step-500 or "
             f"global_step500, but found {listing(sorted(names_in(run))) or 'nothing'}. "
-            "For other names, give a template such as 'run/epoch{step}'."
+            "For other names, give a template such as 'run/epoch{step}' or 'lightning_logs/version_{_}'."
         )
-    taken = {path for _, path in found}
-    if strays := [path.name for path in sorted(run.iterdir()) if path not in taken and _has_weights(path)]:
+    others = (path for path in sorted(run.iterdir()) if path not in candidates and path.is_dir())
+    if strays := [path.name for path in others if _is_a_checkpoint(path)]:
         warn(
             f"Left out of {run}, since their names give no step: {listing(strays)}. A template can name them."
         )
-    numbered = {step for step, path in found if not is_lightnings_last(path)}
-    return [(step, path) for step, path in found if not (is_lightnings_last(path) and step in numbered)]
+    return [(step, path) for path, step in _without_second_saves(found).items()]
 
 
 def is_lightnings_last(path: Path) -> bool:
@@ -85,57 +70,28 @@ def is_lightnings_last(path: Path) -> bool:
     return re.fullmatch(r"last(-v\d+)?\.ckpt", path.name) is not None
 
 
-def step_in_run(path: Path, *, is_usual: bool) -> int:
-    """A checkpoint that is one of several must have a step. In a nanoGPT file, that is by default 0."""
-    step = step_of(path, is_usual=is_usual)
-    if step is None and not _is_gpt_file(path, is_usual):
-        raise InputError(
-            f"Neither the name of {path} nor what it holds gives its step. Give a template such as "
-            "'run/model-{step}.pt', or name this one file."
-        )
-    return step or 0
+def _without_second_saves(steps: dict[Path, int]) -> dict[Path, int]:
+    """Where a name is taken, as after a resumption, Lightning adds -v1 to it. The newest save stands."""
 
+    def split(path: Path) -> tuple[str, int]:
+        found = re.fullmatch(r"(.*)-v(\d+)\.ckpt", path.name)
+        return (f"{found[1]}.ckpt", int(found[2])) if found else (path.name, 0)
 
-def step_of(path: Path, *, is_usual: bool) -> int | None:
-    named, is_gpt = step_in_name(path), _is_gpt_file(path, is_usual)
-    if path.is_dir() or not (is_gpt or (named is None and path.suffix in FILE_SUFFIXES)):
-        return named
-    try:
-        step = weights.step_in_gpt_file(path) if is_gpt else weights.step_in_state_file(path)
-    except RunError:
-        if named is None:
-            raise
-        return named  # Its cells will fail, with the reason.
-    return named if step is None else step
-
-
-def _is_gpt_file(path: Path, is_usual: bool) -> bool:
-    return is_usual and path.suffix != LIGHTNING_SUFFIX
-
-
-def refuse_unsupported(path: Path) -> None:
-    if any(name.startswith("mp_rank_") for name in names_in(path)) and not _has_weights(path):
-        raise InputError(
-            f"{path} was written by Megatron or DeepSpeed, whose layout stepgrid cannot load. Give a load "
-            "function, or run its conversion script (zero_to_fp32.py for ZeRO) and save the transformers "
-            "model with save_pretrained as checkpoint-N."
-        )
-
-
-def trainer_state(checkpoint: Path) -> dict[str, Any]:
-    return json_in(checkpoint / TRAINER_STATE)
-
-
-def tokens_seen(checkpoint: Path) -> int | None:
-    """A Trainer that was not asked to count writes 0."""
-    state = trainer_state(checkpoint)
-    return state.get("num_input_tokens_seen") or (0 if state.get("global_step") == 0 else None)
+    in_order = sorted(steps, key=lambda path: split(path)[1])
+    newest = {(path.parent, split(path)[0], steps[path]): path for path in in_order}.values()
+    # One that is called last or best is often a second copy of a numbered one.
+    copies = {
+        path for path in newest if path.suffix == LIGHTNING_SUFFIX and not re.search(r"\d", split(path)[0])
+    }
+    kept = {steps[path]: path for path in sorted(copies)} | {
+        steps[path]: None for path in newest if path not in copies
+    }
+    return {path: steps[path] for path in newest if path not in copies or kept[steps[path]] == path}
 
 
 def folders_above(checkpoint: Path) -> list[Path]:
-    """The run's folder. Lightning and torchtitan have one between that and their checkpoints."""
-    is_nested = checkpoint.parent.name in ("checkpoint", "checkpoints")
-    return list(checkpoint.parents[: 1 + is_nested])
+    """The run's folder. Some trainers have one between that and their checkpoints."""
+    return list(checkpoint.parents[: 1 + (checkpoint.parent.name in _INNER_FOLDERS)])
 
 
 def holds_tokenizer(folder: Path) -> bool:
@@ -161,5 +117,9 @@ def base_of(checkpoint: Path) -> Source | None:
     return source_named(name, config.get("revision"))
 
 
-def _has_weights(folder: Path) -> bool:
-    return bool(weight_files(names_in(folder)) or dcp_folder(folder))
+def _is_a_checkpoint(path: Path) -> bool:
+    return format_of(Location(source=path)).is_recognised()
+
+
+def _has_saved_model(folder: Path) -> bool:
+    return has_weights(names_in(folder))

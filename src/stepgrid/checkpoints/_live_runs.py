@@ -12,8 +12,11 @@ from stepgrid.checkpoints._counts import Count, with_counts
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._selection import Tokens, select, step_rules
 from stepgrid.checkpoints._spec import Spec
-from stepgrid.checkpoints._unfinished import TRAINER_STATE, is_partial
+from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
+from stepgrid.checkpoints._trainer_files import TRAINER_STATE
+from stepgrid.checkpoints._unfinished import is_partial
 from stepgrid.errors import InputError
+from stepgrid.weights.formats import ACCELERATES_MARK, FILE_SUFFIXES
 
 Values = Mapping[str, Any]  # What fills a template's placeholders, and the step where a name gives it.
 
@@ -26,6 +29,7 @@ class LiveRuns:
         "tokens",
         "tokenizer",
         "config",
+        "model_key",
         "load",
         "params",
         "tokens_per_step",
@@ -41,6 +45,7 @@ class LiveRuns:
         tokens: Tokens = None,
         tokenizer: str | Path | None = None,
         config: Any = None,
+        model_key: str | None = None,
         load: LoadFunction | None = None,
         params: Count = None,
         tokens_per_step: Count = None,
@@ -52,11 +57,8 @@ class LiveRuns:
         self.template = template = RunTemplate(path)
         family = default_family(template, is_one_step=False)
         self._labelling = Labelling(labels, [*template.fields, "step"], family)
-        self._local, self._tokens, self._counts = (
-            LocalSpecs(tokenizer, config, load),
-            tokens,
-            (params, tokens_per_step),
-        )
+        self._local = LocalSpecs(tokenizer, config, model_key, load)
+        self._tokens, self._counts = tokens, (params, tokens_per_step)
         self._how_to_run: dict[str, Any] = {
             "device": device_name(device),
             "clean_cache": bool(clean_cache),
@@ -81,11 +83,11 @@ class LiveRuns:
         found: list[tuple[Values, Path]] = []
         for values, path in self.template.matches():
             if "step" in values or path.is_file():
-                inside = [path] if "step" in values or path.suffix in _layouts.FILE_SUFFIXES else []
+                inside = [path] if "step" in values or path.suffix in FILE_SUFFIXES else []
             else:
                 inside = _layouts.candidates_in(path)
             for own in inside:
-                step = _layouts.step_in_name(own)
+                step = None if may_count_saves(own) and own.is_dir() else step_in_name(own)
                 found.append((values if step is None else {"step": step} | values, own))
         return found
 
@@ -95,17 +97,18 @@ class LiveRuns:
         return self._matches(spec, **({} if "step" in values else {"step": None}))
 
     def is_partial(self, path: Path) -> bool:
-        return is_partial(path, is_usual=self._local.is_usual)
+        return is_partial(self._local.location_of(path))
 
     def files_of(self, path: Path) -> list[str]:
-        """All that scoring reads of a checkpoint's folder. That leaves out the Trainer's optimizer."""
+        """All that scoring reads of a checkpoint's folder. An optimizer is needed only to tell the step."""
         names = self._local.files_of(path, code=self._how_to_run["trust_remote_code"])
-        return list(dict.fromkeys([*names, *([TRAINER_STATE] if (path / TRAINER_STATE).exists() else [])]))
+        records = [TRAINER_STATE, ACCELERATES_MARK, *([OPTIMIZER] if may_count_saves(path) else [])]
+        return [name for name in dict.fromkeys([*names, *records]) if (path / name).exists()]
 
     def spec_of(self, values: Values, path: Path, held_at: Path | None) -> Spec | None:
         """None if it turns out not to be selected."""
         if "step" not in self.template.fields:
-            values = {**values, "step": _layouts.step_in_run(held_at or path, is_usual=self._local.is_usual)}
+            values = {**values, "step": step_in_run(self._local.location_of(path, held_at))}
         self._local.forget_folders()
         spec = self._local.spec_of(self._labelling.labels_of(values), path, held_at)
         [spec] = with_counts([replace(spec, **self._how_to_run)], *self._counts)

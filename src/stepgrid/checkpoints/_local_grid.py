@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from stepgrid import weights
 from stepgrid._support import Labelling, RunTemplate, in_family_order, warn
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._counts import Count, with_counts
@@ -11,26 +12,29 @@ from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._steps import refuse_unless_single_model, unstated_step
 from stepgrid.checkpoints._trainer_history import without_abandoned
 from stepgrid.checkpoints._unfinished import without_unfinished
 from stepgrid.errors import NotFoundError
+from stepgrid.weights.formats import FILE_SUFFIXES
 
 
 class LocalCheckpoints(Checkpoints):
     """Checkpoints in folders that every worker can read.
 
     Args:
-        path: A run's folder of `checkpoint-N`, `step-N` or `global_stepN` folders, or of nanoGPT,
-            gigaGPT or Lightning files; one checkpoint; or a template such as
+        path: A run's folder; one checkpoint; or a template such as
             "runs/{size}/seed{seed}/checkpoint-{step}". `{_}` is any text, and any other placeholder is
-            a hyperparameter: "runs/lr{lr}" has families such as `runs[lr=3e-4]`.
+            a hyperparameter: "runs/lr{lr}" has families such as `runs[lr=3e-4]`. docs/trainers.md says
+            what to give for each trainer.
         family, size, seed, step: Select where the template has such a placeholder, and otherwise only
             label. A run's folder always has steps. The family is by default the folder's name.
         tokenizer: A folder, `repo` or `repo@revision`. By default it is the checkpoint's own,
             or else the one in the run's folder.
-        config: For torch DCP folders and Lightning files whose weights have transformers' names: a
-            `config.json`, a folder or hub repo that has one, a dict or a config. By default it is the
-            `config.json` in the checkpoint, or else in the run's folder.
+        config: For checkpoints that do not say which model they are of: a `config.json`, a folder or hub
+            repo that has one, a dict or a config. By default it is the `config.json` in the checkpoint,
+            or else in the run's folder.
+        model_key: Where a checkpoint holds several models, the name under which it has the one to score.
         load: For any other model: a function from a checkpoint's path to a torch module that maps token
             ids to logits, or its name, as in "mine.py:load". Editing it has its results computed again.
         params: The number of parameters, or a dict with one for each size. By default, the model's
@@ -54,6 +58,7 @@ class LocalCheckpoints(Checkpoints):
         tokens: Tokens = None,
         tokenizer: str | Path | None = None,
         config: Any = None,
+        model_key: str | None = None,
         load: LoadFunction | None = None,
         params: Count = None,
         tokens_per_step: Count = None,
@@ -62,8 +67,9 @@ class LocalCheckpoints(Checkpoints):
         trust_remote_code: bool = False,
         **hyperparameters: Any,
     ) -> None:
-        template, local = RunTemplate(path), LocalSpecs(tokenizer, config, load)
+        template, local = RunTemplate(path), LocalSpecs(tokenizer, config, model_key, load)
         entries = _entries(template, local)
+        _refuse_unstated_steps(entries, is_given=step is not None)
         labelling = Labelling(
             {"family": family, "size": size, "seed": seed, "step": step, **hyperparameters},
             entries[0][0],
@@ -75,6 +81,7 @@ class LocalCheckpoints(Checkpoints):
         specs = select(found, **first, hyperparameters=labelling.hyperparameters)
         specs = without_unfinished(specs, among=found)
         specs = select(with_counts(specs, params, tokens_per_step), **later)
+        _check_which_model(specs)
         self._fill(specs, device, clean_cache, trust_remote_code)
 
 
@@ -93,21 +100,33 @@ def _entries(template: RunTemplate, local: LocalSpecs) -> list[tuple[dict[str, A
     entries = []
     for labels, path in template.matches():
         if "step" in labels:
-            if not local.any_format:
-                _layouts.refuse_unsupported(path)
             entries.append((labels, path))
-        elif path.is_dir() or path.suffix in _layouts.FILE_SUFFIXES:
+        elif path.is_dir() or path.suffix in FILE_SUFFIXES:
             try:
                 entries += _run_entries(labels, path, local)
             except NotFoundError:
                 warn(f"{path} holds no checkpoints yet, and is left out.")
     if not entries:
         raise NotFoundError(f"Nothing matches {root}. Check the template against your folders.")
-    if any("step" in labels for labels, _ in entries):
-        return [({"step": 0} | labels, path) for labels, path in entries]
     return entries
 
 
 def _run_entries(labels: dict[str, Any], run: Path, local: LocalSpecs) -> list[tuple[dict[str, Any], Path]]:
-    steps = _layouts.checkpoints_in(run, is_usual=local.is_usual, any_format=local.any_format)
+    steps = _layouts.checkpoints_in(run, local.location_of)
     return [(labels if step is None else labels | {"step": step}, path) for step, path in steps]
+
+
+def _refuse_unstated_steps(entries: list[tuple[dict[str, Any], Path]], *, is_given: bool) -> None:
+    """`step=` labels checkpoints only if none of them has a step of its own."""
+    without_step = [path for labels, path in entries if "step" not in labels]
+    if without_step and len(without_step) < len(entries):
+        raise unstated_step(without_step[0])
+    for path in [] if is_given else without_step:
+        refuse_unless_single_model(path)
+
+
+def _check_which_model(specs: list[Spec]) -> None:
+    """Each checkpoint is checked as it is loaded. One of each run is checked now, to say so at once."""
+    for spec in {spec.run: spec for spec in specs}.values():
+        if spec.config and not spec.loader:
+            weights.check_which_model(spec)

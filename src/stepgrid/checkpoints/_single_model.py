@@ -7,8 +7,9 @@ from pathlib import Path
 
 from stepgrid._support import warn
 from stepgrid.checkpoints import _layouts
+from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.errors import InputError
-from stepgrid.weights import Fetched, Fetcher, Location, has_tokenizer, source_named, weight_files
+from stepgrid.weights import Fetched, Fetcher, Location, has_tokenizer, has_weights, source_named
 
 Name = str | os.PathLike[str]  # a folder, `repo` or `repo@revision`
 
@@ -19,9 +20,9 @@ def fetch_named(name: Name, *, weights: bool = True) -> Iterator[Fetched]:
     beside = base = None
     if isinstance(source, Path):
         names = [path.name for path in source.iterdir()]
-        inner = [path for path in source.iterdir() if _layouts.step_in_name(path) is not None]
-        if inner and not weight_files(names) and (weights or not has_tokenizer(names)):
-            last = max(inner, key=lambda path: _layouts.step_in_name(path) or 0)
+        inner = [path for path in source.iterdir() if step_in_name(path) is not None]
+        if inner and not has_weights(names) and (weights or not has_tokenizer(names)):
+            last = max(inner, key=lambda path: step_in_name(path) or 0)
             raise InputError(f"{name} is a whole run. Name one of its checkpoints, such as {last}.")
         beside, base = _layouts.tokenizer_beside(source), _layouts.base_of(source)
     location = Location(source=source, tokenizer=beside, base=base)

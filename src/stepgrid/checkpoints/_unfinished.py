@@ -1,18 +1,16 @@
 """Telling a checkpoint that a trainer is still writing from one that is whole."""
 
-import json
 import time
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from stepgrid._support import warn
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._trainer_files import TRAINER_STATE, trainer_state
 from stepgrid.errors import NotFoundError
-from stepgrid.weights import DCP_METADATA, dcp_folder, has_config, names_in, weight_files
+from stepgrid.weights import Location
+from stepgrid.weights.formats import format_of, is_accelerate_state, is_cut_short, names_in
 
-TRAINER_STATE = "trainer_state.json"  # The Trainer writes it last.
 STILL_WRITING = 600  # Seconds. An incomplete checkpoint that has lain longer is broken.
 
 
@@ -24,12 +22,7 @@ def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spe
     for spec in specs:
         path = Path(str(spec.source))
         lacks_state = spec.run in with_state and path.is_dir() and not (path / TRAINER_STATE).exists()
-        is_usual = not (spec.config or spec.loader)
-        if (
-            last[spec.run] == spec
-            and is_recent(path)
-            and (lacks_state or is_partial(path, is_usual=is_usual))
-        ):
+        if last[spec.run] == spec and is_recent(path) and (lacks_state or is_partial(spec)):
             leave_for_later(path)
         else:
             kept.append(spec)
@@ -48,61 +41,17 @@ def is_recent(path: Path) -> bool:
 
 
 def is_marked_as_whole(path: Path) -> bool:
-    """Whether its trainer has written what it writes last. In one of torch's files, that is the index."""
-    if path.is_file():
-        return zipfile.is_zipfile(path)
+    """Whether its trainer has written what it writes last."""
     if (path / TRAINER_STATE).exists():
-        return bool(json_in(path / TRAINER_STATE))
-    shards = dcp_folder(path)
-    # The Trainer goes on to write its optimizer after such a folder.
-    return bool(shards and (shards / DCP_METADATA).exists() and not shards.name.startswith("pytorch_model"))
+        return bool(trainer_state(path))
+    return is_accelerate_state(names_in(path)) or format_of(Location(source=path)).is_marked_as_whole()
 
 
-def is_partial(path: Path, *, is_usual: bool) -> bool:
-    """Whether something is plainly missing. A usual folder has transformers' weights and config."""
-    if path.is_file():
-        return _is_cut_short(path)
-    if shards := dcp_folder(path):
-        return not (shards / DCP_METADATA).exists()
+def is_partial(location: Location) -> bool:
+    """Whether something is plainly missing."""
+    path, form = Path(str(location.source)), format_of(location)
+    if form.is_recognised() or not location.loader:
+        return form.is_partial()
     names = names_in(path)
-    weights = weight_files(names)
-    listed = {
-        name for index in path.glob("*.index.json") for name in json_in(index).get("weight_map", {}).values()
-    }
-    others = [] if is_usual else [name for name in names if (path / name).is_file()]
-    return (
-        not names
-        or (is_usual and not (weights and has_config(names)))
-        or bool(listed & set(weights) and listed - set(names))
-        or any(_is_cut_short(path / name) for name in weights)
-        or any(
-            _is_cut_short(path / name) for name in others if name.endswith((".pt", ".pth", ".safetensors"))
-        )
-    )
-
-
-def _is_cut_short(path: Path) -> bool:
-    """Whether a file starts as it should but ends too soon."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        start = file.read(9)
-        if path.suffix != ".safetensors":
-            return size < 9 or (start.startswith(b"PK") and not zipfile.is_zipfile(path))
-        length = int.from_bytes(start[:8], "little")
-        if start[8:] != b"{" or size < 8 + length:
-            return size < 9 or start[8:] == b"{"
-        try:
-            header = json.loads(b"{" + file.read(length - 1))
-        except ValueError:
-            return False
-    ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
-    return size < 8 + length + max(ends, default=0)
-
-
-def json_in(path: Path) -> dict[str, Any]:
-    """It is empty if the file is missing or half written."""
-    try:
-        value = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return value if isinstance(value, dict) else {}
+    of_tensors = [name for name in names if name.endswith((".pt", ".pth", ".safetensors"))]
+    return not names or any((path / name).is_file() and is_cut_short(path / name) for name in of_tensors)

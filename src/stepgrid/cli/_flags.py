@@ -93,7 +93,10 @@ def add_grid(parser: argparse.ArgumentParser, *, optional: bool = False, or_stud
     flags.add_argument("--revision", help="a hub repo's branches (default: 'step{step}')")
     flags.add_argument("--family", help="the label of a hub or local grid")
     flags.add_argument("--tokenizer", help="a folder or repo, for checkpoints with none of their own")
-    flags.add_argument("--config", help="a file, folder or repo, for torch DCP and Lightning checkpoints")
+    flags.add_argument(
+        "--config", help="a file, folder or repo, for checkpoints that do not say what they are"
+    )
+    flags.add_argument("--model-key", metavar="NAME", help="which model, where a checkpoint holds several")
     flags.add_argument("--load", metavar="FILE.py:NAME", help="a function from a path to any other model")
     counts: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "[SIZE=]N"}
     flags.add_argument("--params", **counts, help="parameters of a hub or local model, such as 124e6")

@@ -18,7 +18,7 @@ from stepgrid.weights import is_repo_id
 KINDS: dict[str, Any] = {"path": LocalCheckpoints, "suite": suite, "repo": HubCheckpoints}
 
 _SELECTORS = ("size", "seed", "step", "tokens")
-_OF_OWN_GRIDS = ("revision", "family", "tokenizer", "config", "load")
+_OF_OWN_GRIDS = ("revision", "family", "tokenizer", "config", "model_key", "load")
 _COUNTS = ("params", "tokens_per_step")
 
 

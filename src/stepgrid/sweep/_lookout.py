@@ -19,7 +19,7 @@ from stepgrid.checkpoints import (
 )
 from stepgrid.errors import InputError
 from stepgrid.sweep._holds import Arrival, Holds, Signature, signature_of
-from stepgrid.weights import files_under
+from stepgrid.weights.formats import files_under
 
 SETTLING = 2.0  # Seconds for which a checkpoint must lie unchanged, if no file marks it as whole.
 _SHARE_OF_TIME = 0.02  # The most that is spent on looking, unless `every` asks for more.

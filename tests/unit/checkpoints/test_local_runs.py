@@ -127,7 +127,7 @@ def test_a_checkpoint_being_written_is_left_for_the_next_run(tmp_path, lacking):
     ("name", "advice"),
     [
         ("iter_0001000/mp_rank_00/model_optim_rng.pt", "conversion script"),
-        ("step-10/__0_0.distcp", "config=.*load="),
+        ("step-10/.metadata", "config=.*load="),
         ("checkpoint_10.mdl", r"torch.save\(cstorch.load"),
     ],
 )
