@@ -1,7 +1,6 @@
 """What the store keeps of each call that writes to it, so that a cell can be traced to what made it."""
 
 import getpass
-import re
 import shlex
 import socket
 import sys
@@ -11,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import digest, redact
+from stepgrid._support import digest, names_a_secret, redact, without_secrets
 from stepgrid.results._suspect_code import suspects_in
 
 
@@ -38,7 +37,7 @@ def describe_call(
         "call": call,
         "options": options or {},
     }
-    return _without_secrets(described) | {"code": code or {}}
+    return without_secrets(described) | {"code": code or {}}
 
 
 def without_source(call: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,24 +58,8 @@ def _without_secret_flags(words: Sequence[str]) -> list[str]:
     kept = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, _ = word.partition("=")
-        if before.startswith("-") and "=" not in before and _names_a_secret(before):
+        if before.startswith("-") and "=" not in before and names_a_secret(before):
             kept.append("***")
         else:
-            kept.append(f"{name}=***" if equals and _names_a_secret(name) else redact(word))
+            kept.append(f"{name}=***" if equals and names_a_secret(name) else redact(word))
     return kept
-
-
-def _names_a_secret(name: str) -> bool:
-    """Such as api_key. A name like think_end_token is that of a piece of text."""
-    is_token = re.fullmatch(r"-*((hf|hub|auth|access|api)[-_])?token", name, re.IGNORECASE)
-    return bool(is_token) or redact(f"{name}='a'").endswith("'***'")
-
-
-def _without_secrets(value: Any, name: str = "") -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _without_secrets(each, str(key)) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_secrets(each, name) for each in value]
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    return "***" if _names_a_secret(name) else redact(str(value))

@@ -96,6 +96,9 @@ class ItemTexts:
         files = (file for key in set(keys) for file in self._by_key.get(_short(key), []))
         return {(file.key, file.label): file.path for file in files}
 
+    def of_labels(self, key: str, labels: Collection[str]) -> set[str]:
+        return {file.path for file in self._by_key.get(_short(key), []) if file.label in map(_short, labels)}
+
     def all_of(self, keys: Iterable[str]) -> set[str]:
         return {file.path for key in set(keys) for file in self._by_key.get(_short(key), [])}
 

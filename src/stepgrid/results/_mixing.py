@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
@@ -42,8 +43,15 @@ def folders_under_one_label(cells: pd.DataFrame, records: pd.DataFrame) -> Itera
     # A run that was moved has the same weights in both places. Two runs may well start from the same.
     seen = _with_homes(records[(records["version"] != "") & (records["step"] > 0)])
     moves = seen.merge(seen, on=[*CHECKPOINT, "version"])[[*RUN, "home_x", "home_y"]].drop_duplicates()
+    pairs = seen.merge(seen, on=CHECKPOINT).query("home_x != home_y")
+    is_same = pairs["version_x"].astype(str) == pairs["version_y"].astype(str)
+    agree = is_same.groupby([pairs[name] for name in (*CHECKPOINT, "home_x", "home_y")], observed=True).any()
+    # Two runs may also branch from a later step. Then both are still there, and differ after it.
+    branched = {own[-2:] for own in agree.index[~agree] if all(Path(home).exists() for home in own[-2:])}
     same_as: dict[tuple[object, ...], set[str]] = defaultdict(set)
     for *run, one, other in moves.itertuples(index=False):
+        if (one, other) in branched:
+            continue
         joined = {one, other} | same_as[*run, one] | same_as[*run, other]
         same_as |= {(*run, home): joined for home in joined}
     for run, homes in shown.groupby(RUN, observed=True)["home"]:
@@ -75,7 +83,7 @@ def _warn_about_retraining(cells: pd.DataFrame, records: pd.DataFrame) -> None:
     last_seen = scored.drop_duplicates(CHECKPOINT, keep="last").merge(
         replacements.drop_duplicates(RUN, keep="last")[[*RUN, "order"]], on=RUN, suffixes=("", "_of_change")
     )
-    shown = cells.loc[cells["status"] == "done", CHECKPOINT].drop_duplicates()
+    shown = cells.loc[(cells["status"] == "done") & (cells["key"] != IMPORTED), CHECKPOINT].drop_duplicates()
     doubtful = last_seen[last_seen["order"] < last_seen["order_of_change"]].merge(shown, on=CHECKPOINT)
     if len(doubtful):
         warn(

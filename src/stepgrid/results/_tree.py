@@ -3,8 +3,7 @@
 import json
 import re
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -153,13 +152,11 @@ def is_export_of(store: Path, file: Path) -> bool:
     return file.name.startswith("samples_") or _MARK in Folder(file.parent).read_start(file.name, 100)
 
 
-def remove_samples(folder: Folder, cells: Sequence[CellResult]) -> None:
-    """Remove the files that hold just these cells' samples."""
-    contents = defaultdict(set)
-    for cell in cells:
-        contents[_samples_name(cell.task.label)].add(_samples_of(cell))
+def remove_samples(folder: Folder, labels: Collection[str], cells: Sequence[CellResult]) -> None:
+    """Remove the files of these labels that hold just these cells' samples."""
+    names, contents = set(map(_samples_name, labels)), set(map(_samples_of, cells))
     for path in folder.files(""):
-        if (own := contents.get(path.rpartition("/")[2])) and folder.read(path) in own:
+        if path.rpartition("/")[2] in names and folder.read(path) in contents:
             folder.remove(path)
 
 

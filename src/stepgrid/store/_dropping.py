@@ -71,7 +71,16 @@ def _erase_outputs(store: Store, dropped: pd.DataFrame) -> None:
         store.files.remove(path)
     erase_dropped_rows(store, kept, files_named_by(dropped))
     _erase_item_text(store, set(dropped["key"].unique()) - set(kept["key"].unique()))
+    # Two tables with the same stimuli have one key, though their other columns differ.
+    for key in set(dropped["key"].unique()) & set(kept["key"].unique()):
+        for path in ItemTexts(store.files).of_labels(key, _labels_of(key, dropped) - _labels_of(key, kept)):
+            store.files.remove(path)
     store.pack(store.folders_of(set(dropped[RUN].itertuples(index=False, name=None))))
+
+
+def _labels_of(key: str, records: pd.DataFrame) -> set[str]:
+    own = records[records["key"] == key]
+    return {*own["task"].unique(), *own["stored_as"].unique()}
 
 
 def _erase_item_text(store: Store, keys: set[str]) -> None:

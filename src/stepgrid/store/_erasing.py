@@ -52,4 +52,5 @@ def _without_other_tasks(store: Store, kind: str, name: str, tasks: list[str]) -
 def erase_exported_samples(store: Store, dropped: pd.DataFrame) -> None:
     """Call it while the store still has them."""
     if len(with_samples := dropped[dropped["n_samples"] > 0]):
-        remove_samples(store.folder, store.load(with_samples, samples=True))
+        labels = {*with_samples["task"].unique(), *with_samples["stored_as"].unique()}  # It may be renamed.
+        remove_samples(store.folder, labels, store.load(with_samples, samples=True))

@@ -19,7 +19,7 @@ from stepgrid.sweep._plan import Plan, make_plan
 from stepgrid.sweep._references import References
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep._stored import Stored, read_stored
-from stepgrid.sweep._taken_labels import refuse_taken_families, refuse_taken_labels
+from stepgrid.sweep._taken_labels import refuse_other_models, refuse_taken_families, refuse_taken_labels
 from stepgrid.sweep._tasks import prepare
 from stepgrid.sweep._workload import Workload
 
@@ -58,7 +58,15 @@ class Evaluator:
         tasks = self.prepared.tasks
         references = References(among or specs, tasks)
         stored = read_stored(self.store, specs, self.workload, references, overwrite=self._overwrite)
-        refuse_taken_labels(self.prepared.with_default_labels, stored.records)
+        with_files = [task for task in self.prepared.with_default_labels if task.info.files]
+        if (
+            self.store
+            and not self._checked_runs
+            and not all(task.info.key in set(stored.records["key"]) for task in with_files)
+        ):
+            refuse_taken_labels(with_files, self.store.records())  # A label means the same in every run.
+        if not self._overwrite:
+            refuse_other_models(specs, stored)
         plan = make_plan(specs, [task.info for task in tasks], references, stored)
         # A run's later plans would only repeat what its first has said.
         unchecked = [spec for spec in plan.left if spec.run not in self._checked_runs]

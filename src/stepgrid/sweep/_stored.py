@@ -14,7 +14,7 @@ from stepgrid._support import listing, logger, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.measures.private_api import Options
 from stepgrid.results import CHECKPOINT, NO_REFERENCE, Store, may_be_wrong, standing, to_frame
-from stepgrid.sweep._abandoned import Abandoned, find_abandoned
+from stepgrid.sweep._abandoned import Abandoned, find_abandoned, with_forked, with_relabelled
 from stepgrid.sweep._corrected import without_wrong_cells
 from stepgrid.sweep._references import References
 from stepgrid.sweep._workload import Workload
@@ -72,7 +72,9 @@ def read_stored(
         is_reusable=is_reusable,
         is_standing=is_shown | (candidates["reference"] == NO_REFERENCE) & _has_result(candidates, shown),
     )
-    return Stored(candidates, newest, versions, shown, records, find_abandoned(records, versions))
+    abandoned = with_forked(find_abandoned(records, versions), records, specs)
+    abandoned = with_relabelled(abandoned, records, specs)
+    return Stored(candidates, newest, versions, shown, records, abandoned)
 
 
 def of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:

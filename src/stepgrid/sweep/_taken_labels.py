@@ -1,18 +1,19 @@
 """Refusing a sweep whose default labels belong to other stored results, which it would hide or join."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from stepgrid._support import listing
+from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures.private_api import Task
 from stepgrid.results import CHECKPOINT, folders_under_one_label
 from stepgrid.sweep._plan import Plan
 from stepgrid.sweep._stored import Stored
+from stepgrid.sweep._tasks import FIELD_MARK
 
 
 def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
@@ -22,8 +23,8 @@ def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
         own = done[done["task"] == task.label]
         if own.empty or (own["key"] == task.info.key).any():
             continue
-        earlier = _files_in(json.loads(own["about"].iloc[-1] or "{}"))
-        others = [file for file in earlier if not any(_is_same(file, Path(own)) for own in task.info.files)]
+        earlier = json.loads(own["about"].iloc[-1] or "{}").get("files", ())
+        others = [file for file in earlier if not any(_is_same(file, own) for own in task.info.files)]
         if others:
             raise InputError(
                 f"The label {task.label!r} belongs to the stored results of {listing(others)}, which those "
@@ -50,10 +51,26 @@ def refuse_taken_families(plan: Plan, stored: Stored) -> None:
             )
 
 
-def _files_in(about: Mapping[str, Any]) -> list[Path]:
-    return list(map(Path, about.get("files", ())))
+def refuse_other_models(specs: Sequence[Spec], stored: Stored) -> None:
+    """A load function or another `model_key` makes another model of the same files."""
+    done = stored.shown[(stored.shown["status"] == "done") & (stored.shown["number"] >= 0)]
+    for number, version in done[["number", "version"]].drop_duplicates().itertuples(index=False):
+        spec, now = specs[number], stored.versions.get(specs[number], "")
+        is_of_same_files = (
+            bool(version) and "+model-" in version and version.split("+")[0] == now.split("+")[0]
+        )
+        has_other_key = is_of_same_files and version.partition("+model-")[2] != now.partition("+model-")[2]
+        if (spec.loader and version and "+load-" not in version) or (spec.model_key and has_other_key):
+            raise InputError(
+                f"{spec.name} has stored results, which this way of loading it would hide. Give this grid a "
+                "family of its own or, to replace them, give overwrite=True."
+            )
 
 
-def _is_same(earlier: Path, file: Path) -> bool:
+def _is_same(earlier: str, now: str) -> bool:
     """A project may have been moved since."""
-    return earlier.samefile(file) if earlier.exists() else earlier.parts[-2:] == file.parts[-2:]
+    (old, _, old_field), (new, _, new_field) = earlier.partition(FIELD_MARK), now.partition(FIELD_MARK)
+    is_same_file = (
+        Path(old).samefile(new) if Path(old).exists() else Path(old).parts[-2:] == Path(new).parts[-2:]
+    )
+    return is_same_file and old_field == new_field

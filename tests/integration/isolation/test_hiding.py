@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 import xarray as xr
 
-from stepgrid import StepgridWarning, evaluate, open_arrays, open_items, open_results, store
+from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_arrays, open_items, open_results, store
 from stepgrid.measures import Choices, Description, Geometry, Measure, TextLoss, WeightStats
 
 from support import tiny
@@ -187,3 +188,47 @@ def test_a_drop_during_a_sweep_leaves_the_later_cells_their_text(run, out):
 
     evaluate(run, Words(), out)
     assert open_items(out, text=True).compute()["word"].tolist() == ["a", "b"] * 2
+
+
+def test_another_column_another_folder_of_tasks_or_another_run_takes_no_label(run, out, refused):
+    Path("both.jsonl").write_text(json.dumps({"en": "The cat sat.", "de": "Die Katze sass."}))
+    evaluate(
+        run[:1],
+        [TextLoss("both.jsonl", field="en"), TextLoss("news/val.txt"), "quiz"],
+        out,
+        include_path="news",
+    )
+    with refused("field en, which those of .*field de would hide"):
+        evaluate(run[:1], TextLoss("both.jsonl", field="de"), out)
+    with refused("news/quiz.yaml"):
+        evaluate(run[:1], "quiz", out, include_path="code")
+    with refused("news/val.txt"):
+        evaluate(LocalCheckpoints(tiny.run("other", [1])), TextLoss("code/val.txt"), out)
+
+
+def test_a_load_function_does_not_hide_the_plain_models_results(out, refused):
+    def load(path):
+        return transformers.AutoModelForCausalLM.from_pretrained(path)
+
+    evaluate(LocalCheckpoints(tiny.run("run", [1])), TextLoss("news/val.txt"), out)
+    with refused("family of its own"):
+        evaluate(LocalCheckpoints("run", load=load), TextLoss("news/val.txt"), out)
+
+
+def test_two_branches_of_a_run_are_not_one_that_was_moved(out, refused):
+    evaluate(LocalCheckpoints(tiny.run("a/run", [10, 20])), TextLoss("news/val.txt"), out)
+    shutil.copytree("a/run/checkpoint-10", "b/run/checkpoint-10")
+    tiny.save("b/run/checkpoint-20", tiny.model(seed=99))
+    with refused("would be shared"):
+        evaluate(LocalCheckpoints("b/run"), TextLoss("news/val.txt"), out)
+
+
+def test_a_drop_erases_text_that_shares_its_key_and_samples_that_were_renamed(run, out):
+    Path("private.csv").write_text("good,bad,patient\nThe cat is.,The cat are.,Secret\n")
+    Path("public.csv").write_text("good,bad\nThe cat is.,The cat are.\n")
+    evaluate(run[:1], ["private.csv", "public.csv", "news/quiz.yaml"], out, log_samples=True)
+    store.rename(out, task="quiz", to="exam")
+    store.drop(out, task=["private", "exam"], yes=True)
+    assert not list(out.rglob("samples_quiz.jsonl"))
+    assert not any("Secret" in pd.read_parquet(file).to_csv() for file in out.rglob("*.parquet"))
+    assert open_items(out, text=True).compute()["good"].tolist() == ["The cat is."]

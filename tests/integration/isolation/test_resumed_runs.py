@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results, store, watch
+from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, import_logs, open_results, store, watch
 from stepgrid.measures import TextLoss
 from stepgrid.sweep import Watch
 
@@ -183,3 +183,38 @@ def test_only_a_trainer_that_saves_by_steps_can_have_missed_some(out, strategy, 
         warnings.simplefilter("always")
         watch("run", lambda checkpoint: 1, out, until_idle=0.3, progress=False)
     assert sum("Missed" in str(warning.message) for warning in said) == n_missed
+
+
+def test_weights_that_are_given_another_step_leave_their_old_one(out):
+    folder, task = tiny.save("run/final", tiny.model()), TextLoss("text.txt")
+    evaluate(LocalCheckpoints(folder, step=3), task, out)
+    with pytest.warns(StepgridWarning, match="under another step"):
+        evaluate(LocalCheckpoints(folder, step=60), task, out)
+    assert open_results(out)["step"].values.tolist() == [60]
+
+    tiny.save(folder, tiny.model(seed=1))  # New weights in the same folder are a new step.
+    evaluate(LocalCheckpoints(folder, step=90), task, out)
+    assert open_results(out)["step"].values.tolist() == [60, 90]
+
+
+@pytest.mark.filterwarnings("ignore:Left out|.*trained again|.*logged other numbers")
+@pytest.mark.parametrize("step", [25, 50])
+def test_a_run_that_goes_another_way_need_not_save_the_same_steps(out, step):
+    for own in 10, 20, 30:
+        save(own, losses=[5, 9, 9][: own // 10])
+    evaluate(LocalCheckpoints("run"), TextLoss("text.txt"), out)
+    save(step, losses=[5, 4])
+    evaluate(LocalCheckpoints("run"), TextLoss("text.txt"), out)
+    assert open_results(out)["step"].values.tolist() == [10, step]
+    import_logs("run", out)
+    assert open_results(out, task="training")["loss"].values.ravel().tolist() == [5, 4]
+
+
+def test_an_edit_to_a_config_abandons_nothing(out):
+    for step in 10, 20:
+        save(step)
+    evaluate(LocalCheckpoints("run"), TextLoss("text.txt"), out)
+    shutil.rmtree("run/checkpoint-20")
+    Path("run/checkpoint-10/generation_config.json").write_text('{"max_new_tokens": 64}')
+    evaluate(LocalCheckpoints("run"), TextLoss("text.txt"), out)
+    assert open_results(out)["step"].values.tolist() == [10, 20]
