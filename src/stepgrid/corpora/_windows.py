@@ -35,7 +35,7 @@ class Windows:
 
     def __init__(self, file: TokenFile, length: int, numbers: np.ndarray) -> None:
         self.length, self.numbers = length, numbers
-        self._file, self._size = TokenFile(file.path, file.dtype), file.path.stat().st_size
+        self._file, self._size = TokenFile(file.path, file.dtype, start=file.start), file.path.stat().st_size
         small = len(numbers) * (length + 1) * file.dtype.itemsize <= MOST_SHIPPED
         self._held = cut_windows(file.tokens, length, numbers) if small else None
         self._digests: list[str] = []

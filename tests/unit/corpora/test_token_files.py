@@ -1,12 +1,13 @@
 """Megatron's indexed files and flat files of tokens."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stepgrid import StepgridError
 from stepgrid.corpora._tokens import open_tokens
-from stepgrid.corpora._windows import window_count
+from stepgrid.corpora._windows import Windows, window_count
 
 from support.strategies import in_one_folder
 from support.token_files import CODES, write_megatron
@@ -76,3 +77,39 @@ def test_a_flat_file_that_is_cut_off_is_refused(tmp_path, refused):
     (tmp_path / "val.bin").write_bytes(bytes(7))
     with refused("7 bytes.*cut off"):
         open_tokens(tmp_path / "val.bin")
+
+
+IDS = np.random.default_rng(0).integers(50_000, size=64)
+
+
+def llmc(magic, version, dtype, count=64):
+    return np.array([magic, version, count, *[0] * 253], "<i4").tobytes() + IDS.astype(dtype).tobytes()
+
+
+@pytest.mark.parametrize(
+    "content", [llmc(20240520, 1, "<u2"), llmc(20240801, 7, "<u4")], ids=["gpt2", "llama"]
+)
+def test_llmcs_header_is_no_tokens(tmp_path, refused, content):
+    (tmp_path / "a.bin").write_bytes(content)
+    file = open_tokens(tmp_path / "a.bin")
+    assert file.tokens.tolist() == IDS.tolist()
+    assert next(Windows(file, 63, np.arange(1)).chunks())[1].tolist() == [IDS.tolist()]
+    with refused("header.*says its ids are"):
+        open_tokens(tmp_path / "a.bin", "int64")
+    (tmp_path / "a.bin").write_bytes(content[:-4])
+    with refused("64 ids that its header states"):
+        open_tokens(tmp_path / "a.bin")
+
+
+def test_numpys_header_says_the_type(tmp_path):
+    np.save(tmp_path / "a.npy", IDS.astype("int32"))
+    assert open_tokens(tmp_path / "a.npy").tokens.tolist() == IDS.tolist()
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.npy"])
+@pytest.mark.parametrize(("dtype", "largest"), [("uint32", 1), ("uint32", 4), ("int64", 4)])
+def test_wider_ids_are_never_read_as_uint16(tmp_path, refused, name, dtype, largest):
+    (IDS * largest).astype(dtype).tofile(tmp_path / name)
+    with refused(f"token_dtype='{dtype}'"):
+        open_tokens(tmp_path / name)
+    assert open_tokens(tmp_path / name, dtype).tokens.tolist() == (IDS * largest).tolist()

@@ -32,9 +32,9 @@ class TokenLoss(Measure):
     `limit` counts windows.
 
     Args:
-        path: nanoGPT's or gigaGPT's `val.bin`, or Megatron's `.bin`, `.idx` or their prefix.
+        path: A `.bin` of nanoGPT, gigaGPT or llm.c; Megatron's `.bin`, `.idx` or their prefix; or a `.npy`.
         sequence_length: The window.
-        token_dtype: Of a file with no index. By default "uint16".
+        token_dtype: Of a file with no index or header. It may be left out where the ids can only be uint16.
         icl, icl_positions, by_token: As in `TextLoss`.
     """
 
