@@ -124,7 +124,7 @@ def long_table(folder, share):
         file.write("good,bad\n")
         file.writelines(f"The cat number {i} sleeps.,The cat number {i} sleep.\n" for i in range(rows))
     code = (
-        f"import stepgrid.corpora._tables as limits; limits.MOST_ROWS = {rows - 1}\n"
+        f"import stepgrid.corpora._limits as limits; limits.MOST_ROWS = {rows - 1}\n"
         "assert command('run', 'pythia', '--step', '0', '--tasks', folder + '/pairs.csv', '--dry-run') == 2"
     )
     yield measure(f"Refuse a CSV of {rows:,} rows", code, folder)

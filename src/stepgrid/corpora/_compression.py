@@ -1,6 +1,8 @@
 """Files that may be compressed, such as `shard.jsonl.gz`."""
 
 import lzma
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -25,6 +27,13 @@ def stem_of(path: Path) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
+    """A compressed file is measured first, so that one which is too large is never held."""
+    if _unpacked(path) != path:
+        deque(chunks_of(path), maxlen=0)
+    return b"".join(chunks_of(path))
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
     """Unpacking stops at the limit, however much more the file would give."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
@@ -32,17 +41,15 @@ def read_bytes(path: Path) -> bytes:
     with path.open("rb") as start:
         if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise InputError(f"{path} is only Git LFS's pointer to the data. Fetch that with `git lfs pull`.")
-    if (codec := _CODECS.get(path.suffix.lower())) is None:
-        return path.read_bytes()
-    content = bytearray()
+    size = 0
     try:
-        with _open(path, codec) as file:
-            while len(content) <= MOST_BYTES and (chunk := file.read(2**24)):
-                content += chunk
+        with open_bytes(path) as file:
+            while chunk := file.read(2**22):
+                check_size(path, size := size + len(chunk))
+                yield chunk
     except (OSError, EOFError, lzma.LZMAError) as error:
-        raise InputError(f"{path} is damaged, or is not a {codec} file. {reason(error)}") from None
-    check_size(path, len(content))
-    return bytes(content)
+        kind = _CODECS.get(path.suffix.lower(), "readable")
+        raise InputError(f"{path} is damaged, or is not a {kind} file. {reason(error)}") from None
 
 
 def check_size(name: object, size: int) -> None:
@@ -55,10 +62,8 @@ def check_size(name: object, size: int) -> None:
 
 def open_bytes(path: Path) -> IO[bytes]:
     """For going through a file without holding it."""
-    return _open(path, codec) if (codec := _CODECS.get(path.suffix.lower())) else path.open("rb")
-
-
-def _open(path: Path, codec: str) -> IO[bytes]:
+    if (codec := _CODECS.get(path.suffix.lower())) is None:
+        return path.open("rb")
     return lzma.open(path) if codec == "xz" else pa.CompressedInputStream(str(path), codec)
 
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import counted, listing, warn
 from stepgrid.corpora._cells import whole_characters
-from stepgrid.corpora._compression import check_size, format_of, read_bytes
+from stepgrid.corpora._compression import check_size, chunks_of, format_of, read_bytes
 from stepgrid.corpora._decoding import json_lines, parse_json, read_text
 from stepgrid.corpora._table import field_of, plain_name
 from stepgrid.corpora._tables import TABLE_SUFFIXES, read_table
@@ -17,7 +18,7 @@ from stepgrid.errors import InputError
 _JSON_LINES = (".jsonl", ".ndjson")
 _PROSE = (".txt", ".text", ".md")
 _TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in _JSON_LINES)
-_NOT_TEXT = (".bin", ".idx", ".arrow", ".zip", ".tar")
+_NOT_TEXT = (".bin", ".idx", ".npy", ".arrow", ".zip", ".tar")
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|notice|changelog|requirements|checksums?|md5sums?|sha\d+sums?)([._-].*)?"
     r"|(dataset_(infos?|dict)|state|metadata)\.json",
@@ -27,8 +28,11 @@ _ABOUT_THE_DATA = re.compile(
 
 def read_documents(path: Path, field: str = "text", encoding: str | None = None) -> list[str]:
     """A text file is one document, and so is each row of JSON Lines or a table. Blank ones are left out."""
-    documents, size = [], 0
-    for file in _data_files(path) if path.is_dir() else [path]:
+    files, documents, size = _data_files(path) if path.is_dir() else [path], [], 0
+    prose = (file for file in files if format_of(file) in _PROSE and len(files) > 1)
+    for size_so_far in accumulate(len(chunk) for file in prose for chunk in chunks_of(file)):
+        check_size(path, size_so_far)  # Before any is held.
+    for file in files:
         own = [text for text in _documents_in(file, field, encoding) if text.strip()]
         check_size(path, size := size + sum(len(text.encode()) for text in own))
         documents += own
@@ -78,7 +82,7 @@ def _documents_in(file: Path, field: str, encoding: str | None) -> list[str]:
             f"{file} is not a corpus of text. Give a text file, JSON Lines, a table, or a folder of those."
         )
     if suffix in _TABLES:
-        table = read_table(file, lambda names: plain_name(field) in names, encoding)
+        table = read_table(file, lambda names: plain_name(field) in names, encoding, of_documents=True)
         if not table.has(field):
             raise InputError(
                 f"{file} has no column {field!r}. Name one of {listing(table.header, 12)} with field=, or "

@@ -3,8 +3,8 @@
 import csv
 import io
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,7 @@ TITLE_ROWS = 100  # the header is looked for this far down
 
 class Layout(NamedTuple):
     start: int  # The number of lines above the header.
+    stop: int  # That, with the header's own. A name may have a line break.
     delimiter: str
     header: list[str]
     is_spaced: bool  # Whether a space follows each delimiter.
@@ -34,28 +35,38 @@ class Layout(NamedTuple):
 def layout_of(path: Path, lines: Sequence[str], is_header: Callable[[Row], bool]) -> Layout:
     """The delimiter is the one that makes a header of some line."""
     delimiters = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
+    early = [f"{line[:100_000]}\n" for line in lines[: 2 * TITLE_ROWS]]
     candidates = [
-        (start, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
-        for start, line in enumerate(lines[:TITLE_ROWS])
+        _as_header(early, start, delimiter)
+        for start in range(min(len(early), TITLE_ROWS))
         for delimiter in delimiters
     ]
-    headers = [c for c in candidates if is_header(c[2])]
-    start, delimiter, header = max(
-        [c for c in headers if c[0] == headers[0][0]] if headers else candidates[:20], key=lambda c: len(c[2])
-    )
-    is_spaced = lines[start].count(f"{delimiter} ") == lines[start].count(delimiter) > 0
-    return Layout(start, delimiter, header, is_spaced, bool(headers))
+    headers = [own._replace(is_found=True) for own in candidates if is_header(own.header)]
+    highest = [own for own in headers if own.start == headers[0].start] or candidates[:20]
+    return max(highest, key=lambda own: len(own.header))
+
+
+def _as_header(lines: Sequence[str], start: int, delimiter: str) -> Layout:
+    """A quotation that is not closed as it should be ends with its line."""
+    line, read = lines[start], partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    header, count = next(read([line.rstrip("\n")]), []), 1
+    if line.count('"') % 2:
+        with suppress(csv.Error):
+            reader = read(lines[start:], strict=True)
+            header, count = next(reader), reader.line_num
+    is_spaced = line.count(f"{delimiter} ") == line.count(delimiter) > 0
+    return Layout(start, start + count, delimiter, header, is_spaced, is_found=False)
 
 
 def delimited(
     path: Path, is_header: Callable[[Row], bool], encoding: str | None, *, of_words: bool = False
-) -> Sheet:
+) -> tuple[Sheet, str]:
+    """Also gives its delimiter."""
     lines = read_text(path, encoding).split("\n")
-    start, delimiter, header, spaced, is_found = layout_of(path, lines, is_header)
+    _, stop, delimiter, header, spaced, is_found = layout_of(path, lines, is_header)
     if not is_found:
-        return header, [(start + 2, ["?"])] if any(lines) else []
-    body = "\n".join(lines[start + 1 :])
-    parse = partial(_parse, path, body, start + 1, delimiter=delimiter, skipinitialspace=spaced)
+        return (header, [(stop + 1, ["?"])] if any(lines) else []), delimiter
+    parse = partial(_parse, path, "\n".join(lines[stop:]), stop, delimiter=delimiter, skipinitialspace=spaced)
     rows = _quoted_or_bare(path, parse, len(header), of_words) if delimiter == "\t" or of_words else parse()
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     for number, row in rows:
@@ -64,7 +75,13 @@ def delimited(
                 f"{path}, row {number}, has more cells than the header's {named}. "
                 f"Put quotes around any text that holds {delimiter!r}, and name every column."
             )
-    return header, [(number, row) for number, row in rows if row != header]
+    return (header, _without_repeats_of(header, rows)), delimiter
+
+
+def _without_repeats_of(header: Row, rows: Iterable[tuple[int, Row]]) -> Rows:
+    """Files that were joined have it again. But the only column, `word`, may well hold the word "word"."""
+    has_several_names = sum(map(bool, header)) > 1
+    return [(number, row) for number, row in rows if not (has_several_names and row == header)]
 
 
 def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
@@ -110,6 +127,9 @@ def _quoted_or_bare(path: Path, parse: Callable[..., Rows], width: int, of_words
         return bare
     if of_words:
         return quoted if len(quoted) == len(bare) and _is_quoted_by_rule(bare, quoted) else bare
+    # A program that quotes any cell quotes each that holds a quotation mark.
+    if len(quoted) == len(bare) and any('"' in cell and cell[0] != '"' for _, row in bare for cell in row):
+        return bare
     for number, row in quoted:
         if any("\t" in cell and "\n" in cell for cell in row):
             raise InputError(
@@ -136,19 +156,27 @@ def _is_quoted_by_rule(bare: Rows, quoted: Rows) -> bool:
 def _parse(path: Path, body: str, above: int, **dialect: Any) -> Rows:
     reader = csv.reader(io.StringIO(body), strict=True, **dialect)
     rows: Rows = []
-    number, limit = above + 1, csv.field_size_limit(MOST_BYTES)
+    number = above + 1
     try:
-        for row in reader:
-            rows.append((number, row))
-            number = above + reader.line_num + 1
+        with field_limit(MOST_BYTES):
+            for row in reader:
+                rows.append((number, row))
+                number = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
             f"{path}, row {number}, has a stray quotation mark ({error}). "
             'Put quotes around the whole cell, and double those inside it: "He said ""no""."'
         ) from None
-    finally:
-        csv.field_size_limit(limit)
     return rows
+
+
+@contextmanager
+def field_limit(characters: int) -> Iterator[None]:
+    earlier = csv.field_size_limit(characters)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(earlier)
 
 
 def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
@@ -159,7 +187,7 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
         for title, rows in sheets.items():
             for _, row in islice(rows, TITLE_ROWS):
                 if is_header(row):
-                    found[title] = row, [(number, below) for number, below in rows if below != row]
+                    found[title] = row, _without_repeats_of(row, rows)
                     break
                 widest = max(widest, row, key=len)
     if len(found) > 1:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import MISSING, listing, refuse_unclear_numbers
+from stepgrid._support import MISSING, listing, may_group_with_points, refuse_unclear_numbers
 from stepgrid.corpora._cells import Unreadable, is_empty, whole_characters
 from stepgrid.errors import InputError
 
@@ -28,6 +29,7 @@ class Table:
     header: list[str]
     rows: list[Sequence[Any]]  # none is blank
     numbers: list[int]  # each row's number as the user sees it
+    delimiter: str = ""  # of delimited text
 
     def has(self, *columns: str) -> bool:
         names = {*map(plain_name, self.header)}
@@ -35,6 +37,14 @@ class Table:
             plain_name(column) in names or any(cell is not None for cell in self._nested_cells(column))
             for column in columns
         )
+
+    @cached_property
+    def may_group_with_points(self) -> bool:
+        """Whether 1.234 may be over a thousand, as it is where spreadsheets save with semicolons."""
+        if self.delimiter in ("", ","):
+            return False
+        texts = [cell.strip() for row in self.rows for cell in row]
+        return may_group_with_points(texts, has_semicolons=self.delimiter == ";")
 
     def where(self, row: int) -> str:
         return f"{self.name}, row {self.numbers[row]},"
@@ -73,7 +83,9 @@ class Table:
         are_whole = 2 * len(others) < len(texts) and all(
             re.fullmatch(r"[1-9]\d*[.,]\d{3}", text) for text in others
         )
-        refuse_unclear_numbers(texts, column, self.name, are_whole=are_whole)
+        refuse_unclear_numbers(
+            texts, column, self.name, are_whole=are_whole, may_group=self.may_group_with_points
+        )
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
             if is_empty(cell) or (text := str(cell).strip()).lower() in MISSING:
@@ -119,6 +131,15 @@ class Table:
             [[*row[:width], *[None] * (width - len(row))] for row in self.rows], columns=self.header
         )
         frame = frame.map(lambda cell: cell.value if isinstance(cell, Unreadable) else cell)
+        # pandas and R write the rows' numbers first, under no name.
+        has_names_first = not frame.iloc[:, 0].astype(str).str.strip().str.isdecimal().all()
+        is_filled = ~frame.map(is_empty).all().to_numpy()
+        if unnamed := [
+            at + 1
+            for at, name in enumerate(self.header)
+            if not name and is_filled[at] and (at or has_names_first)
+        ]:
+            raise InputError(f"Column {unnamed[0]} of {self.name} has no name. Give it one, or delete it.")
         return frame.loc[:, [bool(name) for name in self.header]]
 
 

@@ -1,8 +1,8 @@
 """Reading users' tables, from any of the usual formats."""
 
-import io
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,15 +12,13 @@ import pyarrow as pa
 from stepgrid._support import reason
 from stepgrid.corpora import _sheets
 from stepgrid.corpora._cells import is_empty
-from stepgrid.corpora._compression import check_size, format_of, read_bytes
+from stepgrid.corpora._compression import chunks_of, format_of, read_bytes
 from stepgrid.corpora._decoding import existing, json_lines, parse_json, read_text
-from stepgrid.corpora._row_count import has_more_rows
+from stepgrid.corpora._limits import check_parquet, check_shape, check_text_table
 from stepgrid.corpora._table import Table, plain_name
 from stepgrid.errors import InputError, StepgridError, StepgridWarning
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
-MOST_ROWS = 5_000_000
-MOST_COLUMNS = 10_000
 
 Source: TypeAlias = Path | pd.DataFrame
 
@@ -52,17 +50,19 @@ def read_table(
     encoding: str | None = None,
     *,
     of_words: bool = False,
+    of_documents: bool = False,
 ) -> Table:
     """`is_header` is given a row's plain names, to find the header below any title.
 
     With None, there is no header, and the columns are called by their numbers, from 0. In a table
-    `of_words`, no cell has a line break, and a word may begin or end with a quotation mark.
+    `of_words`, no cell has a line break, and a word may begin or end with a quotation mark. In one
+    `of_documents`, a cell may be of any length.
     """
     if isinstance(source, pd.DataFrame):
         table = _frame(source, with_index=is_header is not None)
     else:
         try:
-            table = _read_file(source, is_header, encoding, of_words)
+            table = _read_file(source, is_header, encoding, of_words, of_documents)
         except (StepgridError, StepgridWarning):  # A caller may have turned warnings into errors.
             raise
         except Exception as error:  # Each format's library has faults of its own.
@@ -75,7 +75,11 @@ def read_table(
 
 
 def _read_file(
-    path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None, of_words: bool
+    path: Path,
+    is_header: Callable[[set[str]], bool] | None,
+    encoding: str | None,
+    of_words: bool,
+    of_documents: bool,
 ) -> Table:
     suffix = format_of(path)
     if suffix == ".parquet":
@@ -84,9 +88,8 @@ def _read_file(
     def accepts(row: Sequence[Any]) -> bool:
         return is_header is not None and is_header({plain_name(cell) for cell in row})
 
-    is_text = suffix in (".csv", ".tsv", ".jsonl", ".ndjson")
-    if is_text and has_more_rows(path, MOST_ROWS, accepts if is_header else None, encoding):
-        _check_shape(path, MOST_ROWS + 1, 0)
+    if suffix not in (".xlsx", ".xls"):
+        check_text_table(path, accepts if is_header else None, encoding, of_documents=of_documents)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _json(path, is_header, encoding)
     if suffix == ".xls":
@@ -98,17 +101,15 @@ def _read_file(
             else _sheets.delimited_with_no_header(path, encoding)
         )
         return _table(str(path), [], rows)
-    sheet = (
-        _sheets.workbook(path, accepts)
-        if suffix == ".xlsx"
-        else _sheets.delimited(path, accepts, encoding, of_words=of_words)
-    )
-    return _table(str(path), *sheet)
+    if suffix == ".xlsx":
+        return _table(str(path), *_sheets.workbook(path, accepts))
+    sheet, delimiter = _sheets.delimited(path, accepts, encoding, of_words=of_words)
+    return replace(_table(str(path), *sheet), delimiter=delimiter)
 
 
 def _frame(frame: pd.DataFrame, *, with_index: bool) -> Table:
     """A named index counts as a column, and the levels of a column's name are joined with dots."""
-    _check_shape("The DataFrame", *frame.shape)
+    check_shape("The DataFrame", *frame.shape)
     if with_index:
         frame = frame.reset_index(
             [name for name in frame.index.names if name is not None and name not in frame]
@@ -125,28 +126,20 @@ def _table(name: str, header: Sequence[Any], numbered: Any) -> Table:
         if not all(map(is_empty, row)):
             table.rows.append(row)
             table.numbers.append(number)
-            _check_shape(name, len(table.rows), len(row))
+            check_shape(name, len(table.rows), len(row))
     if not table.rows:
         raise InputError(f"{name} has no rows of data.")
     return table
 
 
-def _check_shape(name: object, rows: int, columns: int) -> None:
-    if rows > MOST_ROWS or columns > MOST_COLUMNS:
-        raise InputError(
-            f"{name} is past the limit of {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns. Use a part of it."
-        )
-
-
 def _parquet(path: Path) -> Table:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(io.BytesIO(read_bytes(path))) as file:
-        facts = file.metadata
-        _check_shape(path, facts.num_rows, facts.num_columns)
-        check_size(path, sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups)))
+    source = pa.BufferReader(read_bytes(path)) if path.suffix.lower() != ".parquet" else str(path)
+    next(chunks_of(path), None)  # It says if the file is too large, or only a pointer to one.
+    check_parquet(path, source)
+    with pq.ParquetFile(source) as file:
         table = file.read()
-    check_size(path, table.nbytes)  # Parquet stores a repeated value only once.
     rows = zip(*(_in_shortest_form(column).to_pylist() for column in table.columns), strict=True)
     return _table(str(path), table.column_names, enumerate(rows, start=1))
 
@@ -185,7 +178,7 @@ def _json(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: st
             )
         for key in record if not cells.keys() <= header.keys() else ():
             header.setdefault(plain_name(key), key)
-        _check_shape(path, len(rows), len(header))
+        check_shape(path, len(rows), len(header))
         rows.append((number, [cells.get(name) for name in header]))
     return _table(str(path), list(header.values()), rows)
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import UNNAMED, listing, warn, whole_number
+from stepgrid._support import UNNAMED, hyperparameter_names, listing, warn, whole_number
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult, CheckpointLabels, Provenance, TaskInfo
 from stepgrid.results._codec import from_record, to_table
@@ -68,6 +68,7 @@ def cells_of_table(table: pd.DataFrame, source: str) -> list[CellResult]:
     table = _with_mixed_tasks_apart(_with_all_labels(_with_plain_columns(table)))
     is_long = {"metric", "value"} <= set(table)
     metrics = _metric_columns(table[["value"]] if is_long else table)
+    _warn_about_unused_columns(table, metrics)
     names = [metric_name(str(name)) for name in (table["metric"].unique() if is_long else metrics)]
     if taken := [name for name in names if name in RESERVED]:
         raise InputError(
@@ -140,9 +141,21 @@ def _metric_columns(table: pd.DataFrame) -> list[str]:
         raise InputError(
             f"The table has no column of numbers to take as a metric among: {listing(others) or 'none'}."
         )
-    if ignored := [name for name in others if name not in metrics]:
-        warn(f"Left out, since they are not all numbers: {listing(ignored)}.")
     return metrics
+
+
+def _warn_about_unused_columns(table: pd.DataFrame, metrics: list[str]) -> None:
+    """FLOPs follow from parameters and tokens, and a hyperparameter from its family."""
+    hyperparameters = hyperparameter_names(table["family"].astype(str).unique())
+    used = {*metrics, *_KNOWN_COLUMNS, *SETTING_COLUMNS, "chance", *hyperparameters}
+    used |= {"flops"} if {"params", "tokens"} <= set(table) else set()
+    used |= RESERVED if "status" in table else set()  # As in an export.
+    filled = table.dropna(axis=1, how="all")
+    if unused := [name for name in filled if name not in used and not str(name).startswith("Unnamed:")]:
+        warn(
+            f"Left out, since they are not all numbers or have no place: {listing(unused)}. A column that "
+            "tells models apart must be called family, size or seed. Rename any other that you want."
+        )
 
 
 def _cell_of_row(

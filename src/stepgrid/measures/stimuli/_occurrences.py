@@ -1,5 +1,6 @@
 """Where words occur in texts, and which tokens each occurrence has."""
 
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from stepgrid.corpora import word_spans
 from stepgrid.errors import RunError
+
+_JOINED = re.compile(r"\w['\u2019]\w")
 
 _Offsets = list[list[tuple[int, int]]]  # For each text, where each token starts and stops, in characters.
 
@@ -77,6 +80,21 @@ def occurrences_in(
     return found
 
 
+def parts_in(
+    text: str, spans: list[tuple[int, int]], number: int, wanted: dict[str, str]
+) -> list[Occurrence]:
+    """Wanted words that an apostrophe joins to another, as in l'homme and dog's. But can't has no can."""
+    found = []
+    for position, (start, stop) in enumerate(spans):
+        word = text[start:stop]
+        if not _JOINED.search(word) or folded(word).endswith("n't"):
+            continue
+        for part in re.finditer(r"[^'\u2019]+", word):
+            if entry := _match(folded(part[0]), wanted):
+                found.append(Occurrence(entry, number, position, start + part.start(), start + part.end()))
+    return found
+
+
 def _match(form: str, wanted: dict[str, str]) -> str | None:
     """A word that was split at spaces also matches without the punctuation around it."""
     form = unicodedata.normalize("NFC", form)
@@ -93,7 +111,11 @@ def _count_sharing_a_token(passages: Passages, offsets_by_text: _Offsets) -> int
     inner_edges = set()
     for (number, text), offsets in zip(passages.texts.items(), offsets_by_text, strict=True):
         inside = (at for start, stop in offsets for at in range(start + 1, stop))
-        inner_edges |= {(number, at) for at in inside if text[at - 1 : at + 1].isalpha()}
+        inner_edges |= {(number, at) for at in inside if _is_within_a_word(text, at)}
     return sum(
         (o.text, o.start) in inner_edges or (o.text, o.stop) in inner_edges for o in passages.occurrences
     )
+
+
+def _is_within_a_word(text: str, at: int) -> bool:
+    return text[at - 1 : at + 1].isalpha() or _JOINED.search(text[max(0, at - 2) : at + 2]) is not None

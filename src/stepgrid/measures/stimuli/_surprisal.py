@@ -29,7 +29,7 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-from stepgrid.measures.stimuli._occurrences import Passages, align, folded, occurrences_in
+from stepgrid.measures.stimuli._occurrences import Passages, align, folded, occurrences_in, parts_in
 from stepgrid.measures.stimuli._word_surprisal import check_words, spans_between_spaces, word_surprisals
 from stepgrid.scoring import offsets_of
 
@@ -44,8 +44,8 @@ class Surprisal(Measure):
         path: Text as for `TextLoss`, where each line is a context of its own; or a table or DataFrame with a
             column `text` or `sentence`.
         words: A list, a file with one a line, or a table with a column `word`. They match whole
-            words in any case. Chinese, Japanese and Thai are matched character by character.
-            By default, every word.
+            words in any case, also on either side of an apostrophe. Chinese, Japanese and Thai are matched
+            character by character. By default, every word.
         field: The column or key of the text.
         encoding: Of the text, such as "cp1250". By default it is detected.
         corrected: Count the chance that a word ends where it does, as studies of reading should. Words are
@@ -95,11 +95,21 @@ class Surprisal(Measure):
         if self._corrected:
             texts = [" ".join(text.split()) for text in texts]
         most_words = max((len(split(word)) for word in wanted or ()), default=1)
-        by_text = [
-            own
-            for number, text in enumerate(texts)
-            if (own := occurrences_in(text, split(text), number, wanted, most_words))
-        ]
+        by_text, unscored = [], []
+        for number, text in enumerate(texts):
+            spans = split(text)
+            own = occurrences_in(text, spans, number, wanted, most_words)
+            parts = parts_in(text, spans, number, wanted) if wanted else []
+            if self._corrected:
+                unscored += [text[slice(*spans[part.position])] for part in parts]
+            else:
+                own = sorted([*own, *parts], key=lambda occurrence: occurrence.start)
+            by_text += [own] if own else []
+        if unscored:
+            warn(
+                f"With corrected=True, a word runs from one space to the next, so those asked for are not "
+                f"scored within {listing(dict.fromkeys(unscored))}. To score these, add them to words."
+            )
         if not by_text:
             raise InputError(f"None of the words occurs in {self._name}.")
         if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from stepgrid import evaluate
-from stepgrid.corpora import _compression, _tables
+from stepgrid.corpora import _compression, _limits, _tables
 
 from support.stimuli import PAIRS, save
 
@@ -53,14 +53,15 @@ def test_two_files_with_one_stem_are_both_named(run, tmp_path, refused):
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
 def test_a_file_with_too_many_rows_is_refused(run, tmp_path, refused, monkeypatch, name):
     file = save(tmp_path / name, PAIRS)
-    monkeypatch.setattr(_tables, "MOST_ROWS", 2)
+    monkeypatch.setattr(_limits, "MOST_ROWS", 2)
     with refused("limit of 2 rows"):
         evaluate(run, file)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz"])
 def test_a_file_at_the_limit_is_read_however_many_lines_it_has(tmp_path, refused, monkeypatch, name):
-    monkeypatch.setattr(_tables, "MOST_ROWS", 2)
+    monkeypatch.setattr(_limits, "MOST_ROWS", 2)
+    monkeypatch.setattr(_limits, "_SMALL", 0)
 
     def read(rows):
         text = "A title\n\ngood,bad\n" + '"two\nlines",b\n\n,\n' * rows
