@@ -165,10 +165,13 @@ def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]
 
 
 def _check_names(entries: Mapping[str, Entry]) -> None:
-    """YAML reads 3.10 as the number 3.1."""
+    """YAML reads 3.10 as the number 3.1, and 2026_01_05 as 20260105."""
     for name, entry in entries.items():
-        for own in entry.members() if name in ("family", "size", "tokenizer", "load", "revision") else ():
-            if name not in ("family", "size") or isinstance(own.value, float):
+        is_a_name = name in ("family", "size", "tokenizer", "model_key", "load", "revision")
+        for own in entry.members() if is_a_name else ():
+            if name not in ("family", "size") or (
+                isinstance(own.value, int | float) and type(own.node) is not int
+            ):
                 own.text()
 
 

@@ -2,15 +2,16 @@
 
 import datetime
 import difflib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import listing, reason
+from stepgrid._support import in_bytes, listing, reason
 from stepgrid.errors import InputError, NotFoundError, StepgridError
 
+_MOST_BYTES, _MOST_VALUES, _MOST_NESTING = 10**6, 20_000, 32
 _HOW_TO_WRITE = (
     "Indent with spaces, and put quotes around text that starts with a brace or stands within brackets."
 )
@@ -30,8 +31,17 @@ class Entry:
 
         if not path.is_file():
             raise NotFoundError(f"There is no file {path}. Check the path.")
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} has over {in_bytes(_MOST_BYTES)}. Name many runs with one template.")
         try:
-            return cls(YAML().load(path.read_bytes()), str(path), 1)
+            _check_extent(YAML().parse(content := path.read_bytes()), path)
+            return cls(YAML().load(content), str(path), 1)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(
+                f"{path} has a date or a number that is not one. Put quotes around it. {reason(error)}"
+            ) from None
         except YAMLError as error:
             if (mark := getattr(error, "problem_mark", None)) is None:
                 raise InputError(f"{path} is not text in UTF-8. Save it as that. {reason(error)}") from None
@@ -111,6 +121,50 @@ class Entry:
             if not str(error).startswith(f"{self.file}, line"):
                 error.args = (f"{self.file}, line {self.line}: {error}",)
             raise
+
+
+def _check_extent(events: Iterable[Any], path: Path) -> None:
+    """An alias counts as all that it stands for, which after a few lines can be billions of values."""
+    from ruamel.yaml import events as kinds
+
+    count, extents = 0, dict[str, tuple[int, int]]()  # The values and levels under each anchor.
+    enclosing: list[_Collection] = []
+    for event in events:
+        levels = 0
+        if isinstance(event, kinds.CollectionStartEvent):
+            enclosing.append(_Collection(event.anchor, count))
+            extents[event.anchor] = _MOST_VALUES, 0  # Until it ends, it could only be within itself.
+            count += 1
+        elif isinstance(event, kinds.CollectionEndEvent):
+            ended = enclosing.pop()
+            levels = ended.levels + 1
+            extents[ended.anchor] = count - ended.start, levels
+        elif isinstance(event, kinds.AliasEvent):
+            values, levels = extents.get(event.anchor, (1, 0))
+            count += values
+        elif isinstance(event, kinds.ScalarEvent):
+            extents[event.anchor] = 1 + len(event.value) // 100, 0  # A long text counts as several.
+            count += extents[event.anchor][0]
+        if enclosing:
+            enclosing[-1].levels = max(enclosing[-1].levels, levels)
+
+        where = f"{path}, line {event.start_mark.line + 1},"
+        if len(enclosing) + levels > _MOST_NESTING:
+            raise InputError(f"{where} is nested more than {_MOST_NESTING} deep. Flatten it.")
+        if count > _MOST_VALUES:
+            raise InputError(
+                f"{where} brings it to over {_MOST_VALUES:,} values, counting all that its aliases stand "
+                "for. Use fewer, and no alias within its own anchor."
+            )
+
+
+@dataclass
+class _Collection:
+    """A list or mapping that has begun."""
+
+    anchor: str
+    start: int  # The number of values before it.
+    levels: int = 0  # Of those that it holds.
 
 
 def _not_a_key(key: str, of: str, allowed: Collection[str]) -> str:

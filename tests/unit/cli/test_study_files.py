@@ -173,3 +173,28 @@ def test_a_flag_selects_among_a_studys_grids_and_relabels_none(tmp_path, stepgri
 def test_a_name_that_yaml_reads_as_a_number_is_refused(tmp_path, stepgrid, option):
     (tmp_path / "study.yml").write_text(f"checkpoints:\n  - path: run\n    {option}\ntasks: agreement")
     assert "line 3: Expected text" in stepgrid("run study.yml", status=2).err
+
+
+def doubling(first, next_one):
+    return f"a0: &a0 {first}\n" + "".join(
+        f"a{n + 1}: &a{n + 1} {next_one.format(f'*a{n}')}\n" for n in range(60)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tasks: " + "[" * 1000 + "]" * 1000, "nested more than 32"),
+        (doubling("[1]", "[{0}]"), "nested more than 32"),
+        (doubling("[1]", "[{0}, {0}]"), "over 20,000 values"),
+        (doubling("{b: 1}", "{{<<: [{0}, {0}, {0}]}}"), "over 20,000 values"),
+        (f"a: &a {'x' * 300_000}\nb: [{'*a, ' * 5000}]", "over 20,000 values"),
+        ("path: 2026-31-12", "Put quotes"),
+        ("tasks: &own [*own]", "within its own anchor"),
+        ("#" * 2_000_000, "has over 1"),
+    ],
+    ids=["deep", "deep by aliases", "wide by aliases", "merges", "long text", "no date", "endless", "long"],
+)
+def test_a_file_that_stands_for_too_much_is_refused(tmp_path, stepgrid, text, cause):
+    (tmp_path / "study.yaml").write_text(text)
+    assert cause in stepgrid("run study.yaml", 2).err
