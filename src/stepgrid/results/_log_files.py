@@ -1,26 +1,19 @@
 """Finding and reading what a trainer logged: `trainer_state.json`, or TensorBoard's event files."""
 
 import json
-import math
-import os
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
 from stepgrid._support import STEP_NAME, listing, reason, warn, whole_number
 from stepgrid.errors import InputError
-from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
+from stepgrid.results._event_files import OWN_SUFFIX, by_step, is_event_file
+from stepgrid.results._event_logs import TRAINERS_EVENTS, events_of_run
 from stepgrid.results._names import RESERVED, metric_name
 
 Log = dict[int, dict[str, float]]  # By step, and then by metric.
 
 _STATE = "trainer_state.json"
-_TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
-_ONE_START = re.compile(
-    rf"{_TRAINERS_EVENTS.pattern}|version_\d+"
-)  # A run makes one each time that it resumes.
 
 
 def is_log_file(path: Path) -> bool:
@@ -49,7 +42,7 @@ def _is_hidden(file: Path, within: Path) -> bool:
 
 def run_folder_of(path: Path) -> Path:
     folder = path.parent if path.is_file() else path
-    if _TRAINERS_EVENTS.fullmatch(folder.name) and folder.parent.name == "runs":
+    if TRAINERS_EVENTS.fullmatch(folder.name) and folder.parent.name == "runs":
         return folder.parents[1]
     return folder.parent if STEP_NAME.fullmatch(folder.name) else folder
 
@@ -57,19 +50,22 @@ def run_folder_of(path: Path) -> Path:
 def read_log(files: Sequence[Path]) -> Log:
     if states := [file for file in files if not is_event_file(file)]:
         return _longest_history(states)
-    return {step: _named(row.items()) for step, row in by_step(_events_of_run(files)).items()}
+    return {step: _named(row.items()) for step, row in by_step(events_of_run(files)).items()}
 
 
 def _longest_history(states: Sequence[Path]) -> Log:
-    """Each checkpoint's state holds the whole log up to its step."""
+    """Each checkpoint's state holds the whole log up to its step. An abandoned one's differs."""
     histories = {state: _read_history(state) for state in states}
+    newest = histories[max(reversed(states), key=lambda state: state.stat().st_mtime_ns)]
+    of_same_course = (state for state in states if not differing_steps(histories[state], newest))
     last = max(
-        histories, key=lambda state: (max(histories[state], default=-1), state.parent == run_folder_of(state))
+        of_same_course,
+        key=lambda state: (max(histories[state], default=-1), state.parent == run_folder_of(state)),
     )
     log = histories[last]
     if others := [state for state, own in histories.items() if differing_steps(own, log)]:
         warn(
-            f"{listing(others, 2)} logged other numbers than {last}, which goes furthest and was read. If "
+            f"{listing(others, 2)} logged other numbers than {last}, which is newer and was read. If "
             "the folder was trained into twice, import the one file that you mean."
         )
     return log
@@ -93,45 +89,10 @@ def _read_history(state: Path) -> Log:
             _add(log.setdefault(step, {}), _named(item for item in row.items() if item[0] != "step").items())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{state} is not a Trainer's state with a log_history, or is still being written. {reason(error)}"
+            f"{state} is not a Trainer's state with a log_history, or is still being written. "
+            f"To add a table of logged numbers, use `stepgrid import`. {reason(error)}"
         ) from None
     return {step: row for step, row in sorted(log.items()) if row}
-
-
-def _events_of_run(files: Sequence[Path]) -> Scalars:
-    """Where several folders log one tag, as train/ and val/ may, each puts its name before it."""
-    by_folder = defaultdict(list)
-    for file in files:
-        is_one_start = _ONE_START.fullmatch(file.parent.name)
-        by_folder[file.parents[1] if is_one_start else file.parent].append(file)
-    curves = {folder: _joined_events(own) for folder, own in by_folder.items()}
-    counts, root = Counter(tag for own in curves.values() for tag in own), os.path.commonpath(curves)
-    return {
-        (folder.relative_to(root) / tag).as_posix() if counts[tag] > 1 else tag: curve
-        for folder, own in curves.items()
-        for tag, curve in own.items()
-    }
-
-
-def _joined_events(files: Sequence[Path]) -> Scalars:
-    """A run that was resumed logs some steps again, in a later file. What it abandoned is left out."""
-    joined: Scalars = {}
-    sources: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
-        curves = read_scalars(file)
-        for tag, curve in curves.items():
-            if len(earlier := joined.get(tag, {})) > 1 and len(curve) > 1 and min(curve) <= min(earlier):
-                raise InputError(
-                    f"{sources[tag]} and {file} both log {tag} from the start, so they are of two runs. "
-                    "Import the file that you mean, or give a template that tells them apart."
-                )
-        # The tag that is logged most often shows where training resumed. A mere evaluation lacks it.
-        densest = max(joined, key=lambda tag: len(joined[tag]), default="")
-        resumed_at = min(curves.get(densest, [math.inf]))
-        joined = {tag: {s: v for s, v in curve.items() if s < resumed_at} for tag, curve in joined.items()}
-        for tag, curve in curves.items():
-            joined[tag], sources[tag] = joined.get(tag, {}) | curve, file
-    return joined
 
 
 def _named(values: Iterable[tuple[str, object]]) -> dict[str, float]:

@@ -70,7 +70,7 @@ def test_a_log_joins_the_labels_of_its_stored_checkpoints(tmp_path, out, stepgri
 
 @pytest.mark.parametrize("last", ["last", ["last"]])
 def test_the_last_step_is_a_checkpoints_even_if_the_log_goes_further(tmp_path, out, last):
-    save_state(tiny.run(tmp_path / "run", [10]) / "checkpoint-10")
+    save_state(tiny.run(tmp_path / "run", [10]))
     evaluate(LocalCheckpoints(tmp_path / "run"), "agreement", out, limit=2)
     import_logs(tmp_path / "run", out)
     dataset, by = open_results(out), {"all": ["agreement"]}
