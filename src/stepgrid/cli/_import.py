@@ -91,4 +91,6 @@ def _import_results(
 
 def _read_scores(path: str, encoding: str | None) -> pd.DataFrame:
     table = read_table(existing(path), lambda names: "step" in names, checked_encoding(encoding))
-    return table.to_frame().set_axis(table.numbers)
+    frame = table.to_frame().set_axis(table.numbers)
+    frame.attrs["may_group_with_points"] = table.may_group_with_points
+    return frame

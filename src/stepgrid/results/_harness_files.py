@@ -11,6 +11,7 @@ from stepgrid._support import Template
 from stepgrid.errors import InputError
 from stepgrid.results._cells import CellResult, TaskInfo
 from stepgrid.results._harness_labels import identify_checkpoint
+from stepgrid.results._harness_settings import chosen_settings, recorded_settings, section
 from stepgrid.results._known_tasks import RENAMED_METRICS, chance_of, directions_of
 from stepgrid.results._names import IMPORTED, RESERVED, metric_name
 
@@ -23,6 +24,7 @@ class HarnessFileReader:
         self._template = template
         self._tasks: dict[str, TaskInfo] = {}  # Thousands of files describe the same few tasks.
         self.runs: dict[str, tuple[str, ...]] = {}  # For each file, the path that its family was named after.
+        self.without_step: set[str] = set()  # The files that are labelled 0 for want of one.
 
     def read(self, file: Path) -> list[CellResult]:
         """A cell for each task in the file, or none if it is not a usable result file."""
@@ -33,11 +35,13 @@ class HarnessFileReader:
         default_shots = given.pop("num_fewshot", int(shots_in_path[-1]) if shots_in_path else 0)
         if (identified := identify_checkpoint(file, content, given)) is None:
             return []
-        checkpoint, provenance, self.runs[str(file)] = identified
+        checkpoint, provenance, self.runs[str(file)], has_step = identified
+        if not has_step:
+            self.without_step.add(str(file))
         cells = []
         for name, entry in content["results"].items():
             if metrics := _metrics(entry):
-                if count := _section(content, "n-samples").get(name, {}).get("effective") or entry.get(
+                if count := section(content, "n-samples").get(name, {}).get("effective") or entry.get(
                     "sample_len"
                 ):
                     metrics["n_items"] = float(count)
@@ -57,9 +61,9 @@ class HarnessFileReader:
     def _task(
         self, name: str, content: Mapping[str, Any], metrics: Mapping[str, float], default_shots: int
     ) -> TaskInfo:
-        config, groups = _section(content, "config"), _section(content, "group_subtasks")
+        config, groups = section(content, "config"), section(content, "group_subtasks")
         candidates = (
-            _shots(name, _section(content, "n-shot"), groups),
+            _shots(name, section(content, "n-shot"), groups),
             config.get("num_fewshot"),
             default_shots,
         )
@@ -68,19 +72,19 @@ class HarnessFileReader:
             "limit": int(limit) if limit and limit >= 1 else limit,
             "num_fewshot": next(shots for shots in candidates if isinstance(shots, int | str)),
         }
-        stated = _section(content, "higher_is_better").get(name) or {}
-        signature = repr((name, settings, stated, list(metrics)))
+        settings |= chosen_settings(content, name, settings["num_fewshot"])
+        stated, recorded = (
+            section(content, "higher_is_better").get(name) or {},
+            recorded_settings(content, name),
+        )
+        signature = repr((name, settings, recorded, stated, list(metrics)))
         if signature not in self._tasks:
             variant = {setting: value for setting, value in settings.items() if value is not None}
             directions, members = directions_of(metrics, stated), groups.get(name) or ()
             self._tasks[signature] = TaskInfo(
-                name, IMPORTED, settings, variant, chance_of(name), directions, members
+                name, IMPORTED, settings | recorded, variant, chance_of(name), directions, members
             )
         return self._tasks[signature]
-
-
-def _section(content: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    return content[name] if isinstance(content.get(name), dict) else {}
 
 
 def _content(file: Path) -> dict[str, Any] | None:

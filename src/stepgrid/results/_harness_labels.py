@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from stepgrid._support import UNNAMED, Template, split_family, warn
 from stepgrid.results._cells import CheckpointLabels, Provenance
+from stepgrid.results._harness_settings import model_arguments
 from stepgrid.results._names import CHECKPOINT
 from stepgrid.results._run_paths import run_in, step_in, without_step
 from stepgrid.suites import SUITES, Series
+
+STATE_THE_STEP = "Give a template for its path, such as '{family}/{step}.json'."
 
 _BACKENDS = {"hf", "hf-causal", "hf-causal-experimental", "hf-auto", "gpt2", "vllm", "HFLM"}
 # Where lm-eval's back ends and forks record the weights. An adapter comes before the model that it adapts.
@@ -32,31 +35,27 @@ class _Weights(NamedTuple):
 
 def identify_checkpoint(
     file: Path, content: Mapping[str, Any], given: Mapping[str, Any]
-) -> tuple[CheckpointLabels, Provenance, tuple[str, ...]] | None:
+) -> tuple[CheckpointLabels, Provenance, tuple[str, ...], bool] | None:
     """Labels that are `given` win, then those in the config, then those in the path.
 
-    Also returns the path that the family was named after, if it had to be.
+    Also returns the path that the family was named after, if it had to be, and whether a step was stated.
     """
     config = content["config"] if isinstance(content.get("config"), dict) else {}
     series, labels, run = _guess_labels(file, _weights_in(content, config))
     if isinstance(content.get("stepgrid"), dict):
         given = {name: content["stepgrid"][name] for name in CHECKPOINT} | dict(given)
     labels |= given
-    if "step" not in labels:
-        remedy = "Give a template for its path, such as '{family}/{step}.json'."
-        if series:  # A suite's `main` is not always its last step.
-            warn(f"Neither the config nor the path of {file} says which step it is. {remedy}")
-            return None
-        warn(f"No step was found for {labels['family']}, so it is labelled 0. {remedy}")
-        labels["step"] = 0
+    has_step = "step" in labels
+    if series and not has_step:  # A suite's `main` is not always its last step.
+        warn(f"Neither the config nor the path of {file} says which step it is. {STATE_THE_STEP}")
+        return None
+    labels.setdefault("step", 0)
     checkpoint = CheckpointLabels(**labels)
-    return checkpoint, _provenance(file, config, checkpoint), () if "family" in given else run
+    return checkpoint, _provenance(file, config, checkpoint), () if "family" in given else run, has_step
 
 
 def _weights_in(content: Mapping[str, Any], config: Mapping[str, Any]) -> _Weights:
-    arguments = config.get("model_args") or {}
-    if isinstance(arguments, str):
-        arguments = dict(part.strip().partition("=")[::2] for part in arguments.split(","))
+    arguments = model_arguments(content)
 
     def first_text(*values: Any) -> str:
         return next((value for value in values if isinstance(value, str) and value not in ("", "None")), "")

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from stepgrid.results._dataset import build_dataset
 from stepgrid.results._files import ROOT
 from stepgrid.results._frames import to_frame
 from stepgrid.results._harness_files import HarnessFileReader
+from stepgrid.results._harness_labels import STATE_THE_STEP
+from stepgrid.results._harness_settings import kept_apart
 from stepgrid.results._merging import identity_of, merge_cells
 from stepgrid.results._names import IMPORTED, with_settings
 from stepgrid.results._plain import cells_of_table
@@ -49,7 +51,7 @@ def read_harness(paths: Paths, *, template: str | None = None) -> xr.Dataset:
             is any text.
     """
     cells, skipped = _read_cells(paths, template)
-    cells = _labelled_by_differing_settings(cells)
+    cells = _labelled_by_differing_settings(merge_cells(kept_apart(cells)))
     order = {
         "family": sorted({cell.checkpoint.family for cell in cells}),
         "task": sorted({cell.task.label for cell in cells}),
@@ -77,15 +79,14 @@ def import_into(
     for name, table in tables.items():
         family = _family_of_table(name, list(tables))
         cells += [cell for cell in cells_of_table(with_numbers(table, name, family), name) if cell.is_done]
-    cells = merge_cells(cells)
     stored = store.records()
+    earlier_imports = store.load(standing(stored[stored["method"] == IMPORTED]))
     shots = usual_shots(stored)
     cells = [
-        replace(cell, task=replace(cell.task, usual_shots=shots.get(cell.task.label, 0))) for cell in cells
+        replace(cell, task=replace(cell.task, usual_shots=shots.get(cell.task.label, 0)))
+        for cell in merge_cells(kept_apart(cells, earlier_imports))
     ]
-    imported = {
-        identity_of(cell): cell for cell in store.load(standing(stored[stored["method"] == IMPORTED]))
-    }
+    imported = {identity_of(cell): cell for cell in earlier_imports}
     new = defaultdict(list)
     for cell in cells:
         earlier = imported.get(identity_of(cell))
@@ -114,11 +115,13 @@ def _family_of_table(name: str, among: Sequence[str]) -> str:
 def _read_cells(
     paths: Paths, template: str | None, *, may_be_empty: bool = False
 ) -> tuple[list[CellResult], list[str]]:
-    """One result for each cell, and the files that held none."""
+    """The files' results, and the files that held none."""
     reader = HarnessFileReader(None if template is None else Template(template, _PLACEHOLDERS))
     by_file = {file: reader.read(file) for file in _files(paths)}
-    skipped = [str(file) for file, found in by_file.items() if not found]
-    cells = merge_cells(_with_runs_apart([cell for found in by_file.values() for cell in found], reader.runs))
+    cells = _with_runs_apart([cell for found in by_file.values() for cell in found], reader.runs)
+    cells = _with_known_steps(cells, reader.without_step)
+    sources = {cell.provenance.source for cell in cells}
+    skipped = [str(file) for file in by_file if str(file) not in sources]
     if not cells and not may_be_empty:
         raise InputError(
             f"Found no lm-eval results in {listing(as_list('paths', paths))}, "
@@ -129,6 +132,18 @@ def _read_cells(
             f"Skipped {counted(len(skipped), 'file')} with no usable lm-eval results: {listing(skipped, 10)}."
         )
     return cells, skipped
+
+
+def _with_known_steps(cells: Sequence[CellResult], without_step: Collection[str]) -> list[CellResult]:
+    """A model on its own is labelled 0. In a run that has steps, that would be a guess."""
+    with_steps = {cell.checkpoint[:3] for cell in cells if cell.provenance.source not in without_step}
+    runs = {cell.provenance.source: cell.checkpoint[:3] for cell in cells}
+    unplaced = {file for file in without_step if runs.get(file) in with_steps}
+    for file in sorted(unplaced):
+        warn(f"Neither the config nor the path of {file} says which step it is. {STATE_THE_STEP}")
+    for family in sorted({runs[file][0] for file in without_step if file in runs and file not in unplaced}):
+        warn(f"No step was found for {family}, so it is labelled 0. {STATE_THE_STEP}")
+    return [cell for cell in cells if cell.provenance.source not in unplaced]
 
 
 def _with_runs_apart(cells: Sequence[CellResult], runs: Mapping[str, tuple[str, ...]]) -> list[CellResult]:
@@ -177,7 +192,8 @@ def _labelled_by_differing_settings(cells: Sequence[CellResult]) -> list[CellRes
             differing = {
                 name: value
                 for name, value in sorted(task.variant.items())
-                if value and any(other.variant.get(name) != value for other in tasks.values())
+                if (value or value is False)
+                and any(other.variant.get(name) != value for other in tasks.values())
             }
             relabelled[label, text] = with_settings(label, differing)
     return [

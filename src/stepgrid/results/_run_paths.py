@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 _STEP = re.compile(
     # In "1000steps-2e-5", the word follows its number, and the next number is something else.
-    r"(?<![a-z])(?:global[-_]?steps?|(?<!\d)(?<!\d[-_])steps|step|checkpoint(?:_\d+(?=_\d))?|ckpt|iter(?:ation)?|(?<=\d-)ba)"
+    r"(?<![a-z])(?<!warmup[-_])(?<!max[-_])(?:global[-_]?steps?|(?<!\d)(?<!\d[-_])steps|step|checkpoint(?:_\d+(?=_\d))?|ckpt|iter(?:ation)?|(?<=\d-)ba)"
     r"[-_=]?(?P<number>\d+(?:\.\d+(?=[km]))?)(?P<unit>[km])?(?![a-z\d]|\.\d)",
     re.IGNORECASE,
 )
