@@ -37,12 +37,12 @@ def _suites() -> None:
 
 
 def _sizes(series: Sequence[Series]) -> str:
-    return " ".join(dict.fromkeys(row.size for row in series))
+    return " ".join(dict.fromkeys(row.size.replace(UNNAMED, "-") for row in series))
 
 
 def _seeds(series: Sequence[Series]) -> str:
-    """Where the steps come from the hub's branches, so do the seeds."""
-    seeds = sorted({seed for row in series if row.steps for seed in row.seeds})
+    """Some come from the hub's branches, as the steps do."""
+    seeds = sorted({seed for row in series if "<seed>" not in row.revision for seed in row.seeds})
     return f"{seeds[0]}-{seeds[-1]}" if len(seeds) > 5 else " ".join(map(str, seeds))
 
 

@@ -49,7 +49,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "encoding": {"help": "of text files, such as cp1250 (default: detected)"},
     "field": {"help": "the key or column of the text"},
     "sequence_length": {"type": int, "help": "the window in which a text is read"},
-    "token_dtype": {"help": "of a flat token file (default: uint16)"},
+    "token_dtype": {"help": "of a token file with no header, unless it is plainly uint16"},
     "icl": {"action": "store_const", "const": True, "help": "add the in-context learning score"},
     "icl_positions": {"nargs": 2, "type": int, "metavar": ("EARLY", "LATE")},
     "by_token": {"action": "store_const", "const": True, "help": "keep each token's loss, rank and entropy"},

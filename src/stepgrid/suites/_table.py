@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepgrid._support import family_label
+from stepgrid._support import UNNAMED, family_label
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Series:
         if not (found := re.fullmatch(self.revision, ref)):
             return None
         groups = {name: text for name, text in found.groupdict().items() if text}
-        seed, step = int(groups.pop("seed", 0)), int(groups.pop("step"))
+        seed, step = int(groups.pop("seed", self.seeds[0])), int(groups.pop("step"))
         return {"family": family_label(self.family, groups), "seed": seed, "step": step}
 
 
@@ -109,6 +109,13 @@ _CRFM = [
     ("small", 124_400_000, ("alias", "battlestar", "caprica", "darkmatter", "expanse")),
     ("medium", 354_800_000, ("arwen", "beren", "celebrimbor", "durin", "eowyn")),
 ]
+
+_ETTIN_SIZES = ("17m", "32m", "68m", "150m", "400m", "1b")
+_ETTIN_PHASES = {
+    "": "step",
+    "-ext": "ext",
+    "-decay": "decay",
+}  # The suffix of a family, and its tags' prefix.
 
 _ROWS = [
     *(
@@ -186,6 +193,41 @@ _ROWS = [
         for size, params, names in _CRFM
         for seed, name in zip(_CRFM_SEEDS, names, strict=True)
     ),
+    *(
+        Series(
+            f"parc-{kind}",
+            UNNAMED,
+            f"jmichaelov/parc-{kind}-seed{seed}",
+            r"checkpoint-(?P<step>\d+)",
+            seeds=(seed,),
+        )
+        for kind in ("pythia", "mamba", "rwkv")
+        for seed in range(6)
+    ),
+    *(
+        Series(
+            f"hubble-{tokens}-{data}",
+            size,
+            f"allegrolab/hubble-{size}-{tokens}_toks-{data}-hf",
+            r"step(?P<step>\d+)",
+        )
+        for tokens in ("100b", "500b")
+        for data in ("standard", "perturbed")
+        for size in ("1b", "8b")
+    ),
+    *(
+        Series(
+            f"ettin-{kind}{suffix}",
+            size,
+            f"jhu-clsp/ettin-{kind}-{size}",
+            rf"{prefix}(?P<step>\d+)",
+            masked=kind == "encoder",
+        )
+        for kind in ("encoder", "decoder")
+        for suffix, prefix in _ETTIN_PHASES.items()
+        for size in _ETTIN_SIZES
+    ),
+    Series("olmo3-think", "7b", "allenai/Olmo-3-7B-Think", r"step_(?P<step>\d+)"),
 ]
 
 SUITES = {

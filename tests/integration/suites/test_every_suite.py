@@ -18,8 +18,11 @@ def test_every_suite_runs_on_the_stand_in(hub, name):
     if not row.steps:
         stages = ["", "stage2-", "stage3-"]
         branches = [f"{stage}step1000-tokens4B" for stage in stages]
-        for branch in *branches, "stage1-step-40", "lc-4k-to-32k-step-40", "lc-32k-to-64k-step-40":
-            hub.publish(row.repo, branch, {})
+        branches += ["stage1-step-40", "lc-4k-to-32k-step-40", "lc-32k-to-64k-step-40"]
+        branches += ["checkpoint-10", "step48000", "ext100", "decay100", "step_0025"]
+        for repo in {own.repo for own in SUITES[name] if own.size == row.size}:
+            for branch in filter(row.labels_of_ref, branches):
+                hub.publish(repo, branch, {})
     grid = suite(name, size=row.size)[-1:]
     commit = hub.publish(*sources(grid)[0].split("@"), tiny.files(kind="bert" if row.masked else "gpt_neox"))
     dataset = evaluate(grid, "agreement", limit=2)

@@ -132,3 +132,30 @@ def test_each_discovered_suite_reads_its_branch_names(hub, name, repo, branches,
 )
 def test_a_range_of_multiberts_steps_is_in_thousands_only_if_it_can_be(step, thousands):
     assert MultiBERTCheckpoints(step=step, seed=0).steps == thousands
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "repo", "branches", "steps"),
+    [
+        (
+            "hubble-100b-perturbed",
+            "8b",
+            "allegrolab/hubble-8b-100b_toks-perturbed-hf",
+            ["step48000"],
+            [48000],
+        ),
+        ("ettin-encoder", "17m", "jhu-clsp/ettin-encoder-17m", ["step20", "ext10", "decay5"], [20]),
+        ("ettin-decoder-decay", "1b", "jhu-clsp/ettin-decoder-1b", ["step20", "ext10", "decay5"], [5]),
+        ("olmo3-think", "7b", "allenai/Olmo-3-7B-Think", ["step_1375", "step_0025"], [25, 1375]),
+    ],
+)
+def test_newer_suites_read_their_steps_from_the_hub(hub, name, size, repo, branches, steps):
+    for branch in "main", *branches:
+        hub.publish(repo, branch, {})
+    assert suite(name, size=size).steps == steps
+
+
+def test_parc_has_a_repo_for_each_seed(hub):
+    for seed in range(6):
+        hub.publish(f"jmichaelov/parc-mamba-seed{seed}", "checkpoint-10", {})
+    assert sources(suite("parc-mamba", seed=4)) == ["jmichaelov/parc-mamba-seed4@checkpoint-10"]
