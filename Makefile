@@ -3,6 +3,7 @@ DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest
+TRAINERS := .venv-trainers
 # A file's tests stay in one process, since they share its fixtures. The quick unit tests come last, so
 # that both processes end together.
 PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
@@ -12,7 +13,7 @@ PYTEST := $(NO_SPINNING) PYTHONPATH=$(CURDIR)/tests/support/startup $(BIN)/pytes
 # Most installed modules are never imported, so each is compiled at its first use, and then kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick lowest test lint docs gpu-check
+.PHONY: demo quick lowest test lint docs gpu-check trainers
 
 demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
@@ -38,6 +39,9 @@ docs: $(READY)
 gpu-check: $(READY)
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py --device $(DEVICE) $(FLAGS)
 
+trainers: $(READY) $(TRAINERS)/.installed
+	TRAINERS_PYTHON=$(abspath $(TRAINERS))/bin/python $(BIN)/pytest tests/trainers/test_own_classes.py
+
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,cuda,recipes,wandb]"
@@ -48,4 +52,9 @@ $(LOWEST)/.installed: pyproject.toml constraints-lowest.txt
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable ".[recipes]" \
 		hypothesis pytest pytest-timeout pytest-xdist
+	touch $@
+
+$(TRAINERS)/.installed: tests/trainers/requirements.txt
+	$(PYTHON) -m venv $(TRAINERS)
+	$(TRAINERS)/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
