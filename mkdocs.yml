@@ -46,6 +46,7 @@ nav:
   - Evaluate:
       - checkpoints.md
       - own-runs.md
+      - trainers.md
       - measures.md
       - internals.md
       - writing-a-measure.md
