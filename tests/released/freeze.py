@@ -1,13 +1,12 @@
 """Writes the frozen files beside this one. It was run once for each format, with its release as `stepgrid`.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE/src:tests python tests/released/freeze.py FORMAT COMMIT
+    PYTHONPATH=CHECKOUT_OF_THE_RELEASE/src:tests python tests/released/freeze.py FORMAT
 
 Never run it with later code: a later release gets files of its own.
 """
 
 import contextlib
 import getpass
-import json
 import os
 import shutil
 import socket
@@ -54,20 +53,15 @@ def write_faulty_store(hub, folder, store):
     shutil.copytree(output / "_store", store / "_store")
 
 
-def write_readings(store, commit):
+def write_readings(store):
     from stepgrid import open_items, open_results
-
-    from support import surface
 
     open_results(store).to_netcdf(store / "dataset.nc", engine="h5netcdf")
     open_items(store).compute().reset_index(drop=True).to_parquet(store / "items.parquet")
-    for name, content in {"signatures": surface.signatures(), "flags": surface.flags()}.items():
-        lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
-        (HERE / f"{name}-{commit}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":
-    number, commit = sys.argv[1:]
+    [number] = sys.argv[1:]
     socket.gethostname, getpass.getuser, sys.argv = lambda: "localhost", lambda: "user", ["freeze.py"]
     with tempfile.TemporaryDirectory(prefix="study") as temporary, contextlib.closing(Hub()) as stand_in:
         os.environ.update(stand_in.environment(Path(temporary, "home")))
@@ -75,4 +69,4 @@ if __name__ == "__main__":
             write_store(stand_in, Path(temporary), HERE / f"format-{number}")
             if number == "2":
                 write_faulty_store(stand_in, Path(temporary), HERE / "format-2-faulty")
-    write_readings(HERE / f"format-{number}", commit)
+    write_readings(HERE / f"format-{number}")
