@@ -9,7 +9,8 @@ import numpy as np
 
 from stepgrid import PythiaCheckpoints, analysis, open_items, read_harness
 from stepgrid.cli import main
-from stepgrid.results import CellResult, CheckpointLabels, Store, TaskInfo, to_item_table
+from stepgrid.results import CellResult, CheckpointLabels, TaskInfo, to_item_table
+from stepgrid.store import Store
 
 from common import SHARED, machine, peak_gigabytes, require_data, table
 from support import browser

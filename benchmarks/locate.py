@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from stepgrid import read_harness
-from stepgrid.analysis.private_api import Level
+from stepgrid.analysis import Level
 
 from common import SHARED, require_data, table
 from support.bisection import bisect

@@ -12,7 +12,7 @@ import torch
 
 from stepgrid import HubCheckpoints
 from stepgrid.measures._encoding import MaskedEncoder
-from stepgrid.scoring._masked import MaskedScorer
+from stepgrid.scoring.likelihood._masked import MaskedScorer
 
 from common import DATASETS, machine, require_data, table
 

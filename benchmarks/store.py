@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from stepgrid import MultiBERTCheckpoints, PythiaCheckpoints
-from stepgrid.results import CellResult, CheckpointLabels, Provenance, Store, TaskInfo, software_versions
+from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo, software_versions
+from stepgrid.store import Store
 
 from common import machine, table
 

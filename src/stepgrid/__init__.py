@@ -18,7 +18,9 @@ from stepgrid.checkpoints import (
     suite,
 )
 from stepgrid.errors import StepgridError, StepgridWarning
-from stepgrid.results import import_logs, open_arrays, open_items, open_results, read_harness, to_dataset
+from stepgrid.interop import import_logs, read_harness
+from stepgrid.results import to_dataset
+from stepgrid.store import open_arrays, open_items, open_results
 from stepgrid.sweep import evaluate, local_cluster, locate, to_bag, watch
 
 __version__ = _metadata.version("stepgrid")

@@ -11,7 +11,7 @@ import xarray as xr
 from distributed import Client
 
 from stepgrid import LocalCheckpoints, evaluate, local_cluster, recipes, to_bag
-from stepgrid.scoring._causal import CausalScorer
+from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import internals, tiny
 from support.interrupting import interrupt_each_save

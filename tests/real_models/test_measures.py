@@ -5,7 +5,7 @@ import pytest
 from stepgrid import HubCheckpoints, PythiaCheckpoints, evaluate
 from stepgrid.corpora._spans import Markers
 from stepgrid.measures import SpanLoss
-from stepgrid.measures.tokenizers._pieces import Pieces
+from stepgrid.measures.tokenizers._base import Pieces
 
 from support.any_model import (
     assert_masked_scores_equal_the_plain_loop,

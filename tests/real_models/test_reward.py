@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from stepgrid import HubCheckpoints
-from stepgrid.measures.simplification._entities import NUMBER
-from stepgrid.measures.simplification._judges import Entities
+from stepgrid.measures.simplification._formulas import RewardSettings
+from stepgrid.measures.simplification._judges import NUMBER, Entities
 from stepgrid.measures.simplification._reward import Reward, model_versions
-from stepgrid.measures.simplification._settings import RewardSettings
 
 CPU = torch.device("cpu")
 SOURCE = (

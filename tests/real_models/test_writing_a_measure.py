@@ -14,7 +14,7 @@ import torch
 import stepgrid
 from stepgrid import PythiaCheckpoints, open_arrays, open_items, open_results
 from stepgrid.measures import Description, Measure
-from stepgrid.results import Store
+from stepgrid.store import Store
 
 from support.reference import token_logprobs
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid import HubCheckpoints, evaluate, open_items, open_results
-from stepgrid.results._store import Store
+from stepgrid.store._store import Store
 
 from support import tiny
 

@@ -17,14 +17,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from stepgrid.scoring import CausalScorer, Request, StoredWeight, replace_weights
-from stepgrid.scoring._decoder import _step
-from stepgrid.scoring._kv_cache import KVCache
-from stepgrid.scoring._rows import Rules
-from stepgrid.scoring._sampling import Sampler
-from stepgrid.scoring._transfer import to_device
+from stepgrid.scoring._budget import to_device
 from stepgrid.scoring.backends import _cuda_products
 from stepgrid.scoring.backends._cuda import CudaBackend
 from stepgrid.scoring.backends._stored_weights import tables_of
+from stepgrid.scoring.generation._decoder import _step
+from stepgrid.scoring.generation._kv_cache import KVCache
+from stepgrid.scoring.generation._rows import Rules
+from stepgrid.scoring.generation._sampling import Sampler
 
 GPU = torch.device("cuda:0")
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}

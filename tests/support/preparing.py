@@ -1,7 +1,7 @@
 """Prepares a task as a sweep would, for tests of what happens before any model is loaded."""
 
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep.planning._entries import prepare
 
 
 def prepared_task(given, **options):

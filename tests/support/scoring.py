@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import torch
 
-from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._plan import Request
+from stepgrid.scoring.likelihood._causal import CausalScorer
+from stepgrid.scoring.plan._row_plan import Request
 
 from support import tiny
 from support.reference import token_logprobs

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 
 from stepgrid import HubCheckpoints
-from stepgrid.weights import _hub_faults
+from stepgrid.weights.hub import _faults
 
 from support import tiny
 from support.hub import Hub
@@ -25,7 +25,7 @@ def stand_in_hub(home):
         monkeypatch.setattr(constants, "HF_HOME", str(home))
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
-        monkeypatch.setattr(_hub_faults, "RETRY_DELAYS", (0.01, 0.01, 0.01))
+        monkeypatch.setattr(_faults, "RETRY_DELAYS", (0.01, 0.01, 0.01))
         try:
             yield server
         finally:

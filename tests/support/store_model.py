@@ -10,7 +10,8 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 
 from stepgrid import StepgridError, open_items, open_results, store
-from stepgrid.results import Store, metric_values
+from stepgrid.results import metric_values
+from stepgrid.store import Store
 
 from support import lab
 from support.lab import Score

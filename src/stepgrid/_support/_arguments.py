@@ -3,20 +3,13 @@
 import importlib.util
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
 from dask.utils import parse_bytes
 
-from stepgrid._support._hyperparameters import (
-    families_with,
-    hyperparameter_named,
-    hyperparameter_names,
-    split_family,
-)
-from stepgrid._support._labels import UNNAMED, plain_label
 from stepgrid._support._messages import listing, nearest
 from stepgrid.errors import InputError, RunError
 
@@ -36,11 +29,6 @@ def as_list(name: str, value: Any) -> list[Any]:
     return values
 
 
-def means_last(step: Any) -> bool:
-    """Whether a selector of steps asks for each run's last."""
-    return step is not None and as_list("step", step) == ["last"]
-
-
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
@@ -49,50 +37,6 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**63:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     return int(value)
-
-
-def match_labels(name: str, selector: Any, present: Sequence[Any]) -> list[Any]:
-    """The labels that a selector names.
-
-    A size may be written 160, '160', '160m' or '160M'. A family's name stands for all its hyperparameters. A
-    task's plain name stands for its label with settings, if it has only one.
-    """
-    matched = []
-    for value in as_list(name, selector):
-        if name in ("seed", "step"):
-            forms: list[Any] = [whole_number(name, value)]
-        else:
-            text = str(value).strip()
-            forms = [text, text.lower(), *([f"{text}m", f"{text}b"] if name == "size" else [])]
-        found = [form for form in forms if form in present][:1]
-        if name == "family" and not found:
-            found = [family for family in present if split_family(family)[0] in forms]
-        if name == "task" and not found:
-            found = [task for task in present if plain_label(task) in forms]
-            if len(found) > 1:
-                raise InputError(
-                    f"The task {value!r} could be {listing(found)}. Give one of those labels, or select the "
-                    "setting when you open the results."
-                )
-        if not found:
-            shown = [label for label in present if label != UNNAMED]
-            advice = nearest(forms[0], shown) if shown else f"None was given a {name}."
-            raise InputError(f"There is no {name} {value!r}. {advice}")
-        matched += found
-    return list(dict.fromkeys(matched))
-
-
-def match_hyperparameters(selectors: Mapping[str, Any], families: Sequence[str]) -> list[str]:
-    """The families that have these hyperparameters. Each selector is one value or a list, or None for all."""
-    kept = list(families)
-    for given, selector in selectors.items():
-        if not (name := hyperparameter_named(given, families)):
-            known = hyperparameter_names(families)
-            advice = nearest(given, known) if known else f"To make it one, put {{{given}}} in a template."
-            raise InputError(f"There is no option or hyperparameter {given!r}. {advice}")
-        if selector is not None:
-            kept = families_with(kept, name, as_list(given, selector))
-    return kept
 
 
 def byte_count(name: str, value: str | float) -> int:

@@ -1,10 +1,12 @@
-"""What users read: warnings, reasons for failure, and suggestions."""
+"""What users read: the log, warnings, reasons for failure, and suggestions."""
 
 import difflib
 import inspect
+import logging
 import os
 import re
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +32,8 @@ _SECRET_FLAGS = re.compile(
 )
 _SECRET_VARIABLES = re.compile(rf"{_SECRET_NAME}|(token|_key)$", re.IGNORECASE)
 _QUERIES = re.compile(r"(https?://[^\s?]+)\?[^\s'\")]+")  # signed links carry credentials
+logger = logging.getLogger("stepgrid")
+_LIBRARIES = ("datasets", "huggingface_hub", "lm_eval", "transformers")
 
 
 def warn(message: str) -> None:
@@ -153,3 +157,31 @@ def described(value: Any) -> str:
     if isinstance(value, list | tuple | set | Mapping):
         return f"a value of type {name} with length {len(value)}"
     return f"a value of type {name}"
+
+
+logger.addHandler(logging.NullHandler())
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drop what the libraries log from this thread, unless the `stepgrid` logger is set to DEBUG.
+
+    No logger's level is changed, so users' code on other threads is heard as usual.
+    """
+    if logging.getLogger("stepgrid").level == logging.DEBUG:
+        yield
+        return
+    this_thread = threading.get_ident()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.thread != this_thread or record.name.partition(".")[0] not in _LIBRARIES
+
+    handlers = [handler for name in ("", *_LIBRARIES) for handler in logging.getLogger(name).handlers]
+    handlers += [logging.lastResort] if logging.lastResort else []
+    for handler in handlers:
+        handler.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_wanted)

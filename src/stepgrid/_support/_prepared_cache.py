@@ -15,9 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._support._cache import cache_path
-from stepgrid._support._files import write_atomically
-from stepgrid._support._hashing import digest, stamps_under
+from stepgrid._support._files import cache_path, digest, stamps_under, write_atomically
 
 _FOLDER = "prepared"
 MOST_BYTES = 2 * 10**9  # Beyond it, the entries that have gone unused for longest are deleted.

@@ -3,23 +3,34 @@
 Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch.
 """
 
-from stepgrid.analysis import _accessor  # noqa: F401 (registers ds.dynamics)
-from stepgrid.analysis._acquisition import age_of_acquisition
-from stepgrid.analysis._breakpoints import breakpoints
-from stepgrid.analysis._curves import decline, emergence, monotonicity, noise, signal_to_noise
-from stepgrid.analysis._grouping import group
-from stepgrid.analysis._items import (
+from stepgrid.analysis import _accessor  # It registers ds.dynamics.
+from stepgrid.analysis._inputs import share
+from stepgrid.analysis._table import table
+from stepgrid.analysis.curves import (
+    Level,
+    breakpoints,
+    decline,
+    emergence,
+    group,
+    monotonicity,
+    noise,
+    outlier_runs,
+    seed_spread,
+    signal_to_noise,
+    twins,
+)
+from stepgrid.analysis.items import (
+    acquisition_agreement,
+    age_of_acquisition,
     forgetting_events,
     item_agreement,
     learned_at,
     paired_comparison,
     seed_item_bootstrap,
 )
-from stepgrid.analysis._plots import plot
-from stepgrid.analysis._runs import outlier_runs, seed_spread, twins
-from stepgrid.analysis._scaling import scaling_law
-from stepgrid.analysis._table import table
-from stepgrid.analysis._token_acquisition import acquisition_agreement
+from stepgrid.analysis.plots import plot
+from stepgrid.analysis.report import render
+from stepgrid.analysis.scaling import scaling_law
 
 __all__ = [
     "acquisition_agreement",

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _breakpoints, _curves, _grouping, _plots, _runs, _scaling, _table
+from stepgrid.analysis import _table, curves, plots, scaling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,16 +27,16 @@ class Dynamics:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
 
-    seed_spread = _method(_runs.seed_spread)
-    emergence = _method(_curves.emergence)
-    decline = _method(_curves.decline)
-    noise = _method(_curves.noise)
-    signal_to_noise = _method(_curves.signal_to_noise)
-    monotonicity = _method(_curves.monotonicity)
-    outlier_runs = _method(_runs.outlier_runs)
-    twins = _method(_runs.twins)
-    breakpoints = _method(_breakpoints.breakpoints)
-    group = _method(_grouping.group)
-    scaling_law = _method(_scaling.scaling_law)
+    seed_spread = _method(curves.seed_spread)
+    emergence = _method(curves.emergence)
+    decline = _method(curves.decline)
+    noise = _method(curves.noise)
+    signal_to_noise = _method(curves.signal_to_noise)
+    monotonicity = _method(curves.monotonicity)
+    outlier_runs = _method(curves.outlier_runs)
+    twins = _method(curves.twins)
+    breakpoints = _method(curves.breakpoints)
+    group = _method(curves.group)
+    scaling_law = _method(scaling.scaling_law)
     table = _method(_table.table)
-    plot = _method(_plots.plot)
+    plot = _method(plots.plot)

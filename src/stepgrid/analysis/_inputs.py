@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import (
+from stepgrid._support import listing, nearest, warn
+from stepgrid.errors import InputError
+from stepgrid.labels import (
     hyperparameter_named,
     hyperparameter_names,
-    listing,
     match_hyperparameters,
     match_labels,
     match_tokens,
     means_last,
-    nearest,
-    warn,
 )
-from stepgrid.errors import InputError
 from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, LOGGED, metric_names
 
 

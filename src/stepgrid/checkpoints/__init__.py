@@ -7,42 +7,16 @@ from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._hub_grid import HubCheckpoints
-from stepgrid.checkpoints._layouts import is_lightnings_last
+from stepgrid.checkpoints._layouts import is_lightnings_last, is_marked_as_whole, is_recent
 from stepgrid.checkpoints._live_runs import LiveRuns, Values
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
-from stepgrid.checkpoints._trainer_files import steps_between_saves
-from stepgrid.checkpoints._trainer_history import have_forked
-from stepgrid.checkpoints._unfinished import is_marked_as_whole, is_recent
+from stepgrid.checkpoints._trainer_files import have_forked, steps_between_saves
 
 if TYPE_CHECKING:
     from stepgrid.checkpoints._single_model import fetch_named
     from stepgrid.checkpoints._versions import current_versions
 
-__getattr__ = lazy_exports(__name__, "_versions", "_single_model")
-
-__all__ = [
-    "Checkpoint",
-    "Checkpoints",
-    "HubCheckpoints",
-    "LiveRuns",
-    "LocalCheckpoints",
-    "MultiBERTCheckpoints",
-    "PythiaCheckpoints",
-    "Spec",
-    "Values",
-    "audit",
-    "current_versions",
-    "fetch_named",
-    "have_forked",
-    "is_lightnings_last",
-    "is_marked_as_whole",
-    "is_recent",
-    "specs_of",
-    "step_in_name",
-    "steps_between_saves",
-    "suite",
-    "suite_names",
-]
+__getattr__ = lazy_exports(__name__)

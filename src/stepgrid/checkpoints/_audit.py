@@ -21,6 +21,7 @@ from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
 if TYPE_CHECKING:
     from stepgrid.weights import Inventory
 
+
 Finding = tuple[Spec, str, str]
 Run = Mapping[Spec, "Inventory"]  # in order of step
 

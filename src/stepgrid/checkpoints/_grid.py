@@ -6,23 +6,17 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from stepgrid._support import (
-    UNNAMED,
-    counted,
-    device_name,
-    hyperparameter_columns,
-    listing,
-    model_name,
-    whole_number,
-)
+from stepgrid._support import counted, device_name, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
+from stepgrid.labels import UNNAMED, hyperparameter_columns, model_name
 from stepgrid.suites import Labels
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 _TITLES = {"pythia": "Pythia"}
 

@@ -6,12 +6,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import LABELS, Labelling, Template, as_list, listing, one_label
-from stepgrid.checkpoints._counts import Count, with_counts
+from stepgrid._support import as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select, step_rules
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import Count, Spec, with_counts
 from stepgrid.errors import InputError, NotFoundError, StepgridError
+from stepgrid.labels import LABELS, Labelling, Template, one_label
 from stepgrid.weights import Branch, is_repo_id, source_named
 
 

@@ -1,19 +1,33 @@
-"""How trainers lay out a run on disk."""
+"""How trainers lay out a run on disk, and which of its checkpoints are still being written."""
 
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stepgrid._support import listing, warn
+from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._steps import step_in_name, step_in_run, step_of
-from stepgrid.checkpoints._unfinished import is_recent, leave_for_later
+from stepgrid.checkpoints._trainer_files import TRAINER_STATE, trainer_state
 from stepgrid.errors import InputError, NotFoundError, RunError
-from stepgrid.weights import Location, Source, has_tokenizer, has_weights, source_named
-from stepgrid.weights.formats import LIGHTNING_SUFFIX, format_of, json_in, names_in
+from stepgrid.weights import (
+    LIGHTNING_SUFFIX,
+    Location,
+    Source,
+    format_of,
+    has_tokenizer,
+    has_weights,
+    is_accelerate_state,
+    is_cut_short,
+    json_in,
+    names_in,
+    source_named,
+)
 
 _FILE_NAME = re.compile(r"(ckpt|checkpoint|step|iter).*\.(pt|pth|mdl)")
 _NANOCHATS_NAME = re.compile(r"model_\d{6,}\.pt")
 _INNER_FOLDERS = ("checkpoints", "checkpoint")  # Of Lightning and accelerate, and of torchtitan.
+STILL_WRITING = 600  # Seconds. An incomplete checkpoint that has lain longer is broken.
 
 
 def candidates_in(run: Path) -> list[Path]:
@@ -123,3 +137,46 @@ def _is_a_checkpoint(path: Path) -> bool:
 
 def _has_saved_model(folder: Path) -> bool:
     return has_weights(names_in(folder))
+
+
+def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spec]:
+    """Leave out a run's last checkpoint if it is being written. Other broken ones fail as cells."""
+    last = {spec.run: spec for spec in among}
+    with_state = {spec.run for spec in among if Path(str(spec.source), TRAINER_STATE).exists()}
+    kept = []
+    for spec in specs:
+        path = Path(str(spec.source))
+        lacks_state = spec.run in with_state and path.is_dir() and not (path / TRAINER_STATE).exists()
+        if last[spec.run] == spec and is_recent(path) and (lacks_state or is_partial(spec)):
+            leave_for_later(path)
+        else:
+            kept.append(spec)
+    if not kept:
+        raise NotFoundError(f"{specs[0].source} is still being written. Run again when it is whole.")
+    return kept
+
+
+def leave_for_later(path: Path) -> None:
+    warn(f"{path} is incomplete and seems to be still being written, so it is left for the next sweep.")
+
+
+def is_recent(path: Path) -> bool:
+    times = [own.lstat().st_mtime for own in (path, *(path / name for name in names_in(path)))]
+    return time.time() - max(times) < STILL_WRITING
+
+
+def is_marked_as_whole(path: Path) -> bool:
+    """Whether its trainer has written what it writes last."""
+    if (path / TRAINER_STATE).exists():
+        return bool(trainer_state(path))
+    return is_accelerate_state(names_in(path)) or format_of(Location(source=path)).is_marked_as_whole()
+
+
+def is_partial(location: Location) -> bool:
+    """Whether something is plainly missing."""
+    path, form = Path(str(location.source)), format_of(location)
+    if form.is_recognised() or not location.loader:
+        return form.is_partial()
+    names = names_in(path)
+    of_tensors = [name for name in names if name.endswith((".pt", ".pth", ".safetensors"))]
+    return not names or any((path / name).is_file() and is_cut_short(path / name) for name in of_tensors)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import LABELS, Labelling, RunTemplate, as_list, device_name, token_spans, whole_number
+from stepgrid._support import as_list, device_name, whole_number
 from stepgrid.checkpoints import _layouts
-from stepgrid.checkpoints._counts import Count, with_counts
+from stepgrid.checkpoints._layouts import is_partial
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._selection import Tokens, select, step_rules
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import Count, Spec, with_counts
 from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE
-from stepgrid.checkpoints._unfinished import is_partial
 from stepgrid.errors import InputError
-from stepgrid.weights.formats import ACCELERATES_MARK, FILE_SUFFIXES
+from stepgrid.labels import LABELS, Labelling, RunTemplate, token_spans
+from stepgrid.weights import ACCELERATES_MARK, FILE_SUFFIXES
 
 Values = Mapping[str, Any]  # What fills a template's placeholders, and the step where a name gives it.
 

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import weights
-from stepgrid._support import Labelling, RunTemplate, in_family_order, warn
+from stepgrid._support import warn
 from stepgrid.checkpoints import _layouts
-from stepgrid.checkpoints._counts import Count, with_counts
 from stepgrid.checkpoints._grid import Checkpoints
+from stepgrid.checkpoints._layouts import without_unfinished
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import Count, Spec, with_counts
 from stepgrid.checkpoints._steps import refuse_unless_single_model, unstated_step
-from stepgrid.checkpoints._trainer_history import without_abandoned
-from stepgrid.checkpoints._unfinished import without_unfinished
+from stepgrid.checkpoints._trainer_files import without_abandoned
 from stepgrid.errors import NotFoundError
-from stepgrid.weights.formats import FILE_SUFFIXES
+from stepgrid.labels import Labelling, RunTemplate, in_family_order
+from stepgrid.weights import FILE_SUFFIXES
 
 
 class LocalCheckpoints(Checkpoints):

@@ -1,21 +1,33 @@
 """From a checkpoint's path and labels to all that is needed to load it."""
 
+import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import UNNAMED, RunTemplate
-from stepgrid.checkpoints import _configs, _layouts
+from stepgrid._support import reason
+from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._trainer_files import tokens_seen
-from stepgrid.errors import InputError
-from stepgrid.weights import Loader, Location, Source, local_files, source_named
-from stepgrid.weights.formats import FILE_SUFFIXES, format_of
+from stepgrid.errors import InputError, NotFoundError
+from stepgrid.labels import UNNAMED, RunTemplate
+from stepgrid.weights import (
+    FILE_SUFFIXES,
+    Loader,
+    Location,
+    Source,
+    format_of,
+    json_in,
+    local_files,
+    source_named,
+)
 
 LoadFunction = Callable[[Path], Any] | str
+_DECIDE_NO_NUMBER = ("_name_or_path", "transformers_version")
 
 
 class LocalSpecs:
@@ -32,7 +44,7 @@ class LocalSpecs:
         self._model_key = model_key
         self._tokenizer = source_named(tokenizer) if tokenizer else None
         self._loader = None if load is None else Loader.of(load)
-        self._config, self._tokenizer_of_config = _configs.read_config(config, needs_model_type=load is None)
+        self._config, self._tokenizer_of_config = read_config(config, needs_model_type=load is None)
         self._holds_tokenizer = cache(_layouts.holds_tokenizer)  # A run's folder is long.
 
     def forget_folders(self) -> None:
@@ -75,8 +87,8 @@ class LocalSpecs:
         if not self._loader and form.holds_config:
             return None
         if not self._loader and (fields := form.config()):
-            return _configs.as_text(fields)
-        config = _configs.config_near(path, held_at or path) if form.may_use_config_near else None
+            return as_text(fields)
+        config = config_near(path, held_at or path) if form.may_use_config_near else None
         if config is None and not (self._loader or form.is_partial()):
             raise InputError(
                 f"{path} was written by {form.writer}, and does not say which model it is of. If it is one "
@@ -94,3 +106,68 @@ def default_family(template: RunTemplate, *, is_one_step: bool) -> str:
     if folder == template.root and (is_checkpoint or is_file_to_come):
         folder = folder.parent
     return folder.name or "local"
+
+
+def read_config(given: Any, *, needs_model_type: bool) -> tuple[str | None, Source | None]:
+    """From a file, a folder, a hub repo, a dict or a config. Also gives the place, if it has a tokenizer."""
+    if given is None:
+        return None, None
+    place = None
+    if isinstance(given, str | os.PathLike):
+        fields, place = _read_named(given)
+    elif hasattr(given, "to_json_string"):
+        fields = json.loads(given.to_json_string(use_diff=False))
+    else:
+        fields = given
+    if not isinstance(fields, Mapping):
+        raise InputError(
+            "config must be a config.json, a folder or hub repo that has one, a dict, or one of "
+            f"transformers' configs, not {given!r:.80}."
+        )
+    if needs_model_type and "model_type" not in fields:
+        raise InputError(
+            "config has no model_type, so it is not one of transformers' configs. For any other model, "
+            "give a function that loads it with load=."
+        )
+    return as_text(fields), place
+
+
+def config_near(checkpoint: Path, held_at: Path) -> str | None:
+    """The transformers config in the checkpoint, whose files are at `held_at`, or else in its run."""
+    for folder in held_at, *_layouts.folders_above(checkpoint):
+        if "model_type" in (fields := json_in(folder / "config.json")):
+            return as_text(fields)
+    return None
+
+
+def _read_named(name: str | os.PathLike[str]) -> tuple[Any, Source | None]:
+    path = Path(name).expanduser().absolute()
+    source = path.parent if path.is_file() or path.suffix == ".json" else source_named(_as_given(name))
+    if isinstance(source, Path):
+        file = path if source != path else path / "config.json"
+        return _read_file(file, name), source if _layouts.holds_tokenizer(source) else None
+    from stepgrid.checkpoints._single_model import fetch_named
+
+    with fetch_named(name, weights=False) as fetched:
+        folder = fetched.parts["model"].folder
+        return _read_file(folder / "config.json", name), source if _layouts.holds_tokenizer(folder) else None
+
+
+def _as_given(name: str | os.PathLike[str]) -> str | Path:
+    return name if isinstance(name, str) else Path(name)
+
+
+def _read_file(path: Path, given_as: object) -> Any:
+    if not path.is_file():
+        raise NotFoundError(f"There is no {path.name} at {given_as}. Check config.")
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON. {reason(error)}") from None
+
+
+def as_text(fields: Mapping[str, Any]) -> str:
+    try:
+        return json.dumps({k: v for k, v in fields.items() if k not in _DECIDE_NO_NUMBER}, sort_keys=True)
+    except TypeError as error:
+        raise InputError(f"config must hold only what JSON can. {reason(error)}") from None

@@ -7,17 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from stepgrid._support import (
-    as_list,
-    listing,
-    match_hyperparameters,
-    match_labels,
-    match_tokens,
-    nearest,
-    whole_number,
-)
+from stepgrid._support import as_list, listing, nearest, whole_number
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
+from stepgrid.labels import match_hyperparameters, match_labels, match_tokens
 from stepgrid.suites import MULTIBERTS_STEPS
 
 Names = str | float | Iterable[str | float] | None

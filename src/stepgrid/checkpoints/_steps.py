@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from stepgrid._support import STEP_NAME, listing
+from stepgrid import weights
+from stepgrid._support import listing
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE, trainer_state, trainers_step
 from stepgrid.errors import InputError
-from stepgrid.weights import Location, formats
-from stepgrid.weights.formats import FILE_SUFFIXES, format_of, is_accelerate_state, names_in
+from stepgrid.labels import STEP_NAME
+from stepgrid.weights import FILE_SUFFIXES, Location, format_of, is_accelerate_state, names_in
 
 OPTIMIZER = "optimizer.bin"  # accelerate's
 
@@ -125,9 +126,9 @@ def _template_for(path: Path) -> str:
 
 def _steps_of_optimizer(path: Path) -> int | None:
     """Adam and its kin count their updates of each weight. accelerate itself records no step."""
-    saved = formats.read_state_file(path)
+    saved = weights.read_state_file(path)
     if not saved["state"] and "betas" in saved["param_groups"][0]:
         return 0
     counts = [own["step"] for own in [*saved["state"].values(), *saved["param_groups"]] if "step" in own]
-    values = [count if isinstance(count, int | float) else formats.values_of(count, path) for count in counts]
+    values = [count if isinstance(count, int | float) else weights.values_of(count, path) for count in counts]
     return max(map(int, values), default=None)

@@ -1,10 +1,15 @@
-"""What transformers' Trainer records of one folder of weights."""
+"""What transformers' Trainer records of a checkpoint, and whether its run went back to an earlier step."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import STEP_NAME
-from stepgrid.weights.formats import fields_of_saved_object, json_in
+from stepgrid._support import listing, warn
+from stepgrid.checkpoints._spec import Spec
+from stepgrid.labels import STEP_NAME
+from stepgrid.weights import fields_of_saved_object, json_in
 
 TRAINER_STATE = "trainer_state.json"  # The Trainer writes it last.
 
@@ -54,3 +59,47 @@ def _best_step(state: dict[str, Any]) -> int | None:
     """The folder whose weights would be loaded says so. Earlier releases recorded nothing else."""
     found = STEP_NAME.search(str(state.get("best_model_checkpoint")).replace("\\", "/").rpartition("/")[2])
     return int(found[1]) if found else None
+
+
+def without_abandoned(specs: Sequence[Spec]) -> list[Spec]:
+    """A run that is resumed from an earlier step leaves its later checkpoints there until it passes them.
+
+    `specs` are in the order of their steps.
+    """
+    runs = defaultdict(list)
+    for spec in specs:
+        runs[spec.run].append(spec)
+    abandoned = {spec for run in runs.values() for spec in _abandoned_in(run)}
+    if abandoned:
+        warn(
+            f"Left out, since their run was resumed from an earlier step and went another way: "
+            f"{listing(sorted(str(spec.source) for spec in abandoned), 3)}. To score one, name its folder "
+            "and give it a family of its own."
+        )
+    return [spec for spec in specs if spec not in abandoned]
+
+
+def _abandoned_in(run: Sequence[Spec]) -> list[Spec]:
+    written = {}
+    for spec in run:
+        with suppress(OSError):
+            written[spec] = Path(str(spec.source), TRAINER_STATE).stat().st_mtime_ns
+    if len(written) < 2:
+        return []
+    newest = _losses_in(Path(str(max(reversed(written), key=written.__getitem__).source)))
+    return [spec for spec in written if _differ(_losses_in(Path(str(spec.source))), newest)]
+
+
+def have_forked(one: Path, other: Path) -> bool:
+    """Whether two checkpoints logged different losses for some step."""
+    return _differ(_losses_in(one), _losses_in(other))
+
+
+def _differ(own: dict[int, str], others: dict[int, str]) -> bool:
+    return any(own[step] != others[step] for step in own.keys() & others.keys())
+
+
+def _losses_in(checkpoint: Path) -> dict[int, str]:
+    """As text, so that NaN equals itself."""
+    log = trainer_state(checkpoint).get("log_history", ())
+    return {entry["step"]: repr(entry["loss"]) for entry in log if {"step", "loss"} <= entry.keys()}

@@ -1,5 +1,3 @@
-"""The commands: parse flags, call the library, print. Each command has a file, listed in `_main.py`."""
+"""The commands: parse flags, call the library, print. Each command has a file in `commands`."""
 
-from stepgrid.cli._main import evaluate_checkpoints, main
-
-__all__ = ["evaluate_checkpoints", "main"]
+from stepgrid.cli._main import main

@@ -8,9 +8,10 @@ from typing import Any
 
 import xarray as xr
 
-from stepgrid import analysis, open_results
-from stepgrid._support import match_labels, plain_label
+from stepgrid import analysis
 from stepgrid.errors import InputError
+from stepgrid.labels import match_labels, plain_label
+from stepgrid.store import open_results
 
 
 class Parser(argparse.ArgumentParser):

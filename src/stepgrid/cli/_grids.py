@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepgrid import Checkpoints, HubCheckpoints, LocalCheckpoints, suite
-from stepgrid._support import LABELS, UNNAMED, RunTemplate, Template, nearest, one_label
-from stepgrid.checkpoints import LiveRuns, suite_names
+from stepgrid._support import nearest
+from stepgrid.checkpoints import Checkpoints, HubCheckpoints, LiveRuns, LocalCheckpoints, suite, suite_names
 from stepgrid.cli._flags import flag_of, lists_by_name
 from stepgrid.errors import InputError
+from stepgrid.labels import LABELS, UNNAMED, RunTemplate, Template, one_label
 from stepgrid.weights import is_repo_id
 
 KINDS: dict[str, Any] = {"path": LocalCheckpoints, "suite": suite, "repo": HubCheckpoints}

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepgrid import Checkpoint, Checkpoints
-from stepgrid._support import as_list, flag, match_labels, real, whole
-from stepgrid.checkpoints import LiveRuns, suite_names
+from stepgrid._support import as_list, flag, real, whole
+from stepgrid.checkpoints import Checkpoint, Checkpoints, LiveRuns, suite_names
 from stepgrid.cli import _grids, _tasks
 from stepgrid.cli._grids import NamedGrid
 from stepgrid.cli._study_tasks import checked_settings, task_in
 from stepgrid.cli._yaml import Entry
 from stepgrid.errors import InputError
+from stepgrid.labels import match_labels
 from stepgrid.sweep import SETTING_NAMES, Labelled
 
 _SWITCHES = ("skip_if_exists", "overwrite", "progress", "logs")

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import counted, model_name, nearest, printable
+from stepgrid._support import counted, nearest, printable
 from stepgrid.errors import InputError
+from stepgrid.labels import model_name
 from stepgrid.results import LOGGED, by_model, group_members, main_metrics, metric_names
 
 _REASONS_SHOWN = 5

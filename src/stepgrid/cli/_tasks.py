@@ -9,8 +9,7 @@ from stepgrid import measures
 from stepgrid.cli._flags import flag_of
 from stepgrid.corpora import TABLE_SUFFIXES, format_of
 from stepgrid.errors import InputError
-from stepgrid.measures import Choices, Pairs
-from stepgrid.measures.private_api import pairs_or_choices
+from stepgrid.measures import Choices, Pairs, pairs_or_choices
 from stepgrid.sweep import Labelled
 
 _FILE_MEASURES = {

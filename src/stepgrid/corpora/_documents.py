@@ -1,4 +1,4 @@
-"""A corpus as a list of documents."""
+"""A corpus as a list of documents, and the words in them."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,21 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import regex
+
 from stepgrid._support import counted, listing, warn
 from stepgrid.corpora._cells import whole_characters
-from stepgrid.corpora._compression import check_size, chunks_of, format_of, read_bytes
-from stepgrid.corpora._decoding import json_lines, parse_json, read_text
+from stepgrid.corpora._decoding import (
+    check_size,
+    chunks_of,
+    format_of,
+    json_lines,
+    parse_json,
+    read_bytes,
+    read_text,
+)
 from stepgrid.corpora._table import field_of, plain_name
-from stepgrid.corpora._tables import TABLE_SUFFIXES, read_table
+from stepgrid.corpora._table_formats import TABLE_SUFFIXES, read_table
 from stepgrid.errors import InputError
 
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -23,6 +32,17 @@ _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|notice|changelog|requirements|checksums?|md5sums?|sha\d+sums?)([._-].*)?"
     r"|(dataset_(infos?|dict)|state|metadata)\.json",
     re.IGNORECASE,
+)
+# These scripts put no space between words. As in Unicode's default rules, each character is then a word.
+_UNSPACED = r"[\p{Ideographic}\p{Hiragana}\p{Line_Break=Complex_Context}]"
+_KATAKANA = r"\p{Word_Break=Katakana}"
+_MARK = r"[\p{Word_Break=Extend}\p{Word_Break=Format}\p{Word_Break=ZWJ}]"
+_LETTER = rf"[[\p{{L}}\p{{N}}_]--{_UNSPACED}--{_KATAKANA}]"
+_RUN = rf"{_LETTER}(?:{_LETTER}|{_MARK})*"
+# Unlike those rules, a hyphen joins two parts into one word, and a full stop never does.
+_WORD = regex.compile(
+    rf"{_RUN}(?:['\u2019\u00b7\u05f4\u2010\u2011-]{_RUN})*|(?:{_KATAKANA}{_MARK}*)+|(?={_UNSPACED})\X",
+    regex.VERSION1,
 )
 
 
@@ -130,3 +150,8 @@ def _text_of(row: Any, field: str, where: str) -> str:
 def lines_of(documents: Sequence[str]) -> list[str]:
     """The documents' lines that are not blank, with no space around them."""
     return [line for document in documents for line in map(str.strip, document.split("\n")) if line]
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each word starts and stops. Vowel signs and other marks belong to the letter before them."""
+    return [match.span() for match in _WORD.finditer(text)]

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import listing
-from stepgrid.corpora._compression import stem_of
-from stepgrid.corpora._decoding import existing
-from stepgrid.corpora._special_tokens import tokens_around
-from stepgrid.corpora._tables import read_table
+from stepgrid.corpora._decoding import existing, stem_of
+from stepgrid.corpora._table_formats import read_table
 from stepgrid.corpora._tokens import Documents, open_tokens
 from stepgrid.errors import InputError
 
@@ -103,3 +101,11 @@ def _megatron(prefix: Path) -> Examples:
     if len(empty := np.flatnonzero(inputs.lengths * targets.lengths == 0)):
         raise InputError(f"Example {empty[0]} of {prefix} has an empty input or target. Leave it out.")
     return Examples(inputs, targets)
+
+
+def tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that come before the text's own, and those that come after."""
+    bare, marked = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))
+    starts = (start for start in range(len(marked)) if marked[start : start + len(bare)] == bare)
+    start = next(starts, None) if bare else None
+    return ([], []) if start is None else (marked[:start], marked[start + len(bare) :])

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stepgrid.corpora._compression import MOST_BYTES, check_size, chunks_of, format_of, open_bytes
+from stepgrid.corpora._decoding import MOST_BYTES, check_size, chunks_of, format_of, open_bytes
 from stepgrid.corpora._sheets import TITLE_ROWS, Row, field_limit, layout_of
 from stepgrid.corpora._table import MOST_CHARACTERS
 from stepgrid.errors import InputError

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from stepgrid._support import listing
 from stepgrid.corpora._cells import as_shown
-from stepgrid.corpora._compression import MOST_BYTES, check_size, format_of, read_bytes
-from stepgrid.corpora._decoding import read_text
+from stepgrid.corpora._decoding import MOST_BYTES, check_size, format_of, read_bytes, read_text
 from stepgrid.errors import InputError
 
 Row = Sequence[Any]

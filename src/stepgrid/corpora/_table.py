@@ -11,8 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import MISSING, listing, may_group_with_points, refuse_unclear_numbers
-from stepgrid.corpora._cells import Unreadable, is_empty, whole_characters
+from stepgrid._support import listing
+from stepgrid.corpora._cells import (
+    MISSING,
+    Unreadable,
+    is_empty,
+    may_group_with_points,
+    refuse_unclear_numbers,
+    whole_characters,
+)
 from stepgrid.errors import InputError
 
 MOST_CHARACTERS = 1_000_000  # In a cell.

@@ -9,6 +9,4 @@ if TYPE_CHECKING:
     from stepgrid.harness._catalogue import Catalogue
     from stepgrid.harness._requests import Harness, HarnessRequest
 
-__getattr__ = lazy_exports(__name__, "_requests", "_catalogue")
-
-__all__ = ["Catalogue", "Harness", "HarnessOptions", "HarnessRequest"]
+__getattr__ = lazy_exports(__name__)

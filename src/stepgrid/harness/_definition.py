@@ -1,4 +1,8 @@
-"""What decides an lm-eval task's numbers: its settings, its config and code, and its prompts."""
+"""What decides an lm-eval task's numbers: its settings, its config and code, and its prompts.
+
+Some graders set an alarm, which only a main thread may do, or start processes, which a Dask worker may not.
+Several catch the error and mark the answer wrong. So code counts as plain only if all that it calls is known.
+"""
 
 import inspect
 import json
@@ -9,16 +13,47 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import hash_file, without_secrets
-from stepgrid.harness._entries import to_json
-from stepgrid.harness._lm_eval_internals import own_class
+from stepgrid.harness._grades import to_json
+from stepgrid.harness._lm_eval_internals import grading_code, own_class
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._responses import generation_options
+from stepgrid.harness._prompts import generation_options
 from stepgrid.scoring import SAMPLING_METHOD
 from stepgrid.users_code import Fingerprint, UsersCode, installed_releases, is_library
 
 # These say where the data came from, or what it is called. The documents themselves are in the key.
 _NOT_IN_KEY = {"dataset_path", "dataset_kwargs", "custom_dataset", "tag", "metadata", "task_alias"}
 _NOT_SETTINGS = {"include_path", "confirm_run_unsafe_code", "data_dir", "num_fewshot"}
+_PLAIN_MODULES = (
+    *(
+        "abc",
+        "ast",
+        "builtins",
+        "collections",
+        "copy",
+        "copyreg",
+        "dataclasses",
+        "decimal",
+        "enum",
+        "fractions",
+    ),
+    *(
+        "functools",
+        "_functools",
+        "itertools",
+        "json",
+        "logging",
+        "math",
+        "operator",
+        "re",
+        "regex",
+        "statistics",
+    ),
+    *("string", "sys", "typing", "unicodedata", "warnings"),
+    *("datasets", "numpy", "pandas", "sacrebleu", "scipy", "sklearn"),
+    *("lm_eval.api", "lm_eval.config", "lm_eval.filters", "lm_eval.utils"),
+)
+_SUSPECT_NAMES = {"eval", "exec", "random"}
+_NAMES_THAT_READ = {"open", "load_dataset", "load_from_disk", "read_csv", "read_json", "read_parquet"}
 
 
 def task_settings(task: Any, options: HarnessOptions, chosen_ids: list[int] | None) -> dict[str, Any]:
@@ -100,3 +135,33 @@ def _as_key(value: Any, fingerprint: Fingerprint) -> Any:
 
 def _is_users(module: str) -> bool:
     return module in sys.modules and not is_library(getattr(sys.modules[module], "__file__", None))
+
+
+def has_plain_graders(task: Any) -> bool:
+    return _is_plain(grading_code(task), _SUSPECT_NAMES)
+
+
+def reads_only_its_dataset(task: Any) -> bool:
+    """Whether the code that makes a task's prompts is known to consult nothing else."""
+    config = {name: value for name, value in vars(task.config).items() if name != "custom_dataset"}
+    loader = task.config.custom_dataset
+    has_known_loader = loader is None or loader.__module__ == "stepgrid.harness._agreement"
+    return (
+        has_known_loader
+        and not task.config.use_prompt
+        and _is_plain(config, _SUSPECT_NAMES | _NAMES_THAT_READ)
+    )
+
+
+def _is_plain(code: Any, suspect_names: set[str]) -> bool:
+    fingerprint = Fingerprint(is_library=_is_not_a_tasks_code)
+    fingerprint.of(code)
+    are_known = (
+        any(f"{name}.".startswith(f"{plain}.") for plain in _PLAIN_MODULES) for name in fingerprint.libraries
+    )
+    return all(are_known) and not fingerprint.obstacles and not fingerprint.names & suspect_names
+
+
+def _is_not_a_tasks_code(filename: str | None) -> bool:
+    """The code of lm-eval's own tasks is installed, but must be looked into like a user's."""
+    return is_library(filename) and "lm_eval/tasks/" not in (filename or "").replace("\\", "/")

@@ -1,26 +1,28 @@
-"""From each item's grades to a task's result, with lm-eval's own aggregation."""
+"""From each item's grades to a task's result, as lm-eval aggregates it and writes it down."""
 
 import json
 import math
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from lm_eval import utils
+from lm_eval.api import metrics
 from lm_eval.api import metrics as aggregations
 
-from stepgrid.harness._entries import metrics_in, to_json
-from stepgrid.harness._stderr import standard_error
-from stepgrid.measures import Result
-from stepgrid.measures.private_api import choice_means
+from stepgrid.measures import Result, choice_means
 from stepgrid.results import metric_name
 
 # For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.
 _NOT_MEANS = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
-
 Grades = dict[tuple[str, str], dict[int, Any]]  # For each metric and filter, each item's value.
 Aggregations = Mapping[str, Callable[[Sequence[Any]], float]]  # By metric. Any other is averaged.
+_DEFAULT_DRAWS = 100_000
+_ENOUGH_DRAWS = 1000  # gives a standard error to within about 2%
+_SLOW_METRICS = ("bleu", "chrf", "chrf++", "ter")  # lm-eval draws 100 for these
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,79 @@ def _aggregated_alone(aggregate: Any, value: Any) -> float:
         return aggregate([value])
     except (OverflowError, ZeroDivisionError) as error:
         return math.inf if isinstance(error, OverflowError) else math.nan
+
+
+def metrics_in(entry: Mapping[str, Any]) -> dict[str, float]:
+    """The numbers of a task's entry, under the Dataset's names."""
+    numbers = {key: value for key, value in entry.items() if "," in key and isinstance(value, Real)}
+    return {metric_name(*key.rsplit(",", 1)): float(value) for key, value in numbers.items()}
+
+
+def to_json(value: Any) -> str:
+    """With NumPy's values as Python's, sets as sorted lists, and anything else as text."""
+    return json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return sorted(value, key=str) if isinstance(value, set) else str(value)
+
+
+def sample_line(
+    task: Any,
+    doc_id: int,
+    requests: Sequence[Any],
+    arguments: Sequence[Any],
+    filter_name: str,
+    grades: Mapping[str, Any],
+) -> str:
+    """One item's line in a samples file."""
+    doc = requests[0].doc
+    target = task.doc_to_target(doc)
+    doc_text = json.dumps(doc, indent=2, default=utils.handle_non_serializable, ensure_ascii=False)
+    sample = {
+        "doc_id": doc_id,
+        "doc": doc,
+        "target": target,
+        "arguments": arguments,
+        "resps": [request.resps for request in requests],
+        "filtered_resps": [request.filtered_resps[filter_name] for request in requests],
+        "filter": filter_name,
+        "metrics": list(grades),
+        "doc_hash": utils.hash_string(doc_text),
+        "prompt_hash": utils.hash_string(arguments[0][0]),
+        "target_hash": utils.hash_string(str(target)),
+        **grades,
+    }
+    return to_json(sample)
+
+
+def standard_error(
+    name: str, aggregate: Callable[[Sequence[Any]], float], values: Sequence[Any], draws: int
+) -> float | None:
+    estimate = metrics.stderr_for_metric(aggregate, draws)
+    if estimate is None or len(values) < 2:
+        return None
+    if estimate in (metrics.mean_stderr, metrics.acc_all_stderr):
+        return estimate(values)
+    if aggregate is metrics.perplexity:
+        return _perplexity_error(np.array(values, dtype=float))
+    if name in _SLOW_METRICS:
+        draws = min(draws, 100)
+    elif draws == _DEFAULT_DRAWS:
+        draws = _ENOUGH_DRAWS
+    generator = random.Random(0)
+    resampled = [aggregate(generator.choices(values, k=len(values))) for _ in range(max(draws, 2))]
+    return metrics.sample_stddev(resampled)
+
+
+def _perplexity_error(loglikelihoods: np.ndarray) -> float:
+    """What the bootstrap converges to.
+
+    A resample's perplexity is a product of n independent factors exp(-x / n), so its k-th moment
+    is mean(exp(-k x / n)) ** n.
+    """
+    n, centre = len(loglikelihoods), loglikelihoods.mean()
+    first, second = (n * math.log1p(np.expm1(-k * (loglikelihoods - centre) / n).mean()) for k in (1, 2))
+    return math.exp(first - centre) * math.sqrt(max(0, math.expm1(second - 2 * first)))

@@ -11,9 +11,8 @@ from lm_eval.config.group import AggMetricConfig
 
 from stepgrid._support import digest, quiet
 from stepgrid.errors import RunError
-from stepgrid.harness._entries import metrics_in
-from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
-from stepgrid.measures.private_api import pooled
+from stepgrid.harness._grades import metrics_in
+from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result, pooled
 from stepgrid.results import TaskInfo
 
 

@@ -1,6 +1,7 @@
-"""Every use of lm-eval's private names, and every patch to it. Check this file when lm-eval is upgraded."""
+"""Every use of private names of lm-eval and `datasets`, and every patch to them. Check it at each upgrade."""
 
 import ast
+import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import datasets
+import datasets.load
 import jinja2
 import lm_eval.api.task
 from lm_eval import utils
@@ -20,9 +22,9 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet, seeded
 
 __all__ = ["Entry", "Kind", "load_yaml"]
-
 _TEMPLATES_LOCK = threading.RLock()  # It is not the lock that scoring holds, so grading never stops that.
 _DATA_ATTRIBUTES = ("dataset", "task_docs", "sampler", "_training_docs", "_fewshot_docs")
+_ROWS_AT_ONCE = 256
 
 
 def filter_names(task: Any) -> list[str]:
@@ -192,3 +194,44 @@ def _without_dataset_progress_bars() -> Iterator[None]:
     finally:
         if were_shown:
             datasets.enable_progress_bar()
+
+
+@contextmanager
+def reading_rows_in_batches() -> Iterator[None]:
+    """A loop over a dataset converts one row at a time from Arrow, which is ten times slower."""
+    row_by_row = datasets.Dataset.__iter__
+
+    def in_batches(dataset: datasets.Dataset) -> Iterator[Any]:
+        has_plain_rows = dataset.format["type"] is None and dataset.format["columns"]
+        if not has_plain_rows:
+            yield from row_by_row(dataset)
+            return
+        for columns in dataset.iter(_ROWS_AT_ONCE):
+            for values in zip(*columns.values(), strict=True):
+                yield dict(zip(columns, values, strict=True))
+
+    with patched(datasets.Dataset, "__iter__", in_batches):
+        yield
+
+
+@contextmanager
+def reading_each_card_once() -> Iterator[None]:
+    """A dataset's card lists all its subsets, and `load_dataset` reads it anew for each of them."""
+    read_card = datasets.load.dataset_module_factory
+    known: dict[str, bytes] = {}
+
+    def read_card_once(*arguments: Any, **options: Any) -> Any:
+        if options.get("download_config"):  # Reading the card also changes this, for the download.
+            return read_card(*arguments, **options)
+        call = repr((arguments, options))
+        if call in known:
+            return pickle.loads(known[call])
+        module = read_card(*arguments, **options)
+        subsets = module.builder_configs_parameters.builder_configs or []
+        if len(subsets) > 1:
+            # Each caller changes what it is given. Pickling is the quickest way to a deep copy.
+            known[call] = pickle.dumps(module)
+        return module
+
+    with patched(datasets.load, "dataset_module_factory", read_card_once):
+        yield

@@ -11,18 +11,28 @@ from lm_eval.evaluator_utils import get_sample_size
 from stepgrid._support import collecting_rarely, reason
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.harness._catalogue import Catalogue, TaskSpec, read_config
-from stepgrid.harness._chat import defer_chat_template
-from stepgrid.harness._definition import config_to_share, task_content, task_settings
-from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
-from stepgrid.harness._graders import has_plain_graders, reads_only_its_dataset
+from stepgrid.harness._definition import (
+    config_to_share,
+    has_plain_graders,
+    reads_only_its_dataset,
+    task_content,
+    task_settings,
+)
 from stepgrid.harness._group import GroupDefinition
-from stepgrid.harness._lm_eval_internals import counting_own_examples, loading_tasks, noting_what_yaml_reads
+from stepgrid.harness._lm_eval_internals import (
+    counting_own_examples,
+    loading_tasks,
+    noting_what_yaml_reads,
+    reading_each_card_once,
+    reading_rows_in_batches,
+)
 from stepgrid.harness._loaded_tasks import LoadedTasks
 from stepgrid.harness._options import HarnessOptions
+from stepgrid.harness._prompts import defer_chat_template
 from stepgrid.harness._sources import Sources
 from stepgrid.harness._task import HarnessTask
-from stepgrid.measures import Description
-from stepgrid.measures.private_api import Options, prepare_tasks
+from stepgrid.measures import Description, Options
+from stepgrid.tasks import prepare_tasks
 from stepgrid.users_code import UsersCode
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import warn
-from stepgrid.harness._loaded_tasks import LoadedTasks
+from stepgrid.harness._loaded_tasks import LoadedTasks, TaskCache
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._sources import Sources
-from stepgrid.harness._task_cache import TaskCache
-from stepgrid.measures.private_api import Options
+from stepgrid.measures import Options
 
 if TYPE_CHECKING:
     from stepgrid.harness._catalogue import Catalogue

@@ -13,18 +13,14 @@ import numpy as np
 
 from stepgrid._support import quiet
 from stepgrid.errors import InputError, RunError
-from stepgrid.harness import _chat
-from stepgrid.harness._entries import metrics_in, sample_line
-from stepgrid.harness._gold import answer_key_of, grades_with_own_code
-from stepgrid.harness._grades import Grades, Summariser
-from stepgrid.harness._item_text import item_text_of
+from stepgrid.harness import _prompts
+from stepgrid.harness._answers import answer_key_of, grades_with_own_code, stock_items_of
+from stepgrid.harness._grades import Grades, Summariser, metrics_in, sample_line
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._responses import generation_options, respond
-from stepgrid.harness._stock import StockTask
-from stepgrid.harness._stock_items import stock_items_of
-from stepgrid.measures import Description, LoadedCheckpoint, Measure, Result
-from stepgrid.measures.private_api import ItemError, list_column
+from stepgrid.harness._prompts import generation_options, item_text_of, respond
+from stepgrid.harness._vectorized_task import StockTask
+from stepgrid.measures import Description, ItemError, LoadedCheckpoint, Measure, Result, list_column
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name, to_item_table
 from stepgrid.scoring import options_see_padding
 
@@ -119,7 +115,7 @@ class HarnessTask(Measure):
         return None
 
     def _corrections(self) -> set[str]:
-        """See `measures/_corrections.py`."""
+        """See `store/migrations/_first_release.py`."""
         reads_context = any(r.args[0] or r.request_type != "loglikelihood" for r in self._requests)
         options = (
             generation_options(r.args[1]) for r in self._requests if r.request_type == "generate_until"
@@ -146,7 +142,7 @@ class HarnessTask(Measure):
         return checkpoint.per_tokenizer(
             "chat",
             lambda: [
-                (_chat.render(text, checkpoint.tokenizer, template), *rest) for text, *rest in arguments
+                (_prompts.render(text, checkpoint.tokenizer, template), *rest) for text, *rest in arguments
             ],
         )
 

@@ -4,9 +4,17 @@ To write your own, subclass `Measure`: see docs/writing-a-measure.md. The protoc
 each kind of built-in measure has a folder below it.
 """
 
-from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
-from stepgrid.measures._measure import Description, Measure
-from stepgrid.measures._result import Result
+from typing import TYPE_CHECKING
+
+from stepgrid._support import lazy_exports
+from stepgrid.measures._choice_metrics import AnswerKey, choice_means, item_text, list_column, pooled
+from stepgrid.measures._encoding import ItemError
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, context_too_long, require_context_length
+from stepgrid.measures._measure import Description, Measure, is_built_in
+from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
+from stepgrid.measures._result import Result, as_number, as_result
+from stepgrid.measures._scores import ReadAhead, ScoredAhead
+from stepgrid.measures._text_reader import Reader, TextToRead, needs_states
 from stepgrid.measures.internals import (
     Geometry,
     HeadScores,
@@ -18,9 +26,21 @@ from stepgrid.measures.internals import (
     WeightStats,
 )
 from stepgrid.measures.losses import SpanLoss, TargetLoss, TextLoss, TokenLoss
-from stepgrid.measures.simplification import Simplification
-from stepgrid.measures.stimuli import Choices, Pairs, ReadingTimes, Surprisal
+from stepgrid.measures.simplification import (
+    MAX_TOKENS,
+    TOTALS,
+    UNTRAINED_DISCRIMINATOR,
+    RewardSettings,
+    Simplification,
+    total,
+)
+from stepgrid.measures.stimuli import Choices, Pairs, ReadingTimes, Surprisal, pairs_or_choices
 from stepgrid.measures.tokenizers import Morphemes, VocabularyOverlap, WordAcquisition, WordBoundaries
+
+if TYPE_CHECKING:
+    from stepgrid.measures.simplification import Discriminator, Reward, Rewriter, model_versions
+
+__getattr__ = lazy_exports(__name__)
 
 __all__ = [
     "Choices",

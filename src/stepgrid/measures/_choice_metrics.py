@@ -1,13 +1,14 @@
-"""Smooth measures of a choice between answers, which move long before accuracy does."""
+"""Smooth measures of a choice between answers, which move long before accuracy does, and the items' text."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from stepgrid.results import CHOICE_METRICS, COUNTS
+from stepgrid.results import CHOICE_METRICS, COUNTS, apart_from
 from stepgrid.scoring import Bools, Floats, Ints, cells_of
 
 TIE = 1e-6  # nats
@@ -87,3 +88,21 @@ def pooled(metrics: Sequence[Mapping[str, float]], *, by_size: bool | None) -> d
 def list_column(values: Floats, offsets: Ints) -> pa.Array:
     """An item table's column with a run of values for each item."""
     return pa.ListArray.from_arrays(offsets.astype(np.int32), values)
+
+
+def item_text(
+    doc_ids: Sequence[int],
+    prompts: Sequence[str],
+    choices: Sequence[Sequence[str]],
+    answer_key: AnswerKey | None,
+    own: pd.DataFrame,
+) -> pd.DataFrame:
+    """`own` has the data's own columns. Where several choices are right, `gold` is the first."""
+    text = pd.DataFrame({"doc_id": doc_ids, "prompt": pd.Series(prompts, dtype=object)})
+    if any(choices):
+        text["choices"] = list(map(list, choices))
+    if answer_key and answer_key.gold.any():
+        text["gold"] = np.where(answer_key.gold.any(1), answer_key.gold.argmax(1), np.nan)
+    own = own.rename(columns=str).reset_index(drop=True)
+    own = own.loc[:, ~own.columns.duplicated()]
+    return text.join(own.rename(columns=apart_from(["doc_id", "prompt", "choices", "gold"], own.columns)))

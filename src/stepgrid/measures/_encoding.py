@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stepgrid.corpora import tokens_around
-from stepgrid.errors import RunError
+from stepgrid.errors import InputError, RunError
 from stepgrid.scoring import MaskedRequest, Request
 
 _TEXTS_AT_ONCE = 2048
@@ -206,3 +208,12 @@ def move_space(context: str, continuation: str) -> tuple[str, str]:
     """Tokenizers attach a space to the word that follows it."""
     kept = context.rstrip()
     return kept, context[len(kept) :] + continuation
+
+
+def require_ids_below(vocabulary_size: int | None, ids: np.ndarray, file_name: str) -> None:
+    """Any id passes if the size is not known."""
+    if vocabulary_size and (strays := ids[(ids < 0) | (ids >= vocabulary_size)]).size:
+        raise InputError(
+            f"{file_name} has id {strays[0]}, outside the model's vocabulary of {vocabulary_size}. It was "
+            "made with another tokenizer, or needs another token_dtype."
+        )

@@ -16,6 +16,7 @@ from stepgrid.runtime import Access
 if TYPE_CHECKING:
     import torch
 
+
 T = TypeVar("T")
 
 

@@ -10,8 +10,15 @@ from stepgrid._support import collecting_rarely, described
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._encoding import Encoded, Encoder, ItemError, MaskedEncoder
 from stepgrid.measures._options import Options
-from stepgrid.measures._planned_texts import PlannedTexts, flags, kept_on_disk
-from stepgrid.measures._scores import Generations, HowScored, ScoredAhead, Scores
+from stepgrid.measures._scores import (
+    Generations,
+    HowScored,
+    PlannedTexts,
+    ScoredAhead,
+    Scores,
+    flags,
+    kept_on_disk,
+)
 from stepgrid.runtime import Access, Loan, RecentPlans, TokenizerPlans, remembered
 from stepgrid.scoring import Request, flatten
 

@@ -6,6 +6,7 @@
 """
 
 from stepgrid.recipes._growing import GrowingTokens
+from stepgrid.recipes._options import options_of
 from stepgrid.recipes._prefix import Multitask, SpanCorruption
 from stepgrid.recipes._simplify import Simplify
 

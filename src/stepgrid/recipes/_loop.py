@@ -1,21 +1,24 @@
 """The training loop that every recipe shares."""
 
+import json
 import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from stepgrid._support import bar_interval, digest
+from stepgrid._support import bar_interval, digest, reason
 from stepgrid.errors import RunError
-from stepgrid.recipes import _state
 from stepgrid.recipes._run_folder import RunFolder
 from stepgrid.recipes._trainer import Diverged, Trainer
 
@@ -82,7 +85,7 @@ def _resume(trainer: Trainer, folder: RunFolder) -> tuple[int, int]:
                 "resumed. Its checkpoints can be evaluated; to train again, use a new folder."
             )
         return 0, 0
-    state = _state.load(folder.state_file)
+    state = load(folder.state_file)
     trainer.restore(state["trainer"], state["step"])
     return state["step"], state["tokens"]
 
@@ -93,7 +96,7 @@ def _save(trainer: Trainer, folder: RunFolder, step: int, tokens: int, *, checkp
     if step:
         state = {"step": step, "tokens": tokens, "trainer": trainer.state()}
         with folder.staged(folder.state_file) as path:
-            _state.save(state, path)
+            save(state, path)
     if checkpoint:
         with folder.new_checkpoint(step, tokens) as path:
             trainer.save(path, step)
@@ -149,3 +152,37 @@ def reproducible(device: torch.device) -> Iterator[None]:
             torch.use_deterministic_algorithms(False)
             if was_unset:
                 del os.environ["CUBLAS_WORKSPACE_CONFIG"]
+
+
+def save(tree: Any, path: Path) -> None:
+    tensors: dict[str, torch.Tensor] = {}
+
+    def encode(node: Any) -> Any:
+        if isinstance(node, torch.Tensor):
+            # A copy, since safetensors refuses views that share memory.
+            tensors[name := str(len(tensors))] = node.cpu().clone(memory_format=torch.contiguous_format)
+            return {"tensor": name}
+        if isinstance(node, dict):  # as pairs, since JSON would turn whole-number keys into text
+            return {"pairs": [[key, encode(value)] for key, value in node.items()]}
+        return [encode(part) for part in node] if isinstance(node, list | tuple) else node
+
+    outline = bytearray(json.dumps(encode(tree)).encode())
+    save_file(tensors | {"outline": torch.frombuffer(outline, dtype=torch.uint8)}, path)
+
+
+def load(path: Path) -> Any:
+    def decode(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return [decode(part) for part in node] if isinstance(node, list) else node
+        if "tensor" in node:
+            return tensors.pop(node["tensor"]).clone()  # so that nothing keeps the file mapped
+        return {key: decode(value) for key, value in node["pairs"]}
+
+    try:
+        tensors = load_file(path)
+        return decode(json.loads(tensors["outline"].numpy().tobytes()))
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise RunError(
+            f"{path} is damaged, so the run cannot be resumed ({reason(error)}). Its checkpoints can be "
+            "evaluated; to train again, use a new folder."
+        ) from error

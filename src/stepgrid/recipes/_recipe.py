@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from stepgrid._support import device_name, require_model_libraries
 from stepgrid.checkpoints import LocalCheckpoints
 from stepgrid.errors import InputError
-from stepgrid.recipes._option_fields import PathLike, options_of, source
-from stepgrid.recipes._options import TrainingOptions
+from stepgrid.recipes._options import PathLike, TrainingOptions, options_of, source
 
 if TYPE_CHECKING:
     import torch

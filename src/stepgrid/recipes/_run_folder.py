@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from stepgrid._support import listing, reason
 from stepgrid.checkpoints import step_in_name
 from stepgrid.errors import ExistsError, InputError, StorageError
-from stepgrid.recipes._option_fields import PathLike
+from stepgrid.recipes._options import PathLike
 
 _FORMAT = 1
 _LOCK, _STAGE = ".lock", ".partial"

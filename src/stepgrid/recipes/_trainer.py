@@ -2,15 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stepgrid._support import counted, warn
+from stepgrid.errors import InputError
 from stepgrid.recipes._options import TrainingOptions
 
 Logs = dict[str, float]
@@ -114,3 +117,30 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
 def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     for name, weight in weights_of(model).items():
         weight.copy_(weights[name])
+
+
+class Split(NamedTuple):
+    """Every item is in exactly one part."""
+
+    train: slice
+    validation: slice
+    test: slice
+
+    @classmethod
+    def of(cls, count: int, weights: Sequence[float], noun: str) -> "Split":
+        ends = list(accumulate(round(weight / sum(weights) * count) for weight in weights))
+        split = cls(
+            *(slice(*part) for part in pairwise([0, *(max(0, end - ends[-1] + count) for end in ends)]))
+        )
+        for name, part, weight in zip(cls._fields, split, weights, strict=True):
+            if weight and part.start == part.stop:
+                problem = f"With {counted(count, noun)}, split={tuple(weights)} leaves the {name} part empty."
+                if name == "train":
+                    raise InputError(f"{problem} Give more data, or that part more weight.")
+                warn(problem)
+        return split
+
+    @property
+    def held_out(self) -> dict[str, slice]:
+        parts = {"validation": self.validation, "test": self.test}
+        return {name: part for name, part in parts.items() if part.start < part.stop}

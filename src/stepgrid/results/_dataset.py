@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid._support import hyperparameter_columns, listing
+from stepgrid._support import listing
 from stepgrid.errors import InputError
-from stepgrid.results._cells import Provenance
-from stepgrid.results._frames import MetricValues, metric_values
-from stepgrid.results._identical_weights import twin_names
+from stepgrid.labels import hyperparameter_columns
+from stepgrid.results._cell_results import Provenance
 from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
-from stepgrid.results._references import reference_steps
-from stepgrid.results._scattered import Scattered
-from stepgrid.results._store import Store
+from stepgrid.results._records import MetricValues, metric_values, reference_steps
+from stepgrid.results._sparse_array import Scattered
+from stepgrid.results._warnings import twin_names
 
 _MOST_BYTES_AT_ONCE = 200e6  # In a larger Dataset, values are laid out only when they are used.
 _TOKENS_MAY_DIFFER = 0.01  # Between seeds, as they do where batches vary in length.
@@ -34,11 +33,11 @@ def build_dataset(
     *,
     chunks: Any = None,
     order: Mapping[str, list[str]] | None = None,
-    store: Store | None = None,
+    source: str | None = None,
 ) -> xr.Dataset:
     """`cells` has one row for each cell. Families and tasks come as they first appear, or in `order`.
 
-    Given the `store` that they are in, the Dataset's `encoding` says where to find their items.
+    Given the address of their store as `source`, the Dataset's `encoding` says where to find their items.
     """
     cells = cells.reset_index(drop=True)
     metrics = metric_values(cells)
@@ -60,9 +59,9 @@ def build_dataset(
     for name, values in hyperparameters.items():
         coords[name] = "family", np.array(values, dtype=object if isinstance(values[0], str) else None)
     dataset = xr.Dataset(variables, coords, _attrs(cells, abouts))
-    if store:
+    if source:
         keys = cells.groupby("task", observed=True)["key"].unique()
-        dataset.encoding = {"source": store.folder.address, "keys": keys.map(list).to_dict()}
+        dataset.encoding = {"source": source, "keys": keys.map(list).to_dict()}
         compared = cells.loc[cells["reference"] != "", ["step", "reference"]].drop_duplicates()
         dataset.encoding["references"] = list(compared.itertuples(index=False, name=None))
     return dataset

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from stepgrid._support import listing
 from stepgrid.errors import RunError
 from stepgrid.results._names import DIMENSIONS
+from stepgrid.results._records import to_parquet
 
 _NUMBERS = [pa.float64(), pa.int64(), pa.uint64(), pa.bool_()]
 _LISTS = [pa.list_(kind) for kind in (*_NUMBERS, pa.string())]
@@ -148,3 +149,34 @@ def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if pa.types.is_list(column.type) and kind == pa.string():
         return pa.array([None if row is None else json.dumps(row) for row in column.to_pylist()], kind)
     return column.cast(kind, safe=False)
+
+
+def encode_item_text(text: pd.DataFrame) -> bytes:
+    """Rows are numbered from 0, unless there is a `doc_id`. A column that is not plain is kept as JSON."""
+    columns = {"doc_id": pa.array(text["doc_id"] if "doc_id" in text else range(len(text)), pa.int64())}
+    names = apart_from([*DIMENSIONS], map(str, text.columns))
+    for name, values in text.items():
+        if name == "doc_id":
+            continue
+        try:
+            columns[names[str(name)]] = to_column(str(name), values)
+        except (RunError, UnicodeError):
+            columns[names[str(name)]] = pa.array(map(_as_text, values), pa.string())
+    return to_parquet(pa.table(columns))
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def apart_from(taken: Collection[str], names: Iterable[str]) -> dict[str, str]:
+    """What to call each of the data's own columns. One whose name is taken gets the prefix `item_`."""
+    free = {name: name for name in names}
+    for name in (name for name in free if name in taken):
+        others = {*taken, *free, *free.values()}
+        while free[name] in others:
+            free[name] = f"item_{free[name]}"
+    return free

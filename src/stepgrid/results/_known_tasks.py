@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stepgrid._support import plain_label
+from stepgrid.labels import plain_label
 
 RENAMED_METRICS = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 

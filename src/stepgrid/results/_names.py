@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from stepgrid._support import step_name
+from stepgrid.labels import step_name
 
 RUN = ["family", "size", "seed"]
 CHECKPOINT = [*RUN, "step"]

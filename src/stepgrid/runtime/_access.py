@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from stepgrid import scoring
 from stepgrid.runtime._copies import copy_of_data
 from stepgrid.runtime._library_code import LibraryCode
-from stepgrid.runtime._plan_cache import remembered
+from stepgrid.runtime._runtime import remembered
 from stepgrid.runtime._shared_model import SharedModel
 
 T = TypeVar("T")

@@ -17,6 +17,7 @@ from stepgrid import scoring
 if TYPE_CHECKING:
     import torch
 
+
 T = TypeVar("T")
 
 _UNCHANGEABLE = {type(None), bool, int, float, str, bytes}

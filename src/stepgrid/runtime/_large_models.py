@@ -10,6 +10,7 @@ from stepgrid.runtime._runtime import Runtime
 if TYPE_CHECKING:
     import torch
 
+
 # Why a whole model is needed, and for the first, what else can be done.
 FOR_GENERATION = "Generation needs the whole model on the device", "leave out the tasks that generate"
 FOR_OTHER_FORMATS = (

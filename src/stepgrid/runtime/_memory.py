@@ -13,6 +13,7 @@ from stepgrid._support import in_bytes
 if TYPE_CHECKING:
     import torch
 
+
 _FOR_WEIGHTS = 0.6  # The rest is for batches, a copy of the head, and loading.
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 

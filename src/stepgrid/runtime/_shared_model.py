@@ -20,13 +20,13 @@ from stepgrid.runtime._large_models import (
     weights_in_files,
 )
 from stepgrid.runtime._library_code import runs_users_code
-from stepgrid.runtime._plan_cache import TokenizerPlans
-from stepgrid.runtime._runtime import Runtime
+from stepgrid.runtime._runtime import Runtime, TokenizerPlans
 
 if TYPE_CHECKING:
     import torch
 
     from stepgrid.runtime._spare_models import Staged
+
 
 _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
 

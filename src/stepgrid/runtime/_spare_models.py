@@ -15,8 +15,7 @@ from torch import Tensor
 
 from stepgrid._support import logger, reason
 from stepgrid.scoring import Backend, replace_weights, weights_of
-from stepgrid.weights import SPARE, Fetched, stored_tensors
-from stepgrid.weights.formats import StoredTensor
+from stepgrid.weights import SPARE, Fetched, StoredTensor, stored_tensors
 
 _MODELS_KEPT = 16  # At most one has buffers. The others take next to no memory.
 _READERS = 4  # Threads.

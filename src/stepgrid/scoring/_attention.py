@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from stepgrid.scoring._logits import additive_mask
+from stepgrid.scoring._calling import additive_mask
 
 # From queries, keys and values of [row, head, token, feature], and a scale, to [row, token, head, feature].
 Attend = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]

@@ -1,17 +1,18 @@
-"""How much work to do at once on a device, and doing less when its memory runs out."""
+"""How much work to do at once on a device, sending it there, and doing less when memory runs out."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from stepgrid.errors import RunError
-from stepgrid.scoring._plan import Ints
+from stepgrid.scoring.plan import Ints
 
 T = TypeVar("T")
-
 _BYTES_FOR_A_FEATURE = 128  # Of each token, at the widest point of a layer.
 _FEWEST_TOKENS = 128
 
@@ -79,3 +80,11 @@ def _is_out_of_memory(error: BaseException) -> bool:
         return True
     signs = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
     return any(sign in str(error) for sign in signs)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy from ordinary memory would first wait for all the work that a GPU has been given."""
+    tensor = torch.as_tensor(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,10 +1,12 @@
 """Calling any language model, including one with its own code and nothing but a plain `forward`."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stepgrid._support import patched
@@ -88,3 +90,51 @@ def usual_states(model: Any) -> Iterator[Callable[[Sequence[Tensor]], tuple[Tens
             if getattr(config, "tie_last_hidden_states", None) is False:
                 stack.enter_context(patched(config, "tie_last_hidden_states", True))
         yield in_order
+
+
+def logits_at(model: Any, wanted: Tensor, **inputs: Any) -> Tensor:
+    """[position, word], in float32, where `wanted` [row, column] is true. The head sees no other position."""
+    narrowed = []
+
+    def narrow(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
+        narrowed.append(True)
+        return arguments[0][wanted][None]
+
+    with (model.get_output_embeddings() or torch.nn.Identity()).register_forward_pre_hook(narrow):
+        logits = model(**inputs).logits
+    return (logits[0] if narrowed else logits[wanted]).float()
+
+
+def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    """From [row, query, key]. Eager attention would add a boolean mask as ones and zeros."""
+    return allowed.new_zeros(allowed.shape, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)[
+        :, None
+    ]
+
+
+def padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Ids padded on the right, and where they are real."""
+    width = max(map(len, rows))
+    ids = torch.tensor([[*row, *[pad] * (width - len(row))] for row in rows], device=device)
+    return ids, torch.arange(width, device=device) < torch.tensor([[len(row)] for row in rows], device=device)
+
+
+def rescaled_past(config: Any) -> float:
+    """The length past which a row must be read alone, and whole, to get its own frequencies."""
+    lengths = [stretched_past(config)]
+    for rope in _ropes_of(config):
+        if rope.get("rope_type") == "longrope":
+            lengths.append(rope.get("original_max_position_embeddings", math.inf))
+    return min(lengths)
+
+
+def stretched_past(config: Any) -> float:
+    """The length past which every further token changes the frequencies again."""
+    is_dynamic = any("dynamic" in str(rope.get("rope_type")) for rope in _ropes_of(config))
+    return config.get_text_config().max_position_embeddings if is_dynamic else math.inf
+
+
+def _ropes_of(config: Any) -> list[Mapping[str, Any]]:
+    """Each type of layer may have parameters of its own."""
+    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return [parameters, *(own for own in parameters.values() if isinstance(own, Mapping))]

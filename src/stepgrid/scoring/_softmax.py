@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from stepgrid._support import release_free_memory
-from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._plan import Floats, Ints
-from stepgrid.scoring._transfer import to_device
+from stepgrid.scoring._budget import Budget, to_device
+from stepgrid.scoring.plan import Floats, Ints
 
 BITS_PER_NAT = 1 / math.log(2)
 

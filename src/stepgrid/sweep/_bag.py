@@ -1,24 +1,19 @@
 """The bag of load-and-evaluate tasks, for callers who run it themselves."""
 
-import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import dask
 import dask.bag
-from dask.delayed import Delayed
 
 from stepgrid._support import require_model_libraries, warn
 from stepgrid.checkpoints import Checkpoint, specs_of
 from stepgrid.errors import InputError
 from stepgrid.results import to_record
-from stepgrid.sweep._compatibility import check_compatibility, check_nesting
-from stepgrid.sweep._job import run_job
-from stepgrid.sweep._references import References
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._tasks import prepare
-from stepgrid.sweep._worker_state import WorkerState, current_worker_state
-from stepgrid.sweep._workload import Job, Workload
+from stepgrid.sweep._workload import Job, References, Workload
+from stepgrid.sweep.planning import check_compatibility, prepare
+from stepgrid.sweep.worker import WorkerState, check_nesting, current_worker_state, partition, run_job
 
 _NEED_A_STORE = ("output_dir", "skip_if_exists", "overwrite", "client", "progress")
 
@@ -49,12 +44,6 @@ def to_bag(checkpoints: Iterable[Checkpoint], tasks: Any, **scoring_options: Any
     partitions = [partition(_records_of, Job(spec, references.of(spec)), shared, state) for spec in specs]
     bag = dask.bag.from_delayed(partitions)
     return _InProcessBag(bag.dask, bag.name, bag.npartitions)
-
-
-def partition(run: Callable[..., Any], job: Job, *arguments: Any) -> Delayed:
-    """One checkpoint's task for Dask. Its key is new each time, so Dask never reuses a result."""
-    delayed = dask.delayed(run, name="evaluate", pure=False)
-    return delayed(job, *arguments, dask_key_name=f"evaluate-{uuid.uuid4().hex}")
 
 
 def _records_of(job: Job, workload: Workload, outside_workers: WorkerState) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from stepgrid._support import Cancellation, quiet, reason
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import StepgridError
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep.planning import prepare
 from stepgrid.weights import Branch, has_weights, needed_files
 
 _AT_ONCE = 4

@@ -10,12 +10,16 @@ from functools import partial
 from dask.local import get_sync
 
 from stepgrid._support import collecting_rarely
-from stepgrid.sweep._activity import SlowCells
-from stepgrid.sweep._bag import partition
-from stepgrid.sweep._inputs import Inputs, fetch_inputs
-from stepgrid.sweep._job import run_job
-from stepgrid.sweep._worker_state import WorkerState, current_worker_state
 from stepgrid.sweep._workload import Job, JobResult, Workload
+from stepgrid.sweep.worker import (
+    Inputs,
+    SlowCells,
+    WorkerState,
+    current_worker_state,
+    fetch_inputs,
+    partition,
+    run_job,
+)
 
 
 class InProcessExecutor:

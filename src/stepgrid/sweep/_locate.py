@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import listing, named_steps, real, run_name, warn
-from stepgrid.analysis import emergence
-from stepgrid.analysis.private_api import Level, share
+from stepgrid._support import listing, named_steps, real, warn
+from stepgrid.analysis import Level, emergence, share
 from stepgrid.checkpoints import Checkpoint, Spec, specs_of
 from stepgrid.errors import InputError
+from stepgrid.labels import run_name
 from stepgrid.results import RUN, build_dataset, from_frame, metric_values, to_frame, warn_about_suspect_cells
 from stepgrid.suites import Run
 from stepgrid.sweep._bisection import Bisection
-from stepgrid.sweep._evaluator import Evaluator
-from stepgrid.sweep._live_sinks import LineSink
-from stepgrid.sweep._plan import Plan
+from stepgrid.sweep._evaluate import describe_grid, report_failures
 from stepgrid.sweep._session import Session
-from stepgrid.sweep._sinks import Collector, Sink
-from stepgrid.sweep._sweep import describe_grid, report_failures
+from stepgrid.sweep._sinks import Collector, LineSink, Sink
+from stepgrid.sweep.planning import Evaluator, Plan
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -5,24 +5,34 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from stepgrid import weights
 from stepgrid._support import sigterm_as_ctrl_c
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError, StorageError
-from stepgrid.results import CellResult, Store
+from stepgrid.results import CellResult
+from stepgrid.store import Store
 from stepgrid.suites import Run
-from stepgrid.sweep._abandoned import abandon
-from stepgrid.sweep._compatibility import check_nesting
-from stepgrid.sweep._evaluator import Evaluator
-from stepgrid.sweep._executor import Executor
 from stepgrid.sweep._in_process import InProcessExecutor
-from stepgrid.sweep._plan import Plan
 from stepgrid.sweep._sinks import InBackground, LogSink, Sink, StoreSink, WarningSink
 from stepgrid.sweep._tree_sink import TreeSink
-from stepgrid.sweep._worker_state import is_inside_task
 from stepgrid.sweep._workload import Job, JobResult, Workload
+from stepgrid.sweep.planning import Evaluator, Plan, abandon
+from stepgrid.sweep.worker import check_nesting, is_inside_task
+
+
+class Executor(Protocol):
+    def has_room(self) -> bool:
+        """Whether another job could be started, or fetched, without a wait."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def next_result(self) -> JobResult | None:
+        """Wait for a job to finish; there must be one. On a cluster, None if none does within a second."""
+
+    def close(self) -> None:
+        """Call off whatever has not finished."""
 
 
 class Session:
@@ -164,7 +174,7 @@ class Session:
 
 def _executor_for(workload: Workload, client: Any, announce: Callable[[str], None]) -> Executor:
     if client := client or _active_client():
-        from stepgrid.sweep._on_cluster import ClusterExecutor
+        from stepgrid.sweep.cluster import ClusterExecutor
 
         return ClusterExecutor(workload, client, announce)
     return InProcessExecutor(workload, announce)

@@ -1,14 +1,15 @@
-"""The options of `evaluate` and `to_bag`, checked and sorted by whom they concern."""
+"""The options of `evaluate` and `to_bag`: checked, sorted by whom they concern, and refused if unused."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from stepgrid._support import byte_count, one_of, real
+from stepgrid._support import byte_count, listing, one_of, real
 from stepgrid.errors import InputError
 from stepgrid.harness import HarnessOptions
-from stepgrid.measures.private_api import TEXT_SETTINGS, Options
+from stepgrid.measures import TEXT_SETTINGS, Options
 from stepgrid.runtime import BACKENDS, RunOptions
+from stepgrid.tasks import Task
 
 SETTING_NAMES = (
     *(own.name for options in (Options, HarnessOptions) for own in fields(options)),
@@ -19,6 +20,19 @@ SETTING_NAMES = (
 )
 # Tasks share one model and one store, so the other settings hold for all of them.
 TASK_SETTING_NAMES = ("limit", *TEXT_SETTINGS, *(own.name for own in fields(HarnessOptions)))
+_OF_LM_EVAL = "Only lm-eval's tasks take it."
+# For each option that is meant to change numbers, who takes it.
+_TAKEN_BY = {
+    "limit": "A measure of your own takes it by calling self.limited, and a plain function cannot.",
+    **dict.fromkeys(["masked_scoring", *TEXT_SETTINGS], "Only tasks that score or generate text take it."),
+    "think_end_token": "Only tasks that generate text take it.",
+    "gen_kwargs": "Only lm-eval's tasks that generate text take it.",
+    "num_fewshot": "Only lm-eval's tasks take it, and of those, not one whose config says 0.",
+    **dict.fromkeys(["system_instruction", "apply_chat_template", "fewshot_as_multiturn"], _OF_LM_EVAL),
+    **dict.fromkeys(["bootstrap_iters", "metadata"], _OF_LM_EVAL),
+    **dict.fromkeys(["random_seed", "numpy_random_seed", "torch_random_seed"], _OF_LM_EVAL),
+    "fewshot_random_seed": _OF_LM_EVAL,
+}
 
 
 @dataclass(frozen=True)
@@ -52,3 +66,28 @@ class Settings:
             options.dtype, options.masked_scoring, options.batch_size, backend, memory_budget
         )
         return cls(options, harness, disk_budget, timeout, run_options, given)
+
+
+def refuse_unused_options(settings: Settings, names: Sequence[str], tasks: Sequence[Task]) -> None:
+    """`names` are the options that were given for these tasks."""
+    given, defaults = _values_of(settings), _values_of(Settings.checked())
+    for name in names:
+        is_asked_for = name in _TAKEN_BY and given[name] != defaults[name]
+        if is_asked_for and not any(_takes(task, name, given[name]) for task in tasks):
+            raise InputError(
+                f"{name}={given[name]!r:.60} would have no effect on {listing((t.label for t in tasks), 3)}. "
+                f"{_TAKEN_BY[name]} Leave it out."
+            )
+
+
+def _values_of(settings: Settings) -> dict[str, Any]:
+    return asdict(settings.options) | asdict(settings.harness)
+
+
+def _takes(task: Task, name: str, value: Any) -> bool:
+    settings = task.info.settings
+    if name == "num_fewshot":
+        return settings.get(name, 0) == value
+    if name == "fewshot_random_seed":  # With no shots there is nothing to draw, so any seed is honoured.
+        return "num_fewshot" in settings
+    return name in settings

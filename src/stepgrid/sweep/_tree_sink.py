@@ -6,12 +6,13 @@ from typing import Any
 
 from stepgrid._support import digest
 from stepgrid.checkpoints import Spec
-from stepgrid.results import CellResult, CheckpointLabels, Folder, Tree
+from stepgrid.interop import Tree
+from stepgrid.results import CellResult, CheckpointLabels
+from stepgrid.store import Folder
 from stepgrid.suites import Labels
-from stepgrid.sweep._plan import Plan
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._tasks import PreparedTasks
 from stepgrid.sweep._workload import JobResult
+from stepgrid.sweep.planning import Plan, PreparedTasks
 from stepgrid.weights import Branch
 
 _ALWAYS_PRESENT = ("group_subtasks", "configs", "versions", "n-shot", "higher_is_better", "n-samples")

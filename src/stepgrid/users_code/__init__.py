@@ -11,20 +11,3 @@ from stepgrid.users_code._reads import (
     names_read,
     record_of_reads,
 )
-
-__all__ = [
-    "CodeLoader",
-    "CurrentReads",
-    "Fingerprint",
-    "OtherReleaseError",
-    "Portable",
-    "UsersCode",
-    "call_as_user",
-    "content_of",
-    "following_reads",
-    "installed_releases",
-    "is_library",
-    "names_code",
-    "names_read",
-    "record_of_reads",
-]

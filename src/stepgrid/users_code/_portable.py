@@ -1,22 +1,57 @@
-"""Taking a value to a worker, with the user's own modules, which the worker may lack or have stale."""
+"""Taking a value to a worker with the user's own modules, and saying which code that was."""
 
+import inspect
 import pickle
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from stepgrid._support import reason
+from stepgrid._support import digest, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.users_code._fingerprint import Fingerprint
 from stepgrid.users_code._installed import release_of
-from stepgrid.users_code._provenance import describe_code
 from stepgrid.users_code._unseen_files import files_named_in, unseen_reads
+
+
+def describe_code(definitions: Sequence[Any]) -> dict[str, dict[str, str]]:
+    """The `file`, `digest` and git `commit` of functions and classes, by their names.
+
+    Code that was typed at a prompt has no source, and is left out. So is a method whose class is given.
+    """
+    described: dict[str, dict[str, str]] = {}
+    texts: list[str] = []
+    commit_in = cache(_commit_in)
+    for definition in definitions:
+        with suppress(OSError, TypeError, SyntaxError):
+            code = getattr(definition, "__code__", definition)
+            text, file = inspect.getsource(code), Path(inspect.getfile(code))
+            if any(text in other for other in texts):
+                continue
+            texts.append(text)
+            name = f"{definition.__module__}.{definition.__qualname__}"
+            described[name if name not in described else f"{name}#{len(described)}"] = {
+                "file": str(file),
+                "digest": digest(text),
+                "commit": commit_in(file.parent) if file.is_file() else "",
+            }
+    return described
+
+
+def _commit_in(folder: Path) -> str:
+    """It ends in "-dirty" if there are changes since. It is empty outside a repository."""
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    return ""
 
 
 @dataclass(frozen=True)

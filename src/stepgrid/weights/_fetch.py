@@ -18,13 +18,13 @@ from stepgrid._support import (
     stamp,
 )
 from stepgrid.errors import NotFoundError, RunError, StorageError
-from stepgrid.weights import _disk_budget, _file_names, _hub
+from stepgrid.weights import _file_names, hub
 from stepgrid.weights._file_names import ReadJson
 from stepgrid.weights._host_faults import DiskFullError, means_a_full_disk
-from stepgrid.weights._hub_faults import UnreachableError
 from stepgrid.weights._local_files import is_saved_model, local_files
 from stepgrid.weights._location import Branch, Location
 from stepgrid.weights.formats import json_in, repo_names_in
+from stepgrid.weights.hub import UnreachableError
 
 _KEPT_FREE = 5 * 10**9  # bytes of the hub cache's disk that a sweep leaves alone
 
@@ -46,10 +46,10 @@ class Fetched:
 
     location: Location
     parts: dict[str, Part] = field(default_factory=dict)
-    listings: dict[str, _hub.Listing] = field(default_factory=dict)
+    listings: dict[str, hub.Listing] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     stamps: dict[Path, tuple[list[int], str]] = field(default_factory=dict)  # Each with the file's hash.
-    lease: _disk_budget.Lease | None = None
+    lease: hub.Lease | None = None
 
     @property
     def version(self) -> str:
@@ -107,7 +107,7 @@ class Fetcher:
     budget: int | None = None
     keep: bool = False  # into the hub cache, however full its disk
     known_version: str | None = None  # to look for in the cache if the hub does not answer
-    pinned: dict[str, _hub.Listing] = field(default_factory=dict)  # parts resolved before
+    pinned: dict[str, hub.Listing] = field(default_factory=dict)  # parts resolved before
     cancellation: Cancellation = NEVER_CANCELLED
     before_download: Callable[[int], None] | None = None  # is given the bytes to come, and may refuse them
 
@@ -167,16 +167,16 @@ class Fetcher:
         weights = _weight_files_in(folder, names) if is_saved else names
         self.fetched.parts[role] = Part(folder, hashes, digest(hashes), weights, is_saved)
 
-    def _list(self, role: str, branch: Branch) -> _hub.Listing:
+    def _list(self, role: str, branch: Branch) -> hub.Listing:
         commit = self.location.split_version(self.known_version).get(role)
         for candidate in commit, None:
-            saved = _hub.cached_listing(branch.repo, branch.revision, candidate)
+            saved = hub.cached_listing(branch.repo, branch.revision, candidate)
             if saved and (_file_names.has_weights(saved.sizes) or not self._wants_weights(role)):
                 break
         else:
             saved = None
         try:
-            return _hub.resolve_branch(branch.repo, branch.revision, self.cancellation, patient=not saved)
+            return hub.resolve_branch(branch.repo, branch.revision, self.cancellation, patient=not saved)
         except UnreachableError:
             if not saved:
                 raise
@@ -196,7 +196,7 @@ class Fetcher:
             self.before_download(size)
         scratch = any(missing.values()) and self._use_scratch(size)
         if any(missing.values()):
-            fetched.lease = _disk_budget.reserve(size if scratch else 0, self.budget, self.cancellation)
+            fetched.lease = hub.reserve(size if scratch else 0, self.budget, self.cancellation)
         for role, names in wanted.items():
             found = fetched.listings[role]
             if scratch and fetched.lease:
@@ -206,14 +206,14 @@ class Fetcher:
             else:
                 folder = found.snapshot
                 if fetched.lease:
-                    fetched.lease.watch(_hub.repo_cache(found.repo))
+                    fetched.lease.watch(hub.repo_cache(found.repo))
                 for name in missing[role]:
                     found.download(name, None, self.cancellation)
                 hashes = hash_files(folder, names)
             _verify(folder, hashes, found, downloaded=missing[role])
             source = self.location.parts[role]
             if isinstance(source, Branch) and not self._temporary:
-                _hub.save_ref(found, source.revision)
+                hub.save_ref(found, source.revision)
             fetched.parts[role] = Part(folder, hashes, found.commit, _weight_files_in(folder, names))
 
     @property
@@ -223,7 +223,7 @@ class Fetcher:
     def _use_scratch(self, size: int) -> bool:
         if self._temporary or self.keep:
             return self._temporary
-        cache = _hub.repo_cache("any/repo").parent
+        cache = hub.repo_cache("any/repo").parent
         disk = shutil.disk_usage(next(p for p in (cache, *cache.absolute().parents) if p.exists()))
         kept_free = min(_KEPT_FREE, disk.total // 10)
         if disk.free - size >= kept_free + 2 * size:  # room for the scratch copies that follow
@@ -234,7 +234,7 @@ class Fetcher:
         )
         return True
 
-    def _fill(self, folder: Path, found: _hub.Listing, names: list[str], missing: list[str]) -> None:
+    def _fill(self, folder: Path, found: hub.Listing, names: list[str], missing: list[str]) -> None:
         folder.mkdir()
         for name in names:
             if name in missing:
@@ -250,7 +250,7 @@ def _weight_files_in(folder: Path, names: list[str]) -> list[str]:
     ]
 
 
-def _verify(folder: Path, hashes: dict[str, str], found: _hub.Listing, downloaded: list[str]) -> None:
+def _verify(folder: Path, hashes: dict[str, str], found: hub.Listing, downloaded: list[str]) -> None:
     for name, actual in hashes.items():
         if found.sha256.get(name, actual) != actual:
             remedy = f"Delete {(folder / name).resolve()} and run again."

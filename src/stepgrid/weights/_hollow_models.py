@@ -11,8 +11,8 @@ import torch
 import transformers
 from torch import Tensor
 
-from stepgrid.weights._dynamic_rope import without_memory_of_lengths
 from stepgrid.weights._fetch import Fetched
+from stepgrid.weights._lengths import without_memory_of_lengths
 from stepgrid.weights._loading import check_report, language_model_class, load_config, quiet_transformers
 from stepgrid.weights._local_files import is_saved_model
 from stepgrid.weights.formats import StoredTensor, tensors_in, unwrapped

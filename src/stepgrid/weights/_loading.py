@@ -26,11 +26,10 @@ from stepgrid._support import (
     reason,
 )
 from stepgrid.errors import InputError, RunError, StepgridError
-from stepgrid.weights import _adapters, _file_names, _hub, _users_models
-from stepgrid.weights._dynamic_rope import without_memory_of_lengths
+from stepgrid.weights import _adapters, _file_names, _users_models, hub
 from stepgrid.weights._fetch import Fetched, Part
-from stepgrid.weights._loader import Loader
-from stepgrid.weights._location import Branch, Location
+from stepgrid.weights._lengths import without_memory_of_lengths
+from stepgrid.weights._location import Branch, Loader, Location
 from stepgrid.weights.formats import format_of, renamings, unsafe_pickle, unwrapped
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
@@ -125,7 +124,7 @@ def peek_config(location: Location) -> Any:
         if location.config or location.loader:
             return _given_config(location)
         if isinstance(source, Branch):
-            found = _hub.resolve_branch(source.repo, source.revision, patient=False)
+            found = hub.resolve_branch(source.repo, source.revision, patient=False)
             found.download("config.json", source := Path(folder))
         if source.is_file():
             return _recorded_config(location)

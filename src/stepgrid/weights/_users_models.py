@@ -10,7 +10,7 @@ from transformers.modeling_outputs import CausalLMOutput
 
 from stepgrid._support import described, reason_with_traceback
 from stepgrid.errors import InputError, RunError
-from stepgrid.weights._loader import Loader
+from stepgrid.weights._location import Loader
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
 _PROBE_SHAPE = (2, 3)

@@ -7,7 +7,7 @@ import pytest
 from lm_eval.api import metrics
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.harness._stderr import standard_error
+from stepgrid.harness._grades import standard_error
 from stepgrid.measures import TextLoss
 
 from support import tiny

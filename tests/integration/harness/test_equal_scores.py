@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
+from stepgrid.measures import ItemError
 from stepgrid.measures._encoding import Encoder
-from stepgrid.measures.private_api import ItemError
-from stepgrid.scoring._causal import CausalScorer
+from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import tiny
 

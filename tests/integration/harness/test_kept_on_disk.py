@@ -14,10 +14,10 @@ from huggingface_hub import constants
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid._support import _prepared_cache, read_prepared, write_prepared
 from stepgrid.harness import _loading, _sources
-from stepgrid.measures import _planned_texts
+from stepgrid.measures import _scores
 from stepgrid.scoring import CausalScorer
 from stepgrid.sweep._settings import Settings
-from stepgrid.sweep._tasks import prepare
+from stepgrid.sweep.planning._entries import prepare
 
 from support import tiny
 from support.preparing import prepared_task
@@ -30,7 +30,7 @@ def work(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(_loading.TaskLoader, "load", lambda *own: done.append("load") or load(*own))
     monkeypatch.setattr(CausalScorer, "plan", lambda *own: done.append("plan") or plan(*own))
     monkeypatch.setattr(_sources, "SETTLED_NS", 0)
-    monkeypatch.setattr(_planned_texts, "LEAST_TOKENS_KEPT", 0)
+    monkeypatch.setattr(_scores, "LEAST_TOKENS_KEPT", 0)
     monkeypatch.setattr(_sources.Sources, "note_lm_eval", lambda own: own.note("files", tmp_path / "lm_eval"))
     monkeypatch.chdir(tmp_path)
     return done

@@ -4,7 +4,8 @@ import pytest
 
 from stepgrid import evaluate, open_items
 from stepgrid.harness import _definition
-from stepgrid.measures import Measure, _keys
+from stepgrid.measures import Measure
+from stepgrid.tasks import _keys
 
 from support import tiny
 from support.tasks import GENERATION, STORIES

@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 from stepgrid import StepgridWarning, evaluate, open_items
-from stepgrid.harness._stock import StockItems, StockTask
 from stepgrid.harness._task import HarnessTask
+from stepgrid.harness._vectorized_task import StockItems, StockTask
 from stepgrid.scoring import Scorer
 
 from support import tiny
@@ -50,7 +50,7 @@ def test_arrays_give_just_what_lm_evals_code_gives(run, tmp_path, monkeypatch, c
     assert is_stock(task)
     ours = evaluate(run, task, tmp_path / "ours", max_length=24)
     monkeypatch.setattr(HarnessTask, "as_stock_task", lambda _: None)
-    monkeypatch.setattr("stepgrid.harness._task_cache.read_prepared", lambda _: None)
+    monkeypatch.setattr("stepgrid.harness._loaded_tasks.read_prepared", lambda _: None)
     xr.testing.assert_identical(ours, evaluate(run, task, tmp_path / "theirs", max_length=24))
     pd.testing.assert_frame_equal(*(open_items(tmp_path / name).compute() for name in ("ours", "theirs")))
     assert ours["n_truncated"].all()

@@ -14,6 +14,7 @@ import transformers
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, import_logs, open_results, store, watch
 from stepgrid.measures import TextLoss
 from stepgrid.sweep import Watch
+from stepgrid.sweep.watch import _poller
 
 from support import tiny
 from support.watching import held_in
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Other steps of their run")
 def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("text.txt").write_text(tiny.TEXT)
-    monkeypatch.setattr("stepgrid.sweep._lookout.SETTLING", 0.1)
+    monkeypatch.setattr(_poller, "SETTLING", 0.1)
 
 
 def save(step, seed=None, losses=None, *, is_broken=False):

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import TextLoss
-from stepgrid.recipes._growing import _merging, _text
+from stepgrid.recipes._growing import _merging, _vocabulary
 from stepgrid.recipes._growing._vocabulary import Vocabulary
 
 from support import tiny
@@ -154,7 +154,7 @@ def test_a_fixed_tokenizer_encodes_the_training_text(kitchen):
 
 def test_bpe_equals_the_librarys_whole_or_in_steps(shared):
     text = (shared / "corpora" / "shakespeare.txt").read_text()[:60_000]
-    lines = _text.normalised_lines([text, "in 1599, 1599 or 1599"] * 5, drop_titles=False)
+    lines = _vocabulary.normalised_lines([text, "in 1599, 1599 or 1599"] * 5, drop_titles=False)
     whole, stepwise = (Vocabulary(across_spaces=False, bpe=True) for _ in range(2))
     plain = Tokenizer(models.BPE())
     plain.pre_tokenizer = whole._core().pre_tokenizer

@@ -9,7 +9,7 @@ from tokenizers import processors
 
 from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid.measures import TextLoss, WeightStats
-from stepgrid.results import Store
+from stepgrid.store import Store
 from stepgrid.sweep import _workload
 
 from support import tiny

@@ -8,8 +8,8 @@ import pytest
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, store
 from stepgrid.checkpoints import specs_of
 from stepgrid.measures import Pairs
-from stepgrid.sweep._evaluator import Evaluator
 from stepgrid.sweep._session import Session
+from stepgrid.sweep.planning._evaluator import Evaluator
 
 from support import lab, tiny
 from support.lab import Score

@@ -13,7 +13,8 @@ from distributed import Client
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, local_cluster, open_results
 from stepgrid.measures import Description, Measure
-from stepgrid.sweep import _activity, _supervision
+from stepgrid.sweep.cluster import _supervision
+from stepgrid.sweep.worker import _activity
 
 from support import lab
 from support.stand_in import publish_tiny, stand_in_hub
@@ -51,7 +52,7 @@ def client(cluster_client, monkeypatch):
     monkeypatch.setattr(_supervision, "GRACE", 2)
     monkeypatch.setitem(_activity.SLOW_AFTER, "with others like it", 2)
     cluster_client.wait_for_workers(2)
-    cluster_client.run(exec, "import stepgrid.sweep._job, stepgrid.weights._loading")
+    cluster_client.run(exec, "import stepgrid.sweep.worker._job, stepgrid.weights._loading")
     return cluster_client
 
 

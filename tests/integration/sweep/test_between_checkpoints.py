@@ -14,7 +14,7 @@ from support import tiny
 
 
 def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
-    from stepgrid.scoring import _causal
+    from stepgrid.scoring.likelihood import _causal
 
     for step, size in enumerate([300, 360, 300, 360]):
         tiny.save(tmp_path / f"checkpoint-{step}", tiny.model(seed=step), tiny.tokenizer(size=size))

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 from stepgrid import StepgridWarning, evaluate, local_cluster, open_results, to_bag
 from stepgrid.measures import Measure
-from stepgrid.sweep import _workers
+from stepgrid.sweep.cluster import _workers
 
 from support import chaos, tiny
 from support.clusters import OPTIONS

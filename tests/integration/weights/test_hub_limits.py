@@ -3,7 +3,7 @@
 import pytest
 
 from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_results
-from stepgrid.weights import _hub
+from stepgrid.weights.hub import _client
 
 from support import lab, tiny
 from support.tasks import sweep
@@ -48,7 +48,7 @@ def test_a_rate_limit_that_does_not_lift_names_the_token(hub, published, refused
 @pytest.mark.parametrize("where", ["refs", "revision"])
 def test_a_request_that_gets_no_answer_is_made_again(hub, published, monkeypatch, where):
     published([2])
-    monkeypatch.setattr(_hub, "_TIMEOUT", 0.5)
+    monkeypatch.setattr(_client, "_TIMEOUT", 0.5)
     hub.fail(where, "hang")
     assert sweep(HubCheckpoints("lab/tiny"))["status"].item() == "done"
     assert hub.faults[0][2] == 0

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepgrid.analysis._breakpoints import level_breaks
+from stepgrid.analysis.curves._breakpoints import level_breaks
 
 from support.curves import ALL_STEPS, PAPER_STEPS, SHAPES, breaks_in, smooth
 

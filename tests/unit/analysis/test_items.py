@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 from stepgrid import analysis
-from stepgrid.analysis import _matrices
+from stepgrid.analysis.items import _matrices
 
 
 def table(values, steps=None):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 
 from stepgrid import LocalCheckpoints, evaluate, open_arrays, open_items, open_results, store, to_dataset
-from stepgrid._support import family_label, split_family
+from stepgrid.labels import family_label, split_family
 from stepgrid.measures import HeadScores
 
 from support import lab, tiny

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from stepgrid import StepgridWarning
-from stepgrid.corpora import _compression, read_documents
+from stepgrid.corpora import _decoding, read_documents
 from stepgrid.measures import TextLoss
 
 from support.preparing import prepared_task
@@ -62,7 +62,7 @@ def test_a_readme_is_never_scored_in_place_of_the_data(tmp_path, refused):
 
 
 def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch, refused):
-    monkeypatch.setattr(_compression, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(_decoding, "MOST_BYTES", 10_000)
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a" * 10**6))
     with refused("and the limit is 10.0 kB"):
         read_documents(tmp_path / "a.txt.gz")

@@ -11,8 +11,13 @@ from lm_eval import utils
 from lm_eval.tasks import TaskManager
 
 from stepgrid._support import collecting_rarely
-from stepgrid.harness._fast_datasets import reading_each_card_once, reading_rows_in_batches
-from stepgrid.harness._lm_eval_internals import index_of, loading_tasks, reusing_templates
+from stepgrid.harness._lm_eval_internals import (
+    index_of,
+    loading_tasks,
+    reading_each_card_once,
+    reading_rows_in_batches,
+    reusing_templates,
+)
 
 TASK_FILES = {
     "plain.yaml": "task: plain\ntag: [one, two]\nprocess_docs: !function utils.missing",

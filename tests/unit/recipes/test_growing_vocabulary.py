@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgrid.recipes import GrowingTokens
-from stepgrid.recipes._growing import _merging, _text, _trainer
+from stepgrid.recipes._growing import _merging, _trainer, _vocabulary
 from stepgrid.recipes._growing._vocabulary import Vocabulary
 
 
@@ -29,14 +29,15 @@ def test_the_alphabet_is_normalised_and_in_a_fixed_order():
 
 def test_normalising_gives_lower_case_ascii_with_single_spaces():
     assert (
-        _text.normalise(" \u00c7a\u00a0 VA\u2014Stra\u00dfe \u201c\u5317\u201d\t") == 'ca va--strasse "bei "'
+        _vocabulary.normalise(" \u00c7a\u00a0 VA\u2014Stra\u00dfe \u201c\u5317\u201d\t")
+        == 'ca va--strasse "bei "'
     )
 
 
-@given(st.text(st.sampled_from([*map(chr, [*range(32, 127), *_text._TRANSLITERATED]), "\t", "\u0301"])))
+@given(st.text(st.sampled_from([*map(chr, [*range(32, 127), *_vocabulary._TRANSLITERATED]), "\t", "\u0301"])))
 def test_the_tokenizer_normalises_as_the_corpus_was(text):
-    normaliser = _text.normaliser(across_spaces=False)
-    assert normaliser.normalize_str(text).strip() == _text.normalise(text)
+    normaliser = _vocabulary.normaliser(across_spaces=False)
+    assert normaliser.normalize_str(text).strip() == _vocabulary.normalise(text)
 
 
 def test_association_scores_have_their_golden_values():
@@ -59,7 +60,7 @@ def test_the_tokenizer_takes_the_longest_match():
     st.text("abc .-]\\", max_size=40),
 )
 def test_encoding_equals_a_plain_longest_match(picks, text):
-    vocabulary, line = grown(), _text.normalise(text)
+    vocabulary, line = grown(), _vocabulary.normalise(text)
     for pick in picks:
         words = [vocabulary.ids[token] for token in vocabulary.tokens if set(token) <= set("abc")]
         vocabulary.merge(*(words[number % len(words)] for number in pick))

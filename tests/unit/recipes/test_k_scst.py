@@ -5,8 +5,8 @@ import torch
 
 from stepgrid import StepgridWarning
 from stepgrid.measures.simplification._formulas import GUARDRAILS, WEIGHTS
-from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
-from stepgrid.recipes._simplify._printing import edits
+from stepgrid.recipes._simplify._adversary import Rollback, k_scst_loss, next_temperature
+from stepgrid.recipes._simplify._trainer import edits
 
 from support import tiny
 from support.recipes import sentences

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid.recipes import _loop, _state
+from stepgrid.recipes import _loop
 
 
 @given(st.integers(2, 40), st.integers(1, 10**6))
@@ -25,6 +25,6 @@ def test_a_regular_schedule_ends_with_the_last_step():
 
 def test_state_keeps_its_types(tmp_path):
     weight = torch.arange(6.0).view(2, 3)
-    _state.save({0: [weight, weight.T], "0": {"tensor": None, "x": -math.inf}}, tmp_path / "state")
-    state = _state.load(tmp_path / "state")
+    _loop.save({0: [weight, weight.T], "0": {"tensor": None, "x": -math.inf}}, tmp_path / "state")
+    state = _loop.load(tmp_path / "state")
     assert torch.equal(state[0][1], weight.T) and state["0"] == {"tensor": None, "x": -math.inf}

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from stepgrid import StepgridWarning
 from stepgrid.corpora._tokens import Documents
-from stepgrid.recipes._prefix._shuffling import ShuffledWindows
-from stepgrid.recipes._splits import Split
+from stepgrid.recipes._prefix._spans import ShuffledWindows
+from stepgrid.recipes._trainer import Split
 
 from support.token_files import write_documents
 

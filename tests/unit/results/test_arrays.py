@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from stepgrid import StepgridWarning, evaluate, open_arrays, open_results
-from stepgrid.results._outputs import Outputs
+from stepgrid.store._outputs import Outputs
 
 
 def by_head(checkpoint):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo
-from stepgrid.results._codec import from_record, from_table, to_record, to_table
+from stepgrid.results._records import from_record, from_table, to_record, to_table
 
 texts, counts = st.text(max_size=5), st.integers(0, 2**40)
 numbers = st.floats(allow_nan=False)

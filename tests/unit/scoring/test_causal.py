@@ -6,9 +6,9 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._packing import PackingLimits, pack
-from stepgrid.scoring._plan import Request
+from stepgrid.scoring.likelihood._causal import CausalScorer
+from stepgrid.scoring.plan._packing import PackingLimits, pack
+from stepgrid.scoring.plan._row_plan import Request
 
 from support import tiny
 from support.scoring import assert_plain, questions, run_out_of_memory_above, scorer_of

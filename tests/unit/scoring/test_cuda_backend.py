@@ -11,12 +11,12 @@ from stepgrid.scoring import (
     Decoding,
     NotFiniteError,
     StoredWeight,
-    _scorer,
     choose_backend,
     generate,
     read_windows,
     windows_of_requests,
 )
+from stepgrid.scoring.likelihood import _scorer
 
 from support import tiny
 from support.cuda import DEVICE, RecordedGraph, cuda_scorer, stand_in_for_graphs

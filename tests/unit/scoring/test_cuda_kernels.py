@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgrid.scoring import Backend, Request
-from stepgrid.scoring._packing import PackingLimits, pack
 from stepgrid.scoring._softmax import Picks
 from stepgrid.scoring.backends._reference import as_if_half
+from stepgrid.scoring.plan._packing import PackingLimits, pack
 
 from support.cuda import DEVICE
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._conditional import Seq2SeqScorer
-from stepgrid.scoring._generation import Decoding, generate
+from stepgrid.scoring.generation._generation import Decoding, generate
+from stepgrid.scoring.likelihood._causal import CausalScorer
+from stepgrid.scoring.likelihood._conditional import Seq2SeqScorer
 
 from support import tiny
 from support.scoring import questions, run_out_of_memory_above

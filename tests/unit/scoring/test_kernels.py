@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from stepgrid.scoring import Decoding, generate
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._causal import CausalScorer
 from stepgrid.scoring._softmax import BlockSoftmax, in_blocks
-from stepgrid.scoring.backends import FusedSoftmax, _compiling, _cpu_attention, _cpu_head, _measuring, _onednn
+from stepgrid.scoring.backends import FusedSoftmax, _autotune, _cpu, _cpu_head, _onednn
+from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import tiny
 from support.scoring import assert_plain, questions, written_alone
@@ -30,7 +30,7 @@ KINDS = [
 @pytest.fixture
 def compiled_afresh():
     def forget():
-        _compiling.compiled.cache_clear()
+        _autotune.compiled.cache_clear()
         _cpu_head._is_the_faster.cache_clear()
 
     forget()
@@ -83,8 +83,8 @@ def test_log_probabilities_and_argmaxes_are_those_of_float64(
 @needs_compiler
 @pytest.mark.parametrize("flag", ["-march=x86-64", "-march=sandybridge"])
 def test_the_kernel_is_right_for_other_processors(monkeypatch, compiled_afresh, flag):
-    monkeypatch.setattr(_compiling, "_FLAGS", [*_compiling._FLAGS, flag])
-    if not _compiling.compiled("_cpu_head.c"):
+    monkeypatch.setattr(_autotune, "_FLAGS", [*_autotune._FLAGS, flag])
+    if not _autotune.compiled("_cpu_head.c"):
         pytest.skip("this is no x86 processor")
     assert_exact(FusedSoftmax, 70, 1000, 33, 1, True)
     assert_attention_is_exact(600, (4, 2), (32, 13), 1)
@@ -100,7 +100,7 @@ def assert_attention_is_exact(width, heads, features, size):
         torch.randint(width, (7,)),
     )
     owners = key_owners[slots, columns].clamp(min=0)
-    found = _cpu_attention.attend_in_cache((key_owners, slots, columns, owners), query, keys, values, None)
+    found = _cpu.attend_in_cache((key_owners, slots, columns, owners), query, keys, values, None)
 
     for token, (slot, column, owner) in enumerate(zip(slots, columns, owners, strict=True)):
         seen = torch.isin(key_owners[slot, : column + 1], torch.tensor([-1, owner])).nonzero()[:, 0]
@@ -167,6 +167,6 @@ def test_either_library_of_products_gives_the_plain_scores(monkeypatch, kind, on
 
 @pytest.mark.parametrize(("seconds", "wins"), [(0.5, True), (0.95, False)])
 def test_a_rival_must_be_clearly_faster_and_is_timed_only_once(hub, monkeypatch, seconds, wins):
-    monkeypatch.setattr(_measuring, "_seconds", lambda call: call())
-    assert _measuring.rival_wins("race", lambda: (lambda: 1, lambda: seconds)) is wins
-    assert _measuring.rival_wins("race", pytest.fail) is wins
+    monkeypatch.setattr(_autotune, "_seconds", lambda call: call())
+    assert _autotune.rival_wins("race", lambda: (lambda: 1, lambda: seconds)) is wins
+    assert _autotune.rival_wins("race", pytest.fail) is wins

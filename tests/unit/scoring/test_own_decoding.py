@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepgrid.scoring import Backend, _attention, _generation, _kv_cache, _rows
-from stepgrid.scoring._causal import CausalScorer
-from stepgrid.scoring._generation import Decoding, generate
+from stepgrid.scoring import Backend, _attention
+from stepgrid.scoring.generation import _generation, _kv_cache, _rows
+from stepgrid.scoring.generation._generation import Decoding, generate
+from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import tiny
 from support.scoring import written_alone as alone

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid.scoring._packing import _ROW_COST, PackingLimits, pack
-from stepgrid.scoring._plan import Request
+from stepgrid.scoring.plan._packing import _ROW_COST, PackingLimits, pack
+from stepgrid.scoring.plan._row_plan import Request
 
 sequences = st.sets(st.lists(st.integers(0, 1), min_size=1, max_size=8).map(tuple), min_size=1, max_size=7)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from stepgrid.scoring._conditional import PrefixScorer
+from stepgrid.scoring.likelihood._conditional import PrefixScorer
 
 from support import tiny
 from support.scoring import questions

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid.scoring._sampling import Sampler, random_numbers
+from stepgrid.scoring.generation._sampling import Sampler, random_numbers
 
 
 @given(

@@ -10,7 +10,7 @@ import pytest
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results
 from stepgrid._support import TimedOut, time_limit
 from stepgrid.measures import Measure
-from stepgrid.sweep import _activity
+from stepgrid.sweep.worker import _activity
 
 from support import lab
 

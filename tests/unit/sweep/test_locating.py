@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, locate, open_results
-from stepgrid.analysis import emergence
-from stepgrid.analysis.private_api import Level
+from stepgrid.analysis import Level, emergence
 
 from support import lab
 from support.bisection import bisect

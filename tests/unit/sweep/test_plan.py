@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from stepgrid import HubCheckpoints
 from stepgrid.results import CellResult, CheckpointLabels, Provenance, TaskInfo, to_frame, to_table
-from stepgrid.sweep._plan import make_plan
-from stepgrid.sweep._references import References
-from stepgrid.sweep._stored import Stored
+from stepgrid.sweep._workload import References
+from stepgrid.sweep.planning._plan import make_plan
+from stepgrid.sweep.planning._stored import Stored
 
 SPECS = HubCheckpoints("lab/tiny", step=[1, 2])._specs
 TASKS = [TaskInfo("a", "key"), TaskInfo("b", "key"), TaskInfo("group", "key", members=["a", "b"])]

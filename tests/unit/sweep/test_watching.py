@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_results, watch
 from stepgrid.measures import WeightStats
-from stepgrid.sweep import _lookout
+from stepgrid.sweep.watch import _poller
 
 from support import lab
 from support.watching import held_in, stop_after, wait_for
@@ -45,14 +45,14 @@ def test_its_results_are_those_of_evaluate_and_are_not_computed_twice(folder, ou
 
 
 def test_a_checkpoint_is_not_read_before_its_trainer_has_marked_it(folder, out, monkeypatch):
-    monkeypatch.setattr(_lookout, "SETTLING", 0.05)
+    monkeypatch.setattr(_poller, "SETTLING", 0.05)
     lab.train(folder, 3)
     with pytest.warns(StepgridWarning, match="Not yet whole.*checkpoint-3"):
         assert steps_done(watch(folder, lab.task(1), out, **QUICKLY)) == [1, 2]
 
 
 def test_a_run_with_no_marks_is_read_once_it_has_settled(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(_lookout, "SETTLING", 0.05)
+    monkeypatch.setattr(_poller, "SETTLING", 0.05)
     lab.new_run(tmp_path / "run", [1, 2])
     (tmp_path / "run/checkpoint-2/config.json").unlink()
     with pytest.warns(StepgridWarning, match="Not yet whole.*checkpoint-2"):
@@ -89,7 +89,7 @@ def test_steps_that_went_before_it_began_are_reported_once(tmp_path, out):
 
 
 def test_a_step_that_is_saved_again_is_scored_again(folder, out, monkeypatch):
-    monkeypatch.setattr(_lookout, "SETTLING", 0.05)
+    monkeypatch.setattr(_poller, "SETTLING", 0.05)
 
     def train_again():
         wait_for(lambda: list(out.glob("run/step_2/*")))

@@ -8,14 +8,3 @@ from stepgrid.measures.internals._ngram_divergence import NgramDivergence
 from stepgrid.measures.internals._probe import Probe
 from stepgrid.measures.internals._similarity import Similarity
 from stepgrid.measures.internals._weight_stats import WeightStats
-
-__all__ = [
-    "Geometry",
-    "HeadScores",
-    "LogitLens",
-    "Memorization",
-    "NgramDivergence",
-    "Probe",
-    "Similarity",
-    "WeightStats",
-]

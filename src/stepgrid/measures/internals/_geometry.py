@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from stepgrid.scoring import TextBatch
 
+
 _FITTED_RANKS = np.arange(12, 101)  # Of the singular values that the slope is fitted to, counted from 1.
 _ROUNDING = 1e-7  # A singular value below this share of the largest is 0 but for rounding.
 

@@ -17,6 +17,7 @@ from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 if TYPE_CHECKING:
     from torch import Tensor
 
+
 _SCORES = ("induction", "previous_token", "duplicate_token")
 _ATTENDS = re.compile(r"(?<!linear_)attention|hybrid")
 _UNUSED = re.compile(r"\[unused\d+\]")  # BERT's spare rows, which no text contains.

@@ -20,10 +20,10 @@ from stepgrid.corpora import (
     stem_of,
 )
 from stepgrid.errors import InputError
+from stepgrid.measures._encoding import require_ids_below
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-from stepgrid.measures._token_ids import require_ids_below
 
 _MOST_TOKENS = 2**26  # Of the sequences from a token file, which travel to the workers.
 _TOKENS_AT_ONCE = 2**18

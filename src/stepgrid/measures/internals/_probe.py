@@ -17,10 +17,11 @@ from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 from stepgrid.measures.internals._probe_data import Example, Labels, read_examples
-from stepgrid.measures.internals._ridge import Fit, Ridge
+from stepgrid.measures.internals._running_sums import Fit, Ridge
 
 if TYPE_CHECKING:
     from torch import Tensor
+
 
 _HELD_OUT = 5  # A fifth of the training examples choose the best layer.
 _MOST_CLASSES = 2000

@@ -1,6 +1,6 @@
-"""Statistics of rows that come a batch at a time, from sums whose size does not grow with their number."""
+"""Statistics of rows that come a batch at a time, and ridge regression, from sums of a fixed size."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,3 +65,36 @@ def _distance_weights(mean: "Tensor") -> "Tensor":
     import torch
 
     return torch.cat([-2 * mean, mean.new_ones(1), mean.square().sum()[None]])
+
+
+class Fit(NamedTuple):
+    weight: "Tensor"  # [feature, target]
+    intercept: "Tensor"
+
+    def __call__(self, x: "Tensor") -> "Tensor":
+        return x @ self.weight + self.intercept
+
+
+class Ridge:
+    def __init__(self) -> None:
+        self._xx, self._xy = CrossProducts(), CrossProducts()
+        self._extend_x, self._extend_y = Extender(), Extender()
+
+    def add(self, x: "Tensor", y: "Tensor") -> None:
+        """[row, feature] and [row, target], in float64."""
+        extended = self._extend_x(x)
+        self._xx.add(extended, extended)
+        self._xy.add(extended, self._extend_y(y))
+
+    def fit(self, penalty: float) -> Fit:
+        """The intercept is not penalised."""
+        import torch
+
+        covariance = self._xx.centred()
+        spread = (covariance.diagonal().clamp(min=0) / self._xx.count).sqrt()
+        spread = torch.where(spread > 0, spread, 1)[:, None]
+        system = covariance / spread / spread.T
+        system.diagonal().add_(penalty)
+        weight = torch.linalg.solve(system, self._xy.centred() / spread) / spread
+        x_mean, y_mean = self._xy.means()
+        return Fit(weight, y_mean + self._extend_y.origin - (x_mean + self._extend_x.origin) @ weight)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from stepgrid.scoring import Predictions, TextBatch
 
+
 _LEAST_ROWS = 4  # Below this, debiased CKA is not defined.
 
 

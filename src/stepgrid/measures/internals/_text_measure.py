@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from stepgrid.scoring import TextBatch
 
+
 POOLINGS = ("tokens", "last", "mean")
 _PLENTY_OF_CHARACTERS = 100_000  # Any tokenizer makes enough tokens of these for any statistic.
 

@@ -1,17 +1,23 @@
-"""What the losses share."""
+"""What the losses share: totals, and each token's own loss, rank and entropy."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
 from stepgrid._support import as_list, whole_number
 from stepgrid.errors import InputError
+from stepgrid.measures._encoding import require_ids_below
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
-from stepgrid.measures._token_ids import require_ids_below
-from stepgrid.scoring import Floats
+from stepgrid.scoring import Floats, Ints, flatten, offsets_of
+
+if TYPE_CHECKING:
+    from stepgrid.scoring import Predictions, TextBatch
+
 
 _LOWER_IS_BETTER = dict.fromkeys(
     ["loss", "perplexity", "bits_per_byte", "bits_per_token", "icl_score"], False
@@ -53,3 +59,75 @@ def checked_icl_positions(wanted: bool, positions: Sequence[int], length: int | 
             f"icl_positions must be an early and a late position within the window, not {positions}."
         )
     return numbers
+
+
+class TokenValues:
+    """A reader. Batches come by length, and this puts their tokens back in the order of the text."""
+
+    needs_states = False
+
+    def __init__(self, *, by_token: bool) -> None:
+        self._by_token = by_token
+        self._columns: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._windows: list[tuple[int, int, int]] = []  # Each one's offset, text and number of tokens.
+
+    @classmethod
+    def of(cls, batches: Iterable["TextBatch"]) -> "TokenValues":
+        values = cls(by_token=True)
+        for batch in batches:
+            values.add(batch)
+        return values
+
+    def add(self, batch: "TextBatch") -> None:
+        predictions = batch.predictions
+        assert predictions is not None
+        columns = (
+            _details_of(predictions) if self._by_token else {"loss": -predictions.logprobs.cpu().numpy()}
+        )
+        for name, values in (columns | {"number": batch.token_numbers}).items():
+            self._columns[name].append(values)
+        self._windows += [(own.offset, own.text_id, len(own.predicted)) for own in batch.windows]
+
+    @property
+    def logprobs(self) -> Floats:
+        return -self._column("loss").astype(float)
+
+    @property
+    def window_offsets(self) -> Ints:
+        return offsets_of(count for _, _, count in sorted(self._windows))
+
+    @property
+    def window_texts(self) -> Ints:
+        return np.array([text_id for _, text_id, _ in sorted(self._windows)])
+
+    def arrays(self, doc_ids: Sequence[int] | Ints) -> xr.Dataset:
+        """Over `token`. `doc_ids` are those of the texts, as the items have them."""
+        counts = np.bincount(self.window_texts, np.diff(self.window_offsets), len(doc_ids)).astype(int)
+        coords = {
+            "token_id": self._column("token_id"),
+            "doc_id": np.repeat(doc_ids, counts),
+            "position": flatten(map(range, counts)),
+        }
+        return xr.Dataset(
+            {name: ("token", self._column(name)) for name in ("loss", "rank", "entropy")},
+            {name: ("token", values.astype(np.int32)) for name, values in coords.items()},
+        )
+
+    def _column(self, name: str) -> np.ndarray:
+        return np.concatenate(self._columns[name])[np.concatenate(self._columns["number"]).argsort()]
+
+
+def _details_of(predictions: "Predictions") -> dict[str, np.ndarray]:
+    """The likeliest token has rank 1, and tokens that tie share the best rank among them."""
+    import torch
+
+    blocks = []
+    for positions, logprobs in predictions.blocks():
+        own = logprobs.gather(1, predictions.targets[positions, None])
+        entropy = -torch.linalg.vecdot(logprobs.exp(), logprobs.clamp(min=-1e4))  # 0 x infinity would be NaN.
+        blocks.append((-own[:, 0], 1 + (logprobs > own).sum(1, dtype=torch.int32), entropy))
+    columns = [*(torch.cat(column) for column in zip(*blocks, strict=True)), predictions.targets]
+    return {
+        name: own.cpu().numpy()
+        for name, own in zip(("loss", "rank", "entropy", "token_id"), columns, strict=True)
+    }

@@ -15,8 +15,13 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures._scores import Scores
-from stepgrid.measures.losses._by_token import TokenValues
-from stepgrid.measures.losses._common import checked_icl_positions, describe_loss, icl_scores, summed_losses
+from stepgrid.measures.losses._common import (
+    TokenValues,
+    checked_icl_positions,
+    describe_loss,
+    icl_scores,
+    summed_losses,
+)
 
 
 class TextLoss(Measure):

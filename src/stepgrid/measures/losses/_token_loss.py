@@ -13,8 +13,8 @@ from stepgrid.corpora import Windows, open_tokens, require_windows
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-from stepgrid.measures.losses._by_token import TokenValues
 from stepgrid.measures.losses._common import (
+    TokenValues,
     checked_icl_positions,
     describe_loss,
     icl_scores,

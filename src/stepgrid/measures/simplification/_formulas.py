@@ -1,16 +1,53 @@
-"""The scores and guardrails that need no model, and the total."""
+"""The settings of a reward, its scores and guardrails that need no model, and the total."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
+from stepgrid._support import as_list, flag, one_of, real
+from stepgrid.errors import InputError
 from stepgrid.measures.simplification._english import STOP_WORDS, grade, words
+
+TOTALS = ("logsum", "product")
+MAX_TOKENS = 90  # of a source, and of a rewrite
+UNTRAINED_DISCRIMINATOR = 0.2
+_EASY_GRADE = 4
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    coverage_model: Any = "FacebookAI/roberta-base"
+    fluency_model: Any = "openai-community/gpt2"
+    entity_model: Any = "dslim/bert-base-NER"
+    discriminator_model: Any = None  # a trained one
+    total: str = "logsum"
+    guardrail_weight: float = 1.0
+    rescale_coverage: bool = False
+    exempt_entities: tuple[str, ...] = ()
+
+    def with_options(
+        self, total: Any, guardrail_weight: Any, rescale_coverage: Any, exempt: Any
+    ) -> "RewardSettings":
+        checked = replace(
+            self,
+            total=one_of(*TOTALS)("total", total),
+            guardrail_weight=real()("guardrail_weight", guardrail_weight),
+            rescale_coverage=flag("rescale_coverage", rescale_coverage),
+            exempt_entities=tuple(sorted(as_list("exempt_entities", exempt))) if exempt else (),
+        )
+        if checked.total == "product" and checked.guardrail_weight != 1:
+            raise InputError("A product has no weights, so guardrail_weight does not apply. Leave it out.")
+        return checked
+
+    @property
+    def models(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_model") and value}
+
 
 WEIGHTS = {"coverage": 2, "syntactic": 4, "lexical": 2, "fluency": 1, "discriminator": 1}
 GUARDRAILS = ("length_guardrail", "repetition_guardrail", "entity_guardrail")  # 1 when tripped
-UNTRAINED_DISCRIMINATOR = 0.2
-
-_EASY_GRADE = 4
 
 
 def ramp(value: float, target: float) -> float:

@@ -1,8 +1,9 @@
 """The parts of the reward that ask a model. Padding is always masked, so no score depends on its batch."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +11,64 @@ import transformers
 
 from stepgrid.measures._encoding import Encoder
 from stepgrid.measures.simplification._english import STOP_WORDS, WORD_OR_MARK, sentences
-from stepgrid.measures.simplification._entities import Entity, numbers_in
 from stepgrid.measures.simplification._formulas import coverage_score
 from stepgrid.scoring import CausalScorer, Request, fast_inference, logits_at, padded
 
+NUMBER = "NUMBER"  # the kind of what `numbers_in` finds
+_SPELLED = (  # noqa: SIM905
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+).split()
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
+_DIGITS = {name: str(n) for n, name in [*enumerate(_SPELLED), *zip(range(20, 100, 10), _TENS, strict=True)]}
+_NUMERAL = rf"(?:\d+(?:[.,]\d+)*\w*|(?:{'|'.join(_DIGITS)}|hundred|thousand|million|billion|trillion)\b)"
+_QUANTITY = re.compile(rf"\b{_NUMERAL}(?:[ -]{_NUMERAL})*", re.IGNORECASE)
+_FILLERS = {"about", "around", "almost", "nearly", "roughly", "some", "over", "under", "more", "less", "than"}
+_ALWAYS_ALLOWED = {"1", "united states", "army"}
 _AT_ONCE = 16
+
+
+class Entity(NamedTuple):
+    text: str
+    kind: str
+
+
+def numbers_in(text: str) -> list[Entity]:
+    return [Entity(found, NUMBER) for found in _QUANTITY.findall(text)]
+
+
+def new_entities(
+    source: str, of_source: Sequence[Entity], of_rewrite: Sequence[Entity], exempt: Collection[str]
+) -> list[Entity]:
+    """Matching is by whole words, so "Iran" is not in "Miranda", nor 19 in 1990."""
+    text = _words(source)
+    names = [set(_words(entity.text)) for entity in of_source]
+
+    def known(entity: Entity) -> bool:
+        own = _words(entity.text)
+        own = own[1:] if own[:1] == ["the"] else own
+        if not own or " ".join(own) in _ALWAYS_ALLOWED or any(name.issuperset(own) for name in names):
+            return True
+        if _QUANTITY.search(entity.text):
+            return set(own) - _FILLERS <= set(text)
+        *start, last = own
+        # A plural, or India for Indian.
+        forms = {
+            last,
+            f"{last}s",
+            f"{last}n",
+            last.removesuffix("s"),
+            last.removesuffix("s").removesuffix("n"),
+        }
+        return any(f" {' '.join([*start, form])} " in f" {' '.join(text)} " for form in forms)
+
+    return [entity for entity in of_rewrite if entity.kind not in exempt and not known(entity)]
+
+
+def _words(text: str) -> list[str]:
+    """Lower case, with no quotes, possessives or hyphens, and with small numbers as digits."""
+    text = re.sub(r"['\u2019]s\b|(?<=\d),(?=\d{3})", "", text.lower())
+    return [_DIGITS.get(word, word) for word in re.findall(r"\d+(?:\.\d+)+|\w+", text)]
 
 
 class Coverage:

@@ -12,9 +12,15 @@ from stepgrid._support import nearest
 from stepgrid.checkpoints import fetch_named
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures.simplification import _formulas
-from stepgrid.measures.simplification._entities import NUMBER, new_entities
-from stepgrid.measures.simplification._judges import Coverage, Discriminator, Entities, Fluency
-from stepgrid.measures.simplification._settings import RewardSettings
+from stepgrid.measures.simplification._formulas import RewardSettings
+from stepgrid.measures.simplification._judges import (
+    NUMBER,
+    Coverage,
+    Discriminator,
+    Entities,
+    Fluency,
+    new_entities,
+)
 from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer
 
 Pairs = Sequence[tuple[str, str]]  # each a source and its rewrite

@@ -16,11 +16,11 @@ from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-from stepgrid.measures.simplification._formulas import GUARDRAILS, WEIGHTS
-from stepgrid.measures.simplification._settings import MAX_TOKENS, RewardSettings
+from stepgrid.measures.simplification._formulas import GUARDRAILS, MAX_TOKENS, WEIGHTS, RewardSettings
 
 if TYPE_CHECKING:
     from stepgrid.measures.simplification._reward import Reward
+
 
 _AT_ONCE = 16
 _BETTER = {"reward": True, **dict.fromkeys(WEIGHTS, True), **dict.fromkeys(GUARDRAILS, False)}

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stepgrid.errors import RunError
-from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, list_column, pooled
+from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, item_text, list_column, pooled
 from stepgrid.measures._encoding import ItemError
-from stepgrid.measures._item_text import item_text
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result

@@ -2,5 +2,3 @@
 
 from stepgrid.measures.tokenizers._segmentation import Morphemes, WordBoundaries
 from stepgrid.measures.tokenizers._vocabulary import VocabularyOverlap, WordAcquisition
-
-__all__ = ["Morphemes", "VocabularyOverlap", "WordAcquisition", "WordBoundaries"]

@@ -10,19 +10,11 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support import require_extra
-from stepgrid.corpora import (
-    checked_encoding,
-    existing,
-    lines_of,
-    read_documents,
-    read_text,
-    stem_of,
-)
+from stepgrid.corpora import checked_encoding, existing, lines_of, read_documents, read_text, stem_of
 from stepgrid.errors import InputError
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
-from stepgrid.measures.tokenizers._base import TokenizerMeasure, ratio
-from stepgrid.measures.tokenizers._pieces import Pieces
+from stepgrid.measures.tokenizers._base import Pieces, TokenizerMeasure, ratio
 
 
 class Morphemes(TokenizerMeasure):

@@ -8,20 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepgrid._support import listing, warn
-from stepgrid.corpora import (
-    Table,
-    Unreadable,
-    checked_encoding,
-    existing,
-    plain_name,
-    read_table,
-    stem_of,
-)
+from stepgrid.corpora import Table, Unreadable, checked_encoding, existing, plain_name, read_table, stem_of
 from stepgrid.errors import InputError
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
-from stepgrid.measures.tokenizers._base import TokenizerMeasure, ratio
-from stepgrid.measures.tokenizers._pieces import Pieces
+from stepgrid.measures.tokenizers._base import Pieces, TokenizerMeasure, ratio
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _SUMMARIES = {"total", "totals", "subtotal", "sum", "mean", "average", "avg", "median", "overall", "sd"}

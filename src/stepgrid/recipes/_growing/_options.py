@@ -4,8 +4,7 @@ from dataclasses import MISSING, dataclass
 
 from stepgrid._support import flag, one_of, real, text, whole
 from stepgrid.errors import InputError
-from stepgrid.recipes._option_fields import PathLike, option, source
-from stepgrid.recipes._options import TrainingOptions
+from stepgrid.recipes._options import PathLike, TrainingOptions, option, source
 
 _STEPWISE = ("bpe-prefixes", "bpe-slices")
 

@@ -16,10 +16,8 @@ from stepgrid.corpora import cut_windows, existing, read_documents, window_count
 from stepgrid.errors import InputError
 from stepgrid.recipes._growing import _merging
 from stepgrid.recipes._growing._options import GrowingOptions
-from stepgrid.recipes._growing._text import normalised_lines
-from stepgrid.recipes._growing._vocabulary import Vocabulary
-from stepgrid.recipes._splits import Split
-from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
+from stepgrid.recipes._growing._vocabulary import Vocabulary, normalised_lines
+from stepgrid.recipes._trainer import Diverged, Logs, Split, Trainer, epoch_order
 from stepgrid.scoring import fast_inference
 from stepgrid.weights import load_tokenizer, tokenizer_id
 

@@ -1,21 +1,65 @@
 """A vocabulary that only ever grows, and the tokenizers that read text with it."""
 
 import re
+import string
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
+from unidecode import unidecode
 
-from stepgrid.recipes._growing._text import LINE_BREAK, alphabet, normaliser
+from stepgrid.corpora import lines_of
 
+LINE_BREAK = "[BOS]"  # normalised text has no capitals, so it cannot spell this
+# What a saved tokenizer transliterates: Latin letters, punctuation, the euro sign, minus and ligatures.
+_TRANSLITERATED = (*range(0xA0, 0x180), *range(0x2000, 0x2027), 0x20AC, 0x2212, *range(0xFB00, 0xFB05))
 SPECIAL = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "bos", "eos", "sep", "cls", "mask")}
 Pair = tuple[int, int]
-
 _BREAK = re.escape(LINE_BREAK)
 # GPT-2's words, with runs of digits split off.
 _WORDS = rf"{_BREAK}|'(?:[stmd]|re|ve|ll)| ?[a-z]+|[0-9]+| ?(?:(?!{_BREAK})[^ a-z0-9])+| "
+
+
+def alphabet(*, across_spaces: bool) -> list[str]:
+    symbols = string.ascii_lowercase + string.digits + string.punctuation
+    return sorted(symbols if across_spaces else f"{symbols} ")
+
+
+def normalise(line: str) -> str:
+    return re.sub(r"\s+", " ", _plain(line)).strip()
+
+
+def normalised_lines(documents: Sequence[str], *, drop_titles: bool) -> list[str]:
+    lines = (line for line in lines_of(documents) if not (drop_titles and line.startswith("=")))
+    return list(filter(None, map(normalise, lines)))
+
+
+def normaliser(*, across_spaces: bool) -> normalizers.Normalizer:
+    """As `normalise`, but that outer spaces stay and a line break becomes the token that starts a line."""
+    spellings = defaultdict(list)
+    for character in map(chr, _TRANSLITERATED):
+        if unicodedata.normalize("NFD", character).lower() == character:
+            spellings[_plain(character)].append(character)
+    return normalizers.Sequence(
+        [
+            normalizers.NFD(),
+            normalizers.StripAccents(),
+            normalizers.Lowercase(),
+            *(normalizers.Replace(Regex(f"[{''.join(old)}]"), new) for new, old in spellings.items()),
+            normalizers.Replace(Regex(r"\s*\n\s*"), LINE_BREAK),
+            normalizers.Replace(Regex(r"\s+"), "" if across_spaces else " "),
+        ]
+    )
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        parts = unicodedata.normalize("NFD", text)
+        text = unidecode("".join(c for c in parts if not unicodedata.category(c).startswith("M")).lower())
+    return text.lower()  # transliteration can bring capitals back
 
 
 class Vocabulary:

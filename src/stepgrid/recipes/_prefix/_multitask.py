@@ -13,8 +13,7 @@ from stepgrid.errors import InputError
 from stepgrid.recipes._prefix._options import MultitaskOptions
 from stepgrid.recipes._prefix._packing import fill_rows
 from stepgrid.recipes._prefix._trainer import Row, RowTrainer
-from stepgrid.recipes._splits import Split
-from stepgrid.recipes._trainer import VALIDATION_ROWS
+from stepgrid.recipes._trainer import VALIDATION_ROWS, Split
 
 
 class MultitaskTrainer(RowTrainer):

@@ -5,8 +5,7 @@ from dataclasses import MISSING, dataclass
 from stepgrid._support import flag, one_of, real, text, whole
 from stepgrid.corpora import FLAT_TYPES, Lengths
 from stepgrid.errors import InputError
-from stepgrid.recipes._option_fields import PathLike, option, source
-from stepgrid.recipes._options import TrainingOptions
+from stepgrid.recipes._options import PathLike, TrainingOptions, option, source
 
 _MODEL = "a checkpoint's folder, a hub repo, or repo@revision"
 _LENGTH = "tokens a row, input and target together"

@@ -1,13 +1,16 @@
-"""Training the discriminator, afresh each time that enough texts have gathered."""
+"""What steers k-SCST: its discriminator, its loss, the temperature, and the way back from a collapse."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from stepgrid.measures.simplification import Discriminator
+from stepgrid.measures import Discriminator
 from stepgrid.recipes._trainer import Diverged, load_weights, weights_of
 
 _EPOCHS, _BATCH, _RATE = 3, 16, 1e-5
@@ -71,3 +74,37 @@ def fit(discriminator: Discriminator, texts: Sequence[str], labels: Sequence[int
         raise Diverged
     load_weights(model, best)
     return best_loss
+
+
+def k_scst_loss(rewards: Tensor, log_probabilities: Tensor) -> Tensor:
+    """Both are [paragraph, sample]. A paragraph's baseline is the mean reward of its own samples."""
+    return ((rewards.mean(-1, keepdim=True) - rewards) * log_probabilities).mean()
+
+
+def next_temperature(temperature: float, distinct: float, most: float) -> float:
+    """`distinct` is the share of samples that differ. Alike ones have nothing to teach."""
+    return min(most, max(1.0, round(temperature + (0.1 if distinct <= 0.7 else -0.1), 6)))
+
+
+@dataclass
+class Rollback:
+    """Keeps the state with the best running mean of the reward. Time is counted in steps."""
+
+    window: int
+    every: int
+    rewards: list[float] = field(default_factory=list)
+    best: float | None = None
+    snapshot: Any = None
+
+    def observe(self, step: int, reward: float, state: Callable[[], Any]) -> Any:
+        """The state to go back to, or None. `step` counts from 1."""
+        self.rewards = [*self.rewards, reward][-self.window :]
+        if not self.every or len(self.rewards) < self.window:
+            return None
+        mean = fmean(self.rewards)
+        if self.best is None or mean > self.best:
+            self.best, self.snapshot = mean, deepcopy(state())
+        elif step % self.every == 0 and mean < self.best - 0.15 * abs(self.best):
+            self.rewards = []  # they are of a model that is now gone
+            return deepcopy(self.snapshot)
+        return None

@@ -3,9 +3,8 @@
 from dataclasses import MISSING, dataclass
 
 from stepgrid._support import flag, one_of, real, several, text, whole
-from stepgrid.measures.simplification import MAX_TOKENS, TOTALS, RewardSettings
-from stepgrid.recipes._option_fields import PathLike, option, source
-from stepgrid.recipes._options import TrainingOptions
+from stepgrid.measures import MAX_TOKENS, TOTALS, RewardSettings
+from stepgrid.recipes._options import PathLike, TrainingOptions, option, source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,25 +2,23 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import SequenceMatcher
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
-from stepgrid._support import counted, digest, warn
+from stepgrid._support import counted, digest, printable, warn
 from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import existing, lines_of, read_documents
 from stepgrid.errors import InputError
-from stepgrid.measures.simplification import UNTRAINED_DISCRIMINATOR, Reward, Rewriter, model_versions, total
-from stepgrid.recipes._simplify._adversary import Adversary
-from stepgrid.recipes._simplify._control import Rollback, k_scst_loss, next_temperature
+from stepgrid.measures import UNTRAINED_DISCRIMINATOR, Reward, Rewriter, model_versions, total
+from stepgrid.recipes._simplify._adversary import Adversary, Rollback, k_scst_loss, next_temperature
 from stepgrid.recipes._simplify._options import SimplifyOptions
-from stepgrid.recipes._simplify._printing import describe
-from stepgrid.recipes._splits import Split
-from stepgrid.recipes._trainer import Diverged, Logs, Trainer, epoch_order
+from stepgrid.recipes._trainer import Diverged, Logs, Split, Trainer, epoch_order
 from stepgrid.scoring import NotFiniteError
 from stepgrid.weights import kind_of, load_classifier, load_config, load_model, load_tokenizer
 
@@ -196,3 +194,30 @@ class SimplifyTrainer(Trainer):
 
 def _means(scores: Sequence[Logs]) -> Logs:
     return {name: fmean(own[name] for own in scores) for name in scores[0]}
+
+
+def edits(source: str, rewrite: str) -> str:
+    """In the notation of `git diff --word-diff`."""
+    old, new, shown = source.split(), rewrite.split(), []
+    for kind, old_start, old_stop, new_start, new_stop in SequenceMatcher(
+        None, old, new, False
+    ).get_opcodes():
+        removed, added = " ".join(old[old_start:old_stop]), " ".join(new[new_start:new_stop])
+        shown.append(
+            added if kind == "equal" else (removed and f"[-{removed}-]") + (added and f"{{+{added}+}}")
+        )
+    return " ".join(shown)
+
+
+def describe(
+    step: int, source: str, rewrite: str, scores: Mapping[str, float], seconds: Mapping[str, float]
+) -> str:
+    return "\n".join(
+        [
+            f"Step {step}, the best sample:",
+            f"  {printable(edits(source, rewrite))}",
+            "  " + ", ".join(f"{name} {value:.2f}" for name, value in scores.items()),
+            "  seconds: "
+            + ", ".join(f"{name} {value:.1f}" for name, value in seconds.items() if value >= 0.05),
+        ]
+    )

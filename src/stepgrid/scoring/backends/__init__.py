@@ -5,14 +5,3 @@ from stepgrid.scoring.backends._cpu import fast_inference
 from stepgrid.scoring.backends._cpu_head import FusedSoftmax
 from stepgrid.scoring.backends._reference import Backend, RoundingOtherwise
 from stepgrid.scoring.backends._stored_weights import StoredWeight, replace_weights, weights_of
-
-__all__ = [
-    "Backend",
-    "FusedSoftmax",
-    "RoundingOtherwise",
-    "StoredWeight",
-    "choose_backend",
-    "fast_inference",
-    "replace_weights",
-    "weights_of",
-]

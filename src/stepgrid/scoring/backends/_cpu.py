@@ -1,5 +1,6 @@
 """The `cpu` back end: the faster library of matrix products, a fused head, and attention over the cache."""
 
+import ctypes
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -8,8 +9,8 @@ import torch
 from torch import Tensor
 
 from stepgrid.scoring._budget import Budget
-from stepgrid.scoring._softmax import Linear, Softmax
-from stepgrid.scoring.backends._cpu_attention import attend_in_cache
+from stepgrid.scoring._softmax import BITS_PER_NAT, Linear, Softmax
+from stepgrid.scoring.backends._autotune import compiled
 from stepgrid.scoring.backends._cpu_head import FusedSoftmax, suits_fused_head
 from stepgrid.scoring.backends._onednn import linear
 from stepgrid.scoring.backends._reference import Backend, as_if_half, matrix_of
@@ -51,3 +52,32 @@ class CpuBackend(Backend):
 def fast_inference(model: Any, *, hot: Any = None) -> AbstractContextManager[None]:
     """For a model that no runtime owns, such as a judge or one in training. See `Backend.running`."""
     return CpuBackend(torch.device("cpu")).running(model, hot=hot)
+
+
+class _Step(ctypes.Structure):
+    """As in the C file."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("query", "keys", "values", "key_owners")),
+        *((name, ctypes.c_void_p) for name in ("slots", "columns", "owners", "attended")),
+        *((name, ctypes.c_int64) for name in ("tokens", "heads", "key_heads", "width")),
+        ("scale", ctypes.c_float),
+    )
+
+
+def attend_in_cache(
+    places: tuple[Tensor, ...], query: Tensor, keys: Tensor, values: Tensor, scale: float | None
+) -> Tensor | None:
+    """See `Backend.attend_in_cache`."""
+    _, heads, tokens, features = query.shape
+    if {query.dtype, keys.dtype, values.dtype} != {torch.float32} or keys.shape[3] != features:
+        return None
+    kernel = compiled("_cpu_attention.c", f"-DFEATURES={features}", f"-DVALUE_FEATURES={values.shape[3]}")
+    if kernel is None:
+        return None
+    attended = query.new_empty((1, tokens, heads, values.shape[3]))
+    tensors = [own.contiguous() for own in (query.transpose(1, 2), keys, values, *places, attended)]
+    scale_in_bits = BITS_PER_NAT * (features**-0.5 if scale is None else scale)
+    step = _Step(*(own.data_ptr() for own in tensors), tokens, heads, *keys.shape[1:3], scale_in_bits)
+    kernel.attend(ctypes.byref(step), torch.get_num_threads())
+    return attended

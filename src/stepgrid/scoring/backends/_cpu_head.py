@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from stepgrid.scoring._budget import Budget
 from stepgrid.scoring._softmax import BITS_PER_NAT, SummarisingSoftmax, Summary, in_blocks
-from stepgrid.scoring.backends._compiling import compiled
-from stepgrid.scoring.backends._measuring import rival_wins
+from stepgrid.scoring.backends._autotune import compiled, rival_wins
 from stepgrid.scoring.backends._onednn import linear
 from stepgrid.scoring.backends._reference import as_if_half
 

@@ -1,4 +1,4 @@
-"""The `cuda` back end: float32's accuracy from tensor cores. All of its work is guarded: see `_guard.py`."""
+"""The `cuda` back end: float32's accuracy from tensor cores. The reference checks all of its work."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.scoring._softmax import Linear, pad_rows
-from stepgrid.scoring.backends._measuring import rival_wins
+from stepgrid.scoring.backends._autotune import rival_wins
 
 _FEW_ROWS = 128  # As in generation. Such products are bound by memory, and have a race of their own.
 

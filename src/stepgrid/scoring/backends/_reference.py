@@ -30,7 +30,7 @@ class Backend:
     """
 
     name = "reference"
-    is_guarded = False  # Whether `reference` scores a sample of all its work again. See `_guard.py`.
+    is_guarded = False  # Whether `reference` scores a sample of all its work again. See `_confirming.py`.
     keeps_stored_precision = False
     has_tree_kernel = False
     fixes_shapes = False  # Whether generation must keep to few shapes, and never wait for the device.

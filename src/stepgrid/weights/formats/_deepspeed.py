@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from stepgrid._support import STEP_NAME
 from stepgrid.errors import InputError, RunError
-from stepgrid.weights.formats._folders import is_cut_short, names_in
-from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, Format, State, Weights
+from stepgrid.labels import STEP_NAME
+from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, Format, State, Weights, is_cut_short, names_in
 from stepgrid.weights.formats._state_files import recorded_step, state_of
 from stepgrid.weights.formats._transformers import is_accelerate_state
 
 if TYPE_CHECKING:
     from torch import Tensor
+
 
 _WHOLE_MODEL = "mp_rank_00_model_states.pt"  # Up to ZeRO-2.
 _SHARD = re.compile(r"(?:bf16_)?zero_pp_rank_(?P<rank>\d+)_mp_rank_00_(?P<part>model|optim)_states\.pt")
@@ -58,7 +58,7 @@ class DeepSpeed(Format):
         return recorded_step(first, None) if in_name is None else in_name
 
     def state(self) -> State:
-        from stepgrid.weights.formats._pickles import read_state_file
+        from stepgrid.weights.formats._tensor_files import read_state_file
 
         try:
             if self._shards("model"):
@@ -72,7 +72,7 @@ class DeepSpeed(Format):
     def _joined_state(self) -> State:
         import torch
 
-        from stepgrid.weights.formats._pickles import read_state_file, values_of
+        from stepgrid.weights.formats._tensor_files import read_state_file, values_of
 
         models = {file: read_state_file(file) for file in self._shards("model")}
         first_file, first = next(iter(models.items()))
@@ -95,7 +95,7 @@ class DeepSpeed(Format):
 
     def _trained_slices(self, groups: list[dict[str, Any]]) -> Iterator[tuple[str, Slices]]:
         """The optimizer keeps them in float32. Each process has an equal share, and the last is padded."""
-        from stepgrid.weights.formats._pickles import read_state_file
+        from stepgrid.weights.formats._tensor_files import read_state_file
 
         optimizers = {file: read_state_file(file)["optimizer_state_dict"] for file in self._shards("optim")}
         counts = {own["partition_count"] for own in optimizers.values()} | {len(self._shards("model"))}

@@ -10,8 +10,15 @@ from typing import Any
 from stepgrid._support import listing, reason
 from stepgrid.errors import RunError
 from stepgrid.weights.formats import _torchtitan
-from stepgrid.weights.formats._folders import files_under, is_cut_short, names_in
-from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, Format, State, Weights
+from stepgrid.weights.formats._format import (
+    LIGHTNING_SUFFIX,
+    Format,
+    State,
+    Weights,
+    files_under,
+    is_cut_short,
+    names_in,
+)
 from stepgrid.weights.formats._state_files import recorded_step
 
 METADATA = ".metadata"  # It is written after the shards.
@@ -80,7 +87,7 @@ class _Shards:
     def __init__(self, folder: Path) -> None:
         from torch.distributed.checkpoint import TensorStorageMetadata
 
-        from stepgrid.weights.formats._pickles import read_dcp_metadata
+        from stepgrid.weights.formats._tensor_files import read_dcp_metadata
 
         self._folder, self._metadata = folder, read_dcp_metadata(folder / METADATA)
         entries = self._metadata.state_dict_metadata

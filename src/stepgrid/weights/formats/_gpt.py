@@ -11,7 +11,7 @@ from stepgrid._support import listing, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, State, Weights
 from stepgrid.weights.formats._state_files import StateFile, state_of
-from stepgrid.weights.formats._wrappers import unwrapped
+from stepgrid.weights.formats._which_model import unwrapped
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
@@ -76,7 +76,7 @@ class GptFile(StateFile):
     def _saved(self) -> dict[str, Any]:
         import torch
 
-        from stepgrid.weights.formats._pickles import unsafe_pickle
+        from stepgrid.weights.formats._tensor_files import unsafe_pickle
 
         path = self.path
         with path.open("rb") as file:

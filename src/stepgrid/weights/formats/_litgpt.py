@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import listing
-from stepgrid.weights.formats._folders import is_cut_short
-from stepgrid.weights.formats._format import Format, State, Weights
+from stepgrid.weights.formats._format import Format, State, Weights, is_cut_short
 from stepgrid.weights.formats._state_files import recorded_step, state_of
 from stepgrid.weights.formats._translating import renamed, split_by_group, unexpected_settings
 
 if TYPE_CHECKING:
     from torch import Tensor
+
 
 _WEIGHTS, _CONFIG = "lit_model.pth", "model_config.yaml"
 _CONVERSION = "Convert it with `litgpt convert_from_litgpt`"
@@ -111,7 +111,7 @@ class LitGpt(Format):
         return config | {"tie_word_embeddings": False, "bos_token_id": None, "eos_token_id": None}
 
     def state(self) -> State:
-        from stepgrid.weights.formats._pickles import read_state_file
+        from stepgrid.weights.formats._tensor_files import read_state_file
 
         return state_of(read_state_file(self.path / _WEIGHTS), self.path / _WEIGHTS)
 

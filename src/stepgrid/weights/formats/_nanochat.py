@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing
-from stepgrid.weights.formats._folders import json_in, names_in
-from stepgrid.weights.formats._format import Weights
+from stepgrid.weights.formats._format import Weights, json_in, names_in
 from stepgrid.weights.formats._state_files import StateFile
 from stepgrid.weights.formats._translating import renamed, unexpected_settings
 

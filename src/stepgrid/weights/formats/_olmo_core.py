@@ -5,8 +5,7 @@ from typing import Any
 
 from stepgrid._support import listing
 from stepgrid.weights.formats._distributed import DistributedCheckpoint
-from stepgrid.weights.formats._folders import json_in
-from stepgrid.weights.formats._format import Weights
+from stepgrid.weights.formats._format import Weights, json_in
 from stepgrid.weights.formats._state_files import recorded_step
 from stepgrid.weights.formats._translating import renamed, unexpected_settings
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid.errors import InputError, RunError
-from stepgrid.weights.formats._folders import is_cut_short
-from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, Format, State, Weights
+from stepgrid.weights.formats._format import LIGHTNING_SUFFIX, Format, State, Weights, is_cut_short
 from stepgrid.weights.formats._transformers import state_of_files
 
 FILE_SUFFIXES = (".pt", ".pth", ".mdl", LIGHTNING_SUFFIX)
@@ -43,7 +42,7 @@ class StateFile(Format):
         return in_name
 
     def state(self) -> State:
-        from stepgrid.weights.formats._pickles import read_state_file
+        from stepgrid.weights.formats._tensor_files import read_state_file
 
         if self.path.suffix == ".safetensors":
             return state_of_files({self.path: ""})
@@ -54,7 +53,7 @@ class StateFile(Format):
 
 
 def recorded_step(path: Path, otherwise: int | None) -> int | None:
-    from stepgrid.weights.formats._pickles import read_state_file, values_of
+    from stepgrid.weights.formats._tensor_files import read_state_file, values_of
 
     try:
         saved = read_state_file(path)
@@ -72,7 +71,7 @@ def recorded_step(path: Path, otherwise: int | None) -> int | None:
 
 def state_of(saved: Any, path: Path) -> State:
     """The tensors at any depth of something that `read_state_file` gave."""
-    from stepgrid.weights.formats._pickles import values_of
+    from stepgrid.weights.formats._tensor_files import values_of
 
     stored = _flattened(saved)
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from stepgrid._support import reason
 from stepgrid.errors import RunError
 from stepgrid.weights import _file_names
-from stepgrid.weights.formats._folders import is_cut_short, json_in, names_in
-from stepgrid.weights.formats._format import Format, State, Weights
+from stepgrid.weights.formats._format import Format, State, Weights, is_cut_short, json_in, names_in
 
 ACCELERATES_MARK = "random_states_0.pkl"  # `save_state` writes it last.
 # accelerate writes a file for each model that it has prepared.
@@ -74,7 +73,7 @@ class AccelerateState(Format):
 
 def state_of_files(prefixes: dict[Path, str]) -> State:
     """Of several files, each with what goes before its names."""
-    from stepgrid.weights.formats._stored_tensors import StoredTensor, tensors_in
+    from stepgrid.weights.formats._tensor_files import StoredTensor, tensors_in
 
     stored: dict[str, StoredTensor] = {}
     for file, prefix in prefixes.items():

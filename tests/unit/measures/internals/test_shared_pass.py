@@ -9,7 +9,8 @@ import pytest
 from stepgrid import LocalCheckpoints, evaluate
 from stepgrid.errors import InputError
 from stepgrid.measures import Description, Geometry, LogitLens, Measure, NgramDivergence, Similarity, TextLoss
-from stepgrid.scoring import Scorer, _reading
+from stepgrid.scoring import Scorer
+from stepgrid.scoring.states import _reading
 
 from support import tiny
 

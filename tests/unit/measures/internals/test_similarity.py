@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid.measures import Similarity, TextLoss
 from stepgrid.measures.internals._similarity import LayerPair
-from stepgrid.scoring import _reading
+from stepgrid.scoring.states import _reading
 
 from support import internals, tiny
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stepgrid.measures.simplification import _english, _formulas
-from stepgrid.measures.simplification._entities import NUMBER, Entity, new_entities, numbers_in
+from stepgrid.measures.simplification._judges import NUMBER, Entity, new_entities, numbers_in
 
 SOURCE = "The farmer probably wants doctors. We think, today, the cat sat!"
 

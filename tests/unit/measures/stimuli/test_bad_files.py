@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from stepgrid import evaluate
-from stepgrid.corpora import _compression, _limits, _tables
+from stepgrid.corpora import _decoding, _limits, _table_formats
 
 from support.stimuli import PAIRS, save
 
@@ -67,16 +67,18 @@ def test_a_file_at_the_limit_is_read_however_many_lines_it_has(tmp_path, refused
         text = "A title\n\ngood,bad\n" + '"two\nlines",b\n\n,\n' * rows
         content = text.replace(",", "\t" if name == "a.tsv" else ",").encode()
         (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-        return _tables.read_table(tmp_path / name, lambda names: "good" in names, None)
+        return _table_formats.read_table(tmp_path / name, lambda names: "good" in names, None)
 
     assert len(read(2).to_frame()) == 2
-    monkeypatch.setattr(_tables._sheets, "delimited", None)  # One that is too long is never read whole.
+    monkeypatch.setattr(
+        _table_formats._sheets, "delimited", None
+    )  # One that is too long is never read whole.
     with refused("limit of 2 rows"):
         read(3)
 
 
 def test_a_file_with_too_many_bytes_is_refused(run, tmp_path, refused, monkeypatch):
     file = save(tmp_path / "a.csv", PAIRS)
-    monkeypatch.setattr(_compression, "MOST_BYTES", 10)
+    monkeypatch.setattr(_decoding, "MOST_BYTES", 10)
     with refused("the limit is 10 B"):
         evaluate(run, file)

@@ -1,0 +1,145 @@
+"""Finding each task's value of a field of its items, and splitting the tasks whose items differ in it."""
+
+import json
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from stepgrid._support import listing, nearest, warn
+from stepgrid.analysis._inputs import error_name, scores_in, with_all_dimensions
+from stepgrid.errors import InputError
+from stepgrid.labels import plain_label
+from stepgrid.results import CHECKPOINT, DIMENSIONS, blimp_phenomenon, members_by_group
+from stepgrid.store import item_text_behind, items_behind
+
+_MOST_VALUES = 1000
+_VALUE = "value of the field"  # A metric may be called "value".
+_NOT_GIVEN = "none"  # The value of an item whose field is empty.
+
+
+def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[str, str]]:
+    """A Dataset in which no task has two values of the field, and the value of each task that has one."""
+    tasks = dataset["task"].values.tolist()
+    values = {task: own for task in tasks if field == "phenomenon" and (own := blimp_phenomenon(task))}
+    texts = item_text_behind(dataset.drop_sel(task=list(values)))
+    fields = {task: _field_of(text, field) for task, text in texts.items() if field in text.column_names}
+    if not (values or fields):
+        raise InputError(_why_not_found(field, texts, dataset))
+    if bare := [task for task in tasks if task not in texts | values and _is_kin(dataset, task, fields)]:
+        warn(f"No text is stored for {listing(bare, 3)}, which is left out. Run the sweep again to add it.")
+    mixed = {task: own for task, own in fields.items() if own["value"].nunique() > 1}
+    values |= {task: own["value"].iloc[0] for task, own in fields.items() if task not in mixed}
+    if not mixed:
+        return dataset, values
+    parts, of_parts = _split(with_all_dimensions(dataset), mixed)
+    parts = parts.squeeze([name for name in CHECKPOINT if name not in dataset.dims])
+    of_mixed = dataset.sel(task=list(mixed))
+    if lost := [n for n in scores_in(dataset) if of_mixed[n].notnull().any() and _is_empty(parts, n)]:
+        warn(f"A task can be split only by metrics that are means of its items. Left out: {listing(lost)}.")
+    whole = dataset[list(parts)].sel(task=list(values))
+    joined = xr.concat([whole, parts], "task", coords="minimal", compat="override", data_vars="all")
+    settings = json.loads(dataset.attrs.get("settings", "{}"))
+    settings |= {part: settings.get(task, {}) for part, (task, _) in of_parts.items()}
+    values |= {part: value for part, (_, value) in of_parts.items()}
+    return joined.assign_attrs(settings=json.dumps(settings)), values
+
+
+def _is_empty(dataset: xr.Dataset, name: str) -> bool:
+    return name not in dataset or bool(dataset[name].isnull().all())
+
+
+def _is_kin(dataset: xr.Dataset, task: str, others: dict[str, Any]) -> bool:
+    """Whether a task shares a group with one of the others, and so would be expected to have their fields."""
+    names = set(map(plain_label, others))
+    groups = json.loads(dataset.attrs.get("groups", "{}")).values()
+    return any(plain_label(task) in members and names.intersection(members) for members in groups)
+
+
+def _why_not_found(field: str, texts: dict[str, pa.Table], dataset: xr.Dataset) -> str:
+    if hollow := [group for group, members in members_by_group(dataset).items() if not members]:
+        return (
+            f"This Dataset has {listing(hollow, 3)}, but none of its members. Open the results without "
+            "task=, and give that to `group` instead."
+        )
+    if field == "phenomenon" and not texts:
+        return "None of these tasks is one of BLiMP's. Give a mapping of tasks to groups."
+    if not texts:
+        return (
+            f"To group by {field!r} takes the items' text, and this Dataset has none. It must come straight "
+            "from `open_results`, or from `evaluate` with an output_dir. If it does, run the same sweep "
+            "again, which adds the text. Or give a mapping of tasks to groups."
+        )
+    known = dict.fromkeys(name for text in texts.values() for name in text.column_names)
+    of_blimp = ["phenomenon"] * any(map(blimp_phenomenon, texts))
+    return f"No task's items have a field {field!r}. {nearest(field, [*known, *of_blimp])}"
+
+
+def _field_of(text: pa.Table, field: str) -> pd.DataFrame:
+    """Each item's `value` and `chance`, by its `doc_id`."""
+
+    def label(value: Any) -> str:
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        return ("" if value is None else str(value).strip()) or _NOT_GIVEN
+
+    values = list(map(label, text[field].to_pylist()))
+    if len(set(values)) > _MOST_VALUES:
+        raise InputError(
+            f"{field!r} has {len(set(values)):,} different values. Choose a field that has a few."
+        )
+    has_choices = "choices" in text.column_names
+    counts = [len(own or ()) or np.nan for own in text["choices"].to_pylist()] if has_choices else np.nan
+    return pd.DataFrame({"value": values, "chance": 1 / np.array(counts)}, index=text["doc_id"].to_numpy())
+
+
+def _split(
+    dataset: xr.Dataset, fields: dict[str, pd.DataFrame]
+) -> tuple[xr.Dataset, dict[str, tuple[str, str]]]:
+    """A task for each value within each of these tasks, and the task and value that each stands for."""
+    dataset = dataset.sel(task=list(fields))
+    items = items_behind(dataset)
+    metrics = [name for name in scores_in(dataset) if name in items.columns]
+    values = dask.delayed(pd.concat(fields, names=["task", "doc_id"])["value"])
+    checkpoints = items[[*DIMENSIONS, "doc_id", *metrics]].to_delayed()
+    summaries = dask.compute(*(dask.delayed(_summary)(own, values, metrics) for own in checkpoints))
+    by_value = pd.concat(summaries).to_xarray()
+    parts, sources = [], dict[str, tuple[str, str]]()
+    for task, own in fields.items():
+        whole = dataset.sel(task=task, drop=True)
+        is_by_choices = np.isclose(own["chance"].mean(), chance := float(dataset["chance"].sel(task=task)))
+        for value, of_value in own.groupby("value"):
+            label = f"{plain_label(task)}/{len(sources)}{task.removeprefix(plain_label(task))}"
+            sources[label] = task, str(value)
+            part = _part(whole, by_value.sel(task=task, drop=True), str(value), metrics)
+            # With several right choices, chance is not one over their number.
+            own_chance = of_value["chance"].mean() if is_by_choices else np.nan * chance
+            parts.append(part.expand_dims(task=[label], axis=-1).assign_coords(chance=("task", [own_chance])))
+    return xr.concat(parts, "task", coords="minimal", compat="override", data_vars="all"), sources
+
+
+def _summary(items: pd.DataFrame, values: pd.Series, metrics: list[str]) -> pd.DataFrame:
+    """A row for each cell and value."""
+    labelled = items.join(values.rename(_VALUE), on=["task", "doc_id"])
+    groups = labelled.astype(dict.fromkeys(metrics, float)).groupby([*DIMENSIONS, _VALUE])
+    columns = {"n_items": groups.size()}
+    for metric in metrics:
+        columns |= {f"{name} {metric}": groups[metric].agg(name) for name in ("mean", "sem", "count")}
+    return pd.DataFrame(columns)
+
+
+def _part(whole: xr.Dataset, by_value: xr.Dataset, value: str, metrics: list[str]) -> xr.Dataset:
+    """A metric is kept only where it is the mean of its items' values, which a perplexity is not."""
+    by_value = by_value.reindex({name: whole[name].values for name in CHECKPOINT})
+    own = by_value.sel({_VALUE: value}, drop=True)
+    part = whole[["status"]].assign(n_items=own["n_items"].where(whole["status"] == "done"))
+    for metric in metrics:
+        counts = by_value[f"count {metric}"]
+        overall = (by_value[f"mean {metric}"] * counts).sum(_VALUE) / counts.sum(_VALUE)
+        is_mean = abs(overall - whole[metric]) <= 1e-6 * (1 + abs(overall))
+        part[metric] = own[f"mean {metric}"].where(is_mean).assign_attrs(whole[metric].attrs)
+        if name := error_name(whole, metric):
+            part[name] = own[f"sem {metric}"].where(is_mean)
+    return part

@@ -1,0 +1,177 @@
+"""Learning curves, and heat maps of task by step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps, colors
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
+from stepgrid.analysis.curves import emergence
+from stepgrid.analysis.plots._figures import (
+    AXES,
+    Layout,
+    add_legend,
+    label_columns,
+    panels,
+    set_log_y_axis,
+    set_title,
+    set_x_axis,
+)
+from stepgrid.analysis.plots._styles import Curve, Models, Style, curves
+from stepgrid.errors import InputError
+from stepgrid.labels import UNNAMED, model_name
+
+_DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
+_MOST_PANELS = 24
+_MOST_MARKERS = 200  # A training log has a value at nearly every step.
+_MOST_HEATMAPS = 4
+
+
+class _Chart(NamedTuple):
+    task: str
+    metric: str
+    curves: list[Curve]
+    chance: float
+
+
+def plot_curves(
+    dataset: xr.Dataset, metrics: Sequence[str], layout: Layout, hue: str | None, col: str | None
+) -> Any:
+    """With `col`, each chart is a row of panels."""
+    charts = list(_charts(dataset, metrics, layout.x))
+    drawn = [curve for chart in charts for curve in chart.curves]
+    style = Style(Models(dataset, [curve.model for curve in drawn]), hue, col)
+    titles = style.columns.titles if style.columns else [""]
+    if (count := len(charts) * len(titles)) > _MOST_PANELS and layout.ax is None:
+        raise InputError(f"That would take {count} panels. Select fewer with task=, or use kind='heatmap'.")
+    size, columns = (4.4, 3.2) if count == 1 else (3.2, 2.6), len(titles) if col else _tasks_in_a_row(charts)
+    figure, axes = panels(count, replace(layout, sharey=False), size, 1.4, "task=", columns)
+    first_of_metric: dict[str, Any] = {}
+    for chart, row in zip(charts, np.reshape(np.array(axes, dtype=object), (len(charts), -1)), strict=True):
+        # Different metrics are drawn together to compare when they move, so they get one x axis.
+        is_one_axis = len(metrics) > 1 or layout.sharey
+        positions = np.concatenate([curve.x for curve in (drawn if is_one_axis else chart.curves)])
+        leader = first_of_metric.setdefault(chart.metric, row[0]) if layout.sharey else row[0]
+        for column, (panel, title) in enumerate(zip(row, titles, strict=True)):
+            if panel is not leader:
+                panel.sharey(leader)
+            own = [c for c in chart.curves if not style.columns or style.columns.group_of[c.model] == column]
+            _draw(panel, chart._replace(curves=own), style)
+            set_x_axis(panel, positions, layout.xscale)
+            set_title(panel, ", ".join(filter(None, [chart.task, title])))
+            panel.set_xlabel(AXES[layout.x])
+    if layout.ax is None and (layout.sharey or layout.width):
+        _drop_repeated_labels(axes, layout)
+    has_chance = any(np.isfinite(chart.chance) for chart in charts)
+    add_legend(figure, axes, _legend(style, drawn, has_chance=has_chance), layout)
+    return figure
+
+
+def _tasks_in_a_row(charts: Sequence[_Chart]) -> int | None:
+    """Where several metrics are of the same few tasks, each metric gets a row."""
+    tasks, metrics = ({getattr(chart, name) for chart in charts} for name in ("task", "metric"))
+    return (
+        len(tasks)
+        if len(metrics) > 1 and 1 < len(tasks) <= 4 and len(charts) == len(tasks) * len(metrics)
+        else None
+    )
+
+
+def _drop_repeated_labels(axes: Sequence[Any], layout: Layout) -> None:
+    columns, labels = axes[0].get_gridspec().ncols, [panel.get_ylabel() for panel in axes]
+    for number, panel in enumerate(axes):
+        if number + columns < len(axes):
+            panel.set_xlabel("")
+        if number % columns and labels[number] == labels[number - 1]:
+            panel.set_ylabel("")
+            panel.tick_params(axis="y", which="both", labelleft=not layout.sharey)
+
+
+def _charts(dataset: xr.Dataset, metrics: Sequence[str], x: str) -> Iterator[_Chart]:
+    tasks = dataset["task"].values
+    for metric in metrics:
+        chances = np.broadcast_to(chance_level(dataset, metric), len(tasks))
+        for task, own, chance in zip(tasks, curves(dataset, metric, x), chances, strict=True):
+            if own:
+                yield _Chart("" if task == UNNAMED else str(task), metric, own, chance)
+
+
+def _draw(panel: Any, chart: _Chart, style: Style) -> None:
+    for curve in chart.curves:
+        name, tint, dashes = style.look_of(curve.model)
+        marker = "o" if len(curve.x) <= _MOST_MARKERS else ""
+        line = {"ls": _DASHES[dashes % len(_DASHES)], "lw": 1.3, "marker": marker, "ms": 2.2}
+        panel.plot(curve.x, curve.mean, color=tint, label=name, **line)
+        if curve.band and len(curve.x) == 1:
+            panel.vlines(curve.x, curve.low, curve.high, color=tint, alpha=0.3, lw=4)
+        elif curve.band:
+            panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
+    if not np.isnan(chart.chance):
+        panel.axhline(chart.chance, color="0.45", ls=":", lw=1, zorder=1)
+    if wants_log_scale(chart.metric):
+        set_log_y_axis(panel)
+    panel.set_ylabel(chart.metric)
+    panel.grid(color="0.92", lw=0.6)
+    panel.set_axisbelow(True)
+
+
+def _legend(style: Style, drawn: Sequence[Curve], *, has_chance: bool) -> list[Any]:
+    handles: list[Any] = [
+        Line2D([], [], label=name, color=tint, ls=_DASHES[dashes % len(_DASHES)])
+        for name, tint, dashes in style.legend()
+    ]
+    if bands := sorted({curve.band for curve in drawn} - {""}):
+        label = ", or for one\nseed ".join(bands)
+        handles.append(Patch(color="0.5", alpha=0.3, lw=0, label=label))
+    return handles + ([Line2D([], [], color="0.45", ls=":", lw=1, label="chance")] if has_chance else [])
+
+
+def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
+    means = mean_over_seeds(dataset[metric])
+    models = np.argwhere(means.notnull().any(["step", "task"]).values).tolist()
+    names = max(len(str(task)) for task in dataset["task"].values)
+    size = (
+        3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * names,
+        1.6 + 0.135 * max(6, dataset.sizes["task"]),
+    )
+    if layout.ax is None and len(models) > _MOST_HEATMAPS:
+        raise InputError(f"That would take {len(models)} panels. Select fewer with family= and size=.")
+    figure, axes = panels(
+        len(models), layout, size, 0.8, "family= and size=", columns=len(models), keeps_height=True
+    )
+    scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
+        float(means.min()), float(means.max())
+    )
+    palette = colormaps["viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"].with_extremes(
+        bad="0.9"
+    )
+    for panel, (family, size_index) in zip(axes, models, strict=True):
+        values = means.isel(family=family, size=size_index)
+        steps = values.notnull().any("task")
+        if "status" in dataset:
+            steps |= (dataset["status"].isel(family=family, size=size_index) != "absent").any(
+                ["seed", "task"]
+            )
+        values = values.isel(step=steps.values).dropna("task", how="all")
+        emerged = emergence(values.to_dataset(), metric)["step"].values
+        order = np.argsort(emerged, kind="stable")  # never goes last
+        image = panel.imshow(values.values.T[order], palette, scale, aspect="auto", interpolation="nearest")
+        rows = np.flatnonzero(~np.isnan(emerged[order]))
+        columns = np.searchsorted(values["step"].values, emerged[order][rows])
+        panel.scatter(columns, rows, s=12, color="white", edgecolor="black", lw=0.6)
+        label_columns(panel, values[layout.x].values)
+        panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
+        panel.set(
+            title=model_name(values["family"].item(), values["size"].item()),
+            xlabel=AXES[layout.x] + ("\n" if layout.width else " ") + "(dots mark emergence)",
+        )
+    if layout.width:  # The panels need all of that.
+        figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / size[1])
+    else:
+        figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
+    return figure

@@ -1,0 +1,109 @@
+"""Figures, with matplotlib."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from stepgrid._support import as_list, flag, listing, one_of, real
+from stepgrid.analysis._inputs import check_metric, error_name, selected, with_all_dimensions
+from stepgrid.analysis.plots._styles import sizes_as_steps
+from stepgrid.errors import InputError
+from stepgrid.results import DIMENSIONS, group_members
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_KINDS = ["curves", "heatmap"]
+
+
+def plot(
+    dataset: xr.Dataset,
+    metric: str | Sequence[str],
+    *,
+    x: str = "step",
+    kind: str = "curves",
+    ax: Any = None,
+    hue: str | None = None,
+    col: str | None = None,
+    xscale: str = "log",
+    sharey: bool = False,
+    width: float | None = None,
+    **selectors: Any,
+) -> "Figure":
+    """Draw a metric over training, and return the figure.
+
+    Given a Dataset from `open_arrays`, it draws that array, with a panel for each run. "heatmap" then has a
+    row for each layer, or whatever its first dimension is, and shows the largest over any others. "curves"
+    has one for each entry, such as a head, and names the strongest. Its dimensions are selectors too, as in
+    `layer=3`.
+
+    Args:
+        metric: One, or for curves a list, such as `["loss", "acc"]`.
+        x: "step", "tokens" or "flops". Or "params", for each model's last checkpoint against its size.
+        kind: "curves" has a panel for each task, with the mean and range of each model's seeds or, for
+            one seed, its standard error. Members of a group are left out unless `task` names them.
+            "heatmap" has a panel for each model, with tasks sorted by `emergence`.
+        ax: An Axes, or one for each panel.
+        hue: What colours stand for: "family", "size" or a hyperparameter. Dashes show any other difference.
+        col: Likewise, what gets a column of panels for each of its values.
+        xscale: "log", which keeps step 0, or "linear".
+        sharey: Give all panels of a metric one y axis.
+        width: In inches, as it is to be printed, such as 3.25 for a column. Type is then sized for print.
+        **selectors: Labels and hyperparameters, such as `task="blimp"` or `lr=3e-4`.
+    """
+    # These import matplotlib, which is slow to load.
+    from stepgrid.analysis.plots._array_plots import plot_array
+    from stepgrid.analysis.plots._curve_plots import plot_curves, plot_heat_maps
+    from stepgrid.analysis.plots._figures import AXES, Layout, styled
+
+    if x not in AXES or kind not in _KINDS:
+        raise InputError(f"x must be one of {listing(AXES)}, and kind one of {listing(_KINDS)}.")
+    metrics = list(dict.fromkeys(as_list("metric", metric)))
+    is_array = "task" in dataset.attrs or set(dataset.dims) - set(DIMENSIONS)
+    if (is_array or kind == "heatmap") and (len(metrics) > 1 or hue or col or x == "params"):
+        raise InputError(
+            "Several metrics, hue, col and x='params' are only for curves of tasks. Leave them out."
+        )
+    if kind == "heatmap" and (sharey or xscale != "log"):
+        raise InputError(
+            "A heat map has a column for each checkpoint, so it takes neither sharey nor xscale."
+        )
+    inches = None if width is None else real(1, below=100)("width, in inches,", width)
+    layout = Layout(x, one_of("log", "linear")("xscale", xscale), ax, flag("sharey", sharey), inches)
+    with styled(layout):
+        if is_array:
+            return plot_array(dataset, metrics[0], kind, layout, selectors)
+        dataset = _measured_part(dataset, metrics, selectors, hides_members=kind == "curves")
+        if x not in dataset.coords or any(
+            (dataset[x].isnull() & dataset[n].notnull()).any() for n in metrics
+        ):
+            raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
+        if kind == "heatmap":
+            return plot_heat_maps(dataset, metrics[0], layout)
+        dataset = sizes_as_steps(dataset, metrics) if x == "params" else dataset
+        return plot_curves(dataset, metrics, layout, hue, col)
+
+
+def _measured_part(
+    dataset: xr.Dataset, metrics: list[str], selectors: Mapping[str, Any], *, hides_members: bool
+) -> xr.Dataset:
+    """The selected models and tasks that have a value for one of the metrics, in memory."""
+    for metric in metrics:
+        check_metric(dataset, metric)
+    dataset = with_all_dimensions(selected(dataset, None, selectors))
+    if hides_members and selectors.get("task") is None:
+        hidden = group_members(dataset[metrics]) or group_members(dataset)
+        rest = dataset.drop_sel(task=list(hidden))
+        dataset = rest if all(rest[metric].notnull().any() for metric in metrics) else dataset
+    errors = filter(None, (error_name(dataset, metric) for metric in metrics))
+    dataset = dataset[
+        [name for name in dict.fromkeys([*metrics, *errors, "status"]) if name in dataset]
+    ].compute()
+    if empty := [metric for metric in metrics if dataset[metric].isnull().all()]:
+        raise InputError(f"None of the selected cells has a value for {empty[0]}.")
+    measured = dataset[metrics].to_dataarray().notnull()
+    return dataset.isel(
+        {d: measured.any([o for o in measured.dims if o != d]).values for d in ("family", "size", "task")}
+    )

@@ -1,0 +1,3 @@
+"""Scaling laws."""
+
+from stepgrid.analysis.scaling._law import scaling_law

@@ -1,0 +1,57 @@
+"""Find the step at which each run crosses a level, scoring as few checkpoints as it takes."""
+
+import argparse
+import math
+
+import xarray as xr
+
+from stepgrid._support import printable
+from stepgrid.cli import _flags, _sweep_flags, _tables
+from stepgrid.cli._study import study_from
+from stepgrid.cli._sweep_flags import client_for
+from stepgrid.labels import run_name
+from stepgrid.results import RUN
+from stepgrid.sweep import Search
+
+_OWN = ("threshold", "fraction", "chance", "higher_is_better")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the level", "It is assumed that each run crosses it once.").add_argument
+    add("--metric", required=True, help="such as acc")
+    add("--threshold", type=float, help="a fixed level")
+    add(
+        "--fraction",
+        type=float,
+        default=0.5,
+        help="or else this much of the way from chance to the best (0.5)",
+    )
+    add("--chance", type=float, help="default: the task's, or else the first value")
+    add("--higher-is-better", action=argparse.BooleanOptionalAction, help="default: as the task says")
+    _sweep_flags.add_flags(parser)
+    common = [*_sweep_flags.COMMON, "--metric", "--threshold", "--fraction"]
+    _flags.keep_help_brief(parser, common, _sweep_flags.RARE)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with study_from(arguments) as study:
+        options = study.options | {name: getattr(arguments, name) for name in _OWN}
+        output = study.values.get("output_dir")
+        search = Search(
+            study.grid(), study.tasks, arguments.metric, output, command=arguments.typed, **options
+        )
+        with client_for(study.values, verbose="verbose" in arguments) as client:
+            _show(search.run(client, progress=study.values.get("progress", True)))
+    return int(search.has_failures)
+
+
+def _show(found: xr.Dataset) -> None:
+    rows = [["run", "last short of it", "first past it", "level", "newly scored"]]
+    for run, own in found.to_dataframe(RUN).dropna(subset="level").iterrows():
+        before = "-" if math.isnan(own["before"]) else f"{own['before']:.0f}"
+        step = "never" if math.isnan(own["step"]) else f"{own['step']:.0f}"
+        rows.append(
+            [printable(run_name(*run)), before, step, f"{own['level']:.5g}", f"{own['n_scored']:.0f}"]
+        )
+    print(f"\n{_tables.aligned(rows, left=1)}")
+    print("\nThis assumes that each run crosses its level once.")

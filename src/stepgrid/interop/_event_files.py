@@ -1,0 +1,186 @@
+"""TensorBoard's event files, and the one log of a run that may have been stopped, resumed and tested."""
+
+import io
+import math
+import os
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from stepgrid._support import listing, warn, write_atomically
+from stepgrid.errors import InputError
+
+Scalars = dict[str, dict[int, float]]  # By tag, and then by step.
+OWN_SUFFIX = ".stepgrid"  # Of the files that stepgrid writes.
+TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
+# The Trainer, Lightning and torchtitan make such a folder each time that they start.
+_ONE_START = re.compile(rf"{TRAINERS_EVENTS.pattern}|version_\d+|\d{{8}}-\d{{4}}")
+# These have something else in the step's place. Megatron logs each curve again by samples or tokens, and
+# Lightning numbers the batches of an evaluation by themselves.
+_BY_ANOTHER_COUNT = re.compile(r"(?P<twin>.*) vs (samples|tokens|gigaflo.*)|.*,x=(samples|tokens)")
+_BY_BATCH = re.compile(r"((?:val|valid|validation|test)[_/].*)_step(/.*)?")  # Beside one that ends in _epoch.
+_BOOKKEEPING = re.compile(r"(train/)?(epoch|global_step)|hp_metric")
+_OF_EVALUATION = re.compile(r"(.*[_/ ])?(val|valid|validation|eval|test)([_/ ].*)?", re.IGNORECASE)
+
+
+def is_event_file(path: Path) -> bool:
+    return path.name.startswith("events.out.tfevents.")
+
+
+def read_scalars(path: Path) -> Scalars:
+    """A file that is still being written gives what it has so far."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+    from tensorboard.util.tensor_util import make_ndarray
+
+    scalars: Scalars = defaultdict(dict)
+    for event in LegacyEventFileLoader(str(path)).Load():
+        for value in event.summary.value:
+            if value.HasField("simple_value"):
+                scalars[value.tag][event.step] = value.simple_value
+            elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
+                number = make_ndarray(value.tensor)
+                if number.dtype.kind in "fiu" and value.metadata.plugin_data.plugin_name in ("", "scalars"):
+                    scalars[value.tag][event.step] = float(number)
+    return dict(scalars)
+
+
+def by_step(scalars: Mapping[str, Mapping[int, float]]) -> dict[int, dict[str, float]]:
+    """In order of step."""
+    rows: dict[int, dict[str, float]] = defaultdict(dict)
+    for tag, curve in scalars.items():
+        for step, value in curve.items():
+            rows[step][tag] = value
+    return dict(sorted(rows.items()))
+
+
+def write_scalars(folder: Path, scalars: Scalars) -> None:
+    """A new file, which appears whole. TensorBoard reads files in the order of their names."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    content, now = io.BytesIO(), time.time_ns()
+    records = RecordWriter(content)
+    records.write(Event(wall_time=now / 1e9, file_version="brain.Event:2").SerializeToString())
+    for step, row in by_step(scalars).items():
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in row.items()])
+        records.write(Event(wall_time=now / 1e9, step=step, summary=summary).SerializeToString())
+    name = f"events.out.tfevents.{now // 10**9}.{now % 10**9:09d}{OWN_SUFFIX}"
+    write_atomically(folder / name, content.getvalue())
+
+
+def events_of_run(files: Sequence[Path]) -> Scalars:
+    """Where several folders log one tag, as train/ and val/ may, each puts its name before it."""
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[Path(*(part for part in file.parent.parts if not _ONE_START.fullmatch(part)))].append(file)
+    curves = {folder: _joined(own) for folder, own in by_folder.items()}
+    counts, root = Counter(tag for own in curves.values() for tag in own), os.path.commonpath(curves)
+    return {
+        (folder.relative_to(root) / tag).as_posix() if counts[tag] > 1 else tag: curve
+        for folder, own in curves.items()
+        for tag, curve in own.items()
+    }
+
+
+def _joined(files: Sequence[Path]) -> Scalars:
+    """A run that was resumed logs some steps again, in a later file.
+
+    From that step on, it replaces its own tags, and those of the process that it took over from.
+    """
+    joined: Scalars = {}
+    sources: dict[str, Path] = {}
+    for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
+        curves = _by_training_step(file)
+        main = _main_curve({tag: own for tag, own in joined.items() if any(curves.get(tag, ()))})
+        if not main and (_main_curve(joined) or not _main_curve(curves)):  # It takes over from no training.
+            curves = _with_known_steps(curves, file) if _main_curve(joined) else curves
+            joined |= {tag: own | joined.get(tag, {}) for tag, own in curves.items()}
+            sources = dict.fromkeys(curves, file) | sources
+            continue
+        if (
+            main
+            and len(joined[main]) > 1
+            and len(curves[main]) > 1
+            and min(curves[main]) <= min(joined[main])
+        ):
+            raise InputError(
+                f"{sources[main]} and {file} both log {main} from the start, so they are of two runs. "
+                "Import the file that you mean, or give a template that tells them apart."
+            )
+        if main:
+            resumed_at = min(curves[main])
+            replaced = [tag for tag in joined if tag in curves or sources.get(tag) == sources[main]]
+            joined |= {tag: _within(joined[tag], 0, resumed_at) for tag in replaced}
+            # Before it trains on, a resumed run may evaluate at a step 0 that is not the run's.
+            curves = {tag: _within(curve, min(1, resumed_at)) for tag, curve in curves.items()}
+        joined |= {tag: joined.get(tag, {}) | curve for tag, curve in curves.items()}
+        sources |= dict.fromkeys(curves, file)
+    return {tag: curve for tag, curve in joined.items() if curve}
+
+
+def _within(curve: dict[int, float], start: int, stop: float = math.inf) -> dict[int, float]:
+    return {step: value for step, value in curve.items() if start <= step < stop}
+
+
+def _main_curve(curves: Scalars) -> str:
+    """The tag that shows where training has got to, or "" if it has not begun."""
+    tags = [tag for tag, curve in curves.items() if any(curve) and not _BOOKKEEPING.fullmatch(tag)]
+    of_training = [tag for tag in tags if not _OF_EVALUATION.fullmatch(tag)]
+    return max(of_training, key=lambda tag: len(curves[tag]), default="")
+
+
+def _with_known_steps(curves: Scalars, file: Path) -> Scalars:
+    """A new Trainer that only evaluates logs at step 0, whatever weights it is given."""
+    if tags := [tag for tag, curve in curves.items() if 0 in curve and not _BOOKKEEPING.fullmatch(tag)]:
+        warn(
+            f"{file} has {listing(tags)} at step 0, from a job that evaluated after training had begun. It "
+            "does not say of which step's weights, so that is left out."
+        )
+    return {tag: _within(curve, 1) for tag, curve in curves.items()}
+
+
+def _by_training_step(file: Path) -> Scalars:
+    curves = read_scalars(file)
+    if curves.get("hp_metric") == {0: -1}:  # Lightning's placeholder.
+        del curves["hp_metric"]
+    copies = {tag: found["twin"] for tag in curves if (found := _BY_ANOTHER_COUNT.fullmatch(tag))}
+    by_batch = [
+        tag for tag in curves if (found := _BY_BATCH.fullmatch(tag)) and f"{found[1]}_epoch" in curves
+    ]
+    if lost := [*by_batch, *(tag for tag, twin in copies.items() if twin not in curves)]:
+        warn(f"Left out of {file}, since they are not logged by training step: {listing(lost)}.")
+    curves = {tag: curve for tag, curve in curves.items() if tag not in (*copies, *by_batch)}
+
+    stated = sorted(curves.get("step", {}).items())
+    counts_on = all(before <= step for (_, before), (_, step) in pairwise(stated))
+    is_a_step = counts_on and all(step % 1 == 0 and step <= event + 1 for event, step in stated)
+    is_litgpts = is_a_step and any(step not in (0, event) for event, step in stated)
+    return _at_litgpts_steps(curves, file) if is_litgpts else curves
+
+
+def _at_litgpts_steps(curves: Scalars, file: Path) -> Scalars:
+    """It numbers its events by micro-batch, and logs their count as `iter` and the optimizer's as `step`.
+
+    An evaluation has neither, so its step follows from the micro-batches that make a step.
+    """
+    steps = curves.pop("step")
+    counts = {event: curves.get("iter", {}).get(event, event + 1) for event in steps}
+    per_step = min(int(counts[event] // step) for event, step in steps.items() if step) or 1
+    behind = int(counts[max(counts)]) - max(counts)  # Its pretraining counts events from 0.
+
+    def step_of(event: int) -> int:
+        if event in steps:
+            return int(steps[event])
+        is_final = event == counts[max(counts)]  # The evaluation after training has the count itself.
+        return (event if is_final else event + behind) // per_step
+
+    curves = curves if 0 in steps else _with_known_steps(curves, file)
+    # Of a step's several events, the first is at its update.
+    return {
+        tag: {step_of(event): own[event] for event in sorted(own, reverse=True)}
+        for tag, own in curves.items()
+    }

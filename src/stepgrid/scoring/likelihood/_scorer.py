@@ -1,0 +1,330 @@
+"""The loop that every kind of model shares: rows to hidden states to log-probabilities."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stepgrid._support import NEVER_CANCELLED, Cancellation, reason
+from stepgrid.errors import InputError, RunError
+from stepgrid.scoring._attention import attending_with, tree_mask
+from stepgrid.scoring._budget import Budget, to_device
+from stepgrid.scoring._calling import additive_mask, embedding_shape, rescaled_past
+from stepgrid.scoring._confirming import (
+    is_confirmed,
+    is_only_rounding,
+    ordinary_ids,
+    probing,
+    require_agreement,
+    require_finite,
+    require_known_ids,
+    sample_of_rows,
+    with_other_start,
+)
+from stepgrid.scoring._softmax import Picks, Softmax
+from stepgrid.scoring.backends import Backend, RoundingOtherwise, choose_backend
+from stepgrid.scoring.likelihood._head import Head
+from stepgrid.scoring.plan import Floats, Ints, RowPlan, TokenLogprobs, offsets_of
+
+T = TypeVar("T")
+
+_PROBE_WIDTH = 13  # Tokens, of which the second half stands for padding.
+_MOST_TOKENS_KEPT = 2**22  # Of one plan, as batches on the device. Each takes up to 32 bytes.
+
+
+class _Batch(NamedTuple):
+    inputs: dict[str, Tensor]
+    shape: tuple[int, ...]
+    scored: Tensor  # Places in the flattened batch.
+    counts: Ints  # Of each row's scored places.
+
+
+class _Scored(NamedTuple):
+    picks: Picks
+    batches: list[slice]  # Of rows.
+    offsets: Ints  # [row + 1] into the scored positions.
+
+
+class Scorer(ABC):
+    """Scores plans with one model, which must be in eval mode, and must not change."""
+
+    method: str
+    path = "padded"  # Or "packed", or "plain".
+    limits: Hashable = None  # Scorers with the same method and limits can share plans.
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        backend: Backend | None = None,
+        on_fall_back: Callable[[str], None] = lambda _: None,
+        batch_size: int | None = None,
+        memory: int | None = None,
+        cancellation: Cancellation = NEVER_CANCELLED,
+        plain: bool = False,
+        max_length: int = _PROBE_WIDTH,
+    ) -> None:
+        """
+        Args:
+            on_fall_back: It is told why, if a guarded back end has to give way to the reference.
+            memory: The bytes that a batch may take.
+            cancellation: It is checked between batches.
+            plain: Take no shortcut. Each sequence gets a whole forward pass, and no other pass is made.
+            max_length: No probe of the model is longer.
+        """
+        self.model, self.cancellation = model, cancellation
+        self._confirmed: dict[Hashable, bool] = {}
+        self._probe_width = min(max_length, _PROBE_WIDTH)
+        self._probe_real = self._probe_width // 2
+        backend = backend or choose_backend(model.device, str(model.dtype).removeprefix("torch.")).unguarded
+        self.backend, self._on_fall_back = backend.unguarded if plain else backend, on_fall_back
+        self.budget = Budget.suited_to(model.device, batch_size, embedding_shape(model)[1], memory)
+        self.budget.alone_past = rescaled_past(model.config)
+        self.head = (None if plain else self._split_head()) or Head(model, None)
+        self.may_skip_tree_mask = False
+        self.is_plain = plain
+        if plain:
+            self._stop_padding()
+
+    def confirms(self, shortcut: str, check: Callable[[], bool], *, given: Hashable = None) -> bool:
+        """Whether a shortcut is exact on this model. `given` is all else that `check` depends on."""
+        if (shortcut, given) not in self._confirmed:
+            self._confirmed[shortcut, given] = is_confirmed(self.model, shortcut, check)
+        return self._confirmed[shortcut, given]
+
+    def _split_head(self) -> Head | None:
+        try:
+            with probing(self.model):
+                head = Head(self.model, self.arguments(self._probe(np.ones((1, 1), dtype=int))))
+        except Exception:  # Some models cannot take a single token. Any real fault shows again in scoring.
+            return None
+        # A few positions will do, and each costs a whole vocabulary's logits at every checkpoint.
+        inputs = self.arguments(self._probe(self._probe_ids()[:, :4]))
+        return head if self.confirms("a separate head", lambda: head.is_exact(inputs)) else None
+
+    def _stop_padding(self) -> None:
+        self.path, self.budget.rows = "plain", 1
+
+    def _padding_is_exact(self) -> bool:
+        """For a model that reads in both directions: whether its mask hides padding completely."""
+
+        def check() -> bool:
+            ids, is_real = (
+                self._probe_ids(),
+                np.arange(self._probe_width)[None].repeat(2, 0) < self._probe_real,
+            )
+            alone = self._states(ids[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real])
+            mistaken = self._states(
+                with_other_start(ids)[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real]
+            )
+            return is_only_rounding(
+                self._states(ids, attention_mask=is_real), alone, mistaken, self.model.dtype
+            )
+
+        return self.confirms("padding", check)
+
+    def _probe_ids(self) -> Ints:
+        return ordinary_ids(self.model, (2, self._probe_width))
+
+    def _probe(self, ids: Ints) -> dict[str, np.ndarray]:
+        decoder = (
+            {"decoder_input_ids": ids[:, : self._probe_real] * 0 + 1}
+            if self.model.config.is_encoder_decoder
+            else {}
+        )
+        return {"input_ids": ids, **decoder}
+
+    def _states(self, ids: Ints, **inputs: np.ndarray) -> Tensor:
+        """At the probe's real positions, apart from the first."""
+        return self.head.hidden(self.arguments(self._probe(ids) | inputs))[:, 1 : self._probe_real]
+
+    @abstractmethod
+    def plan(self, requests: Sequence[Any]) -> RowPlan:
+        """Lay requests out for `score`."""
+
+    @cached_property
+    def softmax(self) -> Softmax:
+        with torch.inference_mode():
+            return self.head.softmax_on(self.backend, self.budget)
+
+    def running(self, *, hot: Any = None) -> AbstractContextManager[None]:
+        return self.backend.running(self.model, hot=hot)
+
+    def on(self, backend: Backend) -> Self:
+        """The same scorer, with another back end."""
+        if backend is self.backend:
+            return self
+        other = copy.copy(self)
+        other._switch_to(backend)
+        return other
+
+    def _switch_to(self, backend: Backend) -> None:
+        self.backend = backend
+        vars(self).pop("softmax", None)
+
+    def guarded(self, work: Callable[[], T], check: Callable[[T], None]) -> T:
+        """If a guarded back end fails at `work`, or its outcome fails `check`, the reference takes over."""
+        if self.backend.is_guarded:
+            budget = replace(self.budget)
+            try:
+                check(outcome := work())
+                return outcome
+            except InputError:
+                raise
+            except Exception as error:  # Kernels and their compiler fail in all manner of ways.
+                why = reason(error)
+            self.budget, outcome = budget, None  # type: ignore[assignment]
+            self._switch_to(self.backend.unguarded)
+            self._on_fall_back(why)
+        return work()
+
+    def require_as_reference(self, found: Floats, logprobs_of: Callable[[Self], Floats]) -> None:
+        """`logprobs_of` works out, with the scorer that it is given, what has been `found` with this one."""
+        otherwise = RoundingOtherwise(self.backend.device, is_mixed=self.backend.is_mixed)
+        expected = logprobs_of(self.on(self.backend.unguarded))
+        require_agreement(found, expected, lambda: logprobs_of(self.on(otherwise)))
+
+    def score(self, plan: RowPlan) -> TokenLogprobs:
+        self._check_ids(plan)
+        picks = self.guarded(partial(self._score_all, plan), partial(self._check_sample, plan)).picks
+        order = plan.predictions.of_token
+        logprobs, is_argmax = picks.logprobs().numpy(), picks.is_argmax.numpy()
+        return TokenLogprobs(logprobs[order], is_argmax[order], plan.predictions.offsets)
+
+    def _score_all(self, plan: RowPlan) -> _Scored:
+        """A GPU is given all of the plan's work before its first answer is waited for."""
+        predictions, picks, done = plan.predictions, [], 0
+        counts: dict[int, Ints] = {}
+        with self.running():
+            for hidden in self._scored_states(plan, counts):
+                part = slice(*np.searchsorted(predictions.positions, [done, done + len(hidden)]))
+                picks.append(
+                    self._pick(hidden, predictions.positions[part] - done, predictions.targets[part])
+                )
+                if hidden.is_cpu:  # Here it costs nothing to learn early that the model is broken.
+                    self._read(picks[-1:])
+                done += len(hidden)
+        batches = [slice(row, row + len(own)) for row, own in counts.items()]
+        return _Scored(self._read(picks), batches, offsets_of(np.concatenate(list(counts.values()))))
+
+    def _pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
+        return self.budget.attempt(lambda: self.softmax.pick(hidden, positions, targets))
+
+    def _read(self, parts: Sequence[Picks]) -> Picks:
+        picks = Picks.joined_on_cpu(parts)
+        require_finite(bool(picks.logprobs().isfinite().all()), self.model)
+        return picks
+
+    def _check_sample(self, plan: RowPlan, scored: _Scored) -> None:
+        rows, predictions = sample_of_rows(plan.widths, scored.batches), plan.predictions
+        positions = np.concatenate([np.arange(*scored.offsets[row : row + 2]) for row in rows])
+        chosen = np.flatnonzero(np.isin(predictions.positions, positions))
+        places = np.searchsorted(positions, predictions.positions[chosen])
+
+        def logprobs_of(scorer: Scorer) -> Floats:
+            with scorer.running():
+                hidden = scorer.budget.attempt(partial(scorer._states_of_rows, plan, rows))
+                picks = scorer._pick(hidden, places, predictions.targets[chosen])
+            return scorer._read([picks]).for_comparison()
+
+        found = Picks(*(values[chosen] for values in scored.picks))
+        self.require_as_reference(found.for_comparison(), logprobs_of)
+
+    def _states_of_rows(self, plan: RowPlan, rows: Ints) -> Tensor:
+        states = []
+        for own in np.split(rows, np.searchsorted(rows, plan.sections)):
+            size = (
+                1 if self.path == "plain" else self.budget.count(int(plan.widths.max()), self.budget.tokens)
+            )
+            for start in range(0, len(own), size):
+                states.append(self._forward(self._new_batch(plan, own[start : start + size])))
+        return torch.cat(states)
+
+    def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """A plan's batch as the model takes it."""
+        return self._with_masks(self._on_device(inputs))
+
+    def _on_device(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        tensors = {name: to_device(array, self.model.device) for name, array in inputs.items()}
+        return {name: tensor if tensor.ndim == 3 else tensor.long() for name, tensor in tensors.items()}
+
+    def _with_masks(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        arguments = {}
+        for name, tensor in inputs.items():
+            if name == "subtree_ends":
+                arguments["attention_mask"] = tree_mask(tensor, self.model.dtype)
+            else:
+                arguments[name] = additive_mask(tensor, self.model.dtype) if tensor.ndim == 3 else tensor
+        return arguments
+
+    def _scored_states(self, plan: RowPlan, counts: dict[int, Ints]) -> Iterator[Tensor]:
+        """Hidden states [position, feature] in order, saved up until they fill the head's blocks.
+
+        `counts` gains those of each batch, under its first row.
+        """
+        held: list[Tensor] = []
+        row = 0
+
+        def next_batch(end: int) -> Tensor:
+            batch = self._kept_batch(plan, slice(row, row + self.budget.take(plan.widths[row:end])))
+            counts[row] = batch.counts
+            return self._forward(batch)
+
+        for end in plan.sections:
+            while row < end:
+                self.cancellation.check()
+                held.append(self.budget.attempt(partial(next_batch, end)))
+                row += len(counts[row])
+                if sum(map(len, held)) >= 2 * self.budget.block_rows:
+                    yield torch.cat(held)
+                    held = []
+        if held:
+            yield torch.cat(held)
+
+    def _forward(self, batch: _Batch) -> Tensor:
+        if "subtree_ends" in batch.inputs and self.may_skip_tree_mask and self.backend.has_tree_kernel:
+            hidden = self._hidden_without_mask(batch.inputs, self.backend)
+        else:
+            hidden = self.head.hidden(self._with_masks(batch.inputs))
+        width = batch.shape[1]
+        if self.model.config.model_type == "perceiver":  # It answers for every position that it could take.
+            hidden = hidden[:, :width]
+        if hidden.shape[:2] != batch.shape:
+            raise RunError(
+                f"Given {width} tokens, this {self.model.config.model_type} model answers with the "
+                f"shape {tuple(hidden.shape)}. Scoring needs [row, token, word], with logits for each token."
+            )
+        return hidden.flatten(0, 1).index_select(0, batch.scored)
+
+    def _hidden_without_mask(self, inputs: Mapping[str, Tensor], backend: Backend) -> Tensor:
+        others = {name: tensor for name, tensor in inputs.items() if name != "subtree_ends"}
+        with attending_with(self.model, partial(backend.attend_in_trees, inputs["subtree_ends"])):
+            return self.head.hidden(others)
+
+    def _kept_batch(self, plan: RowPlan, rows: slice) -> _Batch:
+        """It stays on the device for the next checkpoint."""
+        if self.budget.has_run_out:
+            plan.batches.clear()
+        key = self.model.device, rows.start, rows.stop
+        batch = plan.batches.get(key) or self._new_batch(plan, rows)
+        # Only packed models are known to leave their inputs as they are.
+        if self.path == "packed" and len(plan.tokens) <= _MOST_TOKENS_KEPT:
+            plan.batches[key] = batch
+        return batch
+
+    def _new_batch(self, plan: RowPlan, rows: slice | Ints) -> _Batch:
+        inputs, is_scored = plan.batch(rows)
+        scored = to_device(np.flatnonzero(is_scored), self.model.device)
+        return _Batch(self._on_device(inputs), is_scored.shape, scored, is_scored.sum(1))
+
+    def _check_ids(self, plan: RowPlan) -> None:
+        readable = embedding_shape(self.model)[0]
+        for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
+            require_known_ids(int(ids.min()), int(ids.max()), size)

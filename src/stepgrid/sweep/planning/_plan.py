@@ -1,0 +1,207 @@
+"""Which cells are left to compute, and in which order. Planning reads no file and asks no hub."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stepgrid._support import listing
+from stepgrid.checkpoints import Spec
+from stepgrid.results import NO_REFERENCE, TaskInfo, replaced, to_frame
+from stepgrid.store import AnnouncedCheckpoint, pending_records
+from stepgrid.sweep._workload import References, identify_reference
+from stepgrid.sweep.planning._abandoned import Abandoned
+from stepgrid.sweep.planning._stored import Stored
+
+
+@dataclass(frozen=True)
+class Plan:
+    specs: Sequence[Spec]
+    labels: Sequence[str]
+    references: References
+    is_left: np.ndarray  # [checkpoint, task]
+    finished: pd.DataFrame  # The stored cells that stand, with the grid's counts of parameters and tokens.
+    restated: pd.DataFrame  # Stored results that are to be written again, so that readers are shown them.
+    pending: pd.DataFrame  # A record for each cell that is left.
+    versions: Mapping[Spec, str]  # Of the weights that the finished cells belong to.
+    notices: Sequence[str]
+    abandoned: Abandoned  # Stored steps that their runs turn out to have left behind.
+
+    @cached_property
+    def left(self) -> list[Spec]:
+        """The checkpoints that have work left, in the order in which to do it."""
+        has_work = set(np.flatnonzero(self.is_left.any(axis=1)).tolist())
+        ordered = [spec for spec in coarse_to_fine(self.specs) if self._numbers[spec] in has_work]
+        # A worker holds one run's reference at a time, so taking turns between runs would reload them all.
+        return run_by_run(ordered) if self.references.by_label else ordered
+
+    @property
+    def n_left(self) -> int:
+        return int(self.is_left.sum())
+
+    def labels_left(self, spec: Spec) -> list[str]:
+        flags = self.is_left[self._numbers[spec]].tolist()
+        return [label for label, is_left in zip(self.labels, flags, strict=True) if is_left]
+
+    def finished_cells(self, spec: Spec) -> pd.DataFrame:
+        return self.finished.iloc[self._finished_rows.get(self._numbers[spec], [])]
+
+    @cached_property
+    def _numbers(self) -> dict[Spec, int]:
+        return {spec: number for number, spec in enumerate(self.specs)}
+
+    @cached_property
+    def _finished_rows(self) -> dict[int, np.ndarray]:
+        return self.finished.groupby("number").indices
+
+
+def make_plan(
+    specs: Sequence[Spec], tasks: Sequence[TaskInfo], references: References, stored: Stored
+) -> Plan:
+    candidates, versions = stored.candidates, stored.versions
+    valid = _of_current_references(candidates[candidates["is_right"]], specs, references, versions)
+    valid, is_recounted = _with_counts_of_grid(valid, specs)
+    columns = {task.label: column for column, task in enumerate(tasks)}
+
+    def places(cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        return cells["number"].to_numpy(), cells["task"].map(columns).to_numpy(dtype=int)
+
+    is_left = np.ones((len(specs), len(tasks)), dtype=bool)
+    is_left[places(valid[valid["is_reusable"]])] = False
+    for task in tasks:  # A group is combined again whenever one of its members is computed.
+        members = [columns[member] for member in task.members]
+        is_left[:, columns[task.label]] |= is_left[:, members].any(axis=1)
+    is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
+    is_void[places(candidates)], is_void[places(valid)] = True, False
+    for task in tasks:
+        is_void[:, columns[task.label]] |= is_void[:, [columns[own] for own in task.members]].any(axis=1)
+    for row, column in np.argwhere(is_void) if references.by_label else ():
+        wanted, label = references.of(specs[row]), tasks[column].label
+        if label in wanted and wanted[label] is None:  # A grid that starts later voids no comparison.
+            is_void[row, column] = False
+
+    in_changed_run = _in_changed_runs(stored.newest, specs, versions, is_left)
+    restated = valid[is_recounted | ~valid["is_standing"] | in_changed_run[valid["number"]]]
+    sources = pd.Categorical([specs[number].origin for number in restated["number"]])
+    return Plan(
+        specs,
+        list(columns),
+        references,
+        is_left,
+        finished=valid[~is_left[places(valid)]],
+        restated=restated.assign(source=sources),
+        pending=_pending(specs, tasks, is_left, is_void, versions),
+        versions=versions,
+        notices=_notices_of_other_sources(stored.newest, specs, versions),
+        abandoned=stored.abandoned,
+    )
+
+
+def _in_changed_runs(
+    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str], is_left: np.ndarray
+) -> np.ndarray:
+    """For each checkpoint, whether its run has work left, and has moved or been trained again.
+
+    Its results are then restated, which tells readers that they belong with the new ones.
+    """
+    changed = {
+        specs[number].run
+        for number, source, version in newest[["number", "source", "version"]].itertuples(index=False)
+        if source != specs[number].origin
+        or (isinstance(specs[number].source, Path) and version != versions.get(specs[number]))
+    }
+    changed &= {spec.run for spec, row in zip(specs, is_left, strict=True) if row.any()}
+    return np.array([spec.run in changed for spec in specs])
+
+
+def _pending(
+    specs: Sequence[Spec],
+    tasks: Sequence[TaskInfo],
+    is_left: np.ndarray,
+    is_void: np.ndarray,
+    versions: Mapping[Spec, str],
+) -> pd.DataFrame:
+    busy = np.flatnonzero(is_left.any(axis=1))
+    grid = [
+        AnnouncedCheckpoint(*spec.labels, spec.params, spec.tokens, spec.origin, versions.get(spec, ""))
+        for spec in (specs[number] for number in busy.tolist())
+    ]
+    pending = to_frame([pending_records(grid, tasks, is_left[busy])])
+    # No stored result has these rules, so none is taken for the one that is awaited.
+    return pending.assign(rules=replaced(pending["rules"], is_void[is_left], "to be computed again"))
+
+
+def _of_current_references(
+    cells: pd.DataFrame, specs: Sequence[Spec], references: References, versions: Mapping[Spec, str]
+) -> pd.DataFrame:
+    outdated = []
+    for row in cells.loc[
+        cells["task"].isin(list(references.by_label)), ["number", "task", "reference"]
+    ].itertuples():
+        reference = references.of(specs[row.number])[row.task]
+        if isinstance(reference, Spec):
+            is_current = row.reference == identify_reference(reference, versions.get(reference, ""))
+        else:
+            is_current = reference is None and row.reference == NO_REFERENCE
+        if not is_current:
+            outdated.append(row.Index)
+    return cells.drop(outdated) if outdated else cells
+
+
+def _with_counts_of_grid(cells: pd.DataFrame, specs: Sequence[Spec]) -> tuple[pd.DataFrame, np.ndarray]:
+    """`params` and `tokens` decide no number, so a grid that states new ones needs nothing computed."""
+    counts, has_changed = {}, np.zeros(len(cells), dtype=bool)
+    for name in "params", "tokens":
+        stated = np.array([getattr(spec, name) for spec in specs], dtype=float)[cells["number"]]
+        counts[name] = np.where(np.isnan(stated), cells[name], stated)
+        has_changed |= ~np.isnan(stated) & (stated != cells[name].to_numpy())
+    return cells.assign(**counts), has_changed
+
+
+def _notices_of_other_sources(
+    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+) -> list[str]:
+    """Two runs can easily get one default label, such as 'checkpoints'."""
+    clashes = [
+        f"{specs[number].origin} follows {source}"
+        for number, source, version in newest[["number", "source", "version"]].itertuples(index=False)
+        if source != specs[number].origin and version != versions.get(specs[number])
+    ]
+    if not clashes:
+        return []
+    return [
+        f"Under the same labels as stored results from elsewhere, {listing(clashes, 2)}. "
+        "open_results shows only the newest: if these are different runs, give each a family."
+    ]
+
+
+def coarse_to_fine(specs: Sequence[Spec]) -> list[Spec]:
+    runs = defaultdict(list)
+    for spec in specs:
+        runs[spec.run].append(spec.step)
+    ranks = {run: _ranks(tuple(sorted(steps))) for run, steps in runs.items()}
+    return sorted(specs, key=lambda spec: ranks[spec.run][spec.step])
+
+
+def run_by_run(specs: Sequence[Spec]) -> list[Spec]:
+    """Each run's checkpoints together, in the order that they already have."""
+    places = {run: place for place, run in enumerate(dict.fromkeys(spec.run for spec in specs))}
+    return sorted(specs, key=lambda spec: places[spec.run])
+
+
+@lru_cache(maxsize=8)
+def _ranks(steps: tuple[int, ...]) -> dict[int, int]:
+    """The last step, then always the one furthest from those taken, on a linear and a log axis."""
+    logs = np.log1p(steps) - np.log1p(steps[0])
+    place = np.linspace(0, 1, len(steps)) + logs / (logs[-1] or 1)
+    gap = np.full(len(steps), np.inf)
+    ranks, pick = {}, len(steps) - 1
+    for rank in range(len(steps)):
+        ranks[steps[pick]] = rank
+        np.minimum(gap, np.abs(place - place[pick]), out=gap)
+        pick = int(gap.argmax())
+    return ranks
