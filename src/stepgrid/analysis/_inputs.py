@@ -9,12 +9,15 @@ import xarray as xr
 from stepgrid._support import listing, nearest, warn
 from stepgrid.errors import InputError
 from stepgrid.labels import (
+    KnownByLabels,
     hyperparameter_named,
     hyperparameter_names,
     match_hyperparameters,
     match_labels,
     match_tokens,
     means_last,
+    select,
+    step_rules,
 )
 from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, LOGGED, metric_names
 
@@ -44,7 +47,11 @@ def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     """A hyperparameter keeps the dimension `family`, since several families may have its value."""
     if name == "step" and means_last(selector):
         selector = [_last_step(dataset)] if np.ndim(selector) else _last_step(dataset)
-    if name in DIMENSIONS:
+    if name == "step":
+        run = [KnownByLabels(("", "", 0, step)) for step in np.ravel(dataset["step"]).tolist()]
+        labels: list[Any] = [checkpoint.labels[3] for checkpoint in select(run, step=selector)]
+        is_one = np.ndim(selector) == 0 and isinstance(step_rules(selector)[0], int)
+    elif name in DIMENSIONS:
         labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
         is_one = np.ndim(selector) == 0 and len(labels) == 1
     else:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from stepgrid._support import counted, device_name, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError
-from stepgrid.labels import UNNAMED, hyperparameter_columns, model_name
+from stepgrid.labels import UNNAMED, Names, Numbers, Steps, Tokens, hyperparameter_columns, model_name, select
 from stepgrid.suites import Labels
 
 if TYPE_CHECKING:

@@ -8,10 +8,20 @@ from typing import Any
 
 from stepgrid._support import as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select, step_rules
-from stepgrid.checkpoints._spec import Count, Spec, with_counts
+from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
 from stepgrid.errors import InputError, NotFoundError, StepgridError
-from stepgrid.labels import LABELS, Labelling, Template, one_label
+from stepgrid.labels import (
+    LABELS,
+    Labelling,
+    Names,
+    Numbers,
+    Steps,
+    Template,
+    Tokens,
+    one_label,
+    select,
+    step_rules,
+)
 from stepgrid.weights import Branch, is_repo_id, source_named
 
 

@@ -10,12 +10,11 @@ from stepgrid._support import as_list, device_name, whole_number
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._layouts import is_partial
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
-from stepgrid.checkpoints._selection import Tokens, select, step_rules
 from stepgrid.checkpoints._spec import Count, Spec, with_counts
 from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE
 from stepgrid.errors import InputError
-from stepgrid.labels import LABELS, Labelling, RunTemplate, token_spans
+from stepgrid.labels import LABELS, Labelling, RunTemplate, Tokens, select, step_rules, token_spans
 from stepgrid.weights import ACCELERATES_MARK, FILE_SUFFIXES
 
 Values = Mapping[str, Any]  # What fills a template's placeholders, and the step where a name gives it.
@@ -71,7 +70,7 @@ class LiveRuns:
         steps, seeds = (self._labelling.selectors.get(name) for name in ("step", "seed"))
         if steps is not None and any(isinstance(rule, str) for rule in step_rules(steps)):
             raise InputError(
-                "Log-spaced steps cannot be picked until a run has ended. Give steps or a range."
+                "The last or log-spaced steps cannot be picked until a run has ended. Give steps or a range."
             )
         for seed in () if seeds is None else as_list("seed", seeds):
             whole_number("seed", seed)

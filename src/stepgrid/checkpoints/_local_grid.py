@@ -10,12 +10,11 @@ from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._layouts import without_unfinished
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, in_two_stages, select
-from stepgrid.checkpoints._spec import Count, Spec, with_counts
+from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
 from stepgrid.checkpoints._steps import refuse_unless_single_model, unstated_step
 from stepgrid.checkpoints._trainer_files import without_abandoned
 from stepgrid.errors import NotFoundError
-from stepgrid.labels import Labelling, RunTemplate, in_family_order
+from stepgrid.labels import Labelling, Names, Numbers, RunTemplate, Steps, Tokens, in_family_order, select
 from stepgrid.weights import FILE_SUFFIXES
 
 

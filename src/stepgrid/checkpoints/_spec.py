@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from stepgrid._support import listing, whole_number
 from stepgrid.errors import InputError
-from stepgrid.labels import step_id, step_name
-from stepgrid.suites import Labels, Run
+from stepgrid.labels import Tokens, step_id, step_name
+from stepgrid.suites import MULTIBERTS_STEPS, Labels, Run
 from stepgrid.weights import Location
 
 Count = int | float | Mapping[str, int | float] | None  # One number, or one for each size.
@@ -43,6 +44,11 @@ class Spec(Location):
         """What keys and stored results call it."""
         return step_id(*self.labels)
 
+    def is_at(self, steps: int | range) -> bool:
+        if isinstance(steps, int):
+            return steps in (self.step, self.short_step)
+        return (self.short_step if _is_in_short_unit(steps, self.step_unit) else self.step) in steps
+
     @property
     def short_step(self) -> int:
         """The step as the publisher's names give it."""
@@ -78,3 +84,22 @@ def _by_size(name: str, count: Count, sizes: Sequence[str]) -> dict[str, int]:
             f"{name} has no number for the size {listing(missing)}. Give one for each of {listing(sizes)}."
         )
     return {size: whole_number(f"{name}[{size!r}]", given[size], least=1) for size in sizes}
+
+
+def in_two_stages(selectors: Mapping[str, Any], tokens: Tokens) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The selectors to apply before a grid's tokens are counted, and those to apply after."""
+    if tokens is None:
+        return dict(selectors), {}
+    return {**selectors, "step": None}, {"step": selectors.get("step"), "tokens": tokens}
+
+
+def _is_in_short_unit(rule: range, unit: int) -> bool:
+    """MultiBERTs' steps may be given in thousands, of which there are 2,000. The first true step is 20,000.
+
+    So "..2000" is in thousands and "..10000" is not, whichever steps the grid has been narrowed to.
+    """
+    highest = max(rule[0], rule[-1]) if rule else 0
+    if unit == 1 or highest * unit <= MULTIBERTS_STEPS[-1]:
+        return True
+    # With a stride or a start of its own, a range that ends before the first true step can mean no other.
+    return highest < MULTIBERTS_STEPS[1] and (rule.start > 0 or rule.step != 1)

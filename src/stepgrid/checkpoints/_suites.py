@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from stepgrid._support import installed_plugins, listing, load_plugin, nearest, warn
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
-from stepgrid.checkpoints._selection import Names, Numbers, Steps, Tokens, select
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import InputError, NotFoundError
-from stepgrid.labels import match_labels
+from stepgrid.labels import Names, Numbers, Steps, Tokens, match_labels, select
 from stepgrid.suites import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
 from stepgrid.weights import Branch
 

@@ -21,10 +21,16 @@ from stepgrid.labels._labels import (
     step_name,
 )
 from stepgrid.labels._selecting import (
+    KnownByLabels,
+    Names,
+    Numbers,
+    Steps,
+    Tokens,
     match_hyperparameters,
     match_labels,
-    match_tokens,
     means_last,
-    token_spans,
+    select,
+    step_rules,
 )
 from stepgrid.labels._templates import STEP_NAME, RunTemplate, Template
+from stepgrid.labels._token_spans import match_tokens, token_spans

@@ -116,3 +116,12 @@ def test_items_have_the_types_that_they_announce(items):
 def test_each_item_has_only_the_columns_of_its_kind_of_task(items):
     frame = items.compute()
     assert frame["response"].notna().sum() == frame["loglikelihoods"].isna().sum() == 15
+
+
+@pytest.mark.parametrize("step", ["last", "log:2", "5..", range(11), [0, "100.."], 10])
+def test_a_grid_a_store_and_a_dataset_select_the_same_steps(run, tmp_path, step):
+    dataset = evaluate(run, lambda checkpoint: checkpoint.step, tmp_path)
+    expected = [checkpoint.step for checkpoint in run.sel(step=step)]
+    assert open_results(tmp_path, step=step)["step"].values.tolist() == expected
+    [axes] = dataset.dynamics.plot("value", step=step).axes
+    assert sorted({*np.concatenate([line.get_xdata() for line in axes.lines])}) == expected

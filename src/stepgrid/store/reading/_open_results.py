@@ -37,8 +37,9 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
         **selectors: Labels (`size="70m"`), hyperparameters (`lr=3e-4`), `tokens="1e9..2e10"` or
             settings (`num_fewshot=5`), each one value or a list. A setting that is not the default
             and is not selected on is appended to the task's label, as in `arc_easy[limit=5]`.
-            `step="last"` is each run's own last step. `reference_step=0` picks what was compared with
-            that step. `abandoned=True` adds the steps that a resumed run left behind.
+            Steps are selected as in a grid, and `step="last"` is each run's own last. `reference_step=0`
+            picks what was compared with that step. `abandoned=True` adds the steps that a resumed run
+            left behind.
     """
     unused = [*SELDOM_READ, "file", "item_columns", "arrays"]
     store = Store(dir, must_exist=True)

@@ -10,19 +10,19 @@ import pandas as pd
 from stepgrid._support import as_list, listing, nearest, warn
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.labels import (
+    KnownByLabels,
     hyperparameter_named,
     hyperparameter_names,
-    match_hyperparameters,
     match_labels,
     match_tokens,
     means_last,
+    select,
 )
 from stepgrid.results import (
     CHECKPOINT,
     DIMENSIONS,
     IMPORTED,
     LOGGED,
-    RUN,
     checkpoint_name,
     members_among,
     with_settings,
@@ -68,31 +68,28 @@ def select_rows(
     if cells.empty:
         raise NotFoundError(f"{store_name} has no results yet.")
     hyperparameters = hyperparameters_among(selectors, cells)
-    if hyperparameters:
-        families = match_hyperparameters(hyperparameters, cells["family"].unique().tolist())
-        cells = cells[cells["family"].isin(families)]
     if (tokens := selectors.get("tokens")) is not None:
         # An imported result may not know the tokens that another task of its checkpoint does.
         cells = cells.assign(tokens=cells.groupby(CHECKPOINT, observed=True)["tokens"].transform("max"))
     cells = _select_tasks(
         cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}, with_members
     )
-    for name in CHECKPOINT:
-        if name == "step" and means_last(selectors.get(name)):
-            cells = _at_last_steps(cells)
-        elif selectors.get(name) is not None:
-            present = cells[name].unique().tolist()
-            cells = cells[cells[name].isin(match_labels(name, selectors[name], present))]
+    labels = {name: selectors[name] for name in CHECKPOINT if selectors.get(name) is not None}
+    if labels or hyperparameters:
+        cells = _select_checkpoints(cells, labels, hyperparameters)
     return cells if tokens is None else _with_tokens(cells, tokens)
 
 
-def _at_last_steps(cells: pd.DataFrame) -> pd.DataFrame:
-    """Of each run, as far as the selected tasks go. A training log may go further than the checkpoints."""
-    is_checkpoint = cells["method"] != LOGGED
-    steps = cells["step"].where(is_checkpoint | (not is_checkpoint.any()))
-    return cells[
-        cells["step"] == steps.groupby([cells[name] for name in RUN], observed=True).transform("max")
-    ]
+def _select_checkpoints(
+    cells: pd.DataFrame, labels: Mapping[str, Any], hyperparameters: Mapping[str, Any]
+) -> pd.DataFrame:
+    candidates = cells[CHECKPOINT]
+    is_scored = cells["method"] != LOGGED
+    if means_last(labels.get("step")) and is_scored.any():  # A log may go further than the checkpoints.
+        candidates = candidates[is_scored]
+    known = list(map(KnownByLabels, candidates.drop_duplicates().itertuples(index=False, name=None)))
+    chosen = [checkpoint.labels for checkpoint in select(known, **labels, hyperparameters=hyperparameters)]
+    return cells[pd.MultiIndex.from_frame(cells[CHECKPOINT]).isin(chosen)]
 
 
 def hyperparameters_among(selectors: Mapping[str, Any], cells: pd.DataFrame) -> dict[str, Any]:
