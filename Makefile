@@ -2,6 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/.installed
+EXTRAS := excel,netcdf,recipes,tensorboard,zarr
 LOWEST := .venv-lowest
 TRAINERS := .venv-trainers
 # A file's tests stay in one process, since they share its fixtures. The quick unit tests come last, so
@@ -44,13 +45,13 @@ trainers: $(READY) $(TRAINERS)/.installed
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,cuda,recipes,wandb]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,cuda,wandb,$(EXTRAS)]"
 	touch $@
 
 # The quick tests need only these tools of the dev extra.
 $(LOWEST)/.installed: pyproject.toml constraints-lowest.txt
 	$(PYTHON) -m venv $(LOWEST)
-	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable ".[recipes]" \
+	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable ".[$(EXTRAS)]" \
 		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@
 

@@ -24,12 +24,19 @@ READING = [
     "plot results --output a.pdf",
     "plot results --array induction --output b.png",
     "report results --output a.html",
-    *(f"export results --output a.{suffix}" for suffix in ("csv", "parquet", "nc", "zarr", "tex", "md")),
+    *(f"export results --output a.{suffix}" for suffix in ("csv", "parquet", "tex", "md")),
     "export results --items --text --output items.csv",
     "import a.csv --output imported",
     "store check results",
     "store compact results",
 ]
+NEEDING_AN_EXTRA = {
+    "export results --output a.nc": "netcdf",
+    "export results --output a.zarr": "zarr",
+    "export results --output logs --format tensorboard": "tensorboard",
+    "import events.out.tfevents.1 --output logged": "tensorboard",
+    "stepgrid.measures.Pairs('book.xlsx').prepare()": "excel",
+}
 NEEDING_A_MODEL = [
     "stepgrid.evaluate(stepgrid.PythiaCheckpoints('14m', 0, 0), 'agreement')",
     "stepgrid.to_bag(stepgrid.PythiaCheckpoints('14m', 0, 0), 'agreement')",
@@ -64,7 +71,10 @@ with open("problems.json", "w") as file:
 def problems(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reading")
     evaluate(run, {"agreement": "agreement", "heads": HeadScores(length=4, sequences=2)}, folder / "results")
-    command = [sys.executable, "-c", SCRIPT, reading_only.__file__, *READING, *NEEDING_A_MODEL]
+    for name in "events.out.tfevents.1", "book.xlsx":
+        (folder / name).write_text("It is never opened.")
+    uses = [*READING, *NEEDING_AN_EXTRA, *NEEDING_A_MODEL]
+    command = [sys.executable, "-c", SCRIPT, reading_only.__file__, *uses]
     subprocess.run(command, cwd=folder, check=True)
     return json.loads(Path(folder, "problems.json").read_text())
 
@@ -72,6 +82,11 @@ def problems(run, tmp_path_factory):
 @pytest.mark.parametrize("use", READING)
 def test_reading_works(problems, use):
     assert problems[use] is None
+
+
+@pytest.mark.parametrize(("use", "extra"), NEEDING_AN_EXTRA.items())
+def test_a_format_whose_library_is_missing_names_its_extra(problems, use, extra):
+    assert f"stepgrid[{extra}]" in problems[use]
 
 
 @pytest.mark.parametrize("use", NEEDING_A_MODEL)

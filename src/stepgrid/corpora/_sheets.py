@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepgrid._support import listing
+from stepgrid._support import listing, require_extra
 from stepgrid.corpora._cells import as_shown
 from stepgrid.corpora._decoding import MOST_BYTES, check_size, format_of, read_bytes, read_text
 from stepgrid.errors import InputError
@@ -209,6 +209,7 @@ def workbook_with_no_header(path: Path) -> Rows:
 @contextmanager
 def _sheets_of(path: Path) -> Iterator[dict[str, Iterator[tuple[int, Row]]]]:
     """openpyxl gives either the values or the formulas, so the book is opened twice."""
+    require_extra(f"Reading {path}", "openpyxl", extra="excel")
     import openpyxl
 
     content = read_bytes(path)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from stepgrid._support import listing, warn, write_atomically
+from stepgrid._support import listing, require_extra, warn, write_atomically
 from stepgrid.errors import InputError
 
 Scalars = dict[str, dict[int, float]]  # By tag, and then by step.
@@ -32,6 +32,7 @@ def is_event_file(path: Path) -> bool:
 
 def read_scalars(path: Path) -> Scalars:
     """A file that is still being written gives what it has so far."""
+    require_extra("Reading TensorBoard's files", "tensorboard", extra="tensorboard")
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from stepgrid._support import listing, reason
+from stepgrid._support import listing, reason, require_extra
 from stepgrid.errors import ExistsError, InputError, StorageError
 from stepgrid.interop._event_files import Scalars, is_event_file
 from stepgrid.interop._trackers import TensorBoardLogs, Tracker
@@ -103,10 +103,12 @@ def _parquet(frames: Any, path: Path) -> None:
 
 
 def _netcdf(dataset: xr.Dataset, path: Path) -> None:
+    require_extra("Writing NetCDF", "h5netcdf", "h5py", extra="netcdf")
     dataset.to_netcdf(path, engine="h5netcdf")
 
 
 def _zarr(dataset: xr.Dataset, path: Path) -> None:
+    require_extra("Writing Zarr", "zarr", extra="zarr")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         dataset.to_zarr(path)

@@ -54,6 +54,7 @@ class TensorBoardLogs:
     """A folder with a run for each family, size and seed."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
+        require_extra("Writing TensorBoard's files", "tensorboard", extra="tensorboard")
         self._folder = Path(folder).expanduser().absolute()
         if self._folder.is_file():
             raise InputError(f"{folder} is a file, but TensorBoard's logs are a folder. Choose another name.")

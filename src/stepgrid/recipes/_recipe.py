@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepgrid._support import device_name, require_model_libraries
+from stepgrid._support import device_name, require_extra, require_model_libraries
 from stepgrid.checkpoints import LocalCheckpoints
 from stepgrid.errors import InputError
 from stepgrid.recipes._options import PathLike, TrainingOptions, options_of, source
@@ -24,6 +24,7 @@ class Recipe(TrainingOptions, ABC):
         `device=None` is a GPU if there is one.
         """
         require_model_libraries()
+        require_extra(self._name, "tensorboard")
         from stepgrid.recipes._run_folder import RunFolder
 
         folder = RunFolder(output_dir, self._name, self._settings(sources=False))
