@@ -14,7 +14,7 @@ from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
 from stepgrid.measures._result import Result, as_number, as_result
 from stepgrid.measures._scores import ReadAhead, ScoredAhead
-from stepgrid.measures._text_reader import Reader, TextToRead, needs_states
+from stepgrid.measures._text_reader import Reader, TextToRead, batches_of_text, needs_states
 from stepgrid.measures.internals import (
     Geometry,
     HeadScores,

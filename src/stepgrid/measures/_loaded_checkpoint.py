@@ -9,9 +9,10 @@ from stepgrid.checkpoints import Checkpoint
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._options import Options
 from stepgrid.measures._scores import Generations, Scores
-from stepgrid.measures._text_reader import Reader, TextReader, TextToRead, needs_states
+from stepgrid.measures._text_reader import LEFT_TO_RIGHT, Reader, TextToRead, batches_of_text, needs_states
 from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
 from stepgrid.runtime import Access
+from stepgrid.scoring import windows_of_requests
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +39,7 @@ class LoadedCheckpoint:
         self._access, self._shared, self._reference = access, access.shared, reference
         self._task_key, self._options = task_key, options
         self._text_scorer = TextScorer(access, task_key, options)
-        self._text_reader, self._reading = TextReader(access, self._text_scorer), reading
+        self._reading = reading
 
     def __repr__(self) -> str:
         return f"LoadedCheckpoint({self._shared.spec.name})"
@@ -168,7 +169,13 @@ class LoadedCheckpoint:
 
     def predict(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Iterator["scoring.TextBatch"]:
         """As `score_tokens`, but batch by batch and with whole distributions. The batches have no states."""
-        return self._text_reader.predict(pairs)
+        if self.kind not in LEFT_TO_RIGHT:
+            raise RunError(
+                f"Only a causal or prefix model predicts the next token, but this one is {self.kind}."
+            )
+        requests, any_width = self._text_scorer.requests_of(pairs), range(self.max_length + 1)
+        windows = windows_of_requests(requests, range(len(requests)), any_width)
+        return scoring.read_windows(self._text_scorer.scorer(), windows, with_states=False)
 
     def read(self) -> Any:
         """The measure's `reader`, once it has been given every batch of the text that the measure `reads`."""
@@ -180,7 +187,7 @@ class LoadedCheckpoint:
             raise RunError("To call checkpoint.read(), have `describe` return Description(reads=documents).")
         text, new_reader = self._reading
         reader = new_reader(self)
-        for batch in self._text_reader.batches(text, with_states=needs_states(reader)):
+        for batch in batches_of_text(self._text_scorer, text, with_states=needs_states(reader)):
             reader.add(batch)
         return reader
 
@@ -197,7 +204,14 @@ class LoadedCheckpoint:
 
         A reference that serves many steps reads each window once, and keeps the result on disk.
         """
-        return self._text_reader.read_again(batch)
+        if (width := batch.windows[0].width) > self.max_length:
+            raise InputError(
+                f"The text is read in windows of {width} tokens, but {self.model_name} takes at most "
+                f"{self.max_length}. Give a sequence_length below that."
+            )
+        is_edited = self._access.may_have_changed_model
+        states = scoring.SpilledStates(None) if is_edited else self._shared.spilled_states
+        return states.read(self._text_scorer.scorer(), batch.windows)
 
     def layers(
         self,

@@ -108,8 +108,9 @@ class PlannedTexts:
             raise RunError("The task's texts have no tokens, so there is nothing to score.")
         return cls(scorer.plan(encoded.requests), np.array(encoded.owners), flags(encoded.truncated, count))
 
-    def score(self, scorer: "scoring.Scorer") -> Scores:
-        windows, count = scorer.score(self.plan), len(self.is_truncated)
+    def scores_from(self, windows: "scoring.TokenLogprobs") -> Scores:
+        """Given what a scorer has made of `plan`."""
+        count = len(self.is_truncated)
         return Scores(
             loglikelihoods=np.bincount(self.window_texts, windows.totals, count).astype(float),
             is_greedy=np.bincount(self.window_texts, ~windows.greedy, count) == 0,

@@ -30,7 +30,7 @@ class TextScorer:
     """`LoadedCheckpoint` documents these methods."""
 
     def __init__(self, access: Access, task_key: Hashable, options: Options) -> None:
-        self._access, self._shared, self._task_key, self._options = access, access.shared, task_key, options
+        self._access, self.shared, self._task_key, self._options = access, access.shared, task_key, options
         self._recent: dict[Hashable, RecentPlans] = {}
         self._planned_ids = 0
         self._how = HowScored()
@@ -39,28 +39,27 @@ class TextScorer:
     @property
     def how(self) -> HowScored:
         """A scorer's back end can change while it works."""
-        return (
-            self._how._replace(backend=self._latest_scorer.backend.name) if self._latest_scorer else self._how
-        )
+        scorer = self._latest_scorer
+        return self._how._replace(backend=scorer.backend.name) if scorer else self._how
 
     def note_scored(self, how: HowScored) -> None:
         self._how, self._latest_scorer = how, None
 
     @cached_property
     def max_length(self) -> int:
-        asked, own = self._options.max_length, self._shared.max_length
-        config = self._shared.config.get_text_config()
+        asked, own = self._options.max_length, self.shared.max_length
+        config = self.shared.config.get_text_config()
         # Rotary and ALiBi models can be tried beyond their training length. A table of positions just ends.
         if asked and asked > own and not any(getattr(config, name, None) for name in _UNBOUNDED_POSITIONS):
             raise InputError(
-                f"max_length is {asked}, but {self._shared.spec.model_name} takes at most {own} tokens. "
+                f"max_length is {asked}, but {self.shared.spec.model_name} takes at most {own} tokens. "
                 "Lower it."
             )
         return asked or own
 
     @cached_property
     def encoder(self) -> Encoder:
-        shared, options = self._shared, self._options
+        shared, options = self.shared, self._options
         if shared.kind == "masked":
             return MaskedEncoder(shared.tokenizer, self.max_length, options.masked_scoring)
         return Encoder(
@@ -71,45 +70,44 @@ class TextScorer:
         )
 
     def pairs(self, texts: Iterable[str | Sequence[str]]) -> Scores:
-        ahead = self._shared.done_ahead.get(self._task_key)
+        ahead = self.shared.done_ahead.get(self._task_key)
         if isinstance(ahead, ScoredAhead) and ahead.texts is texts:
-            del self._shared.done_ahead[self._task_key]
+            del self.shared.done_ahead[self._task_key]
             self.note_scored(ahead.how)
             return ahead.scores
         pairs = tuple(map(_as_pair, sequence_of(texts)))
         if any(context for context, _ in pairs):
             self.note_appended_tokens()
-        return self._score_texts(pairs, len(pairs), lambda: self.encoder.pairs(pairs))
+        scorer = self.scorer()
+        planned = self._planned(scorer, pairs, len(pairs), lambda: self.encoder.pairs(pairs))
+        return planned.scores_from(scorer.score(planned.plan))
 
     def documents(self, documents: Iterable[str], window: int | None, special_tokens: bool) -> Scores:
         texts = tuple(sequence_of(documents))
         if special_tokens:
             self.note_appended_tokens()
-        return self._score_texts(
-            ("documents", window, special_tokens, texts),
-            len(texts),
-            lambda: self.encoder.documents(texts, window, special=special_tokens),
+        scorer, key = self.scorer(), ("documents", window, special_tokens, texts)
+        planned = self._planned(
+            scorer, key, len(texts), lambda: self.encoder.documents(texts, window, special=special_tokens)
         )
+        return planned.scores_from(scorer.score(planned.plan))
 
     def token_ids(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Scores:
         requests = self.requests_of(pairs)
         scorer = self.scorer()
 
         def plan() -> PlannedTexts:
-            return PlannedTexts.of(
-                Encoded(requests, list(range(len(requests))), set()), len(requests), scorer
-            )
+            encoded = Encoded(requests, list(range(len(requests))), set())
+            return PlannedTexts.of(encoded, len(requests), scorer)
 
         parts = [part for request in requests for part in request]
         self._planned_ids += sum(map(len, parts))
         if self._planned_ids > _MOST_PLANNED_IDS + 2 * len(requests):
-            return plan().score(scorer)
-        content = hashlib.sha256(flatten([[len(part) for part in parts], *parts]).data).digest()
-        return (
-            self._recent_plans(self._shared.runtime.plans.of_token_ids, scorer)
-            .get(content, plan)
-            .score(scorer)
-        )
+            planned = plan()
+        else:
+            content = hashlib.sha256(flatten([[len(part) for part in parts], *parts]).data).digest()
+            planned = self._recent_plans(self.shared.runtime.plans.of_token_ids, scorer).get(content, plan)
+        return planned.scores_from(scorer.score(planned.plan))
 
     def generate(
         self,
@@ -119,7 +117,7 @@ class TextScorer:
         seed: int,
         options: Mapping[str, Any],
     ) -> Generations:
-        shared, texts = self._shared, tuple(sequence_of(prompts))
+        shared, texts = self.shared, tuple(sequence_of(prompts))
         if shared.kind not in ("causal", "seq2seq"):
             raise RunError(f"Generation needs a causal or seq2seq model, but this one is {shared.kind}.")
         self.note_appended_tokens()
@@ -127,14 +125,10 @@ class TextScorer:
         if not self._access.may_have_changed_model:  # Otherwise it is whole already.
             shared.prepare_to_generate()
         scorer = self.scorer()
-        own = (
-            options.get("stop_strings")
-            or getattr(getattr(scorer.model, "generation_config", None), "stop_strings", None)
-            or []
-        )
-        stops = [
-            stop for stop in [*until, *([own] if isinstance(own, str) else own), tokenizer.eos_token] if stop
-        ]
+        of_model = getattr(getattr(scorer.model, "generation_config", None), "stop_strings", None)
+        further = options.get("stop_strings") or of_model or []
+        further = [further] if isinstance(further, str) else further
+        stops = [stop for stop in [*until, *further, tokenizer.eos_token] if stop]
         # Every token holds at least a byte, so no stop string that has just ended began further back.
         reach = max((len(stop.encode()) for stop in stops), default=0) + 1
 
@@ -163,21 +157,21 @@ class TextScorer:
         end = self._options.think_end_token
         if end in tokens:
             tokens = tokens[len(tokens) - tokens[::-1].index(end) :]
-        text = self._shared.tokenizer.decode(tokens, skip_special_tokens=True)
+        text = self.shared.tokenizer.decode(tokens, skip_special_tokens=True)
         if isinstance(end, str):
             text = text.rpartition(end)[2]
         return text if end is None else text.lstrip()
 
     def note_appended_tokens(self) -> None:
         if self.encoder.drops_appended_tokens:
-            self._shared.fetched.notices.append(
-                f"The tokenizer of {self._shared.spec.model_name} ends every text with a special token. It "
+            self.shared.fetched.notices.append(
+                f"The tokenizer of {self.shared.spec.model_name} ends every text with a special token. It "
                 "was left out, since the text goes on. lm-eval keeps it, and so gives other numbers."
             )
 
     def scorer(self) -> "scoring.Scorer":
         scorer = self._access.scorer()
-        method = f"masked-{self._options.masked_scoring}" if self._shared.kind == "masked" else scorer.method
+        method = f"masked-{self._options.masked_scoring}" if self.shared.kind == "masked" else scorer.method
         self._how, self._latest_scorer = HowScored(method, scorer.path), scorer
         return scorer
 
@@ -186,9 +180,10 @@ class TextScorer:
         key = "plans", self._task_key, scorer.method, scorer.limits, self.max_length
         return remembered(self._recent, (id(plans), key), lambda: RecentPlans(plans, key))
 
-    def _score_texts(self, key: Hashable, count: int, encode: Callable[[], Encoded]) -> Scores:
-        scorer = self.scorer()
-        plans = self._recent_plans(self._shared.tokenizer_plans, scorer)
+    def _planned(
+        self, scorer: "scoring.Scorer", key: Hashable, count: int, encode: Callable[[], Encoded]
+    ) -> PlannedTexts:
+        plans = self._recent_plans(self.shared.tokenizer_plans, scorer)
 
         def build() -> PlannedTexts:
             with collecting_rarely():
@@ -196,15 +191,15 @@ class TextScorer:
 
         def read_or_build() -> PlannedTexts:
             layout = scorer.method, repr(scorer.limits), self.max_length, self._options.add_bos_token
-            tokenizer = self._shared.tokenizer_key, type(self._shared.tokenizer).__name__
+            tokenizer = self.shared.tokenizer_key, type(self.shared.tokenizer).__name__
             return kept_on_disk(["plan", tokenizer, layout, key], build)
 
         # A user's measure may score other texts at every step, which would crowd the disk to no purpose.
-        return plans.get(key, build if isinstance(self._access, Loan) else read_or_build).score(scorer)
+        return plans.get(key, build if isinstance(self._access, Loan) else read_or_build)
 
     def requests_of(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> list[Request]:
         requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]
-        kind, most = self._shared.kind, self.max_length
+        kind, most = self.shared.kind, self.max_length
         if kind == "masked":
             raise RunError("A masked model can score only text, not token ids.")
         for number, (context, continuation) in enumerate(requests):

@@ -11,6 +11,7 @@ from stepgrid.scoring.plan import (
     MaskedRequest,
     Request,
     RowPlan,
+    TokenLogprobs,
     TreePlan,
     Window,
     cells_of,

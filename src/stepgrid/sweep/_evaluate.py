@@ -136,8 +136,9 @@ class Sweep:
         with Session(self._evaluator, client, self._call, [collector]) as session:
             session.add(plan)
             with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:
-                for result in session.results():
-                    bar.receive(result)
+                while not session.is_idle:
+                    if result := session.next_result():
+                        bar.receive(result)
         return self._dataset(collector)
 
     def _dataset(self, collector: Collector) -> xr.Dataset:

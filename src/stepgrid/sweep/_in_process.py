@@ -5,21 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
-
-from dask.local import get_sync
 
 from stepgrid._support import collecting_rarely
 from stepgrid.sweep._workload import Job, JobResult, Workload
-from stepgrid.sweep.worker import (
-    Inputs,
-    SlowCells,
-    WorkerState,
-    current_worker_state,
-    fetch_inputs,
-    partition,
-    run_job,
-)
+from stepgrid.sweep.worker import Inputs, SlowCells, WorkerState, current_worker_state, fetch_inputs, run_job
 
 
 class InProcessExecutor:
@@ -50,8 +39,7 @@ class InProcessExecutor:
 
     def next_result(self) -> JobResult:
         job, inputs = self._waiting[0]
-        run = partial(run_job, workload=self._workload, worker=self._worker, prefetched=inputs)
-        result = partition(run, job).compute(scheduler=get_sync)  # Its name would import distributed.
+        result = run_job(job, self._workload, self._worker, prefetched=inputs)
         self._waiting.popleft()
         self._slow_cells.learn(result)
         return result

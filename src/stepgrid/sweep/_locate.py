@@ -21,6 +21,7 @@ from stepgrid.sweep._bisection import Bisection
 from stepgrid.sweep._evaluate import describe_grid, report_failures
 from stepgrid.sweep._session import Session
 from stepgrid.sweep._sinks import Collector, LineSink, Sink
+from stepgrid.sweep._workload import JobResult
 from stepgrid.sweep.planning import Evaluator, Plan
 
 if TYPE_CHECKING:
@@ -103,19 +104,19 @@ class Search:
         sinks: list[Sink] = [self._collector, LineSink(self._metric)] if progress else [self._collector]
         with Session(self._evaluator, client, call, sinks) as session:
             self._go_on(session, list(self._runs))
-            for result in session.results():
-                spec, cell = (
-                    result.spec,
-                    next(cell for cell in result.cells if cell.task.label == self._label),
-                )
-                if cell.is_done and cell.metrics:
-                    _ = self._level  # A misspelt metric should cost only one checkpoint.
-                self._searches[spec.run].record(
-                    self._places[spec.labels], cell.metrics.get(self._metric, math.nan)
-                )
-                self._under_way[spec.run] -= 1
-                self._go_on(session, [spec.run])
+            while not session.is_idle:
+                if result := session.next_result():
+                    self._record(result)
+                    self._go_on(session, [result.spec.run])
         return self._brackets()
+
+    def _record(self, result: JobResult) -> None:
+        [cell] = [cell for cell in result.cells if cell.task.label == self._label]
+        if cell.is_done and cell.metrics:
+            _ = self._level  # A misspelt metric should cost only one checkpoint.
+        value = cell.metrics.get(self._metric, math.nan)
+        self._searches[result.spec.run].record(self._places[result.spec.labels], value)
+        self._under_way[result.spec.run] -= 1
 
     @property
     def has_failures(self) -> bool:
@@ -143,9 +144,8 @@ class Search:
         session.add(plan)
         for spec in plan.left:
             self._under_way[spec.run] += 1
-        if (
-            len(plan.left) < len(specs) and not session.has_ended
-        ):  # Another process has just scored some of them.
+        if len(plan.left) < len(specs) and not session.has_ended:
+            # Another process has just scored some of them.
             self._reuse(plan)
             self._go_on(session, runs)
 

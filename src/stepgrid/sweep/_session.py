@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
@@ -124,12 +124,6 @@ class Session:
             self._waiting.clear()
         return result
 
-    def results(self) -> Iterator[JobResult]:
-        """Those of all that has been added, or is added meanwhile."""
-        while not self.is_idle:
-            if result := self.next_result():
-                yield result
-
     def wait_for_writes(self) -> None:
         self._writing.wait()
 
@@ -154,11 +148,9 @@ class Session:
         self._has_stored_text = True
 
     def _job(self, plan: Plan, spec: Spec) -> Job:
-        labels, references, version = (
-            plan.labels_left(spec),
-            plan.references.of(spec),
-            plan.versions.get(spec),
-        )
+        labels = plan.labels_left(spec)
+        references = plan.references.of(spec)
+        version = plan.versions.get(spec)
         if len(labels) == len(plan.labels):
             return Job(spec, references, version=version)
         has_group = any(self._evaluator.workload.tasks[label].is_group for label in labels)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from stepgrid import weights
 from stepgrid._support import nearest, reason, reason_with_traceback
 from stepgrid.checkpoints import Spec
-from stepgrid.errors import InputError, NotFoundError
+from stepgrid.errors import InputError, NotFoundError, RunError
 from stepgrid.results import (
     CURRENT_RULES,
     CellResult,
@@ -77,12 +77,8 @@ class Workload:
     def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.tasks = {task.label: replace(task, item_text=None) for task in tasks}
-        self.run_options = settings.run_options
-        self.options, self.disk_budget, self.timeout = (
-            settings.options,
-            settings.disk_budget,
-            settings.timeout,
-        )
+        self.options, self.run_options = settings.options, settings.run_options
+        self.disk_budget, self.timeout = settings.disk_budget, settings.timeout
 
     def tasks_of(self, job: "Job") -> list[Task]:
         return [self.tasks[label] for label in (self.tasks if job.labels is None else job.labels)]
@@ -113,6 +109,10 @@ class Job:
         self.spec, self.references = spec, references
         self.labels, self.version, self.finished = labels, version, finished
         self.given_up: dict[str, str] = {}
+
+    def refuse_if_given_up(self, label: str) -> None:
+        if label in self.given_up:
+            raise RunError(self.given_up[label])
 
 
 @dataclass(frozen=True)

@@ -3,5 +3,5 @@
 from stepgrid.tasks._grading_process import GradingProcess
 from stepgrid.tasks._keys import files_of
 from stepgrid.tasks._running import Ungraded, check_task, combine_task, run_task
-from stepgrid.tasks._shared_work import bundles_of, read_together, readers_of_one_text, score_together
+from stepgrid.tasks._shared_work import SharedWork, shared_work
 from stepgrid.tasks._task import Function, Reference, Task, prepare_tasks

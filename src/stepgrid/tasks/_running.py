@@ -1,8 +1,8 @@
 """Running one task on one checkpoint, and checking what it gives back."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,8 +50,8 @@ def run_task(
     ):
         check_suits(task, measure, checkpoint)
         # A function has a model of its own, and may train it.
-        with torch.set_grad_enabled(task.is_function):
-            returned = _call(task, measure.run, checkpoint)
+        with torch.set_grad_enabled(task.is_function), _with_users_traceback(task):
+            returned = call_as_user(measure.run, checkpoint)
         how = checkpoint._text_scorer.how
         cell = replace(
             blank,
@@ -85,7 +85,9 @@ def grade_task(task: Task, ungraded: Ungraded) -> CellResult:
         nullcontext() if task.grading == "anywhere" else seeded(0, 0),
         reads_followed(task, "grade", prepared.measure),
     ):
-        returned = _call(task, measure_for_one_cell(task, prepared).grade, ungraded.output)
+        measure = measure_for_one_cell(task, prepared)
+        with _with_users_traceback(task):
+            returned = call_as_user(measure.grade, ungraded.output)
     return _filled(with_reads(task, "grade", ungraded.cell), as_result(returned, task.label), task.options)
 
 
@@ -100,7 +102,9 @@ def combine_task(
         for member in members
     }
     with task.measure.opened() as prepared, reads_followed(task, "grade", prepared.measure):
-        returned = _call(task, measure_for_one_cell(task, prepared).combine, results)
+        measure = measure_for_one_cell(task, prepared)
+        with _with_users_traceback(task):
+            returned = call_as_user(measure.combine, results)
     cell = _filled(with_reads(task, "grade", blank), as_result(returned, task.label), options)
     return replace(cell, method=members[0].method)
 
@@ -113,15 +117,16 @@ def check_suits(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> N
     measure.check(checkpoint)
 
 
-def _call(task: Task, method: Callable[[Any], Any], argument: Any) -> Any:
+@contextmanager
+def _with_users_traceback(task: Task) -> Iterator[None]:
     """Whatever users' code raises keeps its traceback, without stepgrid's own frames above it."""
     try:
-        return call_as_user(method, argument)
+        yield
     except (Exception, SystemExit) as error:
         if isinstance(error, StepgridError) and task.is_built_in and not task.is_function:
             raise
         frames = error.__traceback__
-        for _ in range(4 if task.is_function else 2):
+        for _ in range(5 if task.is_function else 3):
             frames = frames and frames.tb_next
         raise RunError(f"{reason(error)}\n{traceback_of(error.with_traceback(frames))}") from None
 

@@ -8,8 +8,10 @@ A task whose reader fails is left out, and meets the same fault again when it re
 import pickle
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +20,15 @@ import numpy as np
 from stepgrid import scoring
 from stepgrid._support import digest, logger, reason
 from stepgrid.errors import RunError
-from stepgrid.measures import LoadedCheckpoint, Measure, ReadAhead, Reader, ScoredAhead, needs_states
+from stepgrid.measures import (
+    LoadedCheckpoint,
+    Measure,
+    ReadAhead,
+    Reader,
+    ScoredAhead,
+    batches_of_text,
+    needs_states,
+)
 from stepgrid.runtime import Access, SharedModel
 from stepgrid.tasks._isolation import set_up
 from stepgrid.tasks._running import check_suits
@@ -31,7 +41,35 @@ if TYPE_CHECKING:
 _MOST_TEXTS = 2**15  # In one bundle. Planning holds each text's tokens as Python's numbers.
 
 
-def bundles_of(tasks: Sequence[Task]) -> list[list[Task]]:
+@dataclass(frozen=True)
+class SharedWork:
+    """It is done at the turn of the first of its tasks. Each then finds its part waiting when it runs."""
+
+    tasks: Sequence[Task]
+    do: Callable[[], None]
+
+    def shares_of(self, seconds: float) -> dict[str, float]:
+        """Each task's part of the time, by its label."""
+        sizes = {task.label: task.n_texts or 1 for task in self.tasks}
+        return {label: seconds * size / sum(sizes.values()) for label, size in sizes.items()}
+
+
+def shared_work(
+    tasks: Sequence[Task], shared: SharedModel, references: Mapping[str, SharedModel | None]
+) -> dict[str, SharedWork]:
+    """By the label of the first task. `references` has an entry for each task that is to read a text."""
+    by_text: dict[Hashable, list[Task]] = defaultdict(list)
+    for task in tasks:
+        if task.label in references:
+            by_text[task.text_key].append(task)
+    work = [SharedWork(bundle, partial(_score_together, bundle, shared)) for bundle in _bundles_of(tasks)]
+    work += [
+        SharedWork(group, partial(_read_together, group, shared, references)) for group in by_text.values()
+    ]
+    return {each.tasks[0].label: each for each in work if len(each.tasks) > 1}
+
+
+def _bundles_of(tasks: Sequence[Task]) -> list[list[Task]]:
     """All of the tasks, in order, in runs that can be scored together. Any other task is alone."""
     bundles: list[list[Task]] = []
     room = 0
@@ -45,8 +83,7 @@ def bundles_of(tasks: Sequence[Task]) -> list[list[Task]]:
     return bundles
 
 
-def score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
-    """Each task finds its scores waiting when it runs."""
+def _score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
     texts = []
     for task in tasks:
         with task.measure.opened() as prepared:
@@ -66,19 +103,9 @@ class _Reading(NamedTuple):
     reader: Reader
 
 
-def readers_of_one_text(tasks: Sequence[Task]) -> list[list[Task]]:
-    """The groups of two or more tasks that can share a pass."""
-    by_text: dict[Hashable, list[Task]] = defaultdict(list)
-    for task in tasks:
-        if task.text_key:
-            by_text[task.text_key].append(task)
-    return [group for group in by_text.values() if len(group) > 1]
-
-
-def read_together(
+def _read_together(
     tasks: Sequence[Task], shared: SharedModel, references: Mapping[str, SharedModel | None]
 ) -> None:
-    """Each task finds its reader waiting when it runs. `references` are by the tasks' labels."""
     import torch
 
     # A comparison with a reference finds the checkpoint's own log-probabilities too, so it goes first.
@@ -95,7 +122,7 @@ def read_together(
             return
         first, with_states = readings[0].checkpoint, any(needs_states(own.reader) for own in readings)
         assert first._reading
-        for batch in first._text_reader.batches(first._reading[0], with_states=with_states):
+        for batch in batches_of_text(first._text_scorer, first._reading[0], with_states=with_states):
             readings = [reading for reading in readings if _add(reading, batch)]
             if any(checkpoint._may_have_changed_a_model() for *_, checkpoint in cells):
                 raise RunError("A reader has used a model, and may have changed what the others see.")

@@ -106,7 +106,8 @@ def test_of_two_overlapping_sweeps_the_one_that_saw_the_weights_last_stands(fold
         session.add(slow.plan(specs_of(LocalCheckpoints(folder))))
         lab.sweep(folder, {"h": lab.task(3)}, out)
         lab.train(folder, 2, weights=5)
-        list(session.results())
+        while not session.is_idle:
+            session.next_result()
     assert (lab.curve(out, "g")[1], lab.curve(out, "h")[1]) == (Score(2, 2, 5), "pending")
 
 

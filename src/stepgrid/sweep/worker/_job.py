@@ -2,11 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -36,40 +36,7 @@ from stepgrid.sweep._workload import (
 from stepgrid.sweep.worker._activity import Activity
 from stepgrid.sweep.worker._inputs import Inputs, fetch_inputs
 from stepgrid.sweep.worker._state import WorkerState, holding
-from stepgrid.tasks import (
-    Task,
-    Ungraded,
-    bundles_of,
-    combine_task,
-    read_together,
-    readers_of_one_text,
-    run_task,
-    score_together,
-)
-
-
-@dataclass(frozen=True)
-class SharedWork:
-    tasks: Sequence[Task]
-    do: Callable[[], None]
-
-    def shares_of(self, seconds: float) -> dict[str, float]:
-        """Each task's part of the time, by its label."""
-        sizes = {task.label: task.n_texts or 1 for task in self.tasks}
-        return {label: seconds * size / sum(sizes.values()) for label, size in sizes.items()}
-
-
-def shared_work(tasks: Sequence[Task], shared: SharedModel, inputs: Inputs) -> dict[str, SharedWork]:
-    """By the label of the first task."""
-    if inputs.job.given_up:  # One of the tasks has cost a worker, and must not take others with it.
-        return {}
-    work = [
-        SharedWork(own, partial(score_together, own, shared)) for own in bundles_of(tasks) if len(own) > 1
-    ]
-    for own in readers_of_one_text([task for task in tasks if inputs.can_run(task)]):
-        references = {task.label: inputs.reference_model(task) for task in own}
-        work.append(SharedWork(own, partial(read_together, own, shared, references)))
-    return {each.tasks[0].label: each for each in work}
+from stepgrid.tasks import SharedWork, Task, Ungraded, combine_task, run_task, shared_work
 
 
 def run_job(
@@ -119,21 +86,73 @@ class _RunningJob:
         self._tasks = workload.tasks_of(inputs.job)
         self._cells: dict[str, CellResult] = {}
         self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._timed_out: set[str] = set()
         self._has_bad_input = False
         self._worker_fault: WorkerFault | None = None
-        self._seconds_spent: dict[str, float] = {}  # On each task before its own turn.
-        self._timed_out: set[str] = set()
         self.provenance = provenance_of(inputs.job.spec)
         self.activity = Activity(workload.name, inputs.job.spec.name, inputs.job.spec.model_name)
 
     def run_tasks(self, waiting: Cancellation) -> None:
+        """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
         # A function's own model replaces the shared one, so the tasks that share go first.
         tasks = sorted((task for task in self._tasks if not task.is_group), key=lambda task: task.is_function)
-        spec, fetched = self._job.spec, self._inputs.fetched
-        if fetched is None:
+        if self._inputs.fetched is None:
             for task in tasks:
                 self._run_task(task, None)
             return
+        with self._turn_with_model(self._inputs.fetched, len(tasks), waiting) as shared:
+            work = self._shared_work(tasks, shared)
+            for number, task in enumerate(tasks):
+                if task.label in work:
+                    self._do_shared(work[task.label], shared)
+                self._run_task(task, shared)
+                try:
+                    self._check_after(task, shared)
+                except weights.UnusableDeviceError as error:
+                    self._worker_fault = WorkerFault(reason(error), culprit=self._worker.culprit)
+                    self._fail(tasks[number + 1 :], error)
+                    break
+                except RunError as error:
+                    self._fail(tasks[number:], error)
+                    break
+
+    def grade(self) -> None:
+        """The device and the checkpoint's files have been let go by now."""
+        for label in list(self._ungraded):
+            ungraded = Ungraded(self._cells[label], self._ungraded.pop(label))
+            turn = holding(self._state.turn_to_grade, self._state.cancellation)
+            with turn, self._attempt(ungraded.cell), time_limit(self._workload.timeout):
+                self._cells[label] = self._state.grading.grade(self._workload.tasks[label], ungraded)
+
+    def combine_groups(self) -> None:
+        finished = {cell.task.label: cell for cell in self._job.finished}
+        for task in (task for task in self._tasks if task.is_group):
+            members = [self._cells.get(label) or finished[label] for label in task.info.members]
+            place = self.provenance
+            provenance = replace(
+                members[0].provenance, source=place.source, host=place.host, reference="", reads=""
+            )
+            blank = blank_cell(self._job.spec, task.info, provenance)
+            # A user's code may change the process's modules and settings, so it runs only in its turn.
+            turn = (
+                nullcontext() if task.is_built_in else self._worker.turn_on_device(self._state.cancellation)
+            )
+            with turn, self._attempt(blank), time_limit(self._workload.timeout):
+                self._job.refuse_if_given_up(task.label)
+                self._cells[task.label] = combine_task(task, blank, members, self._workload.options)
+
+    def result(self) -> JobResult:
+        of_checkpoint = self._inputs.fetched.notices if self._inputs.fetched else []
+        notices = list(dict.fromkeys([*of_checkpoint, *self._state.announcements]))
+        cells = [replace(self._cells[task.label], seconds=self._seconds[task.label]) for task in self._tasks]
+        return JobResult(self._job.spec, cells, notices, self._has_bad_input, self._worker_fault)
+
+    @contextmanager
+    def _turn_with_model(
+        self, fetched: "weights.Fetched", n_tasks: int, waiting: Cancellation
+    ) -> Iterator[SharedModel]:
+        spec = self._job.spec
         device = self._worker.device(spec.device)
         self.provenance = with_weights(self.provenance, fetched, weights.describe_device(device))
         shared = SharedModel(spec, fetched, device, self._state.runtime, self._inputs.staged)
@@ -142,43 +161,24 @@ class _RunningJob:
             self._worker.make_way_for_next_job()
             self.activity.has_started, self.activity.on_device = True, time.monotonic()
             try:
-                self._run_while_possible(tasks, shared)
+                yield shared
             finally:
                 self.activity.on_device = None
-                if len(self._cells) == len(tasks) and all(cell.is_done for cell in self._cells.values()):
+                if sum(cell.is_done for cell in self._cells.values()) == n_tasks:
                     shared.pass_on()
                 else:
                     shared.unload()
         for label, cell in self._cells.items():
-            self._cells[label] = replace(
-                cell, provenance=replace(cell.provenance, params=spec.params or shared.params)
-            )
+            provenance = replace(cell.provenance, params=spec.params or shared.params)
+            self._cells[label] = replace(cell, provenance=provenance)
 
-    def _run_while_possible(self, tasks: list[Task], shared: SharedModel) -> None:
-        """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
-        work = shared_work(tasks, shared, self._inputs)
-        for number, task in enumerate(tasks):
-            if task.label in work:
-                self._do_shared(work[task.label], shared)
-            self._run_task(task, shared)
-            cell = self._cells[task.label]
-            try:
-                if not cell.is_done:
-                    self._worker.check_after_failure(shared.device, self._as_culprit(cell))
-                shared.fetched.check_unchanged()
-            except weights.UnusableDeviceError as error:
-                self._worker_fault = WorkerFault(reason(error), culprit=self._worker.culprit)
-                return self._fail(tasks[number + 1 :], error)
-            except RunError as error:
-                return self._fail(tasks[number:], error)
-            if task.label in self._timed_out:  # It may have been stopped half way through changing a model.
-                shared.unload()
-                if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
-                    reference.set_aside("A task that was using it was stopped by the timeout.")
-        return None
-
-    def _as_culprit(self, cell: CellResult) -> Culprit:
-        return Culprit(self._workload.name, self._job.spec.name, cell.task.label, cell.error)
+    def _shared_work(self, tasks: list[Task], shared: SharedModel) -> dict[str, SharedWork]:
+        if self._job.given_up:  # One of the tasks has cost a worker, and must not take others with it.
+            return {}
+        readers = [task for task in tasks if task.text_key and self._inputs.can_run(task)]
+        return shared_work(
+            tasks, shared, {task.label: self._inputs.reference_model(task) for task in readers}
+        )
 
     def _do_shared(self, work: SharedWork, shared: SharedModel) -> None:
         """If it fails, each task does its own, and so the fault goes to the one that has it."""
@@ -190,68 +190,47 @@ class _RunningJob:
             logger.debug("%s could not be run with others. %s", work.tasks[0].label, reason(error))
             if isinstance(error, TimedOut):  # It may have been stopped half way through changing a model.
                 shared.unload()
-        self._seconds_spent |= work.shares_of(time.monotonic() - start)
-
-    def _fail(self, tasks: list[Task], error: Exception) -> None:
-        for task in tasks:
-            self._ungraded.pop(task.label, None)
-            blank = blank_cell(self._job.spec, task.info, provenance_of(self._job.spec))
-            self._cells[task.label] = failed_cell(blank, error)
-
-    def grade(self) -> None:
-        """The device and the checkpoint's files have been let go by now."""
-        for label in list(self._ungraded):
-            ungraded = Ungraded(self._cells[label], self._ungraded.pop(label))
-            grade = partial(self._state.grading.grade, self._workload.tasks[label], ungraded)
-            with holding(
-                self._state.turn_to_grade, self._state.cancellation
-            ):  # The wait is not the cell's time.
-                self._keep(ungraded.cell, grade)
-
-    def combine_groups(self) -> None:
-        finished = {cell.task.label: cell for cell in self._job.finished}
-        for task in (task for task in self._tasks if task.is_group):
-            members = [self._cells.get(label) or finished[label] for label in task.info.members]
-            provenance = replace(
-                members[0].provenance,
-                source=self.provenance.source,
-                host=self.provenance.host,
-                reference="",
-                reads="",
-            )
-            blank = blank_cell(self._job.spec, task.info, provenance)
-            # A user's code may change the process's modules and settings, so it runs only in its turn.
-            with nullcontext() if task.is_built_in else self._worker.turn_on_device(self._state.cancellation):
-                self._keep(blank, partial(combine_task, task, blank, members, self._workload.options))
-
-    def result(self) -> JobResult:
-        notices = [
-            *(self._inputs.fetched.notices if self._inputs.fetched else []),
-            *self._state.announcements,
-        ]
-        cells = [self._cells[task.label] for task in self._tasks]
-        return JobResult(
-            self._job.spec, cells, list(dict.fromkeys(notices)), self._has_bad_input, self._worker_fault
-        )
+        for label, seconds in work.shares_of(time.monotonic() - start).items():
+            self._seconds[label] += seconds
 
     def _run_task(self, task: Task, shared: SharedModel | None) -> None:
         self._state.cancellation.check()
         self._worker.release_memory_now_and_then()
         logger.debug("Running %s on %s.", task.label, self._job.spec.name)
-        blank = blank_cell(
-            self._job.spec, task.info, replace(self.provenance, reference=self._inputs.reference_text(task))
-        )
-
-        def compute() -> CellResult | Ungraded:
+        provenance = replace(self.provenance, reference=self._inputs.reference_text(task))
+        blank = blank_cell(self._job.spec, task.info, provenance)
+        with self._attempt(blank), time_limit(self._workload.timeout):
+            self._job.refuse_if_given_up(task.label)
             if refusal := self._inputs.refusals.get(task.label):
                 raise refusal
             reference = self._inputs.reference_model(task)
-            if blank.provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
-                return replace(blank, items=pa.table({}), samples=[])
+            if provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
+                self._cells[task.label] = replace(blank, items=pa.table({}), samples=[])
+                return
             assert shared is not None
-            return run_task(task, blank, shared, reference)
+            outcome = run_task(task, blank, shared, reference)
+            if isinstance(outcome, Ungraded):
+                self._ungraded[task.label], outcome = outcome.output, outcome.cell
+            self._cells[task.label] = outcome
 
-        self._keep(blank, compute)
+    @contextmanager
+    def _attempt(self, blank: CellResult) -> Iterator[None]:
+        """The block is timed, and whatever goes wrong in it, even a timeout, costs only this one cell."""
+        label = blank.task.label
+        start = self._start(label)
+        try:
+            yield
+        except (Exception, TimedOut) as error:
+            is_late = isinstance(error, TimedOut)
+            if is_late:
+                self._timed_out.add(label)
+            why = RunError(timeout_message(self._workload.timeout or 0)) if is_late else error
+            self._cells[label] = failed_cell(blank, why)
+            self._ungraded.pop(label, None)
+            self._has_bad_input |= isinstance(why, InputError)
+            self._worker_fault = self._worker_fault or lack_behind(why)
+        self.activity.label = ""
+        self._seconds[label] += time.monotonic() - start
 
     def _start(self, label: str) -> float:
         """Returns the time."""
@@ -262,28 +241,23 @@ class _RunningJob:
             self._worker.report_now()
         return self.activity.on_task
 
-    def _keep(self, blank: CellResult, compute: Callable[[], CellResult | Ungraded]) -> None:
-        """Whatever goes wrong in one task costs only that task's cell."""
-        label = blank.task.label
-        start = self._start(label)
-        try:
-            if label in self._job.given_up:
-                raise RunError(self._job.given_up[label])
-            with time_limit(self._workload.timeout):
-                cell = compute()
-        except TimedOut:
-            self._timed_out.add(label)
-            cell = failed_cell(blank, RunError(timeout_message(self._workload.timeout or 0)))
-        except Exception as error:
-            cell = failed_cell(blank, error)
-            self._has_bad_input |= isinstance(error, InputError)
-            self._worker_fault = self._worker_fault or lack_behind(error)
-        self.activity.label = ""
-        if isinstance(cell, Ungraded):
-            self._ungraded[label] = cell.output
-            cell = cell.cell
-        earlier = (blank.seconds or 0) + self._seconds_spent.pop(label, 0)
-        self._cells[label] = replace(cell, seconds=earlier + time.monotonic() - start)
+    def _check_after(self, task: Task, shared: SharedModel) -> None:
+        """Raises if the device has broken, or the checkpoint's files have changed."""
+        cell = self._cells[task.label]
+        if not cell.is_done:
+            suspect = Culprit(self._workload.name, self._job.spec.name, task.label, cell.error)
+            self._worker.check_after_failure(shared.device, suspect)
+        shared.fetched.check_unchanged()
+        if task.label in self._timed_out:  # It may have been stopped half way through changing a model.
+            shared.unload()
+            if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
+                reference.set_aside("A task that was using it was stopped by the timeout.")
+
+    def _fail(self, tasks: list[Task], error: Exception) -> None:
+        for task in tasks:
+            self._ungraded.pop(task.label, None)
+            blank = blank_cell(self._job.spec, task.info, provenance_of(self._job.spec))
+            self._cells[task.label] = failed_cell(blank, error)
 
 
 def partition(run: Callable[..., Any], job: Job, *arguments: Any) -> Delayed:
