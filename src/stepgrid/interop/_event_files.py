@@ -78,12 +78,12 @@ def events_of_run(files: Sequence[Path]) -> Scalars:
     by_folder = defaultdict(list)
     for file in files:
         by_folder[Path(*(part for part in file.parent.parts if not _ONE_START.fullmatch(part)))].append(file)
-    curves = {folder: _joined(own) for folder, own in by_folder.items()}
-    counts, root = Counter(tag for own in curves.values() for tag in own), os.path.commonpath(curves)
+    curves = {folder: _joined(of_folder) for folder, of_folder in by_folder.items()}
+    counts, root = Counter(tag for scalars in curves.values() for tag in scalars), os.path.commonpath(curves)
     return {
         (folder.relative_to(root) / tag).as_posix() if counts[tag] > 1 else tag: curve
-        for folder, own in curves.items()
-        for tag, curve in own.items()
+        for folder, scalars in curves.items()
+        for tag, curve in scalars.items()
     }
 
 
@@ -96,10 +96,10 @@ def _joined(files: Sequence[Path]) -> Scalars:
     sources: dict[str, Path] = {}
     for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
         curves = _by_training_step(file)
-        main = _main_curve({tag: own for tag, own in joined.items() if any(curves.get(tag, ()))})
+        main = _main_curve({tag: curve for tag, curve in joined.items() if any(curves.get(tag, ()))})
         if not main and (_main_curve(joined) or not _main_curve(curves)):  # It takes over from no training.
             curves = _with_known_steps(curves, file) if _main_curve(joined) else curves
-            joined |= {tag: own | joined.get(tag, {}) for tag, own in curves.items()}
+            joined |= {tag: curve | joined.get(tag, {}) for tag, curve in curves.items()}
             sources = dict.fromkeys(curves, file) | sources
             continue
         if (
@@ -182,6 +182,6 @@ def _at_litgpts_steps(curves: Scalars, file: Path) -> Scalars:
     curves = curves if 0 in steps else _with_known_steps(curves, file)
     # Of a step's several events, the first is at its update.
     return {
-        tag: {step_of(event): own[event] for event in sorted(own, reverse=True)}
-        for tag, own in curves.items()
+        tag: {step_of(event): curve[event] for event in sorted(curve, reverse=True)}
+        for tag, curve in curves.items()
     }

@@ -66,22 +66,22 @@ def add_logs(
     files: dict[Run, list[Path]] = defaultdict(list)
     folders: dict[Run, Path] = {}
     for path in paths:
-        for run, folder, own in _runs(RunTemplate(path), labels, records):
+        for run, folder, of_run in _runs(RunTemplate(path), labels, records):
             if folders.setdefault(run, folder) != folder:
                 raise InputError(
                     f"Both {folders[run]} and {folder} would be {run_name(*run)}. Give a template that tells "
                     "them apart, or import each with a family of its own."
                 )
-            files[run] += own
+            files[run] += of_run
     stored: dict[Run, list[CellResult]] = defaultdict(list)
     for cell in store.load(standing(records[records["task"] == task])):
         stored[cell.checkpoint[:3]].append(cell)
 
     new = []
-    for run, own in files.items():
-        if not (log := read_log(list(dict.fromkeys(own)))):
+    for run, of_run in files.items():
+        if not (log := read_log(list(dict.fromkeys(of_run)))):
             raise InputError(
-                f"{listing(own, 2)} holds no logged numbers, only text or nothing. Check logging_steps."
+                f"{listing(of_run, 2)} holds no logged numbers, only text or nothing. Check logging_steps."
             )
         log = _joined_with_stored(log, stored[run], folders[run])
         known = {cell.checkpoint.step: cell for cell in stored[run]}
@@ -114,11 +114,11 @@ def _runs(
         {name: value for name, value in labelling.hyperparameters.items() if value is not None},
         [run[0] for run, *_ in runs],
     )
-    runs = [own for own in runs if own[0][0] in families]
+    runs = [entry for entry in runs if entry[0][0] in families]
     for place, name in enumerate(RUN):
         if (selector := labelling.selectors.get(name)) is not None:
             wanted = match_labels(name, selector, [run[place] for run, *_ in runs])
-            runs = [own for own in runs if own[0][place] in wanted]
+            runs = [entry for entry in runs if entry[0][place] in wanted]
     return runs
 
 

@@ -102,8 +102,8 @@ def import_into(
             new[cell.checkpoint].append(merged)
     if new:
         store.record_call(call)
-    for own in new.values():
-        store.add(own)
+    for of_checkpoint in new.values():
+        store.add(of_checkpoint)
     store.tidy({checkpoint[:3] for checkpoint in new})
     added = sum(map(len, new.values()))
     return added, len(cells) - added
@@ -116,7 +116,7 @@ def _family_of_table(name: str, among: Sequence[str]) -> str:
         path = Path(file).absolute()
         return *path.parts[:-1], re.sub(r"\.[ct]sv(\.\w+)?$", "", path.name, flags=re.IGNORECASE)
 
-    return names_apart([own for own in map(parts, among) if own[-1] == parts(name)[-1]])[parts(name)]
+    return names_apart([path for path in map(parts, among) if path[-1] == parts(name)[-1]])[parts(name)]
 
 
 def _read_cells(

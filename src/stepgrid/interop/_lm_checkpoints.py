@@ -49,16 +49,16 @@ class Tree:
         Runs can share a model's name, as the seeds in one repo do. The usual folder then stays with the
         checkpoint that has it already. If it is free, one that `yields` leaves it to another.
         """
-        usual, own = _step_folders(cells[0].checkpoint, model_name, step)
+        usual, unique = _step_folders(cells[0].checkpoint, model_name, step)
         owner = self._owner_of(usual)
-        is_free = owner is None and not yields and not self._folder.files(own)
-        at = usual if is_free or owner == cells[0].checkpoint._asdict() else own
+        is_free = owner is None and not yields and not self._folder.files(unique)
+        at = usual if is_free or owner == cells[0].checkpoint._asdict() else unique
         if at == usual and (foreign := self._foreign_file_in(usual, cells)):
             warn(
                 f"Files that stepgrid did not write are left as they are. Its own {foreign} goes "
-                f"under {own.rpartition('/')[0]}."
+                f"under {unique.rpartition('/')[0]}."
             )
-            at = own
+            at = unique
         protected = {} if _is_full(self._config) else self._full_runs(at)
         for cell in cells:
             if cell.samples and not any(cell.task.label in tasks for tasks in protected.values()):
@@ -162,10 +162,10 @@ def _entry(cell: CellResult) -> Mapping[str, Any]:
 def _step_folders(checkpoint: CheckpointLabels, model_name: str, step: int) -> tuple[str, str]:
     """The usual one, and one that no other run can have."""
     labelled = f"{model_name}@{checkpoint.family}@{checkpoint.size}@seed{checkpoint.seed}"
-    usual, own = (
+    usual, unique = (
         "/".join([*map(safe_file_name, name.split("/")), f"step_{step}"]) for name in (model_name, labelled)
     )
-    return usual, own
+    return usual, unique
 
 
 def _dumps(value: Any, indent: int) -> str:

@@ -84,8 +84,8 @@ def chosen_settings(content: Mapping[str, Any], task: str, shots: object) -> dic
 
 def recorded_settings(content: Mapping[str, Any], task: str) -> dict[str, Any]:
     others = {
-        name: own
-        for name, own in _that_may_matter(model_arguments(content)).items()
+        name: value
+        for name, value in _that_may_matter(model_arguments(content)).items()
         if name not in _OF_THE_MODEL
     }
     dtype = section(content, "config").get("model_dtype") or model_arguments(content).get("dtype")
@@ -107,7 +107,9 @@ def recorded_settings(content: Mapping[str, Any], task: str) -> dict[str, Any]:
 def _definition_of(content: Mapping[str, Any], task: str, within: tuple[str, ...] = ()) -> list[str]:
     """That of a group is its members'. It is empty where the file records none."""
     members = [
-        own for own in section(content, "group_subtasks").get(task) or () if own not in (*within, task)
+        member
+        for member in section(content, "group_subtasks").get(task) or ()
+        if member not in (*within, task)
     ]
     if members:
         return [
@@ -115,8 +117,10 @@ def _definition_of(content: Mapping[str, Any], task: str, within: tuple[str, ...
         ]
     config = dict(section(section(content, "configs"), task))
     metadata = _that_may_matter(section(config, "metadata"))  # lm-eval adds the model's arguments to it.
-    config["metadata"] = {name: own for name, own in metadata.items() if name not in model_arguments(content)}
-    fields = {name: own for name, own in config.items() if own and name not in _NOT_OF_THE_PROMPT}
+    config["metadata"] = {
+        name: value for name, value in metadata.items() if name not in model_arguments(content)
+    }
+    fields = {name: value for name, value in config.items() if value and name not in _NOT_OF_THE_PROMPT}
     # A function is recorded with its address.
     return [re.sub(r" at 0x\w+", "", json.dumps(fields, sort_keys=True))] if fields else []
 
@@ -139,7 +143,7 @@ def kept_apart(cells: Sequence[CellResult], stored: Sequence[CellResult] = ()) -
             values[scope].add(value)
     for cell in stored:
         unlabelled |= {
-            scope: own for scope, own in _scopes(cell).items() if scope[0] not in cell.task.variant
+            scope: value for scope, value in _scopes(cell).items() if scope[0] not in cell.task.variant
         }
 
     def apart(cell: CellResult) -> CellResult:

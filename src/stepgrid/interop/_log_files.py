@@ -25,8 +25,8 @@ def log_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     states = [file for file in sorted(path.rglob(_STATE)) if not _is_hidden(file, path)]
-    if own := [file for file in states if run_folder_of(file) == run_folder_of(path)]:
-        return own
+    if of_run := [file for file in states if run_folder_of(file) == run_folder_of(path)]:
+        return of_run
     if states:
         runs = dict.fromkeys(map(run_folder_of, states))
         raise InputError(
@@ -63,7 +63,7 @@ def _longest_history(states: Sequence[Path]) -> Log:
         key=lambda state: (max(histories[state], default=-1), state.parent == run_folder_of(state)),
     )
     log = histories[last]
-    if others := [state for state, own in histories.items() if differing_steps(own, log)]:
+    if others := [state for state, history in histories.items() if differing_steps(history, log)]:
         warn(
             f"{listing(others, 2)} logged other numbers than {last}, which is newer and was read. If "
             "the folder was trained into twice, import the one file that you mean."
@@ -110,4 +110,4 @@ def _add(metrics: dict[str, float], values: Iterable[tuple[str, float]]) -> None
     """A second value of one name at one step, as from evaluating on other data, becomes `name_2`."""
     for name, value in values:
         names = chain([name], (f"{name}_{number}" for number in count(2)))
-        metrics[next(own for own in names if repr(metrics.get(own, value)) == repr(value))] = value
+        metrics[next(free for free in names if repr(metrics.get(free, value)) == repr(value))] = value

@@ -197,7 +197,9 @@ class LoadedCheckpoint:
         return self._task_key in self._shared.done_ahead and not self._may_have_changed_a_model()
 
     def _may_have_changed_a_model(self) -> bool:
-        return any(own._access.may_have_changed_model for own in (self, self._reference) if own)
+        return any(
+            checkpoint._access.may_have_changed_model for checkpoint in (self, self._reference) if checkpoint
+        )
 
     def read_again(self, batch: "scoring.TextBatch") -> "scoring.TextBatch":
         """This model's states and predictions for the windows of another's batch. Use it on `reference`.

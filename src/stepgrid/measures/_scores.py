@@ -130,8 +130,8 @@ def kept_on_disk(key: Any, build: Callable[[], PlannedTexts]) -> PlannedTexts:
         return PlannedTexts(TreePlan.from_arrays(arrays), window_texts, is_truncated)
     planned = build()
     if type(planned.plan) is TreePlan and len(planned.plan.tokens) >= LEAST_TOKENS_KEPT:
-        own = {"window_texts": planned.window_texts, "is_truncated": planned.is_truncated}
-        write_prepared(key, None, planned.plan.to_arrays() | own)
+        of_texts = {"window_texts": planned.window_texts, "is_truncated": planned.is_truncated}
+        write_prepared(key, None, planned.plan.to_arrays() | of_texts)
     return planned
 
 

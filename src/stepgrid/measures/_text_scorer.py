@@ -47,15 +47,15 @@ class TextScorer:
 
     @cached_property
     def max_length(self) -> int:
-        asked, own = self._options.max_length, self.shared.max_length
+        asked, most = self._options.max_length, self.shared.max_length
         config = self.shared.config.get_text_config()
         # Rotary and ALiBi models can be tried beyond their training length. A table of positions just ends.
-        if asked and asked > own and not any(getattr(config, name, None) for name in _UNBOUNDED_POSITIONS):
+        if asked and asked > most and not any(getattr(config, name, None) for name in _UNBOUNDED_POSITIONS):
             raise InputError(
-                f"max_length is {asked}, but {self.shared.spec.model_name} takes at most {own} tokens. "
+                f"max_length is {asked}, but {self.shared.spec.model_name} takes at most {most} tokens. "
                 "Lower it."
             )
-        return asked or own
+        return asked or most
 
     @cached_property
     def encoder(self) -> Encoder:

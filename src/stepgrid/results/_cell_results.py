@@ -86,8 +86,8 @@ class Provenance:
     def facts_in(software: str) -> dict[str, str]:
         """As a Dataset's attributes and lm-eval's files name them."""
         return {
-            name if name == "backend" else f"{name}_version": own
-            for name, own in json.loads(software).items()
+            name if name == "backend" else f"{name}_version": version
+            for name, version in json.loads(software).items()
         }
 
 

@@ -63,8 +63,8 @@ def main_metric_among(names: Iterable[str]) -> str | None:
 
 
 def _ranked(names: Iterable[str]) -> list[str]:
-    own = [n for n in names if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
-    return sorted(own, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
+    scores = [n for n in names if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
+    return sorted(scores, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
 
 
 def members_among(settings_by_task: Mapping[str, Settings], group: str, names: Iterable[str]) -> list[str]:

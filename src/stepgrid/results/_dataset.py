@@ -53,7 +53,9 @@ def build_dataset(
         "chance": ("task", np.array(chances, dtype=float)),
     }
     variables = _metric_variables(metrics, layout, abouts) | _text_variables(cells, layout)
-    coords |= {name: own for name, own in _cell_coordinates(cells, layout).items() if name not in variables}
+    coords |= {
+        name: values for name, values in _cell_coordinates(cells, layout).items() if name not in variables
+    }
     taken = {*RESERVED, *variables, *coords}
     hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken=taken)
     for name, values in hyperparameters.items():

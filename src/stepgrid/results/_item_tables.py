@@ -72,8 +72,8 @@ def _dtype_kind(values: Any) -> str:
 def to_column(name: str, values: Any) -> pa.Array:
     try:
         # Arrow would keep a view of the numbers, which a later task might change.
-        own = values.copy() if isinstance(values, np.ndarray | pd.Series) else values
-        column = pa.array(own.astype(float) if _dtype_kind(own) == "f" else own)
+        copied = values.copy() if isinstance(values, np.ndarray | pd.Series) else values
+        column = pa.array(copied.astype(float) if _dtype_kind(copied) == "f" else copied)
         kind = _stored_type(column.type)
     except (pa.ArrowException, OverflowError, TypeError):
         types = dict.fromkeys(

@@ -46,17 +46,17 @@ class Scattered(BackendArray):
 
     def _part(self, key: Sequence[Any]) -> np.ndarray:
         """Each dimension has a number, a slice, or numbers in rising order."""
-        picked = [np.arange(length)[own] for length, own in zip(self.shape, key, strict=True)]
-        distinct = [np.unique(own) for own in picked]
+        picked = [np.arange(length)[selector] for length, selector in zip(self.shape, key, strict=True)]
+        distinct = [np.unique(indices) for indices in picked]
         inside, places = np.arange(len(self._rows)), []
-        for axis in (axis for axis, own in enumerate(distinct) if len(own) < self.shape[axis]):
+        for axis in (axis for axis, indices in enumerate(distinct) if len(indices) < self.shape[axis]):
             inside = inside[np.isin(self._places[axis, self._rows[inside]], distinct[axis], kind="table")]
-        for axis, own in enumerate(distinct):
-            places.append(np.searchsorted(own, self._places[axis, self._rows[inside]]))
-        array = np.empty([len(own) for own in distinct], dtype=self.dtype)
+        for axis, indices in enumerate(distinct):
+            places.append(np.searchsorted(indices, self._places[axis, self._rows[inside]]))
+        array = np.empty([len(indices) for indices in distinct], dtype=self.dtype)
         array.fill(self._fill)  # Unlike np.full, this shares one string among all cells.
         array[tuple(places)] = self._values[inside]
-        for axis, (own, wanted) in enumerate(zip(distinct, picked, strict=True)):
-            if not np.array_equal(own, np.ravel(wanted)):
-                array = array.take(np.searchsorted(own, np.ravel(wanted)), axis)
-        return array.reshape([len(own) for own in picked if np.ndim(own)])
+        for axis, (indices, wanted) in enumerate(zip(distinct, picked, strict=True)):
+            if not np.array_equal(indices, np.ravel(wanted)):
+                array = array.take(np.searchsorted(indices, np.ravel(wanted)), axis)
+        return array.reshape([len(indices) for indices in picked if np.ndim(indices)])

@@ -30,10 +30,10 @@ def copy_of_data(value: Any) -> Any:
         items = value if is_flat else map(copy_of_data, value)
         return getattr(type(value), "_make", type(value))(items)  # A named tuple has `_make`.
     if isinstance(value, dict):
-        own = copy.copy(value)
+        copied = copy.copy(value)
         for key, item in value.items():
-            own[key] = copy_of_data(item)
-        return own
+            copied[key] = copy_of_data(item)
+        return copied
     if isinstance(value, pd.DataFrame | pd.Series):
         return value.copy(deep=False)  # pandas copies a column when it is written to.
     if isinstance(value, xr.DataArray | xr.Dataset):
@@ -60,9 +60,9 @@ def generators_put_back(function: Any) -> Iterator[None]:
     """A generator among a function's globals would go on from wherever the last cell left it."""
     names = getattr(getattr(function, "func", function), "__globals__", {})
     originals = {
-        name: own
-        for name, own in names.items()
-        if _is_a_generator(own) and type(own) is not random.SystemRandom
+        name: value
+        for name, value in names.items()
+        if _is_a_generator(value) and type(value) is not random.SystemRandom
     }
     names.update(copy.deepcopy(originals))
     try:
@@ -72,9 +72,9 @@ def generators_put_back(function: Any) -> Iterator[None]:
 
 
 def copy_with_own_data(value: T) -> T:
-    own = copy.copy(value)
-    vars(own).update(copy_of_data(vars(value)))
-    return own
+    copied = copy.copy(value)
+    vars(copied).update(copy_of_data(vars(value)))
+    return copied
 
 
 def copy_sharing_weights(model: Any) -> Any:
@@ -85,11 +85,11 @@ def copy_sharing_weights(model: Any) -> Any:
 def copy_on(device: "torch.device", model: Any) -> Any:
     """It shares nothing."""
 
-    def own(weight: "torch.Tensor") -> "torch.Tensor":
+    def copied(weight: "torch.Tensor") -> "torch.Tensor":
         values = weight.widened() if isinstance(weight, scoring.StoredWeight) else weight.detach()
         return values.to(device, copy=True)
 
-    return _copy_with(model, own).to(device)
+    return _copy_with(model, copied).to(device)
 
 
 def _copy_with(model: Any, values_of: Any) -> Any:

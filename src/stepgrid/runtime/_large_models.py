@@ -68,7 +68,10 @@ def load_in_place(fetched: "weights.Fetched", runtime: Runtime, device: "torch.d
             scoring.StoredWeight(matrices[name], dtype, device) if name in matrices else weight
         ),
     )
-    backend, stored_bytes = runtime.backend_on(device), sum(own.nbytes for own in set(matrices.values()))
+    backend, stored_bytes = (
+        runtime.backend_on(device),
+        sum(matrix.nbytes for matrix in set(matrices.values())),
+    )
     if backend.keeps_stored_precision and runtime.room_on(device).suits(stored_bytes):
         backend.hold(model)
     else:
@@ -79,4 +82,8 @@ def load_in_place(fetched: "weights.Fetched", runtime: Runtime, device: "torch.d
 
 
 def weights_in_files(model: Any) -> "list[scoring.StoredWeight]":
-    return [own for own in model.parameters() if isinstance(own, scoring.StoredWeight) and own.is_in_file]
+    return [
+        weight
+        for weight in model.parameters()
+        if isinstance(weight, scoring.StoredWeight) and weight.is_in_file
+    ]

@@ -112,8 +112,10 @@ def runs_users_code(model: Any) -> bool:
         return False
     classes = {type(module) for module in modules}
     namespaces = [vars(sys.modules[kind.__module__]) for kind in classes if _is_of_transformers(kind)]
-    functions = [kind.forward for kind in classes] + [own for names in namespaces for own in names.values()]
-    return any(map(_is_users_function, {id(own): own for own in functions}.values()))
+    functions = [kind.forward for kind in classes] + [
+        value for names in namespaces for value in names.values()
+    ]
+    return any(map(_is_users_function, {id(value): value for value in functions}.values()))
 
 
 def _is_a_usual_hook(hook: Any) -> bool:

@@ -73,7 +73,7 @@ def _cgroup_limits() -> list[int]:
     files = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)
-        for folder in (own.relative_to("/") for own in (Path(group), *Path(group).parents)):
+        for folder in (level.relative_to("/") for level in (Path(group), *Path(group).parents)):
             if not controllers:
                 files.append(_CGROUPS / folder / "memory.max")
             elif "memory" in controllers.split(","):

@@ -146,8 +146,12 @@ def _layout_of(weights: Mapping[str, Tensor], stored: Mapping[str, StoredTensor]
     sources = {}
     for name, weight in weights.items():
         # A weight can be stored without the name of the model's body, or under an older name.
-        namesakes = [own for own in (name, name.partition(".")[2]) if own in stored][:1]
-        copies = [own for own in namesakes or stored.keys() - weights.keys() if is_copy(weight, stored[own])]
+        namesakes = [candidate for candidate in (name, name.partition(".")[2]) if candidate in stored][:1]
+        copies = [
+            candidate
+            for candidate in namesakes or stored.keys() - weights.keys()
+            if is_copy(weight, stored[candidate])
+        ]
         # A constant weight would look the same if it had been rearranged.
         if len(copies) != 1 or (weight.ndim > 1 and weight.min() == weight.max()):
             return None

@@ -181,5 +181,5 @@ def _is_retired(cells: pd.DataFrame, records: pd.DataFrame) -> np.ndarray:
 
 def _is_under(part: str, whole: str) -> bool:
     """Whether a part was scored with the settings of the whole, given the `about` of each."""
-    own, shared = (json.loads(about)["settings"] for about in (part, whole))
-    return all(shared.get(name, value) == value for name, value in own.items())
+    of_part, shared = (json.loads(about)["settings"] for about in (part, whole))
+    return all(shared.get(name, value) == value for name, value in of_part.items())

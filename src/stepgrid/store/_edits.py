@@ -80,7 +80,9 @@ class Edits:
         paths = files.paths("edits")
         changes = files.read_once_each((p for p in paths if p.endswith(".json")), json.loads)
         drops = files.read_once_each((p for p in paths if p.endswith(".parquet")), from_parquet)
-        edits = (Rename(**own) if "label" in own else Abandonment(**own) for own in changes.values())
+        edits = (
+            Rename(**fields) if "label" in fields else Abandonment(**fields) for fields in changes.values()
+        )
         self.changes = sorted(edits, key=lambda edit: edit.time)
         self.dropped = np.concatenate(
             [np.empty(0, np.uint64), *(ids["id"].to_numpy() for ids in drops.values())]

@@ -51,13 +51,13 @@ class StoreFiles:
 
     def paths(self, under: str = "") -> list[str]:
         """The store's own files. Any other is noted as a stray."""
-        prefix, own = f"{under}/" if under else "", []
+        prefix, paths = f"{under}/" if under else "", []
         for name in self.folder.files(f"{ROOT}/{prefix}".removesuffix("/")):
             if _OWN_NAME.fullmatch(path := prefix + name):
-                own.append(path)
+                paths.append(path)
             elif path != FORMAT_FILE and not path.startswith(f"{SET_ASIDE}/"):
                 self.faults[path] = "stray"
-        return own
+        return paths
 
     def read(self, path: str, parse: Callable[[bytes], T]) -> T | None:
         """None if the file is damaged, which is noted. One that is gone raises FileNotFoundError."""

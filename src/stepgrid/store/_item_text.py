@@ -47,12 +47,12 @@ class ItemTexts:
 
     def write(self, key: str, label: str, content: bytes, time: int) -> None:
         """Unless the store has just this already."""
-        own = [file for file in self._by_key.get(_short(key), []) if file.label == _short(label)]
-        if own and checksum_in(own[-1].path) == checksum_of(content):
+        of_task = [file for file in self._by_key.get(_short(key), []) if file.label == _short(label)]
+        if of_task and checksum_in(of_task[-1].path) == checksum_of(content):
             with suppress(FileNotFoundError):
-                if self._files.read(own[-1].path, len):
+                if self._files.read(of_task[-1].path, len):
                     return
-        later = max([time, *(file.time + 1 for file in own)])
+        later = max([time, *(file.time + 1 for file in of_task)])
         self._files.write(f"{TEXT}/{_short(key)}-{_short(label)}-{later}", ".parquet", content)
 
     def standing(self, keys: Iterable[str]) -> Mapping[tuple[str, str], str]:

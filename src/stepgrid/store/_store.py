@@ -158,10 +158,10 @@ class Store:
     def adopt(self, records: pd.DataFrame) -> None:
         """Write records as this call's, with new ids. Those of each run appear all at once."""
         ids = np.frombuffer(secrets.token_bytes(8 * len(records)), np.uint64)
-        for (family, size, seed), own in records.assign(id=ids, writer=self.number).groupby(
+        for (family, size, seed), of_run in records.assign(id=ids, writer=self.number).groupby(
             RUN, observed=True
         ):
-            write_pack(self.files, run_folder((family, size, int(seed))), from_frame(own))
+            write_pack(self.files, run_folder((family, size, int(seed))), from_frame(of_run))
 
     def drop(self, records: pd.DataFrame) -> None:
         write_drop(self.files, self.next_time(), records["id"])

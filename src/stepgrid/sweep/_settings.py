@@ -12,14 +12,14 @@ from stepgrid.runtime import BACKENDS, RunOptions
 from stepgrid.tasks import Task
 
 SETTING_NAMES = (
-    *(own.name for options in (Options, HarnessOptions) for own in fields(options)),
+    *(option.name for options in (Options, HarnessOptions) for option in fields(options)),
     "backend",
     "memory_budget",
     "disk_budget",
     "timeout",
 )
 # Tasks share one model and one store, so the other settings hold for all of them.
-TASK_SETTING_NAMES = ("limit", *TEXT_SETTINGS, *(own.name for own in fields(HarnessOptions)))
+TASK_SETTING_NAMES = ("limit", *TEXT_SETTINGS, *(option.name for option in fields(HarnessOptions)))
 _OF_LM_EVAL = "Only lm-eval's tasks take it."
 # For each option that is meant to change numbers, who takes it.
 _TAKEN_BY = {
@@ -58,7 +58,9 @@ class Settings:
 
         disk_budget, memory_budget = take("disk_budget", byte_count), take("memory_budget", byte_count)
         backend, timeout = take("backend", one_of(*BACKENDS)), take("timeout", real(0.1, 10**6))
-        for_every_measure = {own.name: rest.pop(own.name) for own in fields(Options) if own.name in rest}
+        for_every_measure = {
+            option.name: rest.pop(option.name) for option in fields(Options) if option.name in rest
+        }
         options, harness = Options.checked(**for_every_measure), HarnessOptions.checked(rest)
         if options.limit is not None and harness.samples is not None:
             raise InputError("Give limit or samples, not both.")

@@ -92,9 +92,9 @@ def _score_together(tasks: Sequence[Task], shared: SharedModel) -> None:
     checkpoint = LoadedCheckpoint(Access(shared), key, tasks[0].options)
     with scoring.default_torch_state(shared.device):
         scores = checkpoint.score(chain(*texts))
-    for task, own, stop in zip(tasks, texts, accumulate(map(len, texts)), strict=True):
-        part = scores._between(stop - len(own), stop)
-        shared.done_ahead[task.info.key] = ScoredAhead(own, part, checkpoint._text_scorer.how)
+    for task, of_task, stop in zip(tasks, texts, accumulate(map(len, texts)), strict=True):
+        part = scores._between(stop - len(of_task), stop)
+        shared.done_ahead[task.info.key] = ScoredAhead(of_task, part, checkpoint._text_scorer.how)
 
 
 class _Reading(NamedTuple):
@@ -114,13 +114,13 @@ def _read_together(
         cells = []
         for task in ordered:
             with task.measure.opened() as prepared:
-                own = set_up(task, prepared, shared, references[task.label])
-                cells.append((task, *afterwards.enter_context(own)))
+                setting_up = set_up(task, prepared, shared, references[task.label])
+                cells.append((task, *afterwards.enter_context(setting_up)))
         draws = _random_states(shared.device)
         readings = [reading for cell in cells if (reading := _start(*cell))]
         if len(readings) < 2:
             return
-        first, with_states = readings[0].checkpoint, any(needs_states(own.reader) for own in readings)
+        first, with_states = readings[0].checkpoint, any(needs_states(reading.reader) for reading in readings)
         assert first._reading
         for batch in batches_of_text(first._text_scorer, first._reading[0], with_states=with_states):
             readings = [reading for reading in readings if _add(reading, batch)]

@@ -107,8 +107,8 @@ def prepare_tasks(
     description = _describe(prepared.measure)
     label = label or description.label or type(measure).__name__
     tasks: list[Task] = []
-    for name, own in description.members.items():
-        tasks += prepare_tasks(own, f"{label}/{name}", options)
+    for name, member_measure in description.members.items():
+        tasks += prepare_tasks(member_measure, f"{label}/{name}", options)
         members = [*members, tasks[-1]]
 
     reference = None if members else _reference_of(prepared.measure)
@@ -169,10 +169,10 @@ def _prepare(measure: Measure, options: Options) -> PreparedMeasure:
         raise InputError(
             f"{type(measure).__name__} has a field named `prepared`, which stepgrid sets. Rename it."
         )
-    own, limit = copy.copy(measure), Limit(options.limit)
-    vars(own)["_limit"] = limit
-    data = own.prepare()
-    prepared = PreparedMeasure(own, vars(own).get("prepared") if data is None else data, limit)
+    copied, limit = copy.copy(measure), Limit(options.limit)
+    vars(copied)["_limit"] = limit
+    data = copied.prepare()
+    prepared = PreparedMeasure(copied, vars(copied).get("prepared") if data is None else data, limit)
     prepared.ready()
     return prepared
 

@@ -83,8 +83,8 @@ def _erase_outputs(store: Store, dropped: pd.DataFrame) -> None:
 
 
 def _labels_of(key: str, records: pd.DataFrame) -> set[str]:
-    own = records[records["key"] == key]
-    return {*own["task"].unique(), *own["stored_as"].unique()}
+    with_key = records[records["key"] == key]
+    return {*with_key["task"].unique(), *with_key["stored_as"].unique()}
 
 
 def _erase_item_text(store: Store, keys: set[str]) -> None:
@@ -123,7 +123,7 @@ def _is_dropped(records: pd.DataFrame, cells: pd.DataFrame, *, keeps_hidden_resu
     """For each record. `cells` are rows of `records`, though they may be labelled and marked otherwise."""
     index = cell_index(records)
     in_cells, in_done_cells = (
-        index.isin(cell_index(records.loc[own.index])) for own in (cells, cells[cells["status"] == "done"])
+        index.isin(cell_index(records.loc[rows.index])) for rows in (cells, cells[cells["status"] == "done"])
     )
     if not keeps_hidden_results:
         return pd.Series(in_cells, records.index)
@@ -157,10 +157,10 @@ def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.
 def _is_confirmed(cells: pd.DataFrame, dropped: pd.DataFrame, store_name: str) -> bool:
     print(f"This removes {counted(len(cells), 'cell')} from {store_name}, for good:")
     by_task = cells.groupby("task", observed=True)
-    for task, own in list(by_task)[:_TASKS_SHOWN]:
-        counts = listing(f"{n:,} {status}" for status, n in own["status"].value_counts().items() if n)
-        runs = (run_name(*run) for run in own[RUN].drop_duplicates().itertuples(index=False))
-        steps = named_steps(sorted(own["step"].unique()))
+    for task, of_task in list(by_task)[:_TASKS_SHOWN]:
+        counts = listing(f"{n:,} {status}" for status, n in of_task["status"].value_counts().items() if n)
+        runs = (run_name(*run) for run in of_task[RUN].drop_duplicates().itertuples(index=False))
+        steps = named_steps(sorted(of_task["step"].unique()))
         print(printable(f"  {task}: {counts}, of {listing(runs, 3)}, at {steps}"))
     if by_task.ngroups > _TASKS_SHOWN:
         print(f"  and {counted(by_task.ngroups - _TASKS_SHOWN, 'more task')}")

@@ -78,7 +78,7 @@ def _merge_one(source: Store, target: Store) -> pd.DataFrame:
         warn_about_mixed_cells(labelled)
         warn_about_mixed_runs(labelled, records)
     return pd.concat(
-        [_hidden(own, merged, store.folder.name) for store, own in [(source, theirs), (target, ours)]]
+        [_hidden(records, merged, store.folder.name) for store, records in [(source, theirs), (target, ours)]]
     )
 
 
@@ -137,8 +137,8 @@ def _hidden(records: pd.DataFrame, merged: pd.DataFrame, store_name: str) -> pd.
 def _difference(one: dict, other: dict) -> str:
     if differing := [what for name, what in _WHAT_DIFFERS.items() if one[name] != other[name]]:
         return differing[0]
-    own, others = (dict(record["metrics"] or ()) for record in (one, other))
-    agree = own.keys() == others.keys() and all(
-        np.isclose(value, others[name], rtol=_ROUNDING, equal_nan=True) for name, value in own.items()
+    metrics, others = (dict(record["metrics"] or ()) for record in (one, other))
+    agree = metrics.keys() == others.keys() and all(
+        np.isclose(value, others[name], rtol=_ROUNDING, equal_nan=True) for name, value in metrics.items()
     )
     return "" if agree else "numbers"

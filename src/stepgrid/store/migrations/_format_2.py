@@ -24,10 +24,10 @@ def without_source(call: Mapping[str, Any]) -> dict[str, Any]:
     if (source := call.pop("source", None)) is None:
         return call
     code = {
-        label: {name: {"file": "", "digest": digest(text), "commit": ""} for name, text in own.items()}
-        for label, own in source.items()
+        label: {name: {"file": "", "digest": digest(text), "commit": ""} for name, text in texts.items()}
+        for label, texts in source.items()
     }
-    suspects = suspects_in({label: "\n".join(own.values()) for label, own in source.items()})
+    suspects = suspects_in({label: "\n".join(texts.values()) for label, texts in source.items()})
     return call | {"code": code, "suspects": suspects}
 
 

@@ -48,7 +48,7 @@ def folders_under_one_label(cells: pd.DataFrame, records: pd.DataFrame) -> Itera
     is_same = pairs["version_x"].astype(str) == pairs["version_y"].astype(str)
     agree = is_same.groupby([pairs[name] for name in (*CHECKPOINT, "home_x", "home_y")], observed=True).any()
     # Two runs may also branch from a later step. Then both are still there, and differ after it.
-    branched = {own[-2:] for own in agree.index[~agree] if all(Path(home).exists() for home in own[-2:])}
+    branched = {pair[-2:] for pair in agree.index[~agree] if all(Path(home).exists() for home in pair[-2:])}
     same_as: dict[tuple[object, ...], set[str]] = defaultdict(set)
     for *run, one, other in moves.itertuples(index=False):
         if (one, other) in branched:
@@ -120,7 +120,7 @@ def _warn_about_mixed_reads(done: pd.DataFrame) -> None:
     for task, record in done[["task", "reads"]].drop_duplicates().itertuples(index=False):
         for entry in filter(None, map(json.loads, record.splitlines())):
             digests[task, str(entry["names"])].add(entry["digest"])
-    if tasks := dict.fromkeys(task for (task, _), own in digests.items() if len(own) > 1):
+    if tasks := dict.fromkeys(task for (task, _), found in digests.items() if len(found) > 1):
         warn(
             f"A file or a variable that {listing(tasks, 3)} reads has changed between its cells. Evaluate "
             "the whole grid again."

@@ -51,9 +51,9 @@ def arrays_by_task(dir: str | os.PathLike[str], **selectors: Any) -> dict[str, x
     cells = selected(store.records(without=SELDOM_READ), selectors, store)
     cells = cells[(cells["arrays"] != "") & store.outputs.are_whole("arrays", cells)]
     store.files.warn_about_faults()
-    for task, own in cells.groupby("task", observed=True):
+    for task, of_task in cells.groupby("task", observed=True):
         try:
-            found[str(task)] = _dataset_of(store, own)
+            found[str(task)] = _dataset_of(store, of_task)
         except InputError as error:
             warn(f"The arrays of {task} are left out. {error}")
     return found
@@ -139,12 +139,12 @@ class _Axis:
             if kind is not None and kind not in entries:
                 labels = store.outputs.array(arrays[dim]) if dim in arrays else np.arange(kind[0])
                 entries[kind] = _counted(labels.tolist())
-        union = list(dict.fromkeys(entry for own in entries.values() for entry in own))
+        union = list(dict.fromkeys(entry for of_kind in entries.values() for entry in of_kind))
         if len(entries) > 1 and not any(isinstance(label, str) or nth for label, nth in union):
             union.sort()
         number_of = {entry: number for number, entry in enumerate(union)}
         self._positions = {
-            kind: np.array([number_of[e] for e in own], dtype=int) for kind, own in entries.items()
+            kind: np.array([number_of[e] for e in of_kind], dtype=int) for kind, of_kind in entries.items()
         }
         is_text = any(isinstance(label, str) for label, _ in union)
         self.labels = np.array(

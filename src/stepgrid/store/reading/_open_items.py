@@ -126,8 +126,8 @@ def item_text_behind(dataset: xr.Dataset) -> dict[str, pa.Table]:
     if not (keys := _keys_behind(dataset)):
         return {}
     texts, found = ItemTexts(Store(dataset.encoding["source"], must_exist=True).files), {}
-    for task, own in keys.items():
-        if len(paths := set(filter(None, (texts.path_of(key, plain_label(task)) for key in own)))) > 1:
+    for task, of_task in keys.items():
+        if len(paths := set(filter(None, (texts.path_of(key, plain_label(task)) for key in of_task)))) > 1:
             raise InputError(f"The results of {task} are of different items. Run the sweep again to its end.")
         if paths and (table := texts.read(paths.pop())):
             found[task] = table
@@ -154,9 +154,9 @@ def _items_of(store: Store, cells: pd.DataFrame, *, has_text: bool) -> "dd.DataF
     rows = zip(*(cells[name].tolist() for name in ["file", "stored_as", "key", *DIMENSIONS]), strict=True)
     for name, stored_as, key, *labels, task in rows:
         if name not in files:
-            own = {column: values[labels[0]] for column, values in hyperparameters.items()}
+            of_family = {column: values[labels[0]] for column, values in hyperparameters.items()}
             files[name] = _ItemFile(
-                store, name, dict(zip(CHECKPOINT, labels, strict=True)) | own, schema, text
+                store, name, dict(zip(CHECKPOINT, labels, strict=True)) | of_family, schema, text
             )
         files[name].tasks[stored_as] = task
         files[name].keys[stored_as] = key
@@ -188,8 +188,10 @@ def _schema_of(cells: pd.DataFrame) -> pa.Schema:
         for name, kind in columns.items():
             types[name].append(ITEM_TYPES[kind])
     labels = [pa.field(n, pa.int64() if n in ("seed", "step") else pa.string(), False) for n in DIMENSIONS]
-    own = [pa.field(n, common_type(set(kinds)), len(kinds) < len(described)) for n, kinds in types.items()]
-    return pa.schema([*labels, *own])
+    item_fields = [
+        pa.field(n, common_type(set(kinds)), len(kinds) < len(described)) for n, kinds in types.items()
+    ]
+    return pa.schema([*labels, *item_fields])
 
 
 def _hyperparameters_of(cells: pd.DataFrame, taken: list[str]) -> dict[str, dict[str, Any]]:

@@ -31,8 +31,8 @@ def with_like_references(cells: pd.DataFrame, records: pd.DataFrame) -> pd.DataF
     curves = cells[cells["task"].isin(compared["task"].unique())]
     steps_by_curve = curves.groupby([*RUN, "task", "variant"], observed=True)["step"].unique()
     fitting = pd.concat(
-        own[_fits(own, np.sort(steps_by_curve[curve]))]
-        for curve, own in results.groupby([*RUN, "task", "variant"], observed=True)
+        of_curve[_fits(of_curve, np.sort(steps_by_curve[curve]))]
+        for curve, of_curve in results.groupby([*RUN, "task", "variant"], observed=True)
     ).drop_duplicates("cell", keep="last")
 
     unlike = compared.drop(fitting["cell"]).assign(is_unlike=True)

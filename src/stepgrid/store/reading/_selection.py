@@ -139,7 +139,7 @@ def _select_tasks(cells: pd.DataFrame, selectors: Mapping[str, Any], with_member
             for label, task in by_label.items()
         }
         asked = match_labels("task", selectors["task"], sorted(set().union(*names.values())))
-        chosen = {label for label, own in names.items() if own.intersection(asked)}
+        chosen = {label for label, aliases in names.items() if aliases.intersection(asked)}
         settings = {label: task.settings for label, task in by_label.items()}
         for group in list(chosen) if with_members else ():
             chosen.update(members_among(settings, group, by_label[group].members))

@@ -56,8 +56,10 @@ def with_forked(abandoned: Abandoned, records: pd.DataFrame, specs: Sequence[Spe
     steps = {run: set(own) for run, own in abandoned.items()}
     for run, spec in {spec.run: spec for spec in sorted(unscored, key=lambda spec: spec.step)}.items():
         new, folder = Path(str(spec.source)), Path(str(spec.original or spec.source)).parent
-        of_run = (own for labels, own in sorted(stored.items(), reverse=True) if labels[:3] == run)
-        for record in (own for own in of_run if not own.abandoned and _path_of(own).parent == folder):
+        of_run = (earlier for labels, earlier in sorted(stored.items(), reverse=True) if labels[:3] == run)
+        for record in (
+            earlier for earlier in of_run if not earlier.abandoned and _path_of(earlier).parent == folder
+        ):
             path = _path_of(record)
             if not (have_forked(path, new) and _latest("st_mtime_ns", path) < _latest("st_mtime_ns", new)):
                 break
@@ -106,23 +108,23 @@ def is_replaced(spec: Spec, version: str, held_since: int, records: pd.DataFrame
     is_of_step = pd.MultiIndex.from_frame(records[CHECKPOINT]).isin([spec.labels]) & (
         records["version"] != ""
     )
-    own = records[is_of_step & (records["version"] == version)]
+    of_this_save = records[is_of_step & (records["version"] == version)]
     others = records[is_of_step & (records["version"] != version)]
-    return bool(((others["sweep"] > held_since) | (others["time"] > own["time"].max())).any())
+    return bool(((others["sweep"] > held_since) | (others["time"] > of_this_save["time"].max())).any())
 
 
 def _is_saved_again(spec: Spec, version: str, sightings: Sequence[pd.Series]) -> bool:
     """Another tokenizer or loader, or another folder under the same labels, is no new save."""
     if not isinstance(path := spec.original or spec.source, Path):
         return False
-    earlier = {own.version.partition("+")[0] for own in sightings if _path_of(own).parent == path.parent}
+    earlier = {seen.version.partition("+")[0] for seen in sightings if _path_of(seen).parent == path.parent}
     if not earlier or version.partition("+")[0] in earlier:
         return False
     try:  # Nor is an edit to its config.
         hashes = set(hash_files(*local_files(spec, "model")).values())
     except (OSError, StepgridError):
         return True
-    return not any(own.weights and set(own.weights.split()) <= hashes for own in sightings)
+    return not any(seen.weights and set(seen.weights.split()) <= hashes for seen in sightings)
 
 
 def _is_left_behind(later: pd.Series, saved_again: Spec, *, is_live: bool) -> bool:

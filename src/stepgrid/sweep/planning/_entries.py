@@ -71,12 +71,12 @@ def _may_run_users_code(entry: Labelled) -> bool:
 
 
 def _sharing_code(task: Task, tasks: list[Task]) -> list[str]:
-    own = [described["digest"] for described in task.code.described.values()]
-    others = (other for other in tasks if own and other is not task)
+    digests = [described["digest"] for described in task.code.described.values()]
+    others = (other for other in tasks if digests and other is not task)
     return [
         other.info.key
         for other in others
-        if any(each["digest"] in own for each in other.code.described.values())
+        if any(each["digest"] in digests for each in other.code.described.values())
     ]
 
 
@@ -229,8 +229,10 @@ def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: li
     else:
         loaded = entry.task.load()
         tasks, name = list(loaded.tasks.values()), name or loaded.name
-        prepared.sections |= {task.label: loaded.sections[own] for own, task in loaded.tasks.items()}
-        prepared.harness_names |= {own for own, task in loaded.tasks.items() if not task.is_group}
+        prepared.sections |= {
+            task.label: loaded.sections[task_name] for task_name, task in loaded.tasks.items()
+        }
+        prepared.harness_names |= {task_name for task_name, task in loaded.tasks.items() if not task.is_group}
     tasks[-1] = replace(tasks[-1], info=replace(tasks[-1].info, files=files))
     prepared.tasks += tasks
     prepared.names.append(name or tasks[-1].label)

@@ -98,10 +98,10 @@ class Evaluator:
 
 def _warn_about_joining_another_run(plan: Plan, stored: Stored) -> None:
     columns = [*CHECKPOINT, "key", "source", "version"]
-    own = [plan.pending[columns], plan.restated[columns]]
+    planned = [plan.pending[columns], plan.restated[columns]]
     warn_about_mixed_folders(
-        pd.concat([stored.shown.loc[stored.shown["number"] < 0, columns], *own]),
-        pd.concat([stored.records[columns], *own]),
+        pd.concat([stored.shown.loc[stored.shown["number"] < 0, columns], *planned]),
+        pd.concat([stored.records[columns], *planned]),
     )
 
 

@@ -78,7 +78,9 @@ def make_plan(
     is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
     is_void[places(candidates)], is_void[places(valid)] = True, False
     for task in tasks:
-        is_void[:, columns[task.label]] |= is_void[:, [columns[own] for own in task.members]].any(axis=1)
+        is_void[:, columns[task.label]] |= is_void[:, [columns[member] for member in task.members]].any(
+            axis=1
+        )
     for row, column in np.argwhere(is_void) if references.by_label else ():
         wanted, label = references.of(specs[row]), tasks[column].label
         if label in wanted and wanted[label] is None:  # A grid that starts later voids no comparison.

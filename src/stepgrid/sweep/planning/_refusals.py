@@ -42,11 +42,11 @@ def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
     """A task that has its default label must not hide the results of other files under that label."""
     done = records.loc[records["status"] == "done", ["task", "key", "about", "order"]].sort_values("order")
     for task in (task for task in tasks if task.info.files):
-        own = done[done["task"] == task.label]
-        if own.empty or (own["key"] == task.info.key).any():
+        of_label = done[done["task"] == task.label]
+        if of_label.empty or (of_label["key"] == task.info.key).any():
             continue
-        earlier = json.loads(own["about"].iloc[-1] or "{}").get("files", ())
-        others = [file for file in earlier if not any(_is_same(file, own) for own in task.info.files)]
+        earlier = json.loads(of_label["about"].iloc[-1] or "{}").get("files", ())
+        others = [file for file in earlier if not any(_is_same(file, now) for now in task.info.files)]
         if others:
             raise InputError(
                 f"The label {task.label!r} belongs to the stored results of {listing(others)}, which those "
@@ -59,10 +59,10 @@ def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
 def refuse_taken_families(plan: Plan, stored: Stored) -> None:
     """Two runs whose folders have one name get one label. A run that was only moved is not refused."""
     columns = [*CHECKPOINT, "key", "source", "version"]
-    own = [plan.pending[columns], plan.restated[columns]]
+    planned = [plan.pending[columns], plan.restated[columns]]
     done = stored.shown.loc[stored.shown["status"] == "done", columns]
     for family, homes in folders_under_one_label(
-        pd.concat([done, *own]), pd.concat([stored.records[columns], *own])
+        pd.concat([done, *planned]), pd.concat([stored.records[columns], *planned])
     ):
         would_hide_results = bool(plan.notices)
         if would_hide_results or all(Path(home).exists() for home in homes):

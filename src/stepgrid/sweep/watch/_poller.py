@@ -109,7 +109,7 @@ class Lookout:
             if seen.taken is None and (seen.is_whole or step_in_name(path) is not None):
                 self._report_missed(f"{path} was deleted")
         # A trainer deletes its oldest checkpoint first.
-        for at, values, path in sorted(found, key=lambda own: own[1].get("step", 0)):
+        for at, values, path in sorted(found, key=lambda candidate: candidate[1].get("step", 0)):
             if not self._is_stopped and (path in self._sightings or self._grids[at].may_select(values)):
                 self._accounted_for.add(path)
                 with suppress(FileNotFoundError):  # It is changing, and the next look will say how.
@@ -173,7 +173,7 @@ class Lookout:
             )
         if (
             self._budget is not None
-            and arrival.size + sum(own.size for own in self._holds.live) > self._budget
+            and arrival.size + sum(held.size for held in self._holds.live) > self._budget
         ):
             return None
         has_copied = self._holds.has_had_to_copy
@@ -197,14 +197,15 @@ class Lookout:
         if not (step and interval and step % interval == 0):
             return
         earlier = {
-            own: arrival.path.with_name(f"checkpoint-{own}") for own in range(interval, step, interval)
+            saved_at: arrival.path.with_name(f"checkpoint-{saved_at}")
+            for saved_at in range(interval, step, interval)
         }
         gaps = {
-            own: path
-            for own, path in earlier.items()
+            saved_at: path
+            for saved_at, path in earlier.items()
             if path not in self._accounted_for
             and not path.exists()
-            and self._grids[arrival.grid].may_select({**arrival.values, "step": own})
+            and self._grids[arrival.grid].may_select({**arrival.values, "step": saved_at})
         }
         if gaps and arrival.path.name == f"checkpoint-{step}":
             self._accounted_for |= set(gaps.values())

@@ -82,8 +82,13 @@ def watch(
     fields = set(RunTemplate(path).fields) - set(SETTING_NAMES)
     names = [name for name in options if name in (*LiveRuns.OPTIONS, *fields) or name.startswith("family_")]
     runs = LiveRuns(path, **{name: options.pop(name) for name in names})
-    own: dict[str, Any] = {"every": every, "hold_dir": hold_dir, "tensorboard": tensorboard, "wandb": wandb}
-    with Watch([runs], tasks, output_dir, until_idle=until_idle, **own, **options) as watching:
+    of_watch: dict[str, Any] = {
+        "every": every,
+        "hold_dir": hold_dir,
+        "tensorboard": tensorboard,
+        "wandb": wandb,
+    }
+    with Watch([runs], tasks, output_dir, until_idle=until_idle, **of_watch, **options) as watching:
         return watching.run(client, progress=progress)
 
 
@@ -259,12 +264,12 @@ class Watch:
 
     def _has_forked(self, spec: Spec) -> bool:
         """Whether the Trainer's newest save went another way than this checkpoint did."""
-        own = self._under_way[spec.labels]
+        save = self._under_way[spec.labels]
         of_run = (arrival for labels, arrival in self._latest.items() if labels[:3] == spec.run)
         newest = max(of_run, key=lambda arrival: arrival.saved)
-        is_passed = own.values.get("step", 0) > newest.values.get("step", 0)
-        if has_forked := is_passed and have_forked(own.held_at or own.path, newest.path):
-            warn(f"{own.path} is left out, since its run was resumed from an earlier step.")
+        is_passed = save.values.get("step", 0) > newest.values.get("step", 0)
+        if has_forked := is_passed and have_forked(save.held_at or save.path, newest.path):
+            warn(f"{save.path} is left out, since its run was resumed from an earlier step.")
         return has_forked
 
     def _finish(self, result: JobResult) -> None:
@@ -311,8 +316,8 @@ class Watch:
         if held := self._holds.live:
             warn(
                 f"{self._holds.folder} still holds {counted(len(held), 'checkpoint')} that did not finish, "
-                f"in {in_bytes(sum(own.size for own in held))}. Watch again to score them, or delete that "
-                "folder."
+                f"in {in_bytes(sum(arrival.size for arrival in held))}. Watch again to score them, or "
+                "delete that folder."
             )
         if keep_all and (unfinished := self._lookout.unfinished):
             warn(f"Not yet whole, and so left for the next watch: {listing(unfinished, 3)}.")

@@ -122,17 +122,19 @@ class _Fetching:
         spec, accepted, refusals = job.spec, self._state.accepted, {}
         unsure = [task for task in tasks if task.checks and (task.label, spec.run) not in accepted]
         needs_download = any(isinstance(part, weights.Branch) for part in spec.parts.values())
-        without_weights = cache(lambda own: self._load_reference(_WantedReference(own, False, spec.device)))
+        without_weights = cache(
+            lambda other: self._load_reference(_WantedReference(other, False, spec.device))
+        )
         for task in unsure if needs_download else ():
             wanted = job.references.get(task.label)
             if task.reference is not None and wanted is None:
                 continue
-            own, reference = without_weights(spec), without_weights(wanted) if wanted else None
-            if isinstance(own, Exception) or isinstance(reference, Exception):
+            model, reference = without_weights(spec), without_weights(wanted) if wanted else None
+            if isinstance(model, Exception) or isinstance(reference, Exception):
                 continue
             try:
                 with self._worker.turn_on_device(self._cancellation):
-                    check_task(task, own, reference)
+                    check_task(task, model, reference)
             except InputError as refusal:
                 refusals[task.label] = refusal
                 continue
