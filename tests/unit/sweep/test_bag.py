@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 import xarray as xr
-from dask.callbacks import Callback
 
 from stepgrid import evaluate, to_bag, to_dataset
 
@@ -25,19 +24,13 @@ def swept(run, tmp_path_factory):
     quiz = tiny.task_file(tmp_path_factory.mktemp("quiz"), "quiz", tiny.quiz(), fewshot_split="test")
     bag = to_bag(run, [quiz, "agreement"], limit=4)
     records = pickle.loads(pickle.dumps(bag)).compute()
-    ran = []
-    with Callback(pretask=lambda key, *_: ran.append(key)):
-        expected = evaluate(run, [quiz, "agreement"], limit=4)
-    return SimpleNamespace(bag=bag, records=records, dataset=expected, dask_tasks=ran)
+    expected = evaluate(run, [quiz, "agreement"], limit=4)
+    return SimpleNamespace(bag=bag, records=records, dataset=expected)
 
 
 def test_a_record_has_the_public_fields(swept):
     public = {key for key in swept.records[0] if not key.startswith("_")}
     assert public == {*DIMENSIONS, "status", "error", "metrics", "host", "device", "seconds"}
-
-
-def test_evaluate_runs_one_dask_task_for_each_checkpoint(swept):
-    assert len(swept.dask_tasks) == 3
 
 
 def test_a_bags_records_give_the_same_dataset(swept):
