@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from stepgrid._support._files import cache_path, digest, stamps_under, write_atomically
+from stepgrid._support._messages import logger, reason
 
 _FOLDER = "prepared"
 MOST_BYTES = 2 * 10**9  # Beyond it, the entries that have gone unused for longest are deleted.
@@ -29,7 +30,10 @@ def read_prepared(key: Any) -> tuple[Any, dict[str, np.ndarray]] | None:
         with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as archive:
             arrays = dict(archive)
         name, facts = json.loads(arrays.pop("facts").tobytes())
-    except Exception:  # It is not there, or it is damaged, and then a parser may raise anything.
+    except FileNotFoundError:
+        return None
+    except Exception as error:  # A parser that is given damaged bytes may raise anything.
+        logger.debug("%s is made again. %s", path, reason(error))
         return None
     with suppress(OSError):
         os.utime(path)

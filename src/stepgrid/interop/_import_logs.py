@@ -12,7 +12,16 @@ from stepgrid._support import listing, warn, whole_number
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.interop._log_files import Log, differing_steps, log_files, read_log, run_folder_of
 from stepgrid.labels import Labelling, RunTemplate, match_hyperparameters, match_labels, run_name
-from stepgrid.results import IMPORTED, LOGGED, RUN, CellResult, CheckpointLabels, Provenance, TaskInfo
+from stepgrid.results import (
+    IMPORTED,
+    LOGGED,
+    RUN,
+    CellResult,
+    CheckpointLabels,
+    Provenance,
+    TaskInfo,
+    place_of_weights,
+)
 from stepgrid.store import Store, describe_call, standing
 from stepgrid.suites import Run
 
@@ -128,7 +137,7 @@ def _stored_run(folder: Path, records: pd.DataFrame) -> Run | None:
     runs = {
         (family, size, int(seed))
         for family, size, seed, source in sources.itertuples(index=False)
-        if Path(source.partition(" + ")[0]).is_relative_to(folder)
+        if Path(place_of_weights(source)).is_relative_to(folder)
     }
     return runs.pop() if len(runs) == 1 else None
 

@@ -97,7 +97,7 @@ def item_text(
     answer_key: AnswerKey | None,
     columns: pd.DataFrame,
 ) -> pd.DataFrame:
-    """`columns` has the data's own columns. Where several choices are right, `gold` is the first."""
+    """`columns` are the data's own. Where several choices are right, `gold` is the first."""
     text = pd.DataFrame({"doc_id": doc_ids, "prompt": pd.Series(prompts, dtype=object)})
     if any(choices):
         text["choices"] = list(map(list, choices))

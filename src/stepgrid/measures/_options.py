@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from stepgrid._support import flag, one_of, whole_number
+from stepgrid._support import Check, flag, one_of, whole, whole_number
 from stepgrid.errors import RunError
 
 _DTYPES = ["float32", "mixed", "float64", "bfloat16", "float16"]
@@ -36,39 +36,35 @@ class Options:
         return replace(self, **{name: value for name, value in defaults.items() if name not in follows})
 
     @classmethod
-    def checked(
-        cls,
-        *,
-        batch_size: int | str | None = None,
-        log_samples: bool = False,
-        items: bool = True,
-        limit: float | None = None,
-        dtype: object = "float32",
-        masked_scoring: str = "original",
-        add_bos_token: bool | None = None,
-        max_length: int | None = None,
-        think_end_token: str | int | None = None,
-    ) -> "Options":
-        if limit is not None and not (isinstance(limit, Real) and 0 < limit < 1):
-            limit = whole_number("limit, unless it is a share between 0 and 1,", limit, least=1)
-        return cls(
-            batch_size=None if batch_size in (None, "auto") else whole_number("batch_size", batch_size, 1),
-            log_samples=bool(log_samples),
-            items=bool(items),
-            limit=limit,
-            dtype=one_of(*_DTYPES)("dtype", str(dtype).removeprefix("torch.")),
-            masked_scoring=one_of(*_MASKED_FORMS)("masked_scoring", masked_scoring),
-            add_bos_token=None if add_bos_token is None else flag("add_bos_token", add_bos_token),
-            max_length=None if max_length is None else whole_number("max_length", max_length, least=2),
-            think_end_token=_checked_token(think_end_token),
-        )
+    def checked(cls, **given: Any) -> "Options":
+        """An option whose default is None may be given as None."""
+        stated = {name: value for name, value in given.items() if value is not None or getattr(cls, name)}
+        return cls(**{name: _CHECKS[name](name, value) for name, value in stated.items()})
 
 
-def _checked_token(token: Any) -> str | int | None:
+def _checked_limit(name: str, limit: Any) -> Any:
+    is_a_share = isinstance(limit, Real) and 0 < float(limit) < 1
+    return limit if is_a_share else whole_number(f"{name}, unless it is a share between 0 and 1,", limit, 1)
+
+
+def _checked_token(name: str, token: Any) -> str | int | None:
     """As in lm-eval, digits are a token's id."""
-    if token is None or (isinstance(token, str) and not token.isdecimal()):
+    if isinstance(token, str) and not token.isdecimal():
         return token or None
-    return whole_number("think_end_token, unless it is text,", token)
+    return whole_number(f"{name}, unless it is text,", token)
+
+
+_CHECKS: dict[str, Check] = {
+    "batch_size": lambda name, size: None if size == "auto" else whole_number(name, size, least=1),
+    "log_samples": lambda _, value: bool(value),
+    "items": lambda _, value: bool(value),
+    "limit": _checked_limit,
+    "dtype": lambda name, dtype: one_of(*_DTYPES)(name, str(dtype).removeprefix("torch.")),
+    "masked_scoring": one_of(*_MASKED_FORMS),
+    "add_bos_token": flag,
+    "max_length": whole(2),
+    "think_end_token": _checked_token,
+}
 
 
 @dataclass

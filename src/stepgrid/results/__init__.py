@@ -12,6 +12,7 @@ from stepgrid.results._cell_results import (
     CheckpointLabels,
     Provenance,
     TaskInfo,
+    place_of_weights,
     software_versions,
 )
 from stepgrid.results._contents import (
@@ -75,6 +76,7 @@ from stepgrid.results._records import (
     FORMAT_1_COLUMNS,
     SCHEMA,
     Storage,
+    are_among,
     filled,
     from_frame,
     from_parquet,

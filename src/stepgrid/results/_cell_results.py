@@ -114,6 +114,11 @@ class CellResult:
         return self.status == "done"
 
 
+def place_of_weights(source: str) -> str:
+    """A record's `source` may go on to name a base model or a tokenizer."""
+    return source.partition(" + ")[0]
+
+
 @cache
 def software_versions() -> str:
     """The versions of the libraries that shape a number, as JSON."""

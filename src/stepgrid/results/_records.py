@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -200,6 +200,13 @@ def metric_values(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dic
         if only is None or name in only
     )
     return {name: MetricValues(rows[at], values[at]) for name, at in found if len(at)}
+
+
+def are_among(rows: pd.DataFrame, others: pd.DataFrame | Collection[Any], names: Sequence[str]) -> np.ndarray:
+    """For each row, whether one of the others has the same values in these columns. They may be tuples."""
+    if isinstance(others, pd.DataFrame):
+        others = pd.MultiIndex.from_frame(others[list(names)])
+    return pd.MultiIndex.from_frame(rows[list(names)]).isin(others)
 
 
 def replaced(column: pd.Series, where: pd.Series | np.ndarray, texts: Sequence[str] | str) -> pd.Series:

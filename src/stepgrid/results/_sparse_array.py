@@ -46,17 +46,17 @@ class Scattered(BackendArray):
 
     def _part(self, key: Sequence[Any]) -> np.ndarray:
         """Each dimension has a number, a slice, or numbers in rising order."""
-        picked = [np.arange(length)[selector] for length, selector in zip(self.shape, key, strict=True)]
-        distinct = [np.unique(indices) for indices in picked]
-        inside, places = np.arange(len(self._rows)), []
-        for axis in (axis for axis, indices in enumerate(distinct) if len(indices) < self.shape[axis]):
-            inside = inside[np.isin(self._places[axis, self._rows[inside]], distinct[axis], kind="table")]
+        wanted = [np.arange(length)[selector] for length, selector in zip(self.shape, key, strict=True)]
+        distinct = [np.unique(indices) for indices in wanted]
+        inside = np.arange(len(self._rows))  # The values that fall within the part.
         for axis, indices in enumerate(distinct):
-            places.append(np.searchsorted(indices, self._places[axis, self._rows[inside]]))
-        array = np.empty([len(indices) for indices in distinct], dtype=self.dtype)
+            if len(indices) < self.shape[axis]:
+                inside = inside[np.isin(self._places[axis, self._rows[inside]], indices, kind="table")]
+        places = self._places[:, self._rows[inside]]
+        array = np.empty(list(map(len, distinct)), dtype=self.dtype)
         array.fill(self._fill)  # Unlike np.full, this shares one string among all cells.
-        array[tuple(places)] = self._values[inside]
-        for axis, (indices, wanted) in enumerate(zip(distinct, picked, strict=True)):
-            if not np.array_equal(indices, np.ravel(wanted)):
-                array = array.take(np.searchsorted(indices, np.ravel(wanted)), axis)
-        return array.reshape([len(indices) for indices in picked if np.ndim(indices)])
+        array[tuple(map(np.searchsorted, distinct, places))] = self._values[inside]
+        for axis, indices in enumerate(map(np.ravel, wanted)):
+            if not np.array_equal(distinct[axis], indices):  # An index is repeated.
+                array = array.take(np.searchsorted(distinct[axis], indices), axis)
+        return array.reshape([len(indices) for indices in wanted if np.ndim(indices)])

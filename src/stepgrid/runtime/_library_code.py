@@ -54,7 +54,8 @@ class LibraryCode:
         """Libraries keep caches and flags in the same places, and a module gains names as it is used."""
         for owner, before in self._owners:
             now = vars(owner)
-            with suppress(Exception):  # This is quick, but an array that has been replaced has no answer.
+            # This is quick, but an array that has been replaced has no answer.
+            with suppress(ValueError, TypeError, RuntimeError):
                 if now == before:
                     continue
             for name in {*before, *(now if isinstance(owner, type) else ())}:

@@ -16,7 +16,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from stepgrid.results import BEFORE_ALL, CELL, CHECKPOINT, IMPORTED, NO_REFERENCE, RUN, replaced
+from stepgrid.results import BEFORE_ALL, CELL, CHECKPOINT, IMPORTED, NO_REFERENCE, RUN, are_among, replaced
 
 _OF_A_RESULT = ["error", "commit", "weights", "method", "path", "software", "item_columns", "arrays"]
 
@@ -29,12 +29,7 @@ def standing(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFra
     history = _history(records)
     history = history[~_is_empty_comparison(history)]
     counted = history[~_is_answered(history)]
-    is_valid = ~counted["outdated"]
-    is_done, is_failed = counted["done"] & is_valid, counted["failed"] & is_valid
-    rank = np.select(
-        [counted["latest_key"] & is_valid, counted["latest_key"], is_done, is_failed], [4, 3, 2, 1]
-    )
-    winners = counted.iloc[np.argsort(rank, kind="stable")].drop_duplicates("cell", keep="last")
+    winners = _best_of_each_cell(counted)
     winners = _with_failures_for_announcements(winners, history).sort_index()
     cells = records.loc[winners.index]
     is_stale = winners["outdated"] | _has_edited_member(cells, records)
@@ -55,6 +50,17 @@ def is_superseded(records: pd.DataFrame) -> pd.Series:
     says_as_much = pairs["done_other"] | (pairs["failed_other"] == pairs["failed"])
     superseded = pairs["row"][is_later & says_as_much & _agree(pairs, "version", "reference", "rules")]
     return pd.Series(records.index.isin(superseded), records.index)
+
+
+def _best_of_each_cell(history: pd.DataFrame) -> pd.DataFrame:
+    """Rules 3 and 4. Each line outranks those before it, and of equal records the newest wins."""
+    is_valid = ~history["outdated"]
+    rank = pd.Series(0, history.index)
+    rank[is_valid & history["failed"]] = 1
+    rank[is_valid & history["done"]] = 2
+    rank[history["latest_key"]] = 3
+    rank[is_valid & history["latest_key"]] = 4
+    return history.iloc[np.argsort(rank.to_numpy(), kind="stable")].drop_duplicates("cell", keep="last")
 
 
 def _history(records: pd.DataFrame) -> pd.DataFrame:
@@ -126,9 +132,7 @@ def _with_failures_for_announcements(winners: pd.DataFrame, history: pd.DataFram
     """While a cell waits to be tried again, it is still failed."""
     waiting = winners[~winners["done"] & ~winners["failed"]]
     failures = history[history["failed"] & ~history["outdated"] & ~history["abandoned"]]
-    is_same = pd.MultiIndex.from_frame(failures[["cell", "key"]]).isin(
-        pd.MultiIndex.from_frame(waiting[["cell", "key"]])
-    )
+    is_same = are_among(failures, waiting, ["cell", "key"])
     return pd.concat([winners, failures[is_same]]).drop_duplicates("cell", keep="last")
 
 
@@ -142,11 +146,9 @@ def _has_edited_member(cells: pd.DataFrame, records: pd.DataFrame) -> np.ndarray
         for task, key in zip(about.get("members", ()), about.get("member_keys", ()), strict=False):
             if (task, key) in variants:
                 members = cells[(cells["task"] == task) & (cells["variant"] == variants[task, key])]
-                others = pd.MultiIndex.from_frame(
-                    members.loc[~members["key"].isin([key, IMPORTED]), CHECKPOINT]
-                )
+                redefined = members[~members["key"].isin([key, IMPORTED])]
                 is_group = (cells["about"] == text).to_numpy()
-                is_stale[is_group] |= pd.MultiIndex.from_frame(cells.loc[is_group, CHECKPOINT]).isin(others)
+                is_stale[is_group] |= are_among(cells[is_group], redefined, CHECKPOINT)
     return is_stale
 
 

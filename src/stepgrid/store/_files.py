@@ -14,7 +14,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, TypeVar
 
-from stepgrid._support import SETTLED_NS, digest, listing, printable, read_cache, reason, warn, write_cache
+from stepgrid._support import (
+    SETTLED_NS,
+    digest,
+    listing,
+    logger,
+    printable,
+    read_cache,
+    reason,
+    warn,
+    write_cache,
+)
 from stepgrid.errors import InputError, NotFoundError, StorageError
 from stepgrid.store._folder import FileStatus, Folder
 from stepgrid.suites import Run
@@ -73,9 +83,10 @@ class StoreFiles:
         if checksum_in(path) in (None, checksum_of(content)):
             try:
                 return parse(content)
-            except Exception:  # A parser that is given damaged bytes may raise anything.
+            except Exception as error:  # A parser that is given damaged bytes may raise anything.
                 if checksum_in(path):
                     raise
+                logger.debug("%s cannot be parsed. %s", path, reason(error))
         self.faults[path] = "damaged"
         return None
 

@@ -23,6 +23,7 @@ from stepgrid.results import (
     SCHEMA,
     CellResult,
     Storage,
+    are_among,
     describe_columns,
     from_frame,
     from_table,
@@ -61,7 +62,7 @@ class Store:
         edits = Edits(self.files)  # They are read last, since a drop is written before any file is removed.
         records = edits.apply(to_frame(tables))
         if runs is not None and len(records):
-            records = records[pd.MultiIndex.from_frame(records[RUN]).isin(runs)]
+            records = records[are_among(records, runs, RUN)]
         times = [np.max(records["time"].to_numpy(), initial=0), *(edit.time for edit in edits.changes)]
         self._last_time = int(max(self._last_time, np.max(records["writer"].to_numpy(), initial=0), *times))
         self.files.warn_about_faults()
@@ -158,9 +159,8 @@ class Store:
     def adopt(self, records: pd.DataFrame) -> None:
         """Write records as this call's, with new ids. Those of each run appear all at once."""
         ids = np.frombuffer(secrets.token_bytes(8 * len(records)), np.uint64)
-        for (family, size, seed), of_run in records.assign(id=ids, writer=self.number).groupby(
-            RUN, observed=True
-        ):
+        adopted = records.assign(id=ids, writer=self.number)
+        for (family, size, seed), of_run in adopted.groupby(RUN, observed=True):
             write_pack(self.files, run_folder((family, size, int(seed))), from_frame(of_run))
 
     def drop(self, records: pd.DataFrame) -> None:

@@ -15,6 +15,7 @@ from stepgrid.results import (
     DIMENSIONS,
     NO_REFERENCE,
     RUN,
+    are_among,
     build_dataset,
     checkpoint_name,
     from_frame,
@@ -133,7 +134,7 @@ class Sweep:
         logger.info(
             "%s to compute, and %s finished.", counted(plan.n_left, "cell"), f"{len(plan.finished):,}"
         )
-        with Session(self._evaluator, client, self._call, [collector]) as session:
+        with Session(self._evaluator, client, self._call, [collector.receive]) as session:
             session.add(plan)
             with closing(ProgressBar(plan.n_left, len(plan.finished), shown=progress)) as bar:
                 while not session.is_idle:
@@ -164,8 +165,7 @@ def _with_better_stored_results(cells: pd.DataFrame, store: Store) -> pd.DataFra
     if wanting.empty:
         return cells
     shown = standing(store.records(set(wanting[RUN].itertuples(index=False, name=None))))
-    same = [*DIMENSIONS, "variant", "key"]
-    is_wanted = pd.MultiIndex.from_frame(shown[same]).isin(pd.MultiIndex.from_frame(wanting[same]))
+    is_wanted = are_among(shown, wanting, [*DIMENSIONS, "variant", "key"])
     better = shown[is_wanted & (shown["status"] == "done")].assign(order=-1)
     tables = [from_frame(rows, list(cells)) for rows in (cells, better)]
     return to_frame(tables).drop_duplicates(DIMENSIONS, keep="last")

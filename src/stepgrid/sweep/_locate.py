@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from stepgrid.suites import Run
 from stepgrid.sweep._bisection import Bisection
 from stepgrid.sweep._evaluate import describe_grid, report_failures
 from stepgrid.sweep._session import Session
-from stepgrid.sweep._sinks import Collector, LineSink, Sink
+from stepgrid.sweep._sinks import Collector, Sink, print_lines
 from stepgrid.sweep._workload import JobResult
 from stepgrid.sweep.planning import Evaluator, Plan
 
@@ -101,7 +101,9 @@ class Search:
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
         call = self._evaluator.describe_call("locate", describe_grid(self._specs))
-        sinks: list[Sink] = [self._collector, LineSink(self._metric)] if progress else [self._collector]
+        sinks: list[Sink] = [self._collector.receive]
+        if progress:
+            sinks.append(partial(print_lines, metric=self._metric))
         with Session(self._evaluator, client, call, sinks) as session:
             self._go_on(session, list(self._runs))
             while not session.is_idle:

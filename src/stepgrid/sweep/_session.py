@@ -15,7 +15,7 @@ from stepgrid.results import CellResult
 from stepgrid.store import Store
 from stepgrid.suites import Run
 from stepgrid.sweep._in_process import InProcessExecutor
-from stepgrid.sweep._sinks import InBackground, LogSink, Sink, StoreSink, WarningSink
+from stepgrid.sweep._sinks import InBackground, Sink, StoreSink, WarningSink, log_result
 from stepgrid.sweep._tree_sink import TreeSink
 from stepgrid.sweep._workload import Job, JobResult, Workload
 from stepgrid.sweep.planning import Evaluator, Plan, abandon
@@ -56,18 +56,16 @@ class Session:
         }
 
         self._tree = self._store and TreeSink(self._store.folder, evaluator.prepared, evaluator.settings)
-        writers: list[Sink] = (
-            [StoreSink(self._store, self._runs, self._item_text), self._tree]
-            if self._store and self._tree
-            else []
-        )
+        writers: list[Sink] = []
+        if self._store and self._tree:
+            writers = [StoreSink(self._store, self._runs, self._item_text).receive, self._tree.receive]
         has_users_code = any(
             task.runs_users_code or task.grading == "on a main thread" for task in evaluator.prepared.tasks
         )
         self._writing = InBackground(writers, has_users_code=has_users_code)
         self._warnings = WarningSink(has_store=bool(self._store))
         # A warning may be raised as an error, so results are kept before they are reported.
-        self._sinks: list[Sink] = [self._writing, LogSink(), self._warnings, *sinks]
+        self._sinks: list[Sink] = [self._writing.receive, log_result, self._warnings.receive, *sinks]
 
     def __enter__(self) -> Self:
         weights.clear_dead_leases()
@@ -118,7 +116,7 @@ class Session:
             return None
         self._under_way -= 1
         for sink in self._sinks:
-            sink.receive(result)
+            sink(result)
         if result.ends_sweep:  # Only the jobs that are under way are still waited for.
             self._ends_sweep = self._ends_sweep or result.ends_sweep
             self._waiting.clear()

@@ -1,8 +1,7 @@
 """Where results go as they arrive. Each sink gets every job's result, and knows nothing of the others."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
 
 import pandas as pd
 import pyarrow as pa
@@ -19,8 +18,7 @@ from stepgrid.sweep._workload import JobResult
 _TIDY_EVERY = 2000  # Checkpoints. So a store opens quickly even while a very long sweep is writing to it.
 
 
-class Sink(Protocol):
-    def receive(self, result: JobResult) -> None: ...
+Sink = Callable[[JobResult], None]
 
 
 class StoreSink:
@@ -68,7 +66,7 @@ class InBackground:
 
     def _write(self, result: JobResult) -> None:
         for sink in self._sinks:
-            sink.receive(result)
+            sink(result)
 
 
 class Collector:
@@ -90,20 +88,19 @@ class Collector:
         return cells.assign(order=range(len(cells)))
 
 
-class LogSink:
-    def receive(self, result: JobResult) -> None:
-        name, provenance = result.spec.name, result.cells[0].provenance
-        failures: dict[str, list[str]] = {}
-        for cell in result.cells:
-            if cell.is_done:
-                logger.debug("%s at %s took %.2f s.", cell.task.label, name, cell.seconds)
-            else:
-                failures.setdefault(cell.error, []).append(cell.task.label)
-        for error, labels in failures.items():
-            logger.warning("%s failed at %s: %s", listing(labels, 3), name, error)
-        if done := sum(cell.is_done for cell in result.cells):
-            place = f"{provenance.host} ({provenance.device})"
-            logger.info("Finished %s of %s on %s.", counted(done, "cell"), name, place)
+def log_result(result: JobResult) -> None:
+    name, provenance = result.spec.name, result.cells[0].provenance
+    failures: dict[str, list[str]] = {}
+    for cell in result.cells:
+        if cell.is_done:
+            logger.debug("%s at %s took %.2f s.", cell.task.label, name, cell.seconds)
+        else:
+            failures.setdefault(cell.error, []).append(cell.task.label)
+    for error, labels in failures.items():
+        logger.warning("%s failed at %s: %s", listing(labels, 3), name, error)
+    if done := sum(cell.is_done for cell in result.cells):
+        place = f"{provenance.host} ({provenance.device})"
+        logger.info("Finished %s of %s on %s.", counted(done, "cell"), name, place)
 
 
 class WarningSink:
@@ -176,20 +173,12 @@ class ProgressBar:
         return ", ".join(f"{count:,} {name}" for name, count in self._counts.items())
 
 
-class LineSink:
-    """A group that has a score of its own stands for its members."""
-
-    def __init__(self, metric: str | None = None) -> None:
-        """By default, each task's main metric is shown."""
-        self._metric = metric
-
-    def receive(self, result: JobResult) -> None:
-        members = {member for cell in result.cells if cell.metrics for member in cell.task.members}
-        for cell in (cell for cell in result.cells if cell.task.label not in members):
-            print(
-                printable(f"{result.spec.name}  {cell.task.label}  {_outcome(cell, self._metric)}"),
-                flush=True,
-            )
+def print_lines(result: JobResult, metric: str | None = None) -> None:
+    """Each task's main metric, unless one is named. A group that has a score stands for its members."""
+    members = {member for cell in result.cells if cell.metrics for member in cell.task.members}
+    for cell in result.cells:
+        if cell.task.label not in members:
+            print(printable(f"{result.spec.name}  {cell.task.label}  {_outcome(cell, metric)}"), flush=True)
 
 
 def _outcome(cell: CellResult, wanted: str | None) -> str:

@@ -3,8 +3,11 @@
 import socket
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
 
 from stepgrid import weights
 from stepgrid._support import nearest, reason, reason_with_traceback
@@ -43,6 +46,12 @@ class References:
     def of(self, spec: Spec) -> dict[str, Resolved]:
         """By the label of each task that has a reference."""
         return {label: self._resolve(spec, reference) for label, reference in self.by_label.items()}
+
+    def of_cells(self, cells: pd.DataFrame, specs: Sequence[Spec]) -> Iterator[tuple[Any, Resolved]]:
+        """Each stored cell of a task that has a reference, with what that reference is now."""
+        compared = cells[cells["task"].isin(list(self.by_label))]
+        for row in compared[["number", "task", "reference"]].itertuples():
+            yield row, self.of(specs[row.number])[row.task]
 
     def _resolve(self, spec: Spec, reference: Reference) -> Resolved:
         run = self._runs[spec.run]

@@ -1,10 +1,11 @@
 """Setting one cell up so that nothing which its code changes is seen by another."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
 from stepgrid import weights
+from stepgrid._support import logger, reason
 from stepgrid.measures import LoadedCheckpoint, Measure
 from stepgrid.results import CellResult
 from stepgrid.runtime import Access, LibraryCode, Loan, SharedModel, copy_with_own_data, generators_put_back
@@ -80,8 +81,10 @@ def with_reads(task: Task, stage: str, cell: CellResult, *models: SharedModel | 
 def _architecture_of(task: Task, shared: SharedModel) -> str:
     """It is imported now, so that it is seen before the task can patch it."""
     if task.needs_weights:
-        with suppress(Exception):  # Loading will say what is wrong, if the task ever needs the model.
+        try:
             return weights.package_of_model(shared.config)
+        except Exception as error:  # Loading will say so too, if the task ever needs the model.
+            logger.debug("The architecture of %s is not known. %s", shared.spec.name, reason(error))
     return "transformers.models.auto"
 
 

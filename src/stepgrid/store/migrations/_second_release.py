@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from stepgrid._support import counted, listing, warn
-from stepgrid.results import CHECKPOINT, CURRENT_RULES, IMPORTED, RUN
+from stepgrid.results import CHECKPOINT, CURRENT_RULES, IMPORTED, RUN, place_of_weights
 from stepgrid.suites import SUITES
 
 # Plain transformers. No shortcut changed their numbers, whatever was taken to confirm it.
@@ -101,7 +101,7 @@ def _config_of(run: pd.DataFrame) -> dict[str, Any]:
     from huggingface_hub import try_to_load_from_cache
 
     for source, commit in run[["source", "commit"]].drop_duplicates().itertuples(index=False):
-        place = source.partition(" + ")[0]
+        place = place_of_weights(source)
         with suppress(OSError, ValueError):
             if not commit:
                 return json.loads(Path(place, "config.json").read_bytes())

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepgrid._support import listing, warn
 from stepgrid.labels import split_family
-from stepgrid.results import CHECKPOINT, IMPORTED, RUN, checkpoint_name
+from stepgrid.results import CHECKPOINT, IMPORTED, RUN, checkpoint_name, place_of_weights
 
 
 def warn_about_mixed_cells(cells: pd.DataFrame) -> None:
@@ -65,7 +65,7 @@ def _with_homes(rows: pd.DataFrame) -> pd.DataFrame:
 
     def home(source: str, family: str) -> str:
         name = split_family(family)[0]
-        before, found, _ = f"{source.partition(' + ')[0]}/".replace("@", "/").rpartition(f"/{name}/")
+        before, found, _ = f"{place_of_weights(source)}/".replace("@", "/").rpartition(f"/{name}/")
         return f"{before}/{name}" if found else ""
 
     rows = rows.loc[rows["key"] != IMPORTED, [*CHECKPOINT, "source", "version"]].drop_duplicates()

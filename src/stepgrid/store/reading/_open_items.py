@@ -20,6 +20,7 @@ from stepgrid.results import (
     ITEM_TYPES,
     RESERVED,
     apart_from,
+    are_among,
     common_type,
     read_column,
     stack,
@@ -109,8 +110,8 @@ def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
     """Those of a Dataset's tasks and checkpoints, with their text, under the Dataset's labels."""
     store = Store(dataset.encoding["source"], must_exist=True)
     records = store.records(without=SELDOM_READ)
-    compared = pd.MultiIndex.from_frame(records[["step", "reference"]])
-    is_behind = (records["reference"] == "") | compared.isin(dataset.encoding.get("references", []))
+    has_its_reference = are_among(records, dataset.encoding.get("references", []), ["step", "reference"])
+    is_behind = (records["reference"] == "") | has_its_reference
     records = standing(records[is_behind], with_retired=True)
     for name in CHECKPOINT:
         records = records[records[name].isin(dataset[name].values)]

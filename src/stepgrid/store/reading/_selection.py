@@ -23,6 +23,7 @@ from stepgrid.results import (
     DIMENSIONS,
     IMPORTED,
     LOGGED,
+    are_among,
     checkpoint_name,
     members_among,
     with_settings,
@@ -89,7 +90,7 @@ def _select_checkpoints(
         candidates = candidates[is_scored]
     known = list(map(KnownByLabels, candidates.drop_duplicates().itertuples(index=False, name=None)))
     chosen = [checkpoint.labels for checkpoint in select(known, **labels, hyperparameters=hyperparameters)]
-    return cells[pd.MultiIndex.from_frame(cells[CHECKPOINT]).isin(chosen)]
+    return cells[are_among(cells, chosen, CHECKPOINT)]
 
 
 def hyperparameters_among(selectors: Mapping[str, Any], cells: pd.DataFrame) -> dict[str, Any]:

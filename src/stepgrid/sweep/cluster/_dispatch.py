@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client, Future, WorkerPlugin, get_worker
 
-from stepgrid._support import reason
+from stepgrid._support import logger, reason
 from stepgrid.sweep._workload import Job, JobResult, Workload
 from stepgrid.sweep.cluster._workers import Workers, cluster_lost
 from stepgrid.sweep.worker import WorkerState, partition, run_job
@@ -101,9 +101,11 @@ class Dispatcher:
 
     def close(self) -> None:
         if self._client.status == "running":
-            with suppress(Exception):  # The cluster may be going down too.
+            try:
                 self._client.cancel(list(self.sent))
                 self._client.unregister_worker_plugin(self._workload.name)
+            except Exception as error:  # The cluster may be going down too.
+                logger.debug("The sweep could not be called off on the cluster. %s", reason(error))
 
 
 class WorkloadPlugin(WorkerPlugin):

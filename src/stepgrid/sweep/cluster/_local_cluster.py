@@ -46,9 +46,8 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         if not (options.get("worker_class") or options.get("log_spilling")):
             options |= {"worker_class": _cluster_classes.RestoringNanny, "saved_environment": saved}
     try:
-        return _cluster_classes.adapted(_cluster_class(gpus), options.get("env", {}) if gpus else {})(
-            **options
-        )
+        cluster_class = _cluster_classes.adapted(_cluster_class(gpus), options.get("env", {}) if gpus else {})
+        return cluster_class(**options)
     finally:
         _cluster_classes.restore_environment(saved)
 

@@ -43,9 +43,7 @@ class Workers:
         self.by_address: dict[str, Worker] = {}
         self.set_aside: set[str] = set()
         self.last_resorts: set[str] = set()  # They lack a file or a package, but may have what others lack.
-        self._held_up_by: dict[
-            str, tuple[str, str]
-        ] = {}  # By address, the sweep and checkpoint of a long job.
+        self._held_up_by: dict[str, tuple[str, str]] = {}  # By address, a long job's sweep and checkpoint.
         self._heard_at: dict[str, tuple[float, float]] = {}  # By the scheduler's clock, and by this one.
         self._stuck_in: dict[str, Activity] = {}
         self._asked_at = -1.0
@@ -85,9 +83,8 @@ class Workers:
     def are_more_to_come(self) -> bool:
         """Whether the cluster has asked for workers that have not joined, as from a batch queue."""
         cluster = self._client.cluster
-        return not isinstance(cluster, LocalCluster) and len(getattr(cluster, "plan", ())) > len(
-            self.by_address
-        )
+        n_asked_for = len(getattr(cluster, "plan", ()))
+        return not isinstance(cluster, LocalCluster) and n_asked_for > len(self.by_address)
 
     def choices(self, without: Collection[str] = ()) -> set[str]:
         """The workers to send a job to. One that a long job holds up is taken only if all are."""

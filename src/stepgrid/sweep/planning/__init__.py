@@ -1,6 +1,6 @@
 """From a grid, tasks and a store to the cells that are left to compute."""
 
-from stepgrid.sweep.planning._abandoned import abandon, abandoned_versions, find_abandoned, is_replaced
+from stepgrid.sweep.planning._abandoned import abandon, abandoned_versions, is_replaced, overtaken_steps
 from stepgrid.sweep.planning._entries import Labelled, PreparedTasks, prepare
 from stepgrid.sweep.planning._evaluator import Evaluator
 from stepgrid.sweep.planning._plan import Plan

@@ -6,7 +6,7 @@ counts only if the trainer is known to have gone back.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -16,79 +16,80 @@ from stepgrid._support import hash_files, named_steps, warn
 from stepgrid.checkpoints import Spec, have_forked
 from stepgrid.errors import StepgridError
 from stepgrid.labels import run_name
-from stepgrid.results import CHECKPOINT, IMPORTED
+from stepgrid.results import CHECKPOINT, IMPORTED, are_among, place_of_weights
 from stepgrid.store import Store
-from stepgrid.suites import Labels, Run
+from stepgrid.suites import Labels
 from stepgrid.weights import local_files
 
-Abandoned = Mapping[Run, Sequence[int]]  # Their steps.
 
-
-def find_abandoned(
+def overtaken_steps(
     records: pd.DataFrame, versions: Mapping[Spec, str], *, is_live: bool = False
-) -> Abandoned:
+) -> set[Labels]:
     """`versions` are as they are now. A run that `is_live` is being written by a trainer."""
+    columns = [*CHECKPOINT, "version", "weights", "abandoned"]
     seen = records[(records["version"] != "") & (records["key"] != IMPORTED)]
-    seen = seen.sort_values("time").drop_duplicates([*CHECKPOINT, "version", "weights", "abandoned"])
+    seen = seen.sort_values("time").drop_duplicates(columns)
     history = defaultdict(list)
-    for record in seen[[*CHECKPOINT, "version", "weights", "source", "time", "abandoned"]].itertuples(
-        index=False
-    ):
+    for record in seen[[*columns, "source", "time"]].itertuples(index=False):
         history[record[:4]].append(record)
 
-    abandoned = defaultdict(set)
+    overtaken = set()
     for spec, version in versions.items():
         if not _is_saved_again(spec, version, history.get(spec.labels, [])):
             continue
         for labels, sightings in history.items():
             is_later = labels[:3] == spec.run and labels[3] > spec.step and not sightings[-1].abandoned
             if is_later and _is_left_behind(sightings[-1], spec, is_live=is_live):
-                abandoned[spec.run].add(labels[3])
-    return {run: sorted(steps) for run, steps in abandoned.items()}
+                overtaken.add(labels)
+    return overtaken
 
 
-def with_forked(abandoned: Abandoned, records: pd.DataFrame, specs: Sequence[Spec]) -> Abandoned:
-    """Adds each stored step whose Trainer's log went another way than that of its run's newest save."""
+def forked_steps(records: pd.DataFrame, specs: Sequence[Spec]) -> set[Labels]:
+    """Each stored step whose Trainer's log went another way than that of its run's newest save."""
     seen = records[(records["version"] != "") & (records["commit"] == "")].sort_values("time")
     seen = seen.drop_duplicates(CHECKPOINT, keep="last")[[*CHECKPOINT, "source", "abandoned"]]
     stored = {record[:4]: record for record in seen.itertuples(index=False)}
     unscored = [spec for spec in specs if isinstance(spec.source, Path) and spec.labels not in stored]
-    steps = {run: set(own) for run, own in abandoned.items()}
-    for run, spec in {spec.run: spec for spec in sorted(unscored, key=lambda spec: spec.step)}.items():
+    last_of_each_run = {spec.run: spec for spec in sorted(unscored, key=lambda spec: spec.step)}
+    forked = set()
+    for run, spec in last_of_each_run.items():
         new, folder = Path(str(spec.source)), Path(str(spec.original or spec.source)).parent
-        of_run = (earlier for labels, earlier in sorted(stored.items(), reverse=True) if labels[:3] == run)
-        for record in (
-            earlier for earlier in of_run if not earlier.abandoned and _path_of(earlier).parent == folder
-        ):
-            path = _path_of(record)
+        for labels in sorted((labels for labels in stored if labels[:3] == run), reverse=True):
+            path = _path_of(stored[labels])
+            if stored[labels].abandoned or path.parent != folder:
+                continue
             if not (have_forked(path, new) and _latest("st_mtime_ns", path) < _latest("st_mtime_ns", new)):
                 break
-            steps.setdefault(run, set()).add(record.step)
-    return {run: sorted(own) for run, own in steps.items()}
+            forked.add(labels)
+    return forked
 
 
-def with_relabelled(abandoned: Abandoned, records: pd.DataFrame, specs: Sequence[Spec]) -> Abandoned:
-    """Adds each stored step whose very weights the grid now has under another step."""
+def relabelled_steps(records: pd.DataFrame, specs: Sequence[Spec]) -> set[Labels]:
+    """Each stored step whose very weights the grid now has under another step."""
     in_grid = {spec.labels for spec in specs}
     by_path = {(spec.run, spec.original or spec.source): spec for spec in specs}
     folders = {(run, path.parent) for run, path in by_path if isinstance(path, Path)}
     seen = records[(records["version"] != "") & (records["commit"] == "") & (records["abandoned"] == 0)]
-    steps = {run: set(own) for run, own in abandoned.items()}
+    relabelled = set()
     for record in seen[[*CHECKPOINT, "version", "source"]].drop_duplicates().itertuples(index=False):
         if record[:4] in in_grid:
             continue
-        spec = by_path.get(place := (record[:3], _path_of(record)))
+        place = record[:3], _path_of(record)
+        spec = by_path.get(place)
         version = checkpoints.current_versions({spec: None}).get(spec, "") if spec else ""
         is_whole_folder = record.step == 0 and place in folders and "+load-" in record.version
         if is_whole_folder or version.partition("+")[0] == record.version.partition("+")[0]:
-            steps.setdefault(record[:3], set()).add(record.step)
-    return {run: sorted(own) for run, own in steps.items()}
+            relabelled.add(record[:4])
+    return relabelled
 
 
-def abandon(store: Store, abandoned: Abandoned) -> None:
-    for run, steps in abandoned.items():
+def abandon(store: Store, abandoned: Collection[Labels]) -> None:
+    steps_by_run = defaultdict(list)
+    for labels in sorted(abandoned):
+        steps_by_run[labels[:3]].append(labels[3])
+    for run, steps in steps_by_run.items():
         store.abandon(run, steps)
-    for run, steps in abandoned.items():
+    for run, steps in steps_by_run.items():  # Only now, since a warning may be raised as an error.
         warn(
             f"{run_name(*run)} has been trained again from before {named_steps(steps)}, or has those "
             "weights under another step. Their results are now left out of its curve. "
@@ -105,9 +106,7 @@ def abandoned_versions(records: pd.DataFrame) -> set[tuple[Labels, str]]:
 
 def is_replaced(spec: Spec, version: str, held_since: int, records: pd.DataFrame) -> bool:
     """Whether the store has seen a later save of a step than the one that an earlier watch left held."""
-    is_of_step = pd.MultiIndex.from_frame(records[CHECKPOINT]).isin([spec.labels]) & (
-        records["version"] != ""
-    )
+    is_of_step = are_among(records, [spec.labels], CHECKPOINT) & (records["version"] != "")
     of_this_save = records[is_of_step & (records["version"] == version)]
     others = records[is_of_step & (records["version"] != version)]
     return bool(((others["sweep"] > held_since) | (others["time"] > of_this_save["time"].max())).any())
@@ -136,7 +135,7 @@ def _is_left_behind(later: pd.Series, saved_again: Spec, *, is_live: bool) -> bo
 
 
 def _path_of(record: pd.Series) -> Path:
-    return Path(record.source.partition(" + ")[0])
+    return Path(place_of_weights(record.source))
 
 
 def _latest(time: str, checkpoint: Path) -> int:

@@ -48,9 +48,7 @@ class Labelled:
 class PreparedTasks:
     tasks: list[Task] = field(default_factory=list)  # Members come before the groups that combine them.
     names: list[str] = field(default_factory=list)  # One for each entry that was asked for.
-    sections: dict[str, dict[str, Any]] = field(
-        default_factory=dict
-    )  # By label, for an lm-eval results file.
+    sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label, for lm-eval's files.
     harness_names: set[str] = field(default_factory=set)
     with_default_labels: list[Task] = field(default_factory=list)
 
@@ -71,12 +69,12 @@ def _may_run_users_code(entry: Labelled) -> bool:
 
 
 def _sharing_code(task: Task, tasks: list[Task]) -> list[str]:
-    digests = [described["digest"] for described in task.code.described.values()]
-    others = (other for other in tasks if digests and other is not task)
+    def digests_of(task: Task) -> set[str]:
+        return {described["digest"] for described in task.code.described.values()}
+
+    digests = digests_of(task)
     return [
-        other.info.key
-        for other in others
-        if any(each["digest"] in digests for each in other.code.described.values())
+        other.info.key for other in tasks if digests and other is not task and digests & digests_of(other)
     ]
 
 

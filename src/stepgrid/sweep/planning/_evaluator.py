@@ -12,7 +12,7 @@ import pandas as pd
 from stepgrid._support import collecting_rarely, require_model_libraries, warn
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import ExistsError, InputError
-from stepgrid.results import CHECKPOINT, checkpoint_name
+from stepgrid.results import checkpoint_name
 from stepgrid.store import Store, describe_call, warn_about_mixed_folders
 from stepgrid.suites import Run
 from stepgrid.sweep._settings import Settings
@@ -25,7 +25,7 @@ from stepgrid.sweep.planning._refusals import (
     refuse_taken_families,
     refuse_taken_labels,
 )
-from stepgrid.sweep.planning._stored import Stored, read_stored
+from stepgrid.sweep.planning._stored import read_stored
 
 
 class Evaluator:
@@ -80,7 +80,8 @@ class Evaluator:
         for notice in plan.notices if unchecked or not plan.left else ():
             warn(notice)
         if unchecked and not plan.notices:
-            _warn_about_joining_another_run(plan, stored)
+            outside_grid = stored.shown[stored.shown["number"] < 0]
+            warn_about_mixed_folders(plan.added_to(outside_grid), plan.added_to(stored.records))
         if len(plan.finished) and not self._skip_if_exists:
             raise _already_exists(self._output_dir, plan.finished)
         check_compatibility(unchecked, tasks)
@@ -94,15 +95,6 @@ class Evaluator:
             {task.label: task.code.described for task in self.prepared.tasks if task.code.described},
             self._command,
         )
-
-
-def _warn_about_joining_another_run(plan: Plan, stored: Stored) -> None:
-    columns = [*CHECKPOINT, "key", "source", "version"]
-    planned = [plan.pending[columns], plan.restated[columns]]
-    warn_about_mixed_folders(
-        pd.concat([stored.shown.loc[stored.shown["number"] < 0, columns], *planned]),
-        pd.concat([stored.records[columns], *planned]),
-    )
 
 
 def _already_exists(output_dir: object, finished: pd.DataFrame) -> ExistsError:

@@ -1,7 +1,7 @@
 """Which cells are left to compute, and in which order. Planning reads no file and asks no hub."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,10 +11,10 @@ import pandas as pd
 
 from stepgrid._support import listing
 from stepgrid.checkpoints import Spec
-from stepgrid.results import NO_REFERENCE, TaskInfo, replaced, to_frame
+from stepgrid.results import CHECKPOINT, NO_REFERENCE, TaskInfo, replaced, to_frame
 from stepgrid.store import AnnouncedCheckpoint, pending_records
+from stepgrid.suites import Labels
 from stepgrid.sweep._workload import References, identify_reference
-from stepgrid.sweep.planning._abandoned import Abandoned
 from stepgrid.sweep.planning._stored import Stored
 
 
@@ -29,7 +29,7 @@ class Plan:
     pending: pd.DataFrame  # A record for each cell that is left.
     versions: Mapping[Spec, str]  # Of the weights that the finished cells belong to.
     notices: Sequence[str]
-    abandoned: Abandoned  # Stored steps that their runs turn out to have left behind.
+    abandoned: Collection[Labels]  # Stored steps that their runs turn out to have left behind.
 
     @cached_property
     def left(self) -> list[Spec]:
@@ -46,6 +46,11 @@ class Plan:
     def labels_left(self, spec: Spec) -> list[str]:
         flags = self.is_left[self._numbers[spec]].tolist()
         return [label for label, is_left in zip(self.labels, flags, strict=True) if is_left]
+
+    def added_to(self, records: pd.DataFrame) -> pd.DataFrame:
+        """Where the weights of these records come from, and those of the records that the plan adds."""
+        columns = [*CHECKPOINT, "key", "source", "version"]
+        return pd.concat([records[columns], self.pending[columns], self.restated[columns]])
 
     def finished_cells(self, spec: Spec) -> pd.DataFrame:
         return self.finished.iloc[self._finished_rows.get(self._numbers[spec], [])]
@@ -67,20 +72,18 @@ def make_plan(
     valid, is_recounted = _with_counts_of_grid(valid, specs)
     columns = {task.label: column for column, task in enumerate(tasks)}
 
-    def places(cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        return cells["number"].to_numpy(), cells["task"].map(columns).to_numpy(dtype=int)
+    def marked(cells: pd.DataFrame) -> np.ndarray:
+        """[checkpoint, task]."""
+        flags = np.zeros((len(specs), len(tasks)), dtype=bool)
+        flags[_places(cells, columns)] = True
+        return flags
 
-    is_left = np.ones((len(specs), len(tasks)), dtype=bool)
-    is_left[places(valid[valid["is_reusable"]])] = False
+    is_left = ~marked(valid[valid["is_reusable"]])
+    is_void = marked(candidates) & ~marked(valid)  # It has a result for these weights that no longer holds.
     for task in tasks:  # A group is combined again whenever one of its members is computed.
         members = [columns[member] for member in task.members]
-        is_left[:, columns[task.label]] |= is_left[:, members].any(axis=1)
-    is_void = np.zeros_like(is_left)  # It has a result of this task and these weights, which no longer holds.
-    is_void[places(candidates)], is_void[places(valid)] = True, False
-    for task in tasks:
-        is_void[:, columns[task.label]] |= is_void[:, [columns[member] for member in task.members]].any(
-            axis=1
-        )
+        for flags in is_left, is_void:
+            flags[:, columns[task.label]] |= flags[:, members].any(axis=1)
     for row, column in np.argwhere(is_void) if references.by_label else ():
         wanted, label = references.of(specs[row]), tasks[column].label
         if label in wanted and wanted[label] is None:  # A grid that starts later voids no comparison.
@@ -94,13 +97,17 @@ def make_plan(
         list(columns),
         references,
         is_left,
-        finished=valid[~is_left[places(valid)]],
+        finished=valid[~is_left[_places(valid, columns)]],
         restated=restated.assign(source=sources),
         pending=_pending(specs, tasks, is_left, is_void, versions),
         versions=versions,
         notices=_notices_of_other_sources(stored.newest, specs, versions),
         abandoned=stored.abandoned,
     )
+
+
+def _places(cells: pd.DataFrame, columns: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
+    return cells["number"].to_numpy(), cells["task"].map(columns).to_numpy(dtype=int)
 
 
 def _in_changed_runs(
@@ -141,10 +148,7 @@ def _of_current_references(
     cells: pd.DataFrame, specs: Sequence[Spec], references: References, versions: Mapping[Spec, str]
 ) -> pd.DataFrame:
     outdated = []
-    for row in cells.loc[
-        cells["task"].isin(list(references.by_label)), ["number", "task", "reference"]
-    ].itertuples():
-        reference = references.of(specs[row.number])[row.task]
+    for row, reference in references.of_cells(cells, specs):
         if isinstance(reference, Spec):
             is_current = row.reference == identify_reference(reference, versions.get(reference, ""))
         else:

@@ -11,7 +11,6 @@ from stepgrid._support import listing, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.errors import InputError
 from stepgrid.measures import context_too_long
-from stepgrid.results import CHECKPOINT
 from stepgrid.store import folders_under_one_label
 from stepgrid.sweep.planning._entries import FIELD_MARK
 from stepgrid.sweep.planning._plan import Plan
@@ -58,12 +57,8 @@ def refuse_taken_labels(tasks: Sequence[Task], records: pd.DataFrame) -> None:
 
 def refuse_taken_families(plan: Plan, stored: Stored) -> None:
     """Two runs whose folders have one name get one label. A run that was only moved is not refused."""
-    columns = [*CHECKPOINT, "key", "source", "version"]
-    planned = [plan.pending[columns], plan.restated[columns]]
-    done = stored.shown.loc[stored.shown["status"] == "done", columns]
-    for family, homes in folders_under_one_label(
-        pd.concat([done, *planned]), pd.concat([stored.records[columns], *planned])
-    ):
+    done = stored.shown[stored.shown["status"] == "done"]
+    for family, homes in folders_under_one_label(plan.added_to(done), plan.added_to(stored.records)):
         would_hide_results = bool(plan.notices)
         if would_hide_results or all(Path(home).exists() for home in homes):
             raise InputError(

@@ -3,20 +3,22 @@
 This is all the reading that planning needs: of the store, of local files and of the hub.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from stepgrid import checkpoints
 from stepgrid._support import listing, logger, quiet
 from stepgrid.checkpoints import Spec
 from stepgrid.measures import Options
-from stepgrid.results import CHECKPOINT, NO_REFERENCE, to_frame
+from stepgrid.results import CHECKPOINT, NO_REFERENCE, are_among, to_frame
 from stepgrid.store import Store, may_be_wrong, standing
+from stepgrid.suites import Labels
 from stepgrid.sweep._workload import References, Workload
-from stepgrid.sweep.planning._abandoned import Abandoned, find_abandoned, with_forked, with_relabelled
+from stepgrid.sweep.planning._abandoned import forked_steps, overtaken_steps, relabelled_steps
 from stepgrid.sweep.planning._old_cells import without_wrong_cells
 from stepgrid.users_code import CurrentReads, names_read
 
@@ -42,7 +44,7 @@ class Stored:
     versions: Mapping[Spec, str]
     shown: pd.DataFrame
     records: pd.DataFrame
-    abandoned: Abandoned = field(default_factory=dict)
+    abandoned: Collection[Labels] = ()
 
 
 def read_stored(
@@ -72,14 +74,14 @@ def read_stored(
         is_reusable=is_reusable,
         is_standing=is_shown | (candidates["reference"] == NO_REFERENCE) & _has_result(candidates, shown),
     )
-    abandoned = with_forked(find_abandoned(records, versions), records, specs)
-    abandoned = with_relabelled(abandoned, records, specs)
+    abandoned = overtaken_steps(records, versions) | forked_steps(records, specs)
+    abandoned |= relabelled_steps(records, specs)
     return Stored(candidates, newest, versions, shown, records, abandoned)
 
 
 def of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
     wanted = [(task.label, task.info.key, task.info.variant_json) for task in workload.tasks.values()]
-    return cells[pd.MultiIndex.from_frame(cells[["task", "key", "variant"]]).isin(wanted)]
+    return cells[are_among(cells, wanted, ["task", "key", "variant"])]
 
 
 def _versions_now(
@@ -101,10 +103,7 @@ def _versions_of_references(
 ) -> dict[Spec, str | None]:
     """The version that each of these cells' references had when they were computed."""
     versions: dict[Spec, str | None] = {}
-    for row in cells.loc[
-        cells["task"].isin(list(references.by_label)), ["number", "task", "reference"]
-    ].itertuples():
-        reference = references.of(specs[row.number])[row.task]
+    for row, reference in references.of_cells(cells, specs):
         name, _, version = row.reference.rpartition("@")
         if isinstance(reference, Spec) and reference.id == name:
             versions[reference] = version
@@ -150,10 +149,7 @@ def _has_whole_outputs(store: Store, cells: pd.DataFrame, options: Options) -> p
     return are_whole
 
 
-def _has_result(cells: pd.DataFrame, shown: pd.DataFrame) -> pd.Series:
+def _has_result(cells: pd.DataFrame, shown: pd.DataFrame) -> np.ndarray:
     """Whether some result of each cell's task and weights stands, whatever it was compared with."""
-    names = ["number", "task", "key", "version"]
-    compared = shown.loc[(shown["status"] == "done") & (shown["reference"] != ""), names]
-    return pd.Series(
-        pd.MultiIndex.from_frame(cells[names]).isin(pd.MultiIndex.from_frame(compared)), cells.index
-    )
+    compared = shown[(shown["status"] == "done") & (shown["reference"] != "")]
+    return are_among(cells, compared, ["number", "task", "key", "version"])

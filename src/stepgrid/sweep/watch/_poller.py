@@ -154,9 +154,9 @@ class Lookout:
         if seen.taken is None or not _is_part_of(arrival.signature, seen.taken):
             # One that an earlier call scored is most likely done with. It is worth a link, but not a copy.
             is_old = arrival.path in self._scored and "step" in arrival.values and self.last_look < 0
-            if (
-                held := arrival if is_old and not self._holds.is_on_disk_of(arrival) else self._hold(arrival)
-            ) is None:
+            would_be_copied = is_old and not self._holds.is_on_disk_of(arrival)
+            held = arrival if would_be_copied else self._hold(arrival)
+            if held is None:
                 return
             self._report_gaps(held)
             self.news.put(held)

@@ -18,20 +18,20 @@ from stepgrid.checkpoints import LiveRuns, Spec, have_forked, is_lightnings_last
 from stepgrid.errors import InputError, RunError
 from stepgrid.interop import TensorBoardLogs, Tracker, WandbRuns
 from stepgrid.labels import RunTemplate, in_family_order
-from stepgrid.results import CHECKPOINT, IMPORTED, build_dataset, warn_about_suspect_cells
+from stepgrid.results import CHECKPOINT, IMPORTED, build_dataset, place_of_weights, warn_about_suspect_cells
 from stepgrid.store import Store, standing
 from stepgrid.suites import Labels, Run
 from stepgrid.sweep._session import Session
 from stepgrid.sweep._settings import SETTING_NAMES
-from stepgrid.sweep._sinks import LineSink, Sink, TrackerSink
+from stepgrid.sweep._sinks import Sink, TrackerSink, print_lines
 from stepgrid.sweep._workload import JobResult
 from stepgrid.sweep.planning import (
     Evaluator,
     abandon,
     abandoned_versions,
-    find_abandoned,
     is_replaced,
     of_same_tasks,
+    overtaken_steps,
 )
 from stepgrid.sweep.watch._poller import Lookout, News
 from stepgrid.sweep.watch._snapshots import Arrival, Holds
@@ -114,9 +114,8 @@ class Watch:
         self._until_idle = None if until_idle is None else real(0)("until_idle", until_idle)
         trackers: list[Tracker] = [] if tensorboard is None else [TensorBoardLogs(tensorboard)]
         self._trackers = TrackerSink(trackers + ([] if wandb is None else [WandbRuns(wandb)]))
-        budget = (
-            None if options.get("disk_budget") is None else byte_count("disk_budget", options["disk_budget"])
-        )
+        budget = options.get("disk_budget")
+        budget = None if budget is None else byte_count("disk_budget", budget)
         self._holds = Holds(_folder_for_holds(grids, self._store, hold_dir))
         self._lookout = Lookout(
             grids, self._holds, _scored_paths(self._store), real(0.01)("every", every), budget
@@ -146,7 +145,7 @@ class Watch:
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
         call = self._evaluator.describe_call("watch", listing(grid.template.root for grid in self._grids))
-        sinks: list[Sink] = [self._trackers, LineSink()] if progress else [self._trackers]
+        sinks: list[Sink] = [self._trackers.receive, *([print_lines] if progress else [])]
         with (
             suppress(KeyboardInterrupt),
             closing(self._trackers),
@@ -255,7 +254,7 @@ class Watch:
             and is_replaced(spec, version, arrival.held_since, records)
         ]
         versions = {spec: version for spec, version in versions.items() if spec not in obsolete}
-        if abandoned := find_abandoned(records, versions, is_live=True):
+        if abandoned := overtaken_steps(records, versions, is_live=True):
             abandon(self._store, abandoned)
             records = self._store.records(runs)
         left_behind = abandoned_versions(records)
@@ -334,7 +333,7 @@ def _folder_for_holds(grids: Sequence[LiveRuns], store: Store, hold_dir: Place |
 def _scored_paths(store: Store) -> set[Path]:
     records = store.records()
     sources = records["source"][(records["status"] == "done") & (records["key"] != IMPORTED)].unique()
-    return {Path(source.partition(" + ")[0]) for source in sources}
+    return {Path(place_of_weights(source)) for source in sources}
 
 
 def _refuse_references_within_the_run(evaluator: Evaluator) -> None:
