@@ -1,3 +1,3 @@
 """The commands: parse flags, call the library, print. Each command has a file in `commands`."""
 
-from stepgrid.cli._main import main
+from stepgrid.cli._main import evaluate_checkpoints, main

@@ -25,7 +25,7 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
         **cluster_options: Passed to the cluster's class.
     """
     require_model_libraries()
-    from stepgrid.sweep.cluster import _cluster_classes
+    from stepgrid.sweep import cluster
 
     if workers is not None:
         workers = whole_number("workers", workers, least=1)
@@ -39,17 +39,17 @@ def local_cluster(*, workers: int | None = None, device: str | None = None, **cl
     }
     if gpus:  # Weights are mapped into host memory while they load, and Dask would kill a worker for that.
         options.setdefault("memory_limit", 0)
-    saved = _cluster_classes.save_environment()
+    saved = cluster.save_environment()
     if options.get("processes", True):
         options.setdefault("host", _LOOPBACK)
         options["env"] = _workers_environment(options["n_workers"], gpus) | options.get("env", {})
         if not (options.get("worker_class") or options.get("log_spilling")):
-            options |= {"worker_class": _cluster_classes.RestoringNanny, "saved_environment": saved}
+            options |= {"worker_class": cluster.RestoringNanny, "saved_environment": saved}
     try:
-        cluster_class = _cluster_classes.adapted(_cluster_class(gpus), options.get("env", {}) if gpus else {})
+        cluster_class = cluster.adapted(_cluster_class(gpus), options.get("env", {}) if gpus else {})
         return cluster_class(**options)
     finally:
-        _cluster_classes.restore_environment(saved)
+        cluster.restore_environment(saved)
 
 
 def _gpus_for(device: str | None, chosen: Any) -> int:
