@@ -16,9 +16,15 @@ import xarray as xr
 
 from stepgrid._support import listing, reason, require_extra
 from stepgrid.errors import ExistsError, InputError, StorageError
-from stepgrid.interop._event_files import Scalars, is_event_file
-from stepgrid.interop._trackers import TensorBoardLogs, Tracker
-from stepgrid.results import DIMENSIONS, cell_table, metric_names
+from stepgrid.results import (
+    DIMENSIONS,
+    Scalars,
+    TensorBoardLogs,
+    Tracker,
+    cell_table,
+    is_event_file,
+    metric_names,
+)
 from stepgrid.suites import Run
 
 FORMATS = {".csv": "csv", ".parquet": "parquet", ".nc": "netcdf", ".zarr": "zarr", "": "tensorboard"}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stepgrid._support import listing, reason, warn, whole_number
 from stepgrid.errors import InputError
-from stepgrid.interop._event_files import OWN_SUFFIX, TRAINERS_EVENTS, by_step, events_of_run, is_event_file
+from stepgrid.interop._event_logs import TRAINERS_EVENTS, events_of_run
 from stepgrid.labels import STEP_NAME
-from stepgrid.results import RESERVED, metric_name
+from stepgrid.results import OWN_SUFFIX, RESERVED, by_step, is_event_file, metric_name
 
 Log = dict[int, dict[str, float]]  # By step, and then by metric.
 

@@ -1,4 +1,4 @@
-"""Typed cell results, their records, and the Dataset that is built from them. It reads no file."""
+"""Typed cell results, their records, and what is built from them: the Dataset, and curves for a tracker."""
 
 from stepgrid.results._array_files import (
     StoredArray,
@@ -28,6 +28,7 @@ from stepgrid.results._contents import (
     metric_names,
 )
 from stepgrid.results._dataset import build_dataset
+from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
 from stepgrid.results._from_table import (
     SETTING_COLUMNS,
     cells_of_table,
@@ -89,4 +90,5 @@ from stepgrid.results._records import (
     to_record,
     to_table,
 )
+from stepgrid.results._trackers import TensorBoardLogs, Tracker, WandbRuns, scalars_by_run
 from stepgrid.results._warnings import warn_about_suspect_cells

@@ -9,8 +9,16 @@ from tqdm import tqdm
 
 from stepgrid._support import bar_interval, counted, listing, logger, printable, reason, warn
 from stepgrid.errors import StorageError
-from stepgrid.interop import Tracker, scalars_by_run
-from stepgrid.results import DIMENSIONS, CellResult, from_frame, main_metric_among, to_frame, to_table
+from stepgrid.results import (
+    DIMENSIONS,
+    CellResult,
+    Tracker,
+    from_frame,
+    main_metric_among,
+    scalars_by_run,
+    to_frame,
+    to_table,
+)
 from stepgrid.store import Store
 from stepgrid.suites import Run
 from stepgrid.sweep._workload import JobResult

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from stepgrid import StepgridWarning, import_logs, open_results
-from stepgrid.interop._event_files import write_scalars
+from stepgrid.results._event_files import write_scalars
 
 TIMES = count(1_700_000_000)
 

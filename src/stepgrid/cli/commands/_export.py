@@ -8,7 +8,8 @@ from stepgrid import analysis
 from stepgrid._support import counted, warn
 from stepgrid.cli import _flags
 from stepgrid.errors import ExistsError, InputError
-from stepgrid.interop import FORMATS, TensorBoardLogs, Tracker, WandbRuns, export, send
+from stepgrid.interop import FORMATS, export, send
+from stepgrid.results import TensorBoardLogs, Tracker, WandbRuns
 from stepgrid.store import open_arrays, open_items
 
 _TABLES = {".tex": "latex", ".md": "markdown"}

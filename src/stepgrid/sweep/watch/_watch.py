@@ -16,9 +16,17 @@ from stepgrid import checkpoints
 from stepgrid._support import byte_count, counted, digest, in_bytes, listing, real, reason, warn
 from stepgrid.checkpoints import LiveRuns, Spec, have_forked, is_lightnings_last
 from stepgrid.errors import InputError, RunError
-from stepgrid.interop import TensorBoardLogs, Tracker, WandbRuns
 from stepgrid.labels import RunTemplate, in_family_order
-from stepgrid.results import CHECKPOINT, IMPORTED, build_dataset, place_of_weights, warn_about_suspect_cells
+from stepgrid.results import (
+    CHECKPOINT,
+    IMPORTED,
+    TensorBoardLogs,
+    Tracker,
+    WandbRuns,
+    build_dataset,
+    place_of_weights,
+    warn_about_suspect_cells,
+)
 from stepgrid.store import Store, standing
 from stepgrid.suites import Labels, Run
 from stepgrid.sweep._session import Session

@@ -16,7 +16,9 @@ import numpy as np
 
 from stepgrid._support import reason, require_extra
 from stepgrid.errors import InputError, StorageError
-from stepgrid.interop._event_files import (
+from stepgrid.labels import hyperparameter_columns, model_name, run_name
+from stepgrid.results._cell_results import CellResult
+from stepgrid.results._event_files import (
     OWN_SUFFIX,
     Scalars,
     by_step,
@@ -24,8 +26,7 @@ from stepgrid.interop._event_files import (
     read_scalars,
     write_scalars,
 )
-from stepgrid.labels import hyperparameter_columns, model_name, run_name
-from stepgrid.results import CellResult, with_settings
+from stepgrid.results._names import with_settings
 from stepgrid.suites import Run
 
 _MOST_FILES = 64  # Of one run. TensorBoard keeps each of them open.

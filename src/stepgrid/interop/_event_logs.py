@@ -1,20 +1,17 @@
-"""TensorBoard's event files, and the one log of a run that may have been stopped, resumed and tested."""
+"""One training log out of the event files of a run that may have been stopped, resumed and tested."""
 
-import io
 import math
 import os
 import re
-import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from stepgrid._support import listing, require_extra, warn, write_atomically
+from stepgrid._support import listing, warn
 from stepgrid.errors import InputError
+from stepgrid.results import Scalars, read_scalars
 
-Scalars = dict[str, dict[int, float]]  # By tag, and then by step.
-OWN_SUFFIX = ".stepgrid"  # Of the files that stepgrid writes.
 TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
 # The Trainer, Lightning and torchtitan make such a folder each time that they start.
 _ONE_START = re.compile(rf"{TRAINERS_EVENTS.pattern}|version_\d+|\d{{8}}-\d{{4}}")
@@ -24,53 +21,6 @@ _BY_ANOTHER_COUNT = re.compile(r"(?P<twin>.*) vs (samples|tokens|gigaflo.*)|.*,x
 _BY_BATCH = re.compile(r"((?:val|valid|validation|test)[_/].*)_step(/.*)?")  # Beside one that ends in _epoch.
 _BOOKKEEPING = re.compile(r"(train/)?(epoch|global_step)|hp_metric")
 _OF_EVALUATION = re.compile(r"(.*[_/ ])?(val|valid|validation|eval|test)([_/ ].*)?", re.IGNORECASE)
-
-
-def is_event_file(path: Path) -> bool:
-    return path.name.startswith("events.out.tfevents.")
-
-
-def read_scalars(path: Path) -> Scalars:
-    """A file that is still being written gives what it has so far."""
-    require_extra("Reading TensorBoard's files", "tensorboard", extra="tensorboard")
-    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
-    from tensorboard.util.tensor_util import make_ndarray
-
-    scalars: Scalars = defaultdict(dict)
-    for event in LegacyEventFileLoader(str(path)).Load():
-        for value in event.summary.value:
-            if value.HasField("simple_value"):
-                scalars[value.tag][event.step] = value.simple_value
-            elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
-                number = make_ndarray(value.tensor)
-                if number.dtype.kind in "fiu" and value.metadata.plugin_data.plugin_name in ("", "scalars"):
-                    scalars[value.tag][event.step] = float(number)
-    return dict(scalars)
-
-
-def by_step(scalars: Mapping[str, Mapping[int, float]]) -> dict[int, dict[str, float]]:
-    """In order of step."""
-    rows: dict[int, dict[str, float]] = defaultdict(dict)
-    for tag, curve in scalars.items():
-        for step, value in curve.items():
-            rows[step][tag] = value
-    return dict(sorted(rows.items()))
-
-
-def write_scalars(folder: Path, scalars: Scalars) -> None:
-    """A new file, which appears whole. TensorBoard reads files in the order of their names."""
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.proto.summary_pb2 import Summary
-    from tensorboard.summary.writer.record_writer import RecordWriter
-
-    content, now = io.BytesIO(), time.time_ns()
-    records = RecordWriter(content)
-    records.write(Event(wall_time=now / 1e9, file_version="brain.Event:2").SerializeToString())
-    for step, row in by_step(scalars).items():
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in row.items()])
-        records.write(Event(wall_time=now / 1e9, step=step, summary=summary).SerializeToString())
-    name = f"events.out.tfevents.{now // 10**9}.{now % 10**9:09d}{OWN_SUFFIX}"
-    write_atomically(folder / name, content.getvalue())
 
 
 def events_of_run(files: Sequence[Path]) -> Scalars:
