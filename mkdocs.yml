@@ -43,30 +43,35 @@ nav:
       - install.md
       - tutorial.md
       - terms.md
-  - Evaluate:
+  - Guides to evaluating:
       - checkpoints.md
       - own-runs.md
-      - trainers.md
       - measures.md
       - internals.md
       - writing-a-measure.md
       - clusters.md
       - backends.md
-  - Analyse:
+  - Guides to results:
       - results.md
       - analysis.md
       - figures.md
-      - store.md
-  - Train:
+      - housekeeping.md
+  - Guides to training:
       - training.md
       - growing-tokens.md
       - span-corruption.md
       - simplify.md
-  - Look up:
-      - api.md
-      - commands.md
+  - Help:
       - troubleshooting.md
       - migration.md
+  - Reference:
+      - api.md
+      - commands.md
+      - definitions.md
+      - protocol.md
+      - trainers.md
+      - store.md
+  - Background:
       - speed.md
       - benchmarks.md
       - development.md

@@ -30,7 +30,7 @@ def api() -> str:
         package = importlib.import_module(name)
         members = [getattr(package, own) for own in package.__all__]
         paths = [f"{own.__module__}.{own.__name__}" for own in members if not inspect.ismodule(own)]
-        parts += [f"## {name}", *(f"::: {path}" for path in paths + RETURNED.get(name, []))]
+        parts += [f"## Docstrings of {name}", *(f"::: {path}" for path in paths + RETURNED.get(name, []))]
     return "\n\n".join(parts)
 
 
