@@ -4,7 +4,7 @@ Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch
 """
 
 from stepgrid.analysis import _accessor  # It registers ds.dynamics.
-from stepgrid.analysis._inputs import share
+from stepgrid.analysis._inputs import check_metric, share
 from stepgrid.analysis._table import table
 from stepgrid.analysis.curves import (
     Level,

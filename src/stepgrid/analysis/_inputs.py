@@ -1,6 +1,6 @@
 """What the analyses read from a Dataset: a metric, its direction, its error and its chance level."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from stepgrid.labels import (
     match_labels,
     match_tokens,
     means_last,
+    model_name,
     select,
     step_rules,
 )
@@ -43,6 +44,13 @@ def selected(dataset: xr.Dataset, metric: str | None, selectors: Mapping[str, An
     return dataset.sortby("step") if "step" in dataset.dims else dataset
 
 
+def selected_in_full(dataset: xr.Dataset, metrics: Sequence[str], selectors: Mapping[str, Any]) -> xr.Dataset:
+    """It has all five dimensions, even those of which one label is selected."""
+    for metric in metrics:
+        check_metric(dataset, metric)
+    return with_all_dimensions(selected(dataset, None, selectors))
+
+
 def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     """A hyperparameter keeps the dimension `family`, since several families may have its value."""
     if name == "step" and means_last(selector):
@@ -60,18 +68,25 @@ def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     return dataset.sel({name: labels[0] if is_one else labels}) if name in dataset.dims else dataset
 
 
-def has_score(dataset: xr.Dataset, metrics: list[str], *, with_logs: bool = False) -> xr.DataArray:
+def has_value(dataset: xr.Dataset, metrics: Sequence[str]) -> xr.DataArray:
+    """By cell, for any of the metrics."""
+    return dataset[metrics].notnull().to_dataarray().any("variable")
+
+
+def any_by(flags: xr.DataArray, *kept: Hashable) -> xr.DataArray:
+    """`any` over all other dimensions."""
+    return flags.any([dim for dim in flags.dims if dim not in kept])
+
+
+def has_score(dataset: xr.Dataset, metrics: list[str]) -> xr.DataArray:
     """By cell. A training log may go further than the checkpoints, so it counts only if it is alone."""
-    has_value = dataset[metrics].notnull().to_dataarray().any("variable").compute()
-    if with_logs or "method" not in dataset:
-        return has_value
-    is_scored = has_value & (dataset["method"] != LOGGED)
-    return is_scored if is_scored.any() else has_value
+    is_filled = has_value(dataset, metrics).compute()
+    is_scored = is_filled & (dataset.get("method", "") != LOGGED)
+    return is_scored if is_scored.any() else is_filled
 
 
 def _last_step(dataset: xr.Dataset) -> int:
-    has_value = has_score(dataset, metric_names(dataset))
-    steps = dataset["step"].where(has_value.any([dim for dim in has_value.dims if dim not in CHECKPOINT]))
+    steps = dataset["step"].where(any_by(has_score(dataset, metric_names(dataset)), *CHECKPOINT))
     of_runs = np.unique(along(steps, "step").max("step"))
     if len(ends := of_runs[~np.isnan(of_runs)].astype(int).tolist()) != 1:
         raise InputError(
@@ -84,13 +99,12 @@ def _last_step(dataset: xr.Dataset) -> int:
 def _with_tokens(dataset: xr.Dataset, selector: Any) -> xr.Dataset:
     """Models reach a number of tokens at different steps, so each loses its own cells outside the range."""
     tokens = dataset["tokens"] if "tokens" in dataset.coords else xr.DataArray(np.nan)
-    is_inside = xr.Variable(tokens.dims, match_tokens(selector, tokens.values))
-    fills = dict.fromkeys(metric_names(dataset), np.nan) | (
-        {"status": "absent"} if "status" in dataset else {}
+    is_inside = xr.DataArray(match_tokens(selector, tokens.values), dims=tokens.dims)
+    fills = {**dict.fromkeys(metric_names(dataset), np.nan), "status": "absent"}
+    dataset = dataset.assign(
+        {name: dataset[name].where(is_inside, fill) for name, fill in fills.items() if name in dataset}
     )
-    dataset = dataset.assign({name: dataset[name].where(is_inside, fill) for name, fill in fills.items()})
-    others = [dim for dim in is_inside.dims if dim != "step"]
-    return dataset.isel(step=is_inside.any(others).values) if "step" in is_inside.dims else dataset
+    return dataset.isel(step=any_by(is_inside, "step").values) if "step" in is_inside.dims else dataset
 
 
 def with_all_dimensions(dataset: xr.Dataset) -> xr.Dataset:
@@ -160,6 +174,10 @@ def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
     if applies and "chance" in dataset.coords:
         return dataset["chance"].reset_coords(drop=True)
     return xr.DataArray(np.nan)
+
+
+def name_of_model(one_model: xr.Dataset | xr.DataArray) -> str:
+    return model_name(one_model["family"].item(), one_model["size"].item())
 
 
 def share(name: str, value: float) -> float:

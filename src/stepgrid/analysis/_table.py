@@ -14,16 +14,17 @@ import xarray as xr
 
 from stepgrid._support import as_list, flag, listing, warn, whole_number
 from stepgrid.analysis._inputs import (
-    check_metric,
+    any_by,
     has_score,
+    has_value,
     mean_over_seeds,
-    selected,
+    name_of_model,
+    selected_in_full,
     standard_error,
     wants_log_scale,
-    with_all_dimensions,
 )
 from stepgrid.errors import InputError
-from stepgrid.labels import means_last, model_name
+from stepgrid.labels import means_last
 from stepgrid.results import group_members, main_metrics
 from stepgrid.store import Folder
 
@@ -214,9 +215,7 @@ def table(
     if means_last(selectors.get("step")):
         del selectors["step"]
     metrics = [] if metric is None else as_list("metric", metric)
-    for name in metrics:
-        check_metric(dataset, name)
-    dataset = with_all_dimensions(selected(dataset, None, selectors))
+    dataset = selected_in_full(dataset, metrics, selectors)
     if selectors.get("task") is None:
         dataset = dataset.drop_sel(task=list(group_members(dataset)))
     main = {} if metrics else main_metrics(dataset)
@@ -252,21 +251,19 @@ def _scores(
     metrics = list(dict.fromkeys(row.metric for row in rows))
     for family, size in np.ndindex(dataset.sizes["family"], dataset.sizes["size"]) if rows else ():
         model = dataset.isel(family=family, size=size)
-        name = model_name(model["family"].item(), model["size"].item())
         for step in _steps_shown(model, metrics, at_every_step=at_every_step):
             summaries = {metric: _summary(model.sel(step=step), metric) for metric in metrics}
             for row in rows:
                 if (score := Score(*summaries[row.metric][row.task])).n_seeds:
-                    yield (row, Column(name, step)), score
+                    yield (row, Column(name_of_model(model), step)), score
 
 
 def _steps_shown(model: xr.Dataset, metrics: list[str], *, at_every_step: bool) -> list[int]:
     """By default the last that the most seeds have reached."""
-    seeds = has_score(model, metrics, with_logs=at_every_step).any("task").sum("seed").values
-    steps = (
-        model["step"].values[(seeds > 0) if at_every_step else (seeds > 0) & (seeds == seeds.max())].tolist()
-    )
-    return steps if at_every_step else steps[-1:]
+    if at_every_step:
+        return model["step"].values[any_by(has_value(model, metrics), "step").values].tolist()
+    seeds = has_score(model, metrics).any("task").sum("seed").values
+    return model["step"].values[(seeds > 0) & (seeds == seeds.max())].tolist()[-1:]
 
 
 def _summary(checkpoint: xr.Dataset, metric: str) -> dict[str, tuple[float, float, int]]:

@@ -8,20 +8,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import counted, nearest, printable
-from stepgrid.errors import InputError
+from stepgrid._support import counted, printable
+from stepgrid.analysis import check_metric
 from stepgrid.labels import model_name
-from stepgrid.results import LOGGED, by_model, group_members, main_metrics, metric_names
+from stepgrid.results import LOGGED, by_model, group_members, main_metrics
 
 _REASONS_SHOWN = 5
 
 
 def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: bool = False) -> None:
     """Each task's main metric, unless some are named. A group stands for its members, unless asked."""
-    known = metric_names(dataset)
     for metric in metrics or ():
-        if metric not in known:
-            raise InputError(f"There is no metric {metric!r}. {nearest(metric, known)}")
+        check_metric(dataset, metric)
     hidden = set() if members else group_members(dataset)
     main = {} if metrics else main_metrics(dataset)
     columns = [

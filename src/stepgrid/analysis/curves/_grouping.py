@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import as_list, listing, one_of
-from stepgrid.analysis._inputs import error_name, scores_in, selected, wants_log_scale
+from stepgrid.analysis._inputs import any_by, error_name, has_value, scores_in, selected, wants_log_scale
 from stepgrid.analysis.curves._fields import parts_by_field
 from stepgrid.errors import InputError
 from stepgrid.labels import match_labels, plain_label
@@ -153,8 +153,7 @@ def _shares(members: xr.Dataset, weights: str) -> xr.DataArray:
     if weights == "tasks" or members.sizes["task"] == 1:
         return xr.DataArray(np.full(members.sizes["task"], 1 / members.sizes["task"]), dims="task")
     counts = members["n_items"] if "n_items" in members else xr.DataArray(np.nan)
-    has_score = members[scores_in(members)].notnull().to_dataarray().any("variable")
-    is_uncounted = (has_score & counts.isnull()).any([dim for dim in has_score.dims if dim != "task"])
+    is_uncounted = any_by(has_value(members, scores_in(members)) & counts.isnull(), "task")
     if uncounted := members["task"].values[is_uncounted.values].tolist():
         raise InputError(
             f"It is not known how many items {listing(uncounted, 3)} had. To count every task alike, give "

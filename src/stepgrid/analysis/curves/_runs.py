@@ -8,8 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stepgrid.analysis._inputs import along, reduced, selected, share, with_all_dimensions
-from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, metric_names
+from stepgrid.analysis._inputs import (
+    along,
+    reduced,
+    scores_in,
+    selected,
+    selected_in_full,
+    share,
+    with_all_dimensions,
+)
+from stepgrid.results import CHECKPOINT, DIMENSIONS
 from stepgrid.suites import is_a_shared_start
 
 
@@ -54,7 +62,7 @@ def outlier_runs(
     `z` is the distance from the seeds' median in scaled median absolute deviations, at the last
     step that the most seeds have reached. It takes three seeds or more.
     """
-    values = with_all_dimensions(selected(dataset, metric, selectors))[metric].compute()
+    values = selected_in_full(dataset, [metric], selectors)[metric].compute()
     counts = values.count("seed").values  # [family, size, step, task]
     last = counts.shape[2] - 1 - counts[:, :, ::-1].argmax(2)
     rows = []
@@ -81,11 +89,7 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     coincidence if there are only a few coarse scores.
     """
     dataset = with_all_dimensions(selected(dataset, metric, selectors))
-    names = (
-        [metric]
-        if metric
-        else [n for n in metric_names(dataset) if "_stderr" not in n and n not in [*COUNTS, "tie_rate"]]
-    )
+    names = [metric] if metric else [name for name in scores_in(dataset) if name != "tie_rate"]
     labels, scores = _scores_by_checkpoint(dataset[names])
     measured = ~np.isnan(scores)
     coverage = defaultdict(list)

@@ -11,7 +11,7 @@ import xarray as xr
 from matplotlib import colormaps, colors
 
 from stepgrid._support import as_list, listing, nearest
-from stepgrid.analysis._inputs import selected
+from stepgrid.analysis._inputs import any_by, selected
 from stepgrid.analysis.plots._figures import AXES, Layout, label_columns, panels, set_x_axis
 from stepgrid.analysis.plots._styles import DISTINCT_COLOURS
 from stepgrid.errors import InputError
@@ -88,7 +88,7 @@ def _without_padding(values: xr.DataArray) -> xr.DataArray:
     """Leave out the steps and entries that only other runs have. An undefined first layer stays."""
     values = values.dropna("step", how="all")
     for dim in values.dims[1:]:
-        is_filled = values.notnull().any([other for other in values.dims if other != dim]).values
+        is_filled = any_by(values.notnull(), dim).values
         is_numbered = values[dim].dtype.kind in "iu"
         values = values.isel({dim: slice(np.flatnonzero(is_filled)[-1] + 1) if is_numbered else is_filled})
     return values if values.ndim > 1 else values.expand_dims(entry=[values.name], axis=1)

@@ -10,7 +10,7 @@ from matplotlib import colormaps, colors
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from stepgrid.analysis._inputs import chance_level, mean_over_seeds, wants_log_scale
+from stepgrid.analysis._inputs import chance_level, mean_over_seeds, name_of_model, wants_log_scale
 from stepgrid.analysis.curves import emergence
 from stepgrid.analysis.plots._figures import (
     AXES,
@@ -24,7 +24,7 @@ from stepgrid.analysis.plots._figures import (
 )
 from stepgrid.analysis.plots._styles import Curve, Models, Style, curves
 from stepgrid.errors import InputError
-from stepgrid.labels import UNNAMED, model_name
+from stepgrid.labels import UNNAMED
 
 _DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
 _MOST_PANELS = 24
@@ -166,10 +166,8 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         panel.scatter(columns, rows, s=12, color="white", edgecolor="black", lw=0.6)
         label_columns(panel, values[layout.x].values)
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
-        panel.set(
-            title=model_name(values["family"].item(), values["size"].item()),
-            xlabel=AXES[layout.x] + ("\n" if layout.width else " ") + "(dots mark emergence)",
-        )
+        space = "\n" if layout.width else " "
+        panel.set(title=name_of_model(values), xlabel=f"{AXES[layout.x]}{space}(dots mark emergence)")
     if layout.width:  # The panels need all of that.
         figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / size[1])
     else:

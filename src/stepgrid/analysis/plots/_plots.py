@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from stepgrid._support import as_list, flag, listing, one_of, real
-from stepgrid.analysis._inputs import check_metric, error_name, selected, with_all_dimensions
+from stepgrid.analysis._inputs import (
+    any_by,
+    error_name,
+    has_value,
+    selected_in_full,
+)
 from stepgrid.analysis.plots._styles import sizes_as_steps
 from stepgrid.errors import InputError
 from stepgrid.results import DIMENSIONS, group_members
@@ -76,9 +81,7 @@ def plot(
         if is_array:
             return plot_array(dataset, metrics[0], kind, layout, selectors)
         dataset = _measured_part(dataset, metrics, selectors, hides_members=kind == "curves")
-        if x not in dataset.coords or any(
-            (dataset[x].isnull() & dataset[n].notnull()).any() for n in metrics
-        ):
+        if x not in dataset.coords or (dataset[x].isnull() & has_value(dataset, metrics)).any():
             raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
         if kind == "heatmap":
             return plot_heat_maps(dataset, metrics[0], layout)
@@ -90,9 +93,7 @@ def _measured_part(
     dataset: xr.Dataset, metrics: list[str], selectors: Mapping[str, Any], *, hides_members: bool
 ) -> xr.Dataset:
     """The selected models and tasks that have a value for one of the metrics, in memory."""
-    for metric in metrics:
-        check_metric(dataset, metric)
-    dataset = with_all_dimensions(selected(dataset, None, selectors))
+    dataset = selected_in_full(dataset, metrics, selectors)
     if hides_members and selectors.get("task") is None:
         hidden = group_members(dataset[metrics]) or group_members(dataset)
         rest = dataset.drop_sel(task=list(hidden))
@@ -103,7 +104,5 @@ def _measured_part(
     ].compute()
     if empty := [metric for metric in metrics if dataset[metric].isnull().all()]:
         raise InputError(f"None of the selected cells has a value for {empty[0]}.")
-    measured = dataset[metrics].to_dataarray().notnull()
-    return dataset.isel(
-        {d: measured.any([o for o in measured.dims if o != d]).values for d in ("family", "size", "task")}
-    )
+    measured = has_value(dataset, metrics)
+    return dataset.isel({dim: any_by(measured, dim).values for dim in ("family", "size", "task")})

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import listing, nearest, warn
-from stepgrid.analysis._inputs import mean_over_seeds, standard_error, wants_log_scale
+from stepgrid.analysis._inputs import has_value, mean_over_seeds, standard_error, wants_log_scale
 from stepgrid.errors import InputError
 from stepgrid.labels import (
     UNNAMED,
@@ -62,7 +62,7 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
 
 def _expected(dataset: xr.Dataset, metrics: Sequence[str]) -> xr.DataArray:
     """The cells that have a value or should have. A step that a run does not have is no gap."""
-    present = dataset[metrics].notnull().to_dataarray().any("variable")
+    present = has_value(dataset, metrics)
     return present | dataset["status"].isin(["failed", "pending"]) if "status" in dataset else present
 
 

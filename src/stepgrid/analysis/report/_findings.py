@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from stepgrid.analysis._inputs import chance_level, mean_over_seeds, standard_error
+from stepgrid.analysis._inputs import chance_level, mean_over_seeds, name_of_model, standard_error
 from stepgrid.analysis.curves import decline, emergence, outlier_runs
-from stepgrid.labels import model_name
 from stepgrid.results import ModelResults, checkpoint_name, members_by_group, usual_group_of
 
 CLEAR_GAIN, CLEAR_DECLINE = 3, 4  # In standard errors.
@@ -80,7 +79,7 @@ class Findings:
             drops = decline(model, metric).reset_coords(drop=True).to_dataframe().reset_index()
             self.declines += [(metric, row) for row in drops[drops["z"] > CLEAR_DECLINE].itertuples()]
         model = model.isel(family=0, size=0)
-        name, means = model_name(model["family"].item(), model["size"].item()), mean_over_seeds(model[metric])
+        name, means = name_of_model(model), mean_over_seeds(model[metric])
         errors = standard_error(model, metric)
         errors = means * np.nan if errors is None else errors.mean("seed")
         chances = np.broadcast_to(chance_level(model, metric), model.sizes["task"])

@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import counted, listing, named_steps
-from stepgrid.analysis._inputs import chance_level, error_name, scores_in, wants_log_scale
+from stepgrid.analysis._inputs import chance_level, error_name, name_of_model, scores_in, wants_log_scale
 from stepgrid.analysis.curves import twins
 from stepgrid.analysis.plots import Curve, Models, Style, curves, plot
 from stepgrid.analysis.report._findings import CLEAR_DECLINE, CLEAR_GAIN, Findings
@@ -59,7 +59,7 @@ def render(
         extent=listing(counted(len(these), noun) for noun, these in extent.items()),
         statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
         data=_chart_data(dataset, main, models),
-        models=[model_name(*(model.dataset[name].item() for name in ("family", "size"))) for model in models],
+        models=[name_of_model(model.dataset) for model in models],
         model_name=model_name,
         pictures=pictures_of(arrays or {}),
         tasks=findings.tasks,

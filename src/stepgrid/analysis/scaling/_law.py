@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import counted, real, warn, whole_number
-from stepgrid.analysis._inputs import selected, share, with_all_dimensions
+from stepgrid.analysis._inputs import selected_in_full, share
 from stepgrid.analysis.scaling._fits import (
     AccuracyLaw,
     LossLaw,
@@ -61,7 +61,7 @@ def scaling_law(
         confidence, draws, random_seed: Of the intervals, which come from resampling whole runs.
         **selectors: Labels, such as `family="pythia"`.
     """
-    dataset = with_all_dimensions(selected(dataset, metric, selectors))
+    dataset = selected_in_full(dataset, [metric], selectors)
     if dataset[metric].attrs.get("higher_is_better"):
         raise InputError(
             f"{metric} is not a loss, to go by its attribute higher_is_better. Fit one, such as gold_bpb, "
