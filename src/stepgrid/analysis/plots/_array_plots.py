@@ -18,8 +18,9 @@ from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED, hyperparameter_named
 from stepgrid.results import CHECKPOINT, RUN
 
-MOST_RUNS = 12
-MOST_CURVES = 10_000
+_OF_RUNS = "family=, size= and seed="
+_MOST_RUNS = 12
+_MOST_CURVES = 10_000
 _MOST_IN_A_LEGEND = 13
 _MOST_LAYERS = 130
 _STRONGEST = 5
@@ -35,13 +36,11 @@ def plot_array(arrays: xr.Dataset, name: str, kind: str, layout: Layout, selecto
     runs, x = _runs_of(_selected_array(arrays, name, selectors)), layout.x
     if not runs:
         raise InputError(f"None of the selected cells has a value for {name}.")
-    if layout.ax is None and len(runs) > MOST_RUNS:
-        raise InputError(f"That would take {len(runs)} panels. Select fewer with family=, size= and seed=.")
     if any(x not in run.values.coords or run.values[x].isnull().any() for run in runs):
         raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
     if kind == "heatmap":
         return _heat_maps(runs, layout)
-    figure, axes = panels(len(runs), layout, (5, 3.2), 0, "family=, size= and seed=", min(2, len(runs)))
+    figure, axes = panels(len(runs), layout, (5, 3.2), 0, _OF_RUNS, min(2, len(runs)), most=_MOST_RUNS)
     for panel, run in zip(axes, runs, strict=True):
         _draw_curves(panel, run, layout)
     return figure
@@ -101,7 +100,7 @@ def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
     scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
     longest = max(len(str(label)) for label in first[first.dims[1]].values[:_MOST_ROW_LABELS])
     size = 3.8 + 0.06 * longest, max(3, 1.2 + 0.12 * min(max(own.shape[1] for own in rows), _MOST_ROW_LABELS))
-    figure, axes = panels(len(runs), layout, size, 0.8, "family=, size= and seed=")
+    figure, axes = panels(len(runs), layout, size, 0.8, _OF_RUNS, most=_MOST_RUNS)
     for panel, run, own in zip(axes, runs, rows, strict=True):
         palette = colormaps["viridis"].with_extremes(bad="0.9")
         image = panel.imshow(
@@ -122,7 +121,7 @@ def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
 def _draw_curves(panel: Any, run: _Run, layout: Layout) -> None:
     values, dims, x = run.values, run.values.dims[1:], layout.x
     curves, positions = values.values.reshape(len(values), -1).T, values[x].values
-    if len(curves) > MOST_CURVES:
+    if len(curves) > _MOST_CURVES:
         raise InputError(
             f"That would be {len(curves):,} curves. Select some with {dims[0]}=, or use kind='heatmap'."
         )

@@ -23,11 +23,9 @@ from stepgrid.analysis.plots._figures import (
     set_x_axis,
 )
 from stepgrid.analysis.plots._styles import Curve, Models, Style, curves
-from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED
 
 _DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
-_MOST_PANELS = 24
 _MOST_MARKERS = 200  # A training log has a value at nearly every step.
 _MOST_HEATMAPS = 4
 
@@ -47,10 +45,11 @@ def plot_curves(
     drawn = [curve for chart in charts for curve in chart.curves]
     style = Style(Models(dataset, [curve.model for curve in drawn]), hue, col)
     titles = style.columns.titles if style.columns else [""]
-    if (count := len(charts) * len(titles)) > _MOST_PANELS and layout.ax is None:
-        raise InputError(f"That would take {count} panels. Select fewer with task=, or use kind='heatmap'.")
-    size, columns = (4.4, 3.2) if count == 1 else (3.2, 2.6), len(titles) if col else _tasks_in_a_row(charts)
-    figure, axes = panels(count, replace(layout, sharey=False), size, 1.4, "task=", columns)
+    count = len(charts) * len(titles)
+    size = (4.4, 3.2) if count == 1 else (3.2, 2.6)
+    columns = len(titles) if col else _tasks_in_a_row(charts)
+    selectors = "task=, or use kind='heatmap'"
+    figure, axes = panels(count, replace(layout, sharey=False), size, 1.4, selectors, columns)
     first_of_metric: dict[str, Any] = {}
     for chart, row in zip(charts, np.reshape(np.array(axes, dtype=object), (len(charts), -1)), strict=True):
         # Different metrics are drawn together to compare when they move, so they get one x axis.
@@ -139,10 +138,15 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * names,
         1.6 + 0.135 * max(6, dataset.sizes["task"]),
     )
-    if layout.ax is None and len(models) > _MOST_HEATMAPS:
-        raise InputError(f"That would take {len(models)} panels. Select fewer with family= and size=.")
     figure, axes = panels(
-        len(models), layout, size, 0.8, "family= and size=", columns=len(models), keeps_height=True
+        len(models),
+        layout,
+        size,
+        0.8,
+        "family= and size=",
+        len(models),
+        most=_MOST_HEATMAPS,
+        keeps_height=True,
     )
     scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
         float(means.min()), float(means.max())

@@ -70,6 +70,7 @@ def panels(
     selectors: str,
     columns: int | None = None,
     *,
+    most: int = 24,
     keeps_height: bool = False,
 ) -> tuple[Any, list[Any]]:
     """A figure and its Axes: new ones, or the user's.
@@ -77,6 +78,7 @@ def panels(
     Args:
         size, margin: In inches, of a panel and of the room for a legend, unless the layout has a width.
         selectors: Those that would make the panels fewer.
+        most: The most panels that a new figure may have.
         keeps_height: Whether a panel needs all its height at any width, as for a label on every row.
     """
     if layout.ax is not None:
@@ -85,10 +87,12 @@ def panels(
                 f"There are {count} panels to draw but {len(axes)} Axes. Select with {selectors}."
             )
         figure, axes = axes[0].get_figure(root=True), axes[:count]
+    elif count > most:
+        raise InputError(f"That would take {count} panels. Select fewer with {selectors}.")
     else:
         if not columns:
-            most = max(1, int(layout.width // _NARROWEST_PANEL)) if layout.width else 4
-            columns = min(most, count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
+            room = max(1, int(layout.width // _NARROWEST_PANEL)) if layout.width else 4
+            columns = min(room, 4, count if count <= 3 else math.ceil(math.sqrt(count)))
         rows, width, height = math.ceil(count / columns), size[0] * columns + margin, size[1]
         if layout.width and not keeps_height:
             in_proportion = layout.width / columns * size[1] / size[0] + 0.15 + 0.15 / rows
