@@ -98,7 +98,8 @@ class _Trend:
     """A curve as a line against log step, plus smooth bending (a Gaussian process), plus noise."""
 
     def __init__(self, steps: np.ndarray) -> None:
-        x = np.log10(steps + steps[steps > 0].min() * (steps[0] == 0))
+        shift = steps[steps > 0].min() if steps[0] == 0 else 0  # Step 0 has no log.
+        x = np.log10(steps + shift)
         self._line = np.stack([np.ones_like(x), x], 1)
         distances = x[:, None] - x
         self._kernels = [np.linalg.eigh(np.exp(-0.5 * (distances / scale) ** 2)) for scale in _SCALES]

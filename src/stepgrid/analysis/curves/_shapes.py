@@ -114,21 +114,15 @@ class Level:
             level = np.full(len(values), self.threshold, dtype=float)
             return level, self.up * values >= self.up * level
         start = values[0] if np.isnan(self.chance) else self.chance
-        return _part_of_the_way(values, start, self.fraction, self.up, self.in_logs)
-
-
-def _part_of_the_way(
-    values: np.ndarray, start: float, fraction: float, up: int, in_logs: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The level that is `fraction` of the way from `start` to the best value, and which values reach it."""
-    if in_logs and min(start, values.min()) > 0:
-        # An untrained model's perplexity can overflow.
-        logs = np.log(np.minimum([start, *values], np.finfo(float).max))
-        level, is_past = _part_of_the_way(logs[1:], logs[0], fraction, up, in_logs=False)
-        return np.exp(level), is_past
-    gains = up * (values - start)
-    needed = fraction * gains.max()
-    return np.full(len(values), start + up * needed), (gains >= needed) & (gains > 0)
+        in_logs = self.in_logs and min(start, values.min()) > 0
+        if in_logs:
+            # An untrained model's perplexity can overflow.
+            logs = np.log(np.minimum([start, *values], np.finfo(float).max))
+            start, values = logs[0], logs[1:]
+        gains = self.up * (values - start)
+        needed = self.fraction * gains.max()
+        level = np.full(len(values), start + self.up * needed)
+        return np.exp(level) if in_logs else level, (gains >= needed) & (gains > 0)
 
 
 def decline(

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from stepgrid._support import whole_number
-from stepgrid.analysis.items._matrices import as_dask
+from stepgrid.analysis.items._matrices import CURVE, as_dask
 from stepgrid.errors import InputError
 from stepgrid.results import RUN
 
 _WORD = [*RUN, "task", "word"]
 _PARAMETERS = 4
-_CURVE = [*RUN, "task"]
 
 
 def age_of_acquisition(items: Any, *, vocabulary_size: int | None = None) -> pd.DataFrame:
@@ -75,7 +74,7 @@ def acquisition_agreement(items: Any, *, between: str = "ages") -> pd.DataFrame:
     if between not in ("ages", "runs"):
         raise InputError(f"between must be 'ages' or 'runs', not {between!r}.")
     table = (
-        as_dask(items, [*_CURVE, "step", "word", "age", "acquired"])
+        as_dask(items, [*CURVE, "step", "word", "age", "acquired"])
         .dropna(subset=["age", "acquired"])
         .compute()
     )
@@ -84,12 +83,12 @@ def acquisition_agreement(items: Any, *, between: str = "ages") -> pd.DataFrame:
     table["step"] = table["step"].where(table["acquired"] == 1)
     curves = {
         key: rows.groupby("word", observed=True)[["step", "age"]].min()
-        for key, rows in table.groupby(_CURVE, observed=True)
+        for key, rows in table.groupby(CURVE, observed=True)
     }
     columns = ["rho", "n_words", "n_never"]
     if between == "ages":
         rows = [(*key, *_agreement(words["step"], words["age"])) for key, words in curves.items()]
-        return pd.DataFrame(rows, columns=[*_CURVE, *columns])
+        return pd.DataFrame(rows, columns=[*CURVE, *columns])
     pairs = [(a, b) for a, b in combinations(curves, 2) if a[-1] == b[-1]]
     if not pairs:
         raise InputError("The items are of one run only. Evaluate two to compare them.")

@@ -9,11 +9,10 @@ import pandas as pd
 
 from stepgrid._support import listing, whole_number
 from stepgrid.analysis._inputs import share
-from stepgrid.analysis.items._matrices import Matrix, as_dask, matrices
+from stepgrid.analysis.items._matrices import CURVE, Matrix, as_dask, matrices
 from stepgrid.errors import InputError
-from stepgrid.results import DIMENSIONS, RUN
+from stepgrid.results import DIMENSIONS
 
-_CURVE = [*RUN, "task"]
 _OVER_SEEDS = ["family", "size", "step", "task"]
 
 
@@ -56,9 +55,9 @@ def item_agreement(items: Any, column: str = "choice", *, between: str = "seeds"
         return pd.DataFrame(rows, columns=[*_OVER_SEEDS, "kappa", "n_seeds"])
     if between != "last_step":
         raise InputError(f"between must be 'seeds' or 'last_step', not {between!r}.")
-    for key, steps, _, values in matrices(items, _CURVE, "step", column):
+    for key, steps, _, values in matrices(items, CURVE, "step", column):
         rows += [(*key, *pair) for pair in zip(steps, _kappas(values)[-1], strict=True)]
-    return pd.DataFrame(rows, columns=[*_CURVE, "step", "kappa"])[[*DIMENSIONS, "kappa"]]
+    return pd.DataFrame(rows, columns=[*CURVE, "step", "kappa"])[[*DIMENSIONS, "kappa"]]
 
 
 def paired_comparison(
@@ -138,9 +137,9 @@ def seed_item_bootstrap(
 
 
 def _per_item(items: Any, metric: str, name: str, function: Callable[[Matrix], np.ndarray]) -> pd.DataFrame:
-    found = [(m.key, m.doc_ids, function(m)) for m in matrices(items, _CURVE, "step", metric)]
+    found = [(m.key, m.doc_ids, function(m)) for m in matrices(items, CURVE, "step", metric)]
     keys, doc_ids, values = zip(*found, strict=True)
-    labels = pd.DataFrame(keys, columns=_CURVE).astype(dict.fromkeys(["family", "size", "task"], "category"))
+    labels = pd.DataFrame(keys, columns=CURVE).astype(dict.fromkeys(["family", "size", "task"], "category"))
     labels = labels.take(np.repeat(np.arange(len(keys)), list(map(len, doc_ids)))).reset_index(drop=True)
     return labels.assign(doc_id=np.concatenate(doc_ids), **{name: np.concatenate(values)})
 

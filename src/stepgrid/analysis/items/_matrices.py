@@ -15,8 +15,10 @@ import pandas as pd
 
 from stepgrid._support import listing, nearest
 from stepgrid.errors import InputError
+from stepgrid.results import RUN
 
 ROWS_AT_ONCE = 4_000_000
+CURVE = [*RUN, "task"]
 
 Key = tuple[Any, ...]
 

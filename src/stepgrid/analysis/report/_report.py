@@ -5,7 +5,7 @@ import io
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import product
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from stepgrid.labels import model_name, run_name
 from stepgrid.results import (
     CHECKPOINT,
     LOGGED,
+    RUN,
     ModelResults,
     by_model,
     cell_table,
@@ -50,7 +51,7 @@ def render(
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
         by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
-    checkpoints = cells[cells["method"] != LOGGED].drop_duplicates(["family", "size", "seed", "step"])
+    checkpoints = cells[cells["method"] != LOGGED].drop_duplicates(CHECKPOINT)
     extent = {"model": models, "checkpoint": checkpoints, "task": tasks}
     assets = files("stepgrid.analysis.report")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -70,7 +71,7 @@ def render(
         clear_gain=CLEAR_GAIN,
         clear_decline=CLEAR_DECLINE,
         counted=counted,
-        warnings=[*notes, *_truncation(cells), *_twins(dataset, has_scores=bool(main))],
+        warnings=[*notes, *_truncation(cells), *(_twins(dataset) if main else [])],
         failures=[
             (
                 error,
@@ -144,22 +145,13 @@ def _truncation(cells: Any) -> list[str]:
     return [f"Prompts were truncated to fit the model in {tasks}."] if len(worst) else []
 
 
-def _twins(dataset: xr.Dataset, *, has_scores: bool) -> list[str]:
-    if not has_scores:
-        return []
+def _twins(dataset: xr.Dataset) -> Iterator[str]:
     found = twins(dataset).query("not expected and n_scores >= 3")
-    runs = ["family", "size", "seed", "twin_family", "twin_size", "twin_seed"]
-    return [
-        f"{run_name(*key[:3])} has exactly the scores of {run_name(*key[3:])}"
-        + f" at {named_steps(rows['step'], 12)}"
-        + (
-            ""
-            if rows["step"].equals(rows["twin_step"])
-            else f" (the latter's {listing(rows['twin_step'], 12)})"
-        )
-        + ". Their weights may be mislabelled."
-        for key, rows in found.groupby(runs)
-    ]
+    for key, rows in found.groupby([*RUN, *(f"twin_{name}" for name in RUN)]):
+        run, twin, steps = run_name(*key[:3]), run_name(*key[3:]), named_steps(rows["step"], 12)
+        if not rows["step"].equals(rows["twin_step"]):
+            steps += f" (the latter's {listing(rows['twin_step'], 12)})"
+        yield f"{run} has exactly the scores of {twin} at {steps}. Their weights may be mislabelled."
 
 
 class Picture(NamedTuple):

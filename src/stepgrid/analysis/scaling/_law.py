@@ -90,10 +90,8 @@ def scaling_law(
             "In these runs the tokens follow from the parameters, so the fit cannot tell their effects "
             "apart. Predict only for runs that continue the series, or add runs of other lengths."
         )
-    resampling = _Resampling(
-        share("confidence", confidence), whole_number("draws", draws, least=2), random_seed
-    )
-    return ScalingLaw(runs, form, (metric, accuracy), resampling)
+    confidence, draws = share("confidence", confidence), whole_number("draws", draws, least=2)
+    return ScalingLaw(runs, form, (metric, accuracy), confidence, draws, random_seed)
 
 
 def _params_and_tokens(runs: Sequence[RunPoints]) -> tuple[np.ndarray, np.ndarray]:
@@ -135,13 +133,6 @@ class _Form:
 
 
 @dataclass(frozen=True)
-class _Resampling:
-    confidence: float
-    draws: int
-    random_seed: int
-
-
-@dataclass(frozen=True)
 class _Fit:
     loss: LossLaw
     accuracy: AccuracyLaw | None
@@ -161,14 +152,19 @@ class _Fit:
         return self.accuracy(loss) if self.accuracy else loss
 
 
+@dataclass(repr=False, eq=False)
 class ScalingLaw:
     """What `scaling_law` returns. Its coefficients are poorly determined, so judge it by its predictions."""
 
-    def __init__(
-        self, runs: Sequence[RunPoints], form: _Form, metrics: tuple[str, str | None], resampling: _Resampling
-    ) -> None:
-        self._runs, self._form, self._metrics, self._resampling = runs, form, metrics, resampling
-        self._fit = _Fit.of(runs, form)
+    _runs: Sequence[RunPoints]
+    _form: _Form
+    _metrics: tuple[str, str | None]  # The loss, and any accuracy.
+    _confidence: float
+    _draws: int
+    _random_seed: int
+
+    def __post_init__(self) -> None:
+        self._fit = _Fit.of(self._runs, self._form)
         self._warn_if_accuracy_is_missed()
 
     @property
@@ -204,7 +200,7 @@ class ScalingLaw:
         low = high = predicted * np.nan
         if self._resampled:
             draws = xr.concat([fit(sizes, counts) for fit in self._resampled], "draw")
-            tail = (1 - self._resampling.confidence) / 2
+            tail = (1 - self._confidence) / 2
             low, high = (draws.quantile(q, "draw").drop_vars("quantile") for q in (tail, 1 - tail))
         interval = {"ci_low": low.variable, "ci_high": high.variable}
         return predicted.assign_coords(interval).rename(self._metrics[1] or self._metrics[0])
@@ -254,8 +250,8 @@ class ScalingLaw:
                 f"An interval takes {least + _SPARE_RUNS} runs or more, and there are {count}, so it is NaN."
             )
             return []
-        generator, fits = np.random.default_rng(self._resampling.random_seed), list[_Fit]()
-        while len(fits) < self._resampling.draws:
+        generator, fits = np.random.default_rng(self._random_seed), list[_Fit]()
+        while len(fits) < self._draws:
             if not self._form.lack_in(
                 drawn := [self._runs[at] for at in generator.integers(count, size=count)]
             ):
