@@ -10,16 +10,26 @@ from typing import Any
 
 from stepgrid._support import nearest
 from stepgrid.checkpoints import Checkpoints, HubCheckpoints, LiveRuns, LocalCheckpoints, suite, suite_names
-from stepgrid.cli._flags import flag_of, lists_by_name
+from stepgrid.cli._flags import LABEL_FLAGS, SEVERAL, add_all, add_labels, flag_of, given, lists_by_name
 from stepgrid.errors import InputError
 from stepgrid.labels import LABELS, UNNAMED, RunTemplate, Template, one_label
 from stepgrid.weights import is_repo_id
 
 KINDS: dict[str, Any] = {"path": LocalCheckpoints, "suite": suite, "repo": HubCheckpoints}
 
-_SELECTORS = ("size", "seed", "step", "tokens")
-_OF_OWN_GRIDS = ("revision", "family", "tokenizer", "config", "model_key", "load")
-_COUNTS = ("params", "tokens_per_step")
+# The flags for users' own grids, which no suite takes.
+_SOURCE_FLAGS = {
+    "revision": {"help": "a hub repo's branches (default: 'step{step}')"},
+    "family": {"help": "the label of a hub or local grid"},
+    "tokenizer": {"help": "a folder or repo, for checkpoints with none of their own"},
+    "config": {"help": "a file, folder or repo, for checkpoints that do not say what they are"},
+    "model_key": {"metavar": "NAME", "help": "which model, where a checkpoint holds several"},
+    "load": {"metavar": "FILE.py:NAME", "help": "a function from a path to any other model"},
+}
+_COUNT_FLAGS = {
+    "params": "parameters of a hub or local model, such as 124e6",
+    "tokens_per_step": "tokens in one of its training steps",
+}
 
 
 @dataclass(frozen=True)
@@ -71,18 +81,30 @@ class NamedGrid:
         return LiveRuns(self.name, **self.options)
 
 
-def grid_from(arguments: argparse.Namespace, **options: Any) -> Checkpoints:
-    return named_by_flags(arguments, **options).build()
+def add_flags(parser: argparse.ArgumentParser, *, optional: bool = False, or_study: bool = False) -> None:
+    parser.add_argument(
+        "grid",
+        nargs="?" if optional else None,
+        help="a suite (see `stepgrid list`), a hub repo or template, or a local folder or template"
+        + ("; or a study file, STUDY.yaml" if or_study else ""),
+    )
+    flags = parser.add_argument_group(
+        "checkpoints", "A step is a number, a range such as 1000..8000, or log:N for N log-spaced steps."
+    )
+    add_labels(flags)
+    flags.add_argument("--deduped", action="store_true", help="Pythia trained on the deduplicated Pile")
+    add_all(flags, _SOURCE_FLAGS)
+    for name, about in _COUNT_FLAGS.items():
+        flags.add_argument(flag_of(name), **SEVERAL, metavar="[SIZE=]N", help=about)
+    flags.add_argument("--trust-remote-code", action="store_true", help="run a checkpoint's own code")
 
 
-def named_by_flags(
-    arguments: argparse.Namespace, *, may_not_exist: bool = False, **options: Any
-) -> NamedGrid:
-    name, options = arguments.grid, options_in_flags(arguments, **options)
+def named_by_flags(arguments: argparse.Namespace, *, may_not_exist: bool = False) -> NamedGrid:
+    name, options = arguments.grid, options_in_flags(arguments)
     if arguments.deduped and not name.startswith("pythia"):
         raise InputError("--deduped applies only to pythia.")
     if name.lower() in map(str.lower, suite_names()):
-        if strays := [key for key in (*_OF_OWN_GRIDS, *_COUNTS) if key in options]:
+        if strays := [key for key in (*_SOURCE_FLAGS, *_COUNT_FLAGS) if key in options]:
             raise InputError(
                 f"{flag_of(strays[0])} does not apply to the suite {name}. For a folder, write ./{name}."
             )
@@ -95,18 +117,16 @@ def named_by_flags(
     return NamedGrid("repo", name, options)
 
 
-def options_in_flags(arguments: argparse.Namespace, **options: Any) -> dict[str, Any]:
+def options_in_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     """Only those that were given."""
-    options |= {key: getattr(arguments, key) for key in (*_SELECTORS, *_OF_OWN_GRIDS, "trust_remote_code")}
-    options |= {key: _count(key, getattr(arguments, key)) for key in _COUNTS}
-    given = {key: value for key, value in options.items() if value is not None and value is not False}
-    return given | lists_by_name("--where", arguments.where, "lr=3e-4")
+    flags = given(arguments, ["device", "clean_cache", *LABEL_FLAGS, *_SOURCE_FLAGS, "trust_remote_code"])
+    options = {name: value for name, value in flags.items() if value is not False}
+    options |= {name: _count(name, words) for name, words in given(arguments, _COUNT_FLAGS).items()}
+    return options | lists_by_name("--where", arguments.where, "lr=3e-4")
 
 
-def _count(name: str, words: list[str] | None) -> float | dict[str, float] | None:
+def _count(name: str, words: list[str]) -> float | dict[str, float]:
     """One number, or SIZE=NUMBER for each size."""
-    if words is None:
-        return None
     try:
         if len(words) == 1 and "=" not in words[0]:
             return float(words[0])

@@ -10,6 +10,7 @@ from typing import Any
 from stepgrid._support import as_list, flag, real, whole
 from stepgrid.checkpoints import Checkpoint, Checkpoints, LiveRuns, suite_names
 from stepgrid.cli import _grids, _tasks
+from stepgrid.cli._flags import given
 from stepgrid.cli._grids import NamedGrid
 from stepgrid.cli._study_tasks import checked_settings, task_in
 from stepgrid.cli._yaml import Entry
@@ -70,17 +71,16 @@ class Study:
 def study_from(arguments: argparse.Namespace) -> Iterator[Study]:
     """Within the block, the working folder is the one that the tasks' paths start from."""
     flags, path = _values_in_flags(arguments), Path(arguments.grid).expanduser()
-    how_to_run = {"device": arguments.device, "clean_cache": arguments.clean_cache}
     if arguments.scheduler and arguments.workers is not None:
         raise InputError("--workers starts a cluster and --scheduler joins one. Give only one.")
     if path.suffix.lower() not in (".yaml", ".yml") or path.is_dir():
-        grid = _grids.named_by_flags(arguments, may_not_exist="watch" in flags, **how_to_run)
+        grid = _grids.named_by_flags(arguments, may_not_exist="watch" in flags)
         yield Study([(grid, None)], _tasks.tasks_from(arguments), flags)
         return
     if arguments.deduped:
         raise InputError("--deduped does not apply to a study file. Write `suite: pythia-deduped` in it.")
     tasks = _tasks.tasks_from(arguments, required=False)
-    for_grids = _with_absolute_files(_grids.options_in_flags(arguments, **how_to_run))
+    for_grids = _with_absolute_files(_grids.options_in_flags(arguments))
     file, folder, flags = Entry.read(path), path.absolute().parent, _with_absolute_paths(flags)
     with contextlib.chdir(folder):
         study = _read_study(file, flags, for_grids, tasks)
@@ -89,12 +89,9 @@ def study_from(arguments: argparse.Namespace) -> Iterator[Study]:
 
 
 def _values_in_flags(arguments: argparse.Namespace) -> dict[str, Any]:
-    values = {
-        name: getattr(arguments, name, None)
-        for name in (*SETTING_NAMES, *_SWITCHES, *_CLUSTER, *_WATCH, "watch")
-    }
+    values = given(arguments, [*SETTING_NAMES, *_SWITCHES, *_CLUSTER, *_WATCH, "watch"])
     values |= {"output_dir": arguments.output, "progress": None if arguments.progress else False}
-    values |= {name: values[name] or None for name in _OFF_UNLESS_GIVEN}
+    values |= {name: values.get(name) or None for name in _OFF_UNLESS_GIVEN}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stepgrid._support import reason, tune_allocator_for_scoring
-from stepgrid.cli import _flags, _tasks
+from stepgrid.cli import _flags, _grids, _tasks
 from stepgrid.errors import InputError
 from stepgrid.sweep import local_cluster, visible_gpus
 
-COMMON = [
+_COMMON = [
     "--size",
     "--seed",
     "--step",
@@ -26,14 +26,14 @@ COMMON = [
     "--workers",
     "--disk-budget",
 ]
-RARE = "measures, other kinds of checkpoint, clusters and lm-eval"
+_RARE = "measures, other kinds of checkpoint, clusters and lm-eval"
 # A terminal sends Ctrl-C to the workers too. Only this process should answer it, and then close them.
 _LEAVE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s GRID|STUDY.yaml [--tasks TASK ...] [flags]"
-    _flags.add_grid(parser, or_study=True)
+    _grids.add_flags(parser, or_study=True)
     _tasks.add_flags(parser)
     add = parser.add_argument_group("settings").add_argument
     add("--limit", type=_flags.number, help="items per task, or a share of them")
@@ -76,6 +76,24 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--samples", type=_flags.json_object, metavar="JSON", help="items to use, by task")
     add("--metadata", type=_flags.json_object, metavar="JSON")
     add("--confirm-run-unsafe-code", action="store_true")
+
+
+def keep_help_brief(parser: argparse.ArgumentParser, *also_shown: str) -> None:
+    """Have --help show only the common flags, and --help-all every one."""
+    shown = {"-h", *_COMMON, *also_shown}
+    flags = [action for action in parser._actions if action.option_strings]
+    hidden = {action: action.help for action in flags if shown.isdisjoint(action.option_strings)}
+    for action in hidden:
+        action.help = argparse.SUPPRESS
+
+    class ShowAll(argparse.Action):
+        def __call__(self, *_: Any, **__: Any) -> None:
+            for action, text in hidden.items():
+                action.help = text
+            parser.print_help()
+            parser.exit()
+
+    parser.add_argument("--help-all", action=ShowAll, nargs=0, help=f"also show the flags for {_RARE}")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import measures
-from stepgrid.cli._flags import flag_of
+from stepgrid.cli._flags import SEVERAL, add_all, flag_of, given
 from stepgrid.corpora import TABLE_SUFFIXES, format_of
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs, pairs_or_choices
@@ -76,7 +76,7 @@ _ARGUMENTS = {"span_seed": "seed"}  # --seed selects checkpoints.
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tasks", "Write LABEL=TASK or LABEL=PATH to choose a label.").add_argument
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    several = SEVERAL | {"default": []}
     add(
         "--tasks",
         **several,
@@ -94,9 +94,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--probe", nargs=2, metavar=("TRAIN", "TEST"), help="a linear probe of each layer, for --label")
     add("--head-scores", action="store_true", help="induction, previous-token and duplicate-token heads")
     add("--weight-stats", action="store_true", help="norms and effective rank")
-    add = parser.add_argument_group("options of files").add_argument
-    for name, details in _OPTIONS.items():
-        add(flag_of(name), **details)
+    add_all(parser.add_argument_group("options of files"), _OPTIONS)
 
 
 def tasks_from(arguments: argparse.Namespace, *, required: bool = True) -> list[Labelled]:
@@ -130,7 +128,7 @@ class _FileOptions:
     """The options of files that were given. Each goes to every measure that takes it."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+        self._given = given(arguments, _OPTIONS)
         words = self._given.get("words", [])
         if len(words) == 1 and (Path(words[0]).is_file() or Path(words[0]).suffix):
             self._given["words"] = words[0]  # It is a file of words.

@@ -4,17 +4,17 @@ import argparse
 
 from stepgrid._support import counted, printable
 from stepgrid.checkpoints import audit
-from stepgrid.cli import _flags, _grids, _tables
+from stepgrid.cli import _grids, _tables
 from stepgrid.labels import UNNAMED
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _flags.add_grid(parser)
+    _grids.add_flags(parser)
     parser.epilog = "Exit status: 1 if there is any finding that is not expected."
 
 
 def run(arguments: argparse.Namespace) -> int:
-    grid = _grids.grid_from(arguments)
+    grid = _grids.named_by_flags(arguments).build()
     findings = audit(grid)
     if len(findings):
         rows = findings.replace({"size": {UNNAMED: "-"}}).astype(str).map(printable).values.tolist()

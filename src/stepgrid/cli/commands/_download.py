@@ -13,14 +13,14 @@ from stepgrid.sweep import cache_datasets, download
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _flags.add_grid(parser)
-    parser.add_argument("--tasks", nargs="+", action="extend", help="also cache these tasks' datasets")
+    _grids.add_flags(parser)
+    parser.add_argument("--tasks", **_flags.SEVERAL, help="also cache these tasks' datasets")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from huggingface_hub import constants
 
-    specs = specs_of(_grids.grid_from(arguments))
+    specs = specs_of(_grids.named_by_flags(arguments).build())
     if arguments.tasks:
         cache_datasets(names_in(arguments.tasks))
     failures = 0

@@ -33,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
     _flags.add_group(parser)
     tables = parser.add_argument_group("LaTeX and Markdown", "They show each model's last step, or --step.")
-    tables.add_argument("--metric", nargs="+", action="extend", help="default: each task's main one")
+    tables.add_argument("--metric", **_flags.SEVERAL, help="default: each task's main one")
     tables.add_argument("--digits", type=int, help="after the decimal point")
     tables.add_argument("--percent", action="store_true", help="multiply shares, such as acc, by 100")
     tables.add_argument("--transpose", action="store_true", help="a row for each model, not each task")

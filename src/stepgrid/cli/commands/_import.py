@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from stepgrid._support import counted
-from stepgrid.cli._flags import flag_of
+from stepgrid.cli._flags import flag_of, given
 from stepgrid.cli.commands._store import merge_and_report
 from stepgrid.corpora import checked_encoding, existing, format_of, read_table
 from stepgrid.errors import InputError
@@ -44,14 +44,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     store, call = Store(arguments.output), describe_call("import", command=arguments.typed)
     logs = [path for path in arguments.paths if arguments.logs or _holds_only_logs(path)]
-    given = {name: value for name in _OF_LOGS if (value := getattr(arguments, name)) is not None}
-    if given and not logs:
-        raise InputError(
-            f"{flag_of(next(iter(given)))} applies only to training logs. To read those, add --logs."
-        )
+    options = given(arguments, _OF_LOGS)
+    if options and not logs:
+        stray = flag_of(next(iter(options)))
+        raise InputError(f"{stray} applies only to training logs. To read those, add --logs.")
     if logs:
-        labels = {name: given.pop(name, None) for name in ("family", "size", "seed")}
-        added = add_logs(store, logs, call, labels=labels, **given)
+        labels = {name: options.pop(name, None) for name in ("family", "size", "seed")}
+        added = add_logs(store, logs, call, labels=labels, **options)
         print(f"Imported {counted(added, 'new step')} of training logs into {store.folder.name}.")
     others = [path for path in arguments.paths if path not in logs]
     return _import_results(others, store, call, arguments) if others else 0

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from stepgrid import harness
 from stepgrid._support import counted, installed_plugins
 from stepgrid.checkpoints import suite_names
-from stepgrid.cli import _flags, _grids, _tables
+from stepgrid.cli import _grids, _tables
 from stepgrid.labels import UNNAMED
 from stepgrid.suites import SUITES, Series
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _flags.add_grid(parser, optional=True)
+    _grids.add_flags(parser, optional=True)
     parser.add_argument("pattern", nargs="?", help="after the word `tasks`: part of a name")
     parser.add_argument("--include-path", nargs="+", metavar="FOLDER", help="more YAML tasks")
 
@@ -23,7 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.grid == "tasks":
         _tasks(arguments)
     else:
-        frame = _grids.grid_from(arguments).to_frame()[["source", "family", "size", "seed", "step"]]
+        frame = (
+            _grids.named_by_flags(arguments).build().to_frame()[["source", "family", "size", "seed", "step"]]
+        )
         frame["size"] = frame["size"].replace(UNNAMED, "-")
         print(_tables.aligned([list(frame), *frame.astype(str).values.tolist()], left=3))
         print(f"\n{counted(len(frame), 'checkpoint')}")

@@ -6,7 +6,7 @@ import math
 import xarray as xr
 
 from stepgrid._support import printable
-from stepgrid.cli import _flags, _sweep_flags, _tables
+from stepgrid.cli import _sweep_flags, _tables
 from stepgrid.cli._study import study_from
 from stepgrid.cli._sweep_flags import client_for
 from stepgrid.labels import run_name
@@ -29,8 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--chance", type=float, help="default: the task's, or else the first value")
     add("--higher-is-better", action=argparse.BooleanOptionalAction, help="default: as the task says")
     _sweep_flags.add_flags(parser)
-    common = [*_sweep_flags.COMMON, "--metric", "--threshold", "--fraction"]
-    _flags.keep_help_brief(parser, common, _sweep_flags.RARE)
+    _sweep_flags.keep_help_brief(parser, "--metric", "--threshold", "--fraction")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -20,12 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--metric", help="one or several, as in loss,acc (default: the main one)")
     what.add_argument("--array", help="an array to draw instead, such as induction or cka")
     parser.add_argument(
-        "--at",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="DIM=LABELS",
-        help="a part of it, such as layer=2,3",
+        "--at", **_flags.SEVERAL, metavar="DIM=LABELS", help="a part of it, such as layer=2,3"
     )
     parser.add_argument(
         "--x", choices=["step", "tokens", "flops", "params"], default="step", help="default: step"

@@ -28,8 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--tensorboard", metavar="FOLDER", help="also log each result there while watching")
     add("--wandb", metavar="PROJECT", help="also send each result there while watching")
     add("--logs", action="store_true", help="afterwards, import the training logs too")
-    common = [*_sweep_flags.COMMON, "--dry-run", "--watch", "--until-idle", "--logs"]
-    _flags.keep_help_brief(parser, common, _sweep_flags.RARE)
+    _sweep_flags.keep_help_brief(parser, "--dry-run", "--watch", "--until-idle", "--logs")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from stepgrid.store import open_results
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
-    parser.add_argument("--metric", nargs="+", action="extend", help="default: each task's main one")
+    parser.add_argument("--metric", **_flags.SEVERAL, help="default: each task's main one")
     parser.add_argument("--members", action="store_true", help="also the tasks within groups")
     parser.add_argument(
         "--provenance", action="store_true", help="instead, the commands and code that made them"

@@ -22,9 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         parsers[name].add_argument("results", help="a results folder")
 
     _flags.add_selection(parsers["drop"])
-    parsers["drop"].add_argument(
-        "--status", nargs="+", action="extend", choices=["done", "failed", "pending"]
-    )
+    parsers["drop"].add_argument("--status", **_flags.SEVERAL, choices=["done", "failed", "pending"])
     parsers["drop"].add_argument("--yes", "-y", action="store_true", help="do not ask")
 
     old = parsers["rename"].add_mutually_exclusive_group(required=True)
