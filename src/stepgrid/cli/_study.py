@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import as_list, flag, real, whole
-from stepgrid.checkpoints import Checkpoint, Checkpoints, LiveRuns, suite_names
+from stepgrid.checkpoints import Checkpoints, LiveRuns, suite_names
 from stepgrid.cli import _grids, _tasks
 from stepgrid.cli._flags import given
 from stepgrid.cli._grids import NamedGrid
@@ -45,23 +45,17 @@ class Study:
         return self._among(*_WATCH)
 
     def grid(self) -> Checkpoints:
-        members: list[Checkpoint] = []
-        for named, entry in self.grids:
-            with self._reading(entry):
-                members += named.build()
-        return Checkpoints(members)
+        return Checkpoints([checkpoint for grid in self._opened(NamedGrid.build) for checkpoint in grid])
 
     def live_runs(self) -> list[LiveRuns]:
-        runs = []
-        for named, entry in self.grids:
-            with self._reading(entry):
-                runs.append(named.live())
-        return runs
+        return self._opened(NamedGrid.live)
 
-    @contextlib.contextmanager
-    def _reading(self, entry: Entry | None) -> Iterator[None]:
-        with contextlib.chdir(self.folder), entry.blamed() if entry else contextlib.nullcontext():
-            yield
+    def _opened(self, open_one: Callable[[NamedGrid], Any]) -> list[Any]:
+        opened = []
+        for named, entry in self.grids:
+            with contextlib.chdir(self.folder), entry.blamed() if entry else contextlib.nullcontext():
+                opened.append(open_one(named))
+        return opened
 
     def _among(self, *names: str) -> dict[str, Any]:
         return {name: self.values[name] for name in names if self.values.get(name) is not None}

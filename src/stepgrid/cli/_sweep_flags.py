@@ -2,9 +2,11 @@
 
 import argparse
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
+
+import xarray as xr
 
 from stepgrid._support import reason, tune_allocator_for_scoring
 from stepgrid.cli import _flags, _grids, _tasks
@@ -96,14 +98,17 @@ def keep_help_brief(parser: argparse.ArgumentParser, *also_shown: str) -> None:
     parser.add_argument("--help-all", action=ShowAll, nargs=0, help=f"also show the flags for {_RARE}")
 
 
-@contextmanager
-def client_for(values: Mapping[str, Any], *, verbose: bool, needed: bool = True) -> Iterator[Any]:
-    """None if this process is to do the work. `values` may have `scheduler`, `workers` and `device`."""
+def run_job(job: Any, values: Mapping[str, Any], *, verbose: bool, has_work: bool = True) -> xr.Dataset:
+    """A sweep, a watch or a search, in this process or on the cluster that a study's values ask for."""
     scheduler, workers, device = map(values.get, ("scheduler", "workers", "device"))
+    progress = values.get("progress", True)
     tune_allocator_for_scoring()
-    if not (needed and (scheduler or workers is not None or _several_gpus(device))):
-        yield None
-        return
+    # A single GPU is served as well from this process, and needs no dask-cuda.
+    wants_cluster = has_work and (
+        scheduler or workers is not None or (device == "cuda" and visible_gpus() != 1)
+    )
+    if not wants_cluster:
+        return job.run(None, progress=progress)
     from distributed import Client
 
     with ExitStack() as stack:
@@ -124,9 +129,4 @@ def client_for(values: Mapping[str, Any], *, verbose: bool, needed: bool = True)
         stack.callback(logging.getLogger("distributed").setLevel, logging.CRITICAL)
         if not verbose:  # It logs each request to a worker that SIGTERM has ended.
             logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-        yield client
-
-
-def _several_gpus(device: str | None) -> bool:
-    """A single GPU is served as well from this process, and needs no dask-cuda."""
-    return device == "cuda" and visible_gpus() != 1
+        return job.run(client, progress=progress)

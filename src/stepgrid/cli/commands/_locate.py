@@ -8,12 +8,12 @@ import xarray as xr
 from stepgrid._support import printable
 from stepgrid.cli import _sweep_flags, _tables
 from stepgrid.cli._study import study_from
-from stepgrid.cli._sweep_flags import client_for
+from stepgrid.cli._sweep_flags import run_job
 from stepgrid.labels import run_name
 from stepgrid.results import RUN
 from stepgrid.sweep import Search
 
-_OWN = ("threshold", "fraction", "chance", "higher_is_better")
+_OF_THE_LEVEL = ("threshold", "fraction", "chance", "higher_is_better")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +34,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with study_from(arguments) as study:
-        options = study.options | {name: getattr(arguments, name) for name in _OWN}
+        options = study.options | {name: getattr(arguments, name) for name in _OF_THE_LEVEL}
         output = study.values.get("output_dir")
         search = Search(
             study.grid(), study.tasks, arguments.metric, output, command=arguments.typed, **options
         )
-        with client_for(study.values, verbose="verbose" in arguments) as client:
-            _show(search.run(client, progress=study.values.get("progress", True)))
+        _show(run_job(search, study.values, verbose="verbose" in arguments))
     return int(search.has_failures)
 
 

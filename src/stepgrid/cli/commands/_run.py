@@ -3,12 +3,10 @@
 import argparse
 from pathlib import Path
 
-import xarray as xr
-
 from stepgrid._support import counted, in_bytes, listing, reason, warn
 from stepgrid.cli import _flags, _sweep_flags, _tables
 from stepgrid.cli._study import Study, study_from
-from stepgrid.cli._sweep_flags import client_for
+from stepgrid.cli._sweep_flags import run_job
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.interop import add_logs
 from stepgrid.store import Store, describe_call
@@ -41,29 +39,19 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.dry_run:
             _describe(Sweep(study.grid(), study.tasks, output, **study.options).plan)
             return 0
-        dataset, has_failures = (_watch if is_live else _sweep)(study, arguments)
+        options, verbose = study.options | {"command": arguments.typed}, "verbose" in arguments
+        job: Sweep | Watch
+        if is_live:
+            with Watch(study.live_runs(), study.tasks, output, **options, **study.watch_options) as job:
+                dataset = run_job(job, study.values, verbose=verbose)
+        else:
+            job = Sweep(study.grid(), study.tasks, output, **options)
+            dataset = run_job(job, study.values, verbose=verbose, has_work=bool(job.plan.left))
         if dataset:
             _tables.show(dataset)
         if output and study.values.get("logs"):
             _import_logs(study, Store(output), arguments.typed)
-        return int(has_failures)
-
-
-def _sweep(study: Study, arguments: argparse.Namespace) -> tuple[xr.Dataset, bool]:
-    sweep = Sweep(
-        study.grid(), study.tasks, study.values.get("output_dir"), command=arguments.typed, **study.options
-    )
-    with client_for(study.values, verbose="verbose" in arguments, needed=bool(sweep.plan.left)) as client:
-        return sweep.run(client, progress=study.values.get("progress", True)), sweep.has_failures
-
-
-def _watch(study: Study, arguments: argparse.Namespace) -> tuple[xr.Dataset, bool]:
-    options = study.options | study.watch_options | {"command": arguments.typed}
-    with (
-        Watch(study.live_runs(), study.tasks, study.values.get("output_dir"), **options) as watch,
-        client_for(study.values, verbose="verbose" in arguments) as client,
-    ):
-        return watch.run(client, progress=study.values.get("progress", True)), watch.has_failures
+        return int(job.has_failures)
 
 
 def _import_logs(study: Study, store: Store, command: list[str]) -> None:
