@@ -28,18 +28,20 @@ def show(dataset: xr.Dataset, metrics: Sequence[str] | None = None, *, members: 
         if task not in hidden
         for metric in metrics or [main.get(task, "n_items")]
     ]
-    summary = _Summary()
+    statuses, errors, n_truncated = Counter[str](), Counter[str](), 0
     for model in by_model(dataset):
         needed = {"status", "method", "error", "n_truncated", *(metric for *_, metric in columns)}
         runs = model.dataset[list(needed)].compute().isel(family=0, size=0)
-        summary.add(runs)
+        statuses.update(runs["status"].values.ravel().tolist())
+        errors.update(runs["error"].values[runs["status"].values == "failed"].tolist())
+        n_truncated += int((runs["n_truncated"] > 0).sum())
         name = model_name(runs["family"].item(), runs["size"].item())
         for seed in runs["seed"].values:
             print(f"\n{printable(name)}, seed {seed}")
             print("\n\n".join(_run_tables(runs.sel(seed=seed), columns)))
     if hidden:
         print(f"\n{counted(len(hidden), 'task')} within groups: see `stepgrid show --members`.")
-    summary.show()
+    _summarise(statuses, errors, n_truncated)
 
 
 def _run_tables(run: xr.Dataset, columns: Sequence[tuple[int, str, str]]) -> Iterator[str]:
@@ -70,28 +72,14 @@ def _cell(status: str, value: float) -> str:
     return f"{value:.4f}" if abs(value) < 100 else f"{value:.1f}" if abs(value) < 1e6 else f"{value:.3e}"
 
 
-class _Summary:
-    def __init__(self) -> None:
-        self._statuses: Counter[str] = Counter()
-        self._reasons: Counter[str] = Counter()
-        self._truncated = 0
-
-    def add(self, cells: xr.Dataset) -> None:
-        statuses = cells["status"].values.ravel()
-        self._statuses.update(statuses.tolist())
-        self._reasons.update(cells["error"].values.ravel()[statuses == "failed"].tolist())
-        self._truncated += int((cells["n_truncated"] > 0).sum())
-
-    def show(self) -> None:
-        counts = (
-            f"{n:,} {status}" for status in ("done", "failed", "pending") if (n := self._statuses[status])
-        )
-        print(f"\nCells: {', '.join(counts)}.")
-        if self._truncated:
-            cells = counted(self._truncated, "cell")
-            print(f"In {cells}, some prompts were cut to fit the model: see n_truncated.")
-        for error, count in self._reasons.most_common(_REASONS_SHOWN):
-            print(f"  {count:,} failed: {printable(error.strip().partition(chr(10))[0])}")
+def _summarise(statuses: Counter[str], errors: Counter[str], n_truncated: int) -> None:
+    counts = [f"{statuses[name]:,} {name}" for name in ("done", "failed", "pending") if statuses[name]]
+    print(f"\nCells: {', '.join(counts)}.")
+    if n_truncated:
+        print(f"In {counted(n_truncated, 'cell')}, some prompts were cut to fit the model: see n_truncated.")
+    for error, count in errors.most_common(_REASONS_SHOWN):
+        first_line = error.strip().partition("\n")[0]
+        print(f"  {count:,} failed: {printable(first_line)}")
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:

@@ -27,17 +27,12 @@ DISTINCT_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b
 
 @dataclass(frozen=True)
 class Curve:
-    family: int
-    size: int
+    model: Model
     x: np.ndarray
     mean: np.ndarray  # NaN, and so a gap, where cells failed or are pending.
     low: np.ndarray
     high: np.ndarray
     band: str  # What `low` and `high` show. It is empty if there is nothing to show.
-
-    @property
-    def model(self) -> tuple[int, int]:
-        return self.family, self.size
 
 
 def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[Curve]]:
@@ -56,7 +51,7 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
             summaries = means, *(ranges if has_seeds else of_one_seed)
             mean, low, high = (summary[family, size, steps, task] for summary in summaries)
             band = "" if not (low < high).any() else RANGE_OF_SEEDS if has_seeds else STANDARD_ERROR
-            own.append(Curve(family, size, axis[family, size, steps], mean, low, high, band))
+            own.append(Curve((family, size), axis[family, size, steps], mean, low, high, band))
         yield own
 
 
