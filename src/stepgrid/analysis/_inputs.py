@@ -88,7 +88,8 @@ def has_score(dataset: xr.Dataset, metrics: list[str]) -> xr.DataArray:
 def _last_step(dataset: xr.Dataset) -> int:
     steps = dataset["step"].where(any_by(has_score(dataset, metric_names(dataset)), *CHECKPOINT))
     of_runs = np.unique(along(steps, "step").max("step"))
-    if len(ends := of_runs[~np.isnan(of_runs)].astype(int).tolist()) != 1:
+    ends = of_runs[~np.isnan(of_runs)].astype(int).tolist()
+    if len(ends) != 1:
         raise InputError(
             f"These runs do not end at one step, but at {listing(ends) or 'none'}. Name a step, or open the "
             "results with step='last'."
@@ -111,9 +112,8 @@ def with_all_dimensions(dataset: xr.Dataset) -> xr.Dataset:
     """Puts back those that `sel` or a mean has dropped."""
     for name in DIMENSIONS:
         if name not in dataset.dims:
-            label = (
-                dataset[name].item() if name in dataset.coords else 0 if name in ("seed", "step") else "all"
-            )
+            stand_in = 0 if name in ("seed", "step") else "all"
+            label = dataset[name].item() if name in dataset.coords else stand_in
             dataset = dataset.drop_vars(name, errors="ignore").expand_dims({name: [label]})
     return dataset.transpose(*DIMENSIONS)
 
@@ -154,7 +154,8 @@ def sign(dataset: xr.Dataset, metric: str, higher_is_better: bool | None) -> int
 
 
 def standard_error(dataset: xr.Dataset, metric: str) -> xr.DataArray | None:
-    return dataset[name] if (name := error_name(dataset, metric)) else None
+    name = error_name(dataset, metric)
+    return dataset[name] if name else None
 
 
 def error_name(dataset: xr.Dataset, metric: str) -> str | None:

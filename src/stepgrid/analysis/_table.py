@@ -31,17 +31,8 @@ from stepgrid.store import Folder
 _LATEX = str.maketrans(
     {letter: "\\" + letter for letter in "&%$#_{}"}
     | {letter: "{" + letter + "}" for letter in "[]*"}  # At a row's start, these would be options of \\.
-    | {
-        letter: f"\\{command}{{}}"
-        for letter, command in {
-            "\\": "textbackslash",
-            "~": "textasciitilde",
-            "^": "textasciicircum",
-            "<": "textless",
-            ">": "textgreater",
-            "|": "textbar",
-        }.items()
-    }
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
 _LOSS = re.compile("loss|bpb|bits_per")  # These are no shares, even when they are below 1.
 
@@ -100,9 +91,8 @@ class Table:
         rule = ["-" * (width - 1) + ("-" if at < n_labels else ":") for at, width in enumerate(widths)]
 
         def line(cells: list[str]) -> str:
-            padded = (
-                (str.ljust if at < n_labels else str.rjust)(c, widths[at]) for at, c in enumerate(cells)
-            )
+            padded = list(map(str.ljust, cells[:n_labels], widths))
+            padded += map(str.rjust, cells[n_labels:], widths[n_labels:])
             return f"| {' | '.join(padded)} |\n"
 
         return _written("".join(map(line, [header, rule, *body])) + f"\n{_in_markdown(self._note)}\n", path)
@@ -154,22 +144,20 @@ class Table:
 
         columns, titles = list(dict.fromkeys(column for _, column in self._scores)), self._label_titles
         if self._is_transposed:
-            return [
-                ["", ""] + [escaped(row.task) for row in self._rows],
-                titles + [escaped(row.metric) for row in self._rows],
-                *(
-                    [escaped(own.model), f"{own.step:,}", *(text(row, own) for row in self._rows)]
-                    for own in columns
-                ),
+            upper = [escaped(row.task) for row in self._rows]
+            lower = [escaped(row.metric) for row in self._rows]
+            body = [
+                [escaped(column.model), f"{column.step:,}", *(text(row, column) for row in self._rows)]
+                for column in columns
             ]
-        return [
-            [""] * len(titles) + [escaped(column.model) for column in columns],
-            titles + [f"step {column.step:,}" for column in columns],
-            *(
-                [*map(escaped, row[: len(titles)]), *(text(row, own) for own in columns)]
+        else:
+            upper = [escaped(column.model) for column in columns]
+            lower = [f"step {column.step:,}" for column in columns]
+            body = [
+                [*map(escaped, row[: len(titles)]), *(text(row, column) for column in columns)]
                 for row in self._rows
-            ),
-        ]
+            ]
+        return [[""] * len(titles) + upper, titles + lower, *body]
 
 
 def _in_latex(text: str) -> str:
@@ -218,10 +206,10 @@ def table(
     dataset = selected_in_full(dataset, metrics, selectors)
     if selectors.get("task") is None:
         dataset = dataset.drop_sel(task=list(group_members(dataset)))
-    main = {} if metrics else main_metrics(dataset)
-    rows = [
-        Row(task, name) for task in dataset["task"].values for name in metrics or [main.get(task, "")] if name
-    ]
+    if metrics:
+        rows = [Row(task, name) for task in dataset["task"].values for name in metrics]
+    else:
+        rows = [Row(task, name) for task, name in main_metrics(dataset).items()]
     scores = dict(_scores(dataset, rows, at_every_step=selectors.get("step") is not None))
     if not scores:
         raise InputError("None of the selected cells has a value. Choose another metric, or select more.")
@@ -254,7 +242,8 @@ def _scores(
         for step in _steps_shown(model, metrics, at_every_step=at_every_step):
             summaries = {metric: _summary(model.sel(step=step), metric) for metric in metrics}
             for row in rows:
-                if (score := Score(*summaries[row.metric][row.task])).n_seeds:
+                score = Score(*summaries[row.metric][row.task])
+                if score.n_seeds:
                     yield (row, Column(name_of_model(model), step)), score
 
 

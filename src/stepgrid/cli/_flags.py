@@ -133,7 +133,7 @@ def dataset_from(arguments: argparse.Namespace) -> xr.Dataset:
 
 def metrics_in(names: Sequence[str], dataset: xr.Dataset) -> list[str]:
     """Several may be joined by commas, unless a metric has that very name."""
-    return [own for name in names for own in ([name] if name in dataset else name.split(","))]
+    return [metric for name in names for metric in ([name] if name in dataset else name.split(","))]
 
 
 def json_object(text: str) -> dict[str, Any]:

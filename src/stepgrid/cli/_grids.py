@@ -51,7 +51,7 @@ class NamedGrid:
         defaults = {"family": Path(self.name).name, "size": UNNAMED, "seed": 0}
         if self.kind == "repo" and "revision" in self.options:
             defaults["step"] = 0
-        labels = {name: self.options.get(name, own) for name, own in defaults.items()}
+        labels = {name: self.options.get(name, default) for name, default in defaults.items()}
         return {
             name: one_label(name, label) for name, label in labels.items() if name not in self._placeholders
         }
@@ -65,15 +65,16 @@ class NamedGrid:
     @property
     def option_names(self) -> list[str]:
         _, *parameters = inspect.signature(KINDS[self.kind]).parameters.values()
-        return [own.name for own in parameters if own.kind != own.VAR_KEYWORD]
+        return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
 
     def build(self) -> Checkpoints:
         if self.kind != "suite":
             return KINDS[self.kind](self.name, **self.options)
-        own = {name: value for name, value in self.options.items() if name in self.option_names}
+        taken = {name: value for name, value in self.options.items() if name in self.option_names}
+        selectors = {name: value for name, value in self.options.items() if name not in taken}
         if self.name.lower() in ("pythia", "pythia-deduped"):
-            own.setdefault("size", "14m")
-        return suite(self.name, **own).sel(**{k: v for k, v in self.options.items() if k not in own})
+            taken.setdefault("size", "14m")
+        return suite(self.name, **taken).sel(**selectors)
 
     def live(self) -> LiveRuns:
         if self.kind != "path":

@@ -100,8 +100,9 @@ def _read_study(
     if {"workers", "scheduler"} & set(flags):
         values |= {"workers": None, "scheduler": None}
     defaults = {"device": values["device"]} if values.get("device") else {}
-    found = ((_grid_in(entry, defaults, for_grids), entry) for entry in entries["checkpoints"].members())
-    if not (grids := [(grid, entry) for grid, entry in found if grid]):
+    found = [(_grid_in(entry, defaults, for_grids), entry) for entry in entries["checkpoints"].members()]
+    grids = [(grid, entry) for grid, entry in found if grid]
+    if not grids:
         raise InputError(f"No grid in {file.file} has the labels that the flags select. Leave those out.")
     if strays := [name for name in for_grids if not any(name in grid.options for grid, _ in grids)]:
         raise InputError(f"No grid in {file.file} has an option or hyperparameter {strays[0]!r}.")
@@ -145,25 +146,22 @@ def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]
     names += [f"family_{name}" for name in grid.hyperparameters if name in grid.option_names]
     if isinstance(entry.node, Mapping):
         _check_names(entry.entries([grid.kind, *names], f"a grid with `{grid.kind}`"))
-    if not all(
-        _selects(name, flags[name], label) for name, label in grid.fixed_labels.items() if name in flags
-    ):
+    fixed = grid.fixed_labels
+    if not all(_selects(name, flags[name], label) for name, label in fixed.items() if name in flags):
         return None
-    overrides = {
-        name: value for name, value in flags.items() if name in names and name not in grid.fixed_labels
-    }
+    overrides = {name: value for name, value in flags.items() if name in names and name not in fixed}
     return replace(grid, options={**defaults, **grid.options, **overrides})
 
 
 def _check_names(entries: Mapping[str, Entry]) -> None:
     """YAML reads 3.10 as the number 3.1, and 2026_01_05 as 20260105."""
     for name, entry in entries.items():
-        is_a_name = name in ("family", "size", "tokenizer", "model_key", "load", "revision")
-        for own in entry.members() if is_a_name else ():
-            if name not in ("family", "size") or (
-                isinstance(own.value, int | float) and type(own.node) is not int
-            ):
-                own.text()
+        if name in ("family", "size", "tokenizer", "model_key", "load", "revision"):
+            for member in entry.members():
+                # A label may be a whole number, if YAML has kept it just as it was written.
+                is_altered = isinstance(member.value, int | float) and type(member.node) is not int
+                if name not in ("family", "size") or is_altered:
+                    member.text()  # It raises unless the value is text.
 
 
 def _selects(name: str, selector: Any, label: Any) -> bool:

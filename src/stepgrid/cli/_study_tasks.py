@@ -19,14 +19,12 @@ _SETTINGS_OF_MEASURES = ("limit", "add_bos_token", "max_length", "think_end_toke
 def task_in(entry: Entry, overridden: Collection[str]) -> Labelled:
     """`overridden` are the settings that flags have given, for every task."""
     if isinstance(entry.node, str):
-        is_measure = entry.node in _built_in_measures()
-        return Labelled(
-            None, _made(entry, _built_in_measures()[entry.node], {}) if is_measure else entry.text()
-        )
+        measure = _built_in_measures().get(entry.node)
+        return Labelled(None, _made(entry, measure, {}) if measure else entry.text())
     kind, name = entry.one_key_of(["task", "measure"], "a task")
     if kind == "task":
-        own = entry.entries([kind, _LABEL, *TASK_SETTING_NAMES], f"the task {name}")
-        return Labelled(own[_LABEL].text() if _LABEL in own else None, name, _settings(own, overridden))
+        keys = entry.entries([kind, _LABEL, *TASK_SETTING_NAMES], f"the task {name}")
+        return Labelled(keys[_LABEL].text() if _LABEL in keys else None, name, _settings(keys, overridden))
     if names_code(name):  # It is loaded when tasks are prepared, beside the modules that it imports.
         return Labelled(None, name, complete=partial(_measure, entry, overridden, name.rpartition(":")[2]))
     if name in _built_in_measures():
@@ -49,12 +47,12 @@ def _built_in_measures() -> dict[str, Any]:
 def _measure(entry: Entry, overridden: Collection[str], default_label: str | None, maker: Any) -> Labelled:
     """`maker` is a measure's class, a measure, or a function of a checkpoint."""
     name, parameters = entry.value["measure"], _parameters(entry, maker)
-    takes_any = any(own.kind == own.VAR_KEYWORD for own in parameters.values())
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     allowed = None if takes_any else ["measure", _LABEL, *parameters, *_SETTINGS_OF_MEASURES]
-    own = entry.entries(allowed, f"the measure {name}")
-    label = own.pop(_LABEL).text() if _LABEL in own else default_label
-    settings = {key: own.pop(key) for key in _SETTINGS_OF_MEASURES if key in own and key not in parameters}
-    arguments = {key: value.value for key, value in own.items() if key != "measure"}
+    keys = entry.entries(allowed, f"the measure {name}")
+    label = keys.pop(_LABEL).text() if _LABEL in keys else default_label
+    settings = {key: keys.pop(key) for key in _SETTINGS_OF_MEASURES if key in keys and key not in parameters}
+    arguments = {key: value.value for key, value in keys.items() if key != "measure"}
     return Labelled(label, _made(entry, maker, arguments), _settings(settings, overridden))
 
 
@@ -69,13 +67,14 @@ def _parameters(entry: Entry, maker: Any) -> dict[str, inspect.Parameter]:
 
 def _made(entry: Entry, maker: Any, arguments: dict[str, Any]) -> Any:
     parameters = _parameters(entry, maker).values()
-    for own in parameters:
-        if own.default is own.empty and own.kind != own.VAR_KEYWORD and own.name not in arguments:
-            raise entry.error(f"{getattr(maker, '__name__', 'It')} needs the key {own.name!r}.")
+    for parameter in parameters:
+        is_required = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+        if is_required and parameter.name not in arguments:
+            raise entry.error(f"{getattr(maker, '__name__', 'It')} needs the key {parameter.name!r}.")
     if not isinstance(maker, type):
         return partial(maker, **arguments) if arguments else maker
     with entry.blamed():
-        starred = [own.name for own in parameters if own.kind == own.VAR_POSITIONAL]
+        starred = [parameter.name for parameter in parameters if parameter.kind == parameter.VAR_POSITIONAL]
         listed = [value for name in starred for value in as_list(name, arguments.pop(name))]
         try:
             return maker(*listed, **arguments)

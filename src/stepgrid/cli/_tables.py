@@ -85,9 +85,7 @@ def _summarise(statuses: Counter[str], errors: Counter[str], n_truncated: int) -
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
     """The first `left` columns are text, and the rest numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            t.ljust(w) if i < left else t.rjust(w) for i, (t, w) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
+    lines = (
+        [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])] for row in rows
     )
+    return "\n".join("  ".join(cells).rstrip() for cells in lines)

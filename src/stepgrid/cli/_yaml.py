@@ -34,7 +34,8 @@ class Entry:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} has over {in_bytes(_MOST_BYTES)}. Name many runs with one template.")
         try:
-            _check_extent(YAML().parse(content := path.read_bytes()), path)
+            content = path.read_bytes()
+            _check_extent(YAML().parse(content), path)
             return cls(YAML().load(content), str(path), 1)
         except InputError:
             raise
@@ -94,7 +95,8 @@ class Entry:
     def one_key_of(self, keys: Collection[str], of: str) -> tuple[str, str]:
         """Which of these keys a mapping has, and its text."""
         entries = self.entries(of=of)
-        if len(found := [key for key in keys if key in entries]) != 1:
+        found = [key for key in keys if key in entries]
+        if len(found) != 1:
             for key, entry in () if found else entries.items():
                 if difflib.get_close_matches(key, keys, cutoff=0.7):
                     raise entry.error(_not_a_key(key, of, keys))

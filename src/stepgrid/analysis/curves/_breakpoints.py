@@ -47,10 +47,8 @@ def breakpoints(
     values = values.transpose(*RUN, "task", "step").compute()
     rows = []
     for place in np.argwhere(values.notnull().any("step").values):
-        curve, labels = (
-            values.values[*place],
-            [values[n].values[i] for n, i in zip(values.dims, place, strict=False)],
-        )
+        labels = [values[name].values[at] for name, at in zip(values.dims, place, strict=False)]
+        curve = values.values[*place]
         curve = np.log(curve) if wants_log_scale(metric) and not (curve <= 0).any() else curve
         steps, curve = values["step"].values[np.isfinite(curve)], curve[np.isfinite(curve)]
         if len(curve) < 2 * _LEAST_POINTS[segments] or not np.ptp(curve):
@@ -74,8 +72,8 @@ def level_breaks(curve: np.ndarray, cost: float) -> list[int]:
     for stop in range(least, count + 1):
         starts = np.arange(stop - least + 1)
         errors = squares[stop] - squares[starts] - (sums[stop] - sums[starts]) ** 2 / (stop - starts)
-        last_start[stop] = np.argmin(totals := best[starts] + errors + cost)
-        best[stop] = totals.min()
+        totals = best[starts] + errors + cost
+        last_start[stop], best[stop] = totals.argmin(), totals.min()
     breaks = [count]
     while last_start[breaks[0]]:
         breaks.insert(0, int(last_start[breaks[0]]))
@@ -116,15 +114,14 @@ class _Trend:
             for strength in _STRENGTHS:
                 spreads = np.sqrt(1 + strength * np.maximum(variances, 0))[:, None]
                 basis, triangle = np.linalg.qr(rotated[0] / spreads)
-                left, jumps, corners = (
-                    own - basis @ (basis.T @ own) for own in (r / spreads for r in rotated[1:])
-                )
+                scaled = [part / spreads for part in rotated[1:]]
+                left, jumps, corners = (part - basis @ (basis.T @ part) for part in scaled)
                 volume = 2 * np.log(spreads).sum() + 2 * np.log(abs(triangle.diagonal())).sum()
                 error = (left**2).sum() + 1e-12
                 without = min(without, freedom * np.log(error) + volume)
                 explained, added_volume = _explained_by_a_break(left, jumps, corners)
-                own = freedom * np.log(np.maximum(error - explained, 1e-12)) + volume + added_volume
-                with_each = np.minimum(with_each, own.min(0))
+                by_strength = freedom * np.log(np.maximum(error - explained, 1e-12)) + volume + added_volume
+                with_each = np.minimum(with_each, by_strength.min(0))
         return without, with_each
 
 

@@ -24,15 +24,16 @@ _NOT_GIVEN = "none"  # The value of an item whose field is empty.
 def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[str, str]]:
     """A Dataset in which no task has two values of the field, and the value of each task that has one."""
     tasks = dataset["task"].values.tolist()
-    values = {task: own for task in tasks if field == "phenomenon" and (own := blimp_phenomenon(task))}
+    phenomena = {task: blimp_phenomenon(task) for task in tasks if field == "phenomenon"}
+    values = {task: phenomenon for task, phenomenon in phenomena.items() if phenomenon}
     texts = item_text_behind(dataset.drop_sel(task=list(values)))
     fields = {task: _field_of(text, field) for task, text in texts.items() if field in text.column_names}
     if not (values or fields):
         raise InputError(_why_not_found(field, texts, dataset))
     if bare := [task for task in tasks if task not in texts | values and _is_kin(dataset, task, fields)]:
         warn(f"No text is stored for {listing(bare, 3)}, which is left out. Run the sweep again to add it.")
-    mixed = {task: own for task, own in fields.items() if own["value"].nunique() > 1}
-    values |= {task: own["value"].iloc[0] for task, own in fields.items() if task not in mixed}
+    mixed = {task: by_item for task, by_item in fields.items() if by_item["value"].nunique() > 1}
+    values |= {task: by_item["value"].iloc[0] for task, by_item in fields.items() if task not in mixed}
     if not mixed:
         return dataset, values
     parts, of_parts = _split(with_all_dimensions(dataset), mixed)
@@ -91,7 +92,9 @@ def _field_of(text: pa.Table, field: str) -> pd.DataFrame:
             f"{field!r} has {len(set(values)):,} different values. Choose a field that has a few."
         )
     has_choices = "choices" in text.column_names
-    counts = [len(own or ()) or np.nan for own in text["choices"].to_pylist()] if has_choices else np.nan
+    counts = (
+        [len(choices or ()) or np.nan for choices in text["choices"].to_pylist()] if has_choices else np.nan
+    )
     return pd.DataFrame({"value": values, "chance": 1 / np.array(counts)}, index=text["doc_id"].to_numpy())
 
 
@@ -104,19 +107,19 @@ def _split(
     metrics = [name for name in scores_in(dataset) if name in items.columns]
     values = dask.delayed(pd.concat(fields, names=["task", "doc_id"])["value"])
     checkpoints = items[[*DIMENSIONS, "doc_id", *metrics]].to_delayed()
-    summaries = dask.compute(*(dask.delayed(_summary)(own, values, metrics) for own in checkpoints))
+    summaries = dask.compute(*(dask.delayed(_summary)(rows, values, metrics) for rows in checkpoints))
     by_value = pd.concat(summaries).to_xarray()
     parts, sources = [], dict[str, tuple[str, str]]()
-    for task, own in fields.items():
+    for task, by_item in fields.items():
         whole = dataset.sel(task=task, drop=True)
-        is_by_choices = np.isclose(own["chance"].mean(), chance := float(dataset["chance"].sel(task=task)))
-        for value, of_value in own.groupby("value"):
+        # With several right choices, chance is not one over their number.
+        is_by_choices = np.isclose(by_item["chance"].mean(), float(dataset["chance"].sel(task=task)))
+        for value, of_value in by_item.groupby("value"):
             label = f"{plain_label(task)}/{len(sources)}{task.removeprefix(plain_label(task))}"
             sources[label] = task, str(value)
             part = _part(whole, by_value.sel(task=task, drop=True), str(value), metrics)
-            # With several right choices, chance is not one over their number.
-            own_chance = of_value["chance"].mean() if is_by_choices else np.nan * chance
-            parts.append(part.expand_dims(task=[label], axis=-1).assign_coords(chance=("task", [own_chance])))
+            chance = of_value["chance"].mean() if is_by_choices else np.nan
+            parts.append(part.expand_dims(task=[label], axis=-1).assign_coords(chance=("task", [chance])))
     return xr.concat(parts, "task", coords="minimal", compat="override", data_vars="all"), sources
 
 
@@ -133,13 +136,13 @@ def _summary(items: pd.DataFrame, values: pd.Series, metrics: list[str]) -> pd.D
 def _part(whole: xr.Dataset, by_value: xr.Dataset, value: str, metrics: list[str]) -> xr.Dataset:
     """A metric is kept only where it is the mean of its items' values, which a perplexity is not."""
     by_value = by_value.reindex({name: whole[name].values for name in CHECKPOINT})
-    own = by_value.sel({_VALUE: value}, drop=True)
-    part = whole[["status"]].assign(n_items=own["n_items"].where(whole["status"] == "done"))
+    of_value = by_value.sel({_VALUE: value}, drop=True)
+    part = whole[["status"]].assign(n_items=of_value["n_items"].where(whole["status"] == "done"))
     for metric in metrics:
         counts = by_value[f"count {metric}"]
         overall = (by_value[f"mean {metric}"] * counts).sum(_VALUE) / counts.sum(_VALUE)
         is_mean = abs(overall - whole[metric]) <= 1e-6 * (1 + abs(overall))
-        part[metric] = own[f"mean {metric}"].where(is_mean).assign_attrs(whole[metric].attrs)
+        part[metric] = of_value[f"mean {metric}"].where(is_mean).assign_attrs(whole[metric].attrs)
         if name := error_name(whole, metric):
-            part[name] = own[f"sem {metric}"].where(is_mean)
+            part[name] = of_value[f"sem {metric}"].where(is_mean)
     return part

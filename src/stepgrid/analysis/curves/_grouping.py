@@ -69,7 +69,7 @@ def _selected_with_members(dataset: xr.Dataset, selectors: Mapping[str, Any]) ->
     if selectors.get("task") is not None:
         members = members_by_group(dataset)
         named = match_labels("task", selectors["task"], dataset["task"].values.tolist())
-        selectors = {**selectors, "task": [task for own in named for task in members.get(own) or [own]]}
+        selectors = {**selectors, "task": [task for label in named for task in members.get(label) or [label]]}
     return selected(dataset, None, selectors)
 
 
@@ -98,14 +98,14 @@ def _named_groups(by: Mapping[str, Any], dataset: xr.Dataset) -> Groups:
 
 def _without_overlap(tasks: list[str], dataset: xr.Dataset) -> list[str]:
     """No item may count twice. A group that has a score stands for its members, and any other gives way."""
-    inside = {group: set(own) for group, own in members_by_group(dataset).items() if group in tasks}
+    inside = {group: set(members) for group, members in members_by_group(dataset).items() if group in tasks}
     scored = [group for group in inside if main_metric(dataset, group)]
 
     def is_covered(task: str) -> bool:
-        own = inside.get(task) or {task}
-        if task in inside and task not in scored and own <= set(tasks):
+        covered = inside.get(task) or {task}
+        if task in inside and task not in scored and covered <= set(tasks):
             return True
-        return any(task in inside[group] or own < inside[group] for group in scored)
+        return any(task in inside[group] or covered < inside[group] for group in scored)
 
     return [task for task in tasks if not is_covered(task)]
 
@@ -125,7 +125,7 @@ def _settings_in(task: str) -> str:
 
 def _shared(settings: Mapping[str, Mapping[str, Any]], members: list[str]) -> dict[str, Any]:
     first, *others = (settings.get(member, {}) for member in members)
-    return {name: value for name, value in first.items() if all(own.get(name) == value for own in others)}
+    return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
 
 
 def _pooled(members: xr.Dataset, weights: str) -> xr.Dataset:

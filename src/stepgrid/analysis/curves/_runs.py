@@ -74,9 +74,8 @@ def outlier_runs(
         scale = np.nanmedian(abs(deviations)) / 0.6745 or np.nanmean(abs(deviations)) * 1.2533
         for seed in np.flatnonzero(abs(deviations) > threshold * scale):
             place = zip(DIMENSIONS, (family, size, seed, step, task), strict=True)
-            rows.append(
-                [*(values[name].values[i] for name, i in place), seeds[seed], deviations[seed] / scale]
-            )
+            labels = [values[name].values[at] for name, at in place]
+            rows.append([*labels, seeds[seed], deviations[seed] / scale])
     return pd.DataFrame(rows, columns=[*DIMENSIONS, "value", "z"])
 
 
@@ -92,27 +91,28 @@ def twins(dataset: xr.Dataset, metric: str | None = None, **selectors: Any) -> p
     names = [metric] if metric else [name for name in scores_in(dataset) if name != "tie_rate"]
     labels, scores = _scores_by_checkpoint(dataset[names])
     measured = ~np.isnan(scores)
-    coverage = defaultdict(list)
+    coverage = defaultdict(list)  # The checkpoints that have each set of scores.
     for row in np.flatnonzero(measured.any(1)).tolist():
         coverage[measured[row].tobytes()].append(row)
 
-    pairs: dict[tuple[int, int], int] = {}
+    pairs: dict[tuple[int, int], int] = {}  # The number of scores compared, by checkpoint and twin.
     for one, other in combinations_with_replacement(coverage.values(), 2):
-        if (both := measured[one[0]] & measured[other[0]]).any():
+        both = measured[one[0]] & measured[other[0]]
+        if both.any():
             earliest: dict[bytes, int] = {}
             for row in sorted({*one, *other}, key=lambda row: (labels[row][3], row)):
                 twin = earliest.setdefault(scores[row, both].tobytes(), row)
                 if twin != row and ((measured[row] & measured[twin]) == both).all():
                     pairs[row, twin] = int(both.sum())
-    row_of = {own: row for row, own in enumerate(labels)}
+    row_of = {checkpoint: row for row, checkpoint in enumerate(labels)}
 
     def is_expected(row: int, twin: int) -> bool:
         start = row_of.get((*labels[row][:3], 0))
         both = measured[row] & measured[row if start is None else start]
         if start is None or not both.any():
             return is_a_shared_start([labels[row], labels[twin]], [])
-        own_start = [labels[start]] if (scores[start, both] == scores[row, both]).all() else []
-        return is_a_shared_start([labels[row], labels[twin], *own_start], [labels[row][:3]])
+        same_start = [labels[start]] if (scores[start, both] == scores[row, both]).all() else []
+        return is_a_shared_start([labels[row], labels[twin], *same_start], [labels[row][:3]])
 
     rows = [[*labels[a], *labels[b], count, is_expected(a, b)] for (a, b), count in sorted(pairs.items())]
     return pd.DataFrame(

@@ -69,10 +69,9 @@ def emergence(
             level = start + up * z * error
             is_past = (up * (values - start) >= z * error) & (up * values > up * start)
         else:
-            level, is_past = Level(threshold, fraction, chances[0], up, wants_log_scale(metric)).against(
-                values
-            )
-        first = len(is_past) - int(np.cumprod(is_past[::-1]).sum())
+            goal = Level(threshold, fraction, chances[0], up, wants_log_scale(metric))
+            level, is_past = goal.against(values)
+        first = len(is_past) - int(np.cumprod(is_past[::-1]).sum())  # Of those that are past to the end.
         if first == len(is_past):
             return np.nan, np.nan, level[-1]
         return steps[first], steps[first - 1] if first else np.nan, level[first]
@@ -104,9 +103,8 @@ class Level:
     ) -> "Level":
         check_metric(one_task, metric)
         chance = chance_level(one_task, metric).item() if chance is None else float(chance)
-        return cls(
-            threshold, fraction, chance, sign(one_task, metric, higher_is_better), wants_log_scale(metric)
-        )
+        up = sign(one_task, metric, higher_is_better)
+        return cls(threshold, fraction, chance, up, wants_log_scale(metric))
 
     def against(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The level at each of a curve's values, and whether the value is at or past it."""
@@ -194,10 +192,8 @@ def _per_curve(
     """Call `function(steps, values, *others)` on the measured steps of every curve that has any."""
     values = along(values, "step")
     steps = values["step"].values
-    arrays = [
-        values,
-        *(along((xr.DataArray(np.nan) if o is None else o).broadcast_like(values), "step") for o in others),
-    ]
+    filled = [xr.DataArray(np.nan) if other is None else other for other in others]
+    arrays = [values, *(along(other.broadcast_like(values), "step") for other in filled)]
 
     def block(*parts: np.ndarray) -> np.ndarray:
         measured = ~np.isnan(parts[0])

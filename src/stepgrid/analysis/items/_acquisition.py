@@ -73,11 +73,8 @@ def acquisition_agreement(items: Any, *, between: str = "ages") -> pd.DataFrame:
     """
     if between not in ("ages", "runs"):
         raise InputError(f"between must be 'ages' or 'runs', not {between!r}.")
-    table = (
-        as_dask(items, [*CURVE, "step", "word", "age", "acquired"])
-        .dropna(subset=["age", "acquired"])
-        .compute()
-    )
+    table = as_dask(items, [*CURVE, "step", "word", "age", "acquired"])
+    table = table.dropna(subset=["age", "acquired"]).compute()
     if table.empty:
         raise InputError("No item has a word and its age. Evaluate a WordAcquisition task first.")
     table["step"] = table["step"].where(table["acquired"] == 1)

@@ -76,13 +76,14 @@ def paired_comparison(
         )
     for step in (side["step"] for side in (a, b) if "step" in side):
         whole_number("step", step)
-    level, keys = ((1 + share("confidence", confidence)) / 2, [name for name in DIMENSIONS if name not in a])
-    sides = as_dask(items, [*DIMENSIONS, "doc_id", metric]).map_partitions(
-        partial(_sides, a=dict(a), b=dict(b))
-    )
+    level = (1 + share("confidence", confidence)) / 2
+    keys = [name for name in DIMENSIONS if name not in a]
+    table = as_dask(items, [*DIMENSIONS, "doc_id", metric])
+    sides = table.map_partitions(partial(_sides, a=dict(a), b=dict(b)))
     rows = []
     for key, present, _, values in matrices(sides, keys, "side", metric):
-        if len(present) == 2 and (both := ~np.isnan(values).any(0)).any():
+        both = ~np.isnan(values).any(0)
+        if len(present) == 2 and both.any():
             first, second = values[:, both]
             count, mean = len(first), (first - second).mean()
             error = (first - second).std(ddof=1) / np.sqrt(count) if count > 1 else np.nan
@@ -118,7 +119,8 @@ def seed_item_bootstrap(
     rows = []
     for key, _, _, values in matrices(items, _OVER_SEEDS, "seed", metric):
         values = values[:, ~np.isnan(values).any(0)]
-        (seeds, count), mean = values.shape, values.mean() if values.size else np.nan
+        seeds, count = values.shape
+        mean = values.mean() if values.size else np.nan
         error = half = np.nan
         if count > 1:
             by_seed = weights(1, count) @ (values - mean).T.astype(np.float32)  # [draw, seed]
@@ -127,9 +129,11 @@ def seed_item_bootstrap(
             variance = float((by_seed * weights(0, seeds)).sum(1).var(ddof=1)) + of_seeds / seeds
             doubt = of_seeds**2 / spare + (variance - of_seeds) ** 2 / (count - 1)
             error = np.sqrt(variance)
-            half = error and error * stats.t.ppf(
-                level, max(spare, variance**2 / doubt) if seeds > 1 else count - 1
-            )
+            if error:
+                freedom = max(spare, variance**2 / doubt) if seeds > 1 else count - 1
+                half = error * stats.t.ppf(level, freedom)
+            else:
+                half = 0.0
         rows.append((*key, mean, error, mean - half, mean + half, seeds, count))
     return pd.DataFrame(
         rows, columns=[*_OVER_SEEDS, "mean", "stderr", "ci_low", "ci_high", "n_seeds", "n_items"]

@@ -87,7 +87,7 @@ def _measured(part: pd.DataFrame, value: str) -> pd.DataFrame:
 
 
 def _groups(part: pd.DataFrame, keys: list[str]) -> Iterator[tuple[Key, np.ndarray]]:
-    """Each run of rows with one key. Comparing neighbours is far cheaper than hashing text."""
+    """Each key, and the numbers of its rows. Comparing neighbours is far cheaper than hashing text."""
     if part.empty:
         return
     changes = np.zeros(len(part) - 1, dtype=bool)
@@ -95,12 +95,10 @@ def _groups(part: pd.DataFrame, keys: list[str]) -> Iterator[tuple[Key, np.ndarr
         changes |= np.asarray(part[name].array[1:] != part[name].array[:-1])
     starts = np.append(0, np.flatnonzero(changes) + 1)
     runs = part[keys].iloc[starts].groupby(keys, observed=True, sort=False)
-    rows = np.argsort(
-        codes := np.repeat(runs.ngroup().to_numpy(), np.diff(starts, append=len(part))), kind="stable"
-    )
-    own = np.split(rows, np.cumsum(np.bincount(codes))[:-1])
-    firsts = part[keys].iloc[[each[0] for each in own]]
-    yield from zip(firsts.itertuples(index=False, name=None), own, strict=True)
+    codes = np.repeat(runs.ngroup().to_numpy(), np.diff(starts, append=len(part)))  # Each row's group.
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    firsts = part[keys].iloc[[rows[0] for rows in groups]]
+    yield from zip(firsts.itertuples(index=False, name=None), groups, strict=True)
 
 
 def _count(part: pd.DataFrame, keys: list[str]) -> dict[Key, int]:
@@ -116,9 +114,8 @@ def _split(
 
 def _matrix(key: Key, pieces: list[np.ndarray]) -> Matrix:
     across, doc_ids, values = np.concatenate(pieces).T
-    (rows, across), (columns, doc_ids) = (
-        pd.factorize(a.astype(np.int64), sort=True) for a in (across, doc_ids)
-    )
+    rows, across = pd.factorize(across.astype(np.int64), sort=True)
+    columns, doc_ids = pd.factorize(doc_ids.astype(np.int64), sort=True)
     matrix = np.full((len(across), len(doc_ids)), np.nan)
     matrix[rows, columns] = values
     if np.count_nonzero(~np.isnan(matrix)) < len(values):

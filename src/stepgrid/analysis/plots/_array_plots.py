@@ -47,23 +47,17 @@ def plot_array(arrays: xr.Dataset, name: str, kind: str, layout: Layout, selecto
 
 
 def _selected_array(arrays: xr.Dataset, name: str, selectors: Mapping[str, Any]) -> xr.DataArray:
-    if name not in (known := [str(key) for key, own in arrays.items() if own.dtype.kind in "biuf"]):
+    known = [str(key) for key, array in arrays.items() if array.dtype.kind in "biuf"]
+    if name not in known:
         raise InputError(f"There is no array of numbers called {name!r}. {nearest(name, known)}")
-    own = [str(dim) for dim in arrays[name].dims if dim not in CHECKPOINT]
+    inner = [str(dim) for dim in arrays[name].dims if dim not in CHECKPOINT]
     families = np.ravel(arrays["family"]).tolist() if "family" in arrays.coords else []
-    labels = [
-        key
-        for key in selectors
-        if key not in own and (key in (*CHECKPOINT, "tokens") or hyperparameter_named(key, families))
-    ]
-    if unknown := [
-        key for key, value in selectors.items() if key not in [*labels, *own] and value is not None
-    ]:
-        raise InputError(
-            f"{name} has no dimension {unknown[0]!r}. It has {listing([*CHECKPOINT, *own], 10)}."
-        )
-    values = selected(arrays, None, {key: selectors[key] for key in labels})[name]
-    for dim in (dim for dim in own if selectors.get(dim) is not None):
+    labels = {key: value for key, value in selectors.items() if key not in inner and value is not None}
+    for key in labels:
+        if key not in (*CHECKPOINT, "tokens") and not hyperparameter_named(key, families):
+            raise InputError(f"{name} has no dimension {key!r}. It has {listing([*CHECKPOINT, *inner], 10)}.")
+    values = selected(arrays, None, labels)[name]
+    for dim in (dim for dim in inner if selectors.get(dim) is not None):
         entries, wanted = values[dim].values.astype(str), list(map(str, as_list(dim, selectors[dim])))
         if missing := [label for label in wanted if label not in entries]:
             raise InputError(f"There is no {dim} {missing[0]!r}. {nearest(missing[0], entries.tolist())}")
@@ -74,12 +68,12 @@ def _selected_array(arrays: xr.Dataset, name: str, selectors: Mapping[str, Any])
 def _runs_of(values: xr.DataArray) -> list[_Run]:
     runs = []
     for places in product(*(range(values.sizes[dim]) for dim in RUN)):
-        own = values.isel(dict(zip(RUN, places, strict=True))).transpose("step", ...).astype(float).compute()
-        if own.notnull().any():
-            labels = [str(own[dim].item()) for dim in ("family", "size") if dim in own.coords]
-            seed = [f"seed {own['seed'].item()}"] if values.sizes["seed"] > 1 else []
+        run = values.isel(dict(zip(RUN, places, strict=True))).transpose("step", ...).astype(float).compute()
+        if run.notnull().any():
+            labels = [str(run[dim].item()) for dim in ("family", "size") if dim in run.coords]
+            seed = [f"seed {run['seed'].item()}"] if values.sizes["seed"] > 1 else []
             title = " ".join([*(label for label in labels if label != UNNAMED), *seed])
-            runs.append(_Run(textwrap.fill(title, 40), _without_padding(own)))
+            runs.append(_Run(textwrap.fill(title, 40), _without_padding(run)))
     return runs
 
 
@@ -96,21 +90,24 @@ def _without_padding(values: xr.DataArray) -> xr.DataArray:
 def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
     first, x = runs[0].values, layout.x
     rows = [run.values.max(run.values.dims[2:]) for run in runs]
-    finite = np.concatenate([own.values[np.isfinite(own.values)] for own in rows])
+    finite = np.concatenate([shown.values[np.isfinite(shown.values)] for shown in rows])
     scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
     longest = max(len(str(label)) for label in first[first.dims[1]].values[:_MOST_ROW_LABELS])
-    size = 3.8 + 0.06 * longest, max(3, 1.2 + 0.12 * min(max(own.shape[1] for own in rows), _MOST_ROW_LABELS))
+    size = (
+        3.8 + 0.06 * longest,
+        max(3, 1.2 + 0.12 * min(max(shown.shape[1] for shown in rows), _MOST_ROW_LABELS)),
+    )
     figure, axes = panels(len(runs), layout, size, 0.8, _OF_RUNS, most=_MOST_RUNS)
-    for panel, run, own in zip(axes, runs, rows, strict=True):
+    for panel, run, shown in zip(axes, runs, rows, strict=True):
         palette = colormaps["viridis"].with_extremes(bad="0.9")
         image = panel.imshow(
-            own.values.T, palette, scale, aspect="auto", interpolation="nearest", origin="lower"
+            shown.values.T, palette, scale, aspect="auto", interpolation="nearest", origin="lower"
         )
-        labels = own[own.dims[1]].values
+        labels = shown[shown.dims[1]].values
         ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_ROW_LABELS))
         panel.set_yticks(ticks, labels[ticks].astype(str), fontsize=8)
-        label_columns(panel, own[x].values)
-        panel.set(title=run.name, xlabel=AXES[x], ylabel=own.dims[1])
+        label_columns(panel, shown[x].values)
+        panel.set(title=run.name, xlabel=AXES[x], ylabel=shown.dims[1])
     reduced = [str(dim) for dim in first.dims[2:] if first.sizes[dim] > 1]
     figure.colorbar(
         image, ax=axes, label=f"{first.name}, largest over {listing(reduced)}" if reduced else first.name

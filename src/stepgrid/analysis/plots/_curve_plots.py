@@ -10,7 +10,7 @@ from matplotlib import colormaps, colors
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from stepgrid.analysis._inputs import chance_level, mean_over_seeds, name_of_model, wants_log_scale
+from stepgrid.analysis._inputs import any_by, chance_level, mean_over_seeds, name_of_model, wants_log_scale
 from stepgrid.analysis.curves import emergence
 from stepgrid.analysis.plots._figures import (
     AXES,
@@ -59,8 +59,10 @@ def plot_curves(
         for column, (panel, title) in enumerate(zip(row, titles, strict=True)):
             if panel is not leader:
                 panel.sharey(leader)
-            own = [c for c in chart.curves if not style.columns or style.columns.group_of[c.model] == column]
-            _draw(panel, chart._replace(curves=own), style)
+            shown = [
+                c for c in chart.curves if not style.columns or style.columns.group_of[c.model] == column
+            ]
+            _draw(panel, chart._replace(curves=shown), style)
             set_x_axis(panel, positions, layout.xscale)
             set_title(panel, ", ".join(filter(None, [chart.task, title])))
             panel.set_xlabel(AXES[layout.x])
@@ -73,12 +75,9 @@ def plot_curves(
 
 def _tasks_in_a_row(charts: Sequence[_Chart]) -> int | None:
     """Where several metrics are of the same few tasks, each metric gets a row."""
-    tasks, metrics = ({getattr(chart, name) for chart in charts} for name in ("task", "metric"))
-    return (
-        len(tasks)
-        if len(metrics) > 1 and 1 < len(tasks) <= 4 and len(charts) == len(tasks) * len(metrics)
-        else None
-    )
+    tasks, metrics = {chart.task for chart in charts}, {chart.metric for chart in charts}
+    is_a_full_grid = len(charts) == len(tasks) * len(metrics)
+    return len(tasks) if is_a_full_grid and len(metrics) > 1 and 1 < len(tasks) <= 4 else None
 
 
 def _drop_repeated_labels(axes: Sequence[Any], layout: Layout) -> None:
@@ -95,9 +94,9 @@ def _charts(dataset: xr.Dataset, metrics: Sequence[str], x: str) -> Iterator[_Ch
     tasks = dataset["task"].values
     for metric in metrics:
         chances = np.broadcast_to(chance_level(dataset, metric), len(tasks))
-        for task, own, chance in zip(tasks, curves(dataset, metric, x), chances, strict=True):
-            if own:
-                yield _Chart("" if task == UNNAMED else str(task), metric, own, chance)
+        for task, of_task, chance in zip(tasks, curves(dataset, metric, x), chances, strict=True):
+            if of_task:
+                yield _Chart("" if task == UNNAMED else str(task), metric, of_task, chance)
 
 
 def _draw(panel: Any, chart: _Chart, style: Style) -> None:
@@ -133,34 +132,22 @@ def _legend(style: Style, drawn: Sequence[Curve], *, has_chance: bool) -> list[A
 def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
     means = mean_over_seeds(dataset[metric])
     models = np.argwhere(means.notnull().any(["step", "task"]).values).tolist()
-    names = max(len(str(task)) for task in dataset["task"].values)
-    size = (
-        3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * names,
-        1.6 + 0.135 * max(6, dataset.sizes["task"]),
-    )
+    longest_name = max(len(str(task)) for task in dataset["task"].values)
+    width = 3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * longest_name
+    height = 1.6 + 0.135 * max(6, dataset.sizes["task"])
+    count, selectors = len(models), "family= and size="
     figure, axes = panels(
-        len(models),
-        layout,
-        size,
-        0.8,
-        "family= and size=",
-        len(models),
-        most=_MOST_HEATMAPS,
-        keeps_height=True,
+        count, layout, (width, height), 0.8, selectors, count, most=_MOST_HEATMAPS, keeps_height=True
     )
-    scale = (colors.LogNorm if wants_log_scale(metric) else colors.Normalize)(
-        float(means.min()), float(means.max())
-    )
-    palette = colormaps["viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"].with_extremes(
-        bad="0.9"
-    )
-    for panel, (family, size_index) in zip(axes, models, strict=True):
-        values = means.isel(family=family, size=size_index)
-        steps = values.notnull().any("task")
+    norm = colors.LogNorm if wants_log_scale(metric) else colors.Normalize
+    scale = norm(float(means.min()), float(means.max()))
+    palette = colormaps["viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"]
+    palette = palette.with_extremes(bad="0.9")
+    for panel, (family, size) in zip(axes, models, strict=True):
+        values = means.isel(family=family, size=size)
+        steps = any_by(values.notnull(), "step")
         if "status" in dataset:
-            steps |= (dataset["status"].isel(family=family, size=size_index) != "absent").any(
-                ["seed", "task"]
-            )
+            steps |= any_by(dataset["status"].isel(family=family, size=size) != "absent", "step")
         values = values.isel(step=steps.values).dropna("task", how="all")
         emerged = emergence(values.to_dataset(), metric)["step"].values
         order = np.argsort(emerged, kind="stable")  # never goes last
@@ -173,7 +160,7 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         space = "\n" if layout.width else " "
         panel.set(title=name_of_model(values), xlabel=f"{AXES[layout.x]}{space}(dots mark emergence)")
     if layout.width:  # The panels need all of that.
-        figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / size[1])
+        figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / height)
     else:
-        figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / size[1]))
+        figure.colorbar(image, ax=axes, label=metric, shrink=min(1, 3.5 / height))
     return figure

@@ -82,7 +82,8 @@ def panels(
         keeps_height: Whether a panel needs all its height at any width, as for a label on every row.
     """
     if layout.ax is not None:
-        if len(axes := list(np.ravel(layout.ax))) < count:
+        axes = list(np.ravel(layout.ax))
+        if len(axes) < count:
             raise InputError(
                 f"There are {count} panels to draw but {len(axes)} Axes. Select with {selectors}."
             )
@@ -194,10 +195,11 @@ class _FittingTicks(ticker.Locator):
 
     def __call__(self) -> list[float]:
         left, right = sorted(self.axis.get_view_interval())
-        visible = ([tick for tick in ticks if left <= tick <= right] for ticks in self._choices(left, right))
-        return next(
-            (ticks for ticks in visible if 2 <= len(ticks) <= _MOST_TICKS and self._fit(ticks)), None
-        ) or [float(self.axis.get_data_interval().max())]
+        for choice in self._choices(left, right):
+            ticks = [tick for tick in choice if left <= tick <= right]
+            if 2 <= len(ticks) <= _MOST_TICKS and self._fit(ticks):
+                return ticks
+        return [float(self.axis.get_data_interval().max())]
 
     def _choices(self, left: float, right: float) -> Iterator[list[float]]:
         """The densest come first."""
@@ -207,9 +209,8 @@ class _FittingTicks(ticker.Locator):
             for stride in range(1, len(powers) + 1):
                 yield [0.0, *(10.0**power for power in powers[::-stride][::-1])]
         for count in range(_MOST_TICKS - 1, 0, -1):
-            yield list(
-                ticker.MaxNLocator(count, steps=[1, 2, 5, 10], integer=True).tick_values(max(0, left), right)
-            )
+            locator = ticker.MaxNLocator(count, steps=[1, 2, 5, 10], integer=True)
+            yield list(locator.tick_values(max(0, left), right))
 
     def _fit(self, ticks: list[float]) -> bool:
         axes = self.axis.axes

@@ -99,9 +99,8 @@ def _measured_part(
         rest = dataset.drop_sel(task=list(hidden))
         dataset = rest if all(rest[metric].notnull().any() for metric in metrics) else dataset
     errors = filter(None, (error_name(dataset, metric) for metric in metrics))
-    dataset = dataset[
-        [name for name in dict.fromkeys([*metrics, *errors, "status"]) if name in dataset]
-    ].compute()
+    needed = dict.fromkeys([*metrics, *errors, "status"])
+    dataset = dataset[[name for name in needed if name in dataset]].compute()
     if empty := [metric for metric in metrics if dataset[metric].isnull().all()]:
         raise InputError(f"None of the selected cells has a value for {empty[0]}.")
     measured = has_value(dataset, metrics)

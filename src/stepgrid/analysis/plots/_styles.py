@@ -44,15 +44,15 @@ def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[C
     ranges = np.fmin.reduce(values, 2), np.fmax.reduce(values, 2)
     of_one_seed = ranges if errors is None else _within(means, np.fmax.reduce(errors.values, 2), metric)
     for task in range(values.shape[-1]):
-        own = []
+        of_task = []
         for family, size in np.argwhere(present[..., task].any((2, 3))).tolist():
             steps = expected[family, size, :, :, task].any(0)
             has_seeds = present[family, size, :, :, task].any(1).sum() > 1
             summaries = means, *(ranges if has_seeds else of_one_seed)
             mean, low, high = (summary[family, size, steps, task] for summary in summaries)
             band = "" if not (low < high).any() else RANGE_OF_SEEDS if has_seeds else STANDARD_ERROR
-            own.append(Curve((family, size), axis[family, size, steps], mean, low, high, band))
-        yield own
+            of_task.append(Curve((family, size), axis[family, size, steps], mean, low, high, band))
+        yield of_task
 
 
 def _expected(dataset: xr.Dataset, metrics: Sequence[str]) -> xr.DataArray:
@@ -135,19 +135,20 @@ class Models:
         if name == "size":
             titles = {m: "no size" if size == UNNAMED else size for m, size in self._sizes.items()}
             return _grouping(name, titles, {model: model[1] for model in self.all}, is_ordered=True)
-        if not (own := hyperparameter_named(name, self._families.values())):
+        key = hyperparameter_named(name, self._families.values())
+        if not key:
             choices = ["family", "size", *self.hyperparameters]
             raise InputError(f"Curves cannot be told apart by {name!r}. {nearest(name, choices)}")
-        texts = {model: split_family(family)[1].get(own, "") for model, family in self._families.items()}
+        texts = {model: split_family(family)[1].get(key, "") for model, family in self._families.items()}
         places = {model: comparable(text, texts.values()) for model, text in texts.items()}
-        titles = {model: f"{own}={text}" if text else f"no {own}" for model, text in texts.items()}
-        return _grouping(own, titles, places, is_ordered=not any(text for _, text in places.values()))
+        titles = {model: f"{key}={text}" if text else f"no {key}" for model, text in texts.items()}
+        return _grouping(key, titles, places, is_ordered=not any(text for _, text in places.values()))
 
     def varying(self) -> list[Grouping]:
         """The groupings that tell some of them apart, with the most natural one for colours first."""
         is_one_study = len({split_family(family)[0] for family in self._families.values()}) == 1
         names = [*self.hyperparameters, "family"] if is_one_study else ["family", *self.hyperparameters]
-        return [own for own in map(self.grouped_by, ["size", *names]) if len(own.titles) > 1]
+        return [grouping for grouping in map(self.grouped_by, ["size", *names]) if len(grouping.titles) > 1]
 
     def grouped_by_the_rest(self, used: Sequence[str]) -> Grouping:
         """By whatever else tells them apart."""
@@ -185,7 +186,7 @@ class Style:
         self._models = models
         self.columns = models.grouped_by(col) if col else None
         in_columns = [self.columns.name] if self.columns else []
-        natural = (own for own in models.varying() if own.name not in in_columns)
+        natural = (grouping for grouping in models.varying() if grouping.name not in in_columns)
         self._hues = models.grouped_by(hue) if hue else next(natural, models.grouped_by("family"))
         self._rest = models.grouped_by_the_rest([self._hues.name, *in_columns])
         self._colours = self._hues.colours
@@ -204,10 +205,8 @@ class Style:
             return list(map(self.look_of, self._models.all))
         members = {group: model for model, group in hues.group_of.items()}
         has_patterns = len(rest.titles) > 1
-        return [
-            *(
-                Look(title, self._colours[n], 0 if has_patterns else self.look_of(members[n]).dashes)
-                for n, title in enumerate(hues.titles)
-            ),
-            *(Look(title, "0.2", n) for n, title in enumerate(rest.titles) if has_patterns),
+        looks = [
+            Look(title, self._colours[n], 0 if has_patterns else self.look_of(members[n]).dashes)
+            for n, title in enumerate(hues.titles)
         ]
+        return looks + [Look(title, "0.2", n) for n, title in enumerate(rest.titles) if has_patterns]

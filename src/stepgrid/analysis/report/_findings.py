@@ -41,11 +41,13 @@ class TaskFindings:
     @property
     def best(self) -> Outcome | None:
         """The model that ends best or, with no direction, the last one."""
-        return max(reversed(self.outcomes.values()), key=lambda own: self.direction * own.last, default=None)
+        return max(
+            reversed(self.outcomes.values()), key=lambda outcome: self.direction * outcome.last, default=None
+        )
 
     @property
     def is_learned(self) -> bool:
-        return any(own.is_learned for own in self.outcomes.values())
+        return any(outcome.is_learned for outcome in self.outcomes.values())
 
     @property
     def learned_members(self) -> list["TaskFindings"]:
@@ -54,7 +56,10 @@ class TaskFindings:
     @property
     def emerged_at(self) -> float:
         """In the earliest model. Infinite for never."""
-        return min((own.emerged_at for own in self.outcomes.values() if own.emerged_at >= 0), default=np.inf)
+        return min(
+            (outcome.emerged_at for outcome in self.outcomes.values() if outcome.emerged_at >= 0),
+            default=np.inf,
+        )
 
 
 class Findings:
@@ -86,31 +91,31 @@ class Findings:
         baselines, steps = _baselines_and_emergence(means.to_dataset(name=metric), metric, chances, direction)
         columns = model["task"].values, means.values.T, errors.values.T, chances, baselines, steps
         for task, curve, error, chance, baseline, step in zip(*columns, strict=True):
-            if (known := ~np.isnan(curve)).any():
-                is_learned = _is_learned(
-                    curve[known], error[known], baseline, direction, has_emerged=step >= 0
-                )
-                found = self._by_name[task]
-                found.chance, found.direction = chance, direction
-                found.outcomes[name] = Outcome(
-                    name, curve[known][0], curve[known][-1], is_learned, step if is_learned else np.nan
-                )
+            known = ~np.isnan(curve)
+            if not known.any():
+                continue
+            curve, error = curve[known], error[known]
+            is_learned = _is_learned(curve, error, baseline, direction, has_emerged=step >= 0)
+            found = self._by_name[task]
+            found.chance, found.direction = chance, direction
+            found.outcomes[name] = Outcome(
+                name, curve[0], curve[-1], is_learned, step if is_learned else np.nan
+            )
 
     def _folded(self, groups: Mapping[str, list[str]]) -> list[TaskFindings]:
         """Those that were learned come first, the earliest at the top. Members go under their group."""
         # A group within a group has the fewer members, and so gives way to the outer one.
-        group_of = {
-            own: group for group in sorted(groups, key=lambda g: len(groups[g])) for own in groups[group]
-        }
+        smallest_first = sorted(groups, key=lambda group: len(groups[group]))
+        group_of = {member: group for group in smallest_first for member in groups[group]}
         members = defaultdict(list)
         for task in sorted(self._by_name.values(), key=_place):
             members[group_of.get(task.name) or usual_group_of(task.name)].append(task)
         tops = {task.name: task for task in members.pop(None, [])}
-        for group, own in members.items():
-            if group in tops or len(own) > 1:
-                tops.setdefault(str(group), TaskFindings(str(group))).members = own
+        for group, tasks in members.items():
+            if group in tops or len(tasks) > 1:
+                tops.setdefault(str(group), TaskFindings(str(group))).members = tasks
             else:
-                tops[own[0].name] = own[0]
+                tops[tasks[0].name] = tasks[0]
         return sorted(tops.values(), key=_place)
 
 
@@ -143,6 +148,7 @@ def _is_learned(
     """Whether its best is clearly better than the baseline or, if that is NaN, than its first value."""
     best = np.argmax(direction * curve)
     start, start_error = (curve[0], errors[0]) if np.isnan(baseline) else (baseline, 0)
-    if np.isnan(error := np.hypot(errors[best], np.nan_to_num(start_error))):
+    error = np.hypot(errors[best], np.nan_to_num(start_error))
+    if np.isnan(error):
         return bool(direction and has_emerged)
     return bool(direction * (curve[best] - start) > CLEAR_GAIN * error)

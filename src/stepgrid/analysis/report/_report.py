@@ -47,7 +47,6 @@ def render(
     cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
     tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
     findings = Findings(dataset, main, models)
-    failed = cells[cells["status"] == "failed"]
     by_settings = defaultdict(list)
     for task, settings in json.loads(dataset.attrs["settings"]).items():
         by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
@@ -62,9 +61,9 @@ def render(
         data=_chart_data(dataset, main, models),
         models=[name_of_model(model.dataset) for model in models],
         model_name=model_name,
-        pictures=pictures_of(arrays or {}),
+        pictures=_pictures_of(arrays or {}),
         tasks=findings.tasks,
-        has_chance=any(np.isfinite(own.chance) for task in findings.tasks for own in [task, *task.members]),
+        has_chance=any(np.isfinite(task.chance) for top in findings.tasks for task in [top, *top.members]),
         declines=findings.declines[:_ROWS],
         more_declines=max(0, len(findings.declines) - _ROWS),
         outliers=findings.outliers[:_ROWS],
@@ -72,15 +71,8 @@ def render(
         clear_decline=CLEAR_DECLINE,
         counted=counted,
         warnings=[*notes, *_truncation(cells), *(_twins(dataset) if main else [])],
-        failures=[
-            (
-                error,
-                len(rows),
-                listing((f"{row.task} at {checkpoint_name(row)}" for row in rows.itertuples()), 5),
-            )
-            for error, rows in failed.groupby("error")
-        ],
-        settings=[(text or "none", listing(own, 12)) for text, own in by_settings.items()],
+        failures=list(_failures(cells)),
+        settings=[(text or "none", listing(names, 12)) for text, names in by_settings.items()],
         software={
             name: value
             for name, value in dataset.attrs.items()
@@ -103,12 +95,12 @@ def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelRes
         needed = [metric, "status", *filter(None, [error_name(dataset, metric)])]
         of_models = [curves(model.dataset[needed].compute(), metric) for model in models]
         for task, chance, *of_task in zip(tasks, chances, *of_models, strict=True):
-            if lines := [_line(number, curve) for number, own in enumerate(of_task) for curve in own]:
+            if lines := [_line(number, curve) for number, drawn in enumerate(of_task) for curve in drawn]:
                 chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
                 charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
     return {
         **_styles(Models(dataset, [(model.family, model.size) for model in models])),
-        "tasks": [{"name": task, "charts": own} for task, own in charts.items() if own],
+        "tasks": [{"name": task, "charts": charts[task]} for task in charts if charts[task]],
     }
 
 
@@ -119,8 +111,8 @@ def _styles(models: Models) -> dict[str, Any]:
     return {
         "models": list(map(models.name_of, models.all)),
         "groupings": [
-            {"name": own.name, "titles": own.titles, "groups": [own.group_of[model] for model in models.all]}
-            for own in groupings
+            {"name": by.name, "titles": by.titles, "groups": [by.group_of[model] for model in models.all]}
+            for by in groupings
         ],
         "looks": {
             f"{hue}/{col}": [look[1:] for look in map(Style(models, hue, col).look_of, models.all)]
@@ -137,6 +129,13 @@ def _line(model: int, curve: Curve) -> dict[str, Any]:
 
 def _numbers(values: np.ndarray) -> list[float | None]:
     return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _failures(cells: Any) -> Iterator[tuple[str, int, str]]:
+    """Each error, its number of cells, and the first of them."""
+    for error, rows in cells[cells["status"] == "failed"].groupby("error"):
+        places = (f"{row.task} at {checkpoint_name(row)}" for row in rows.itertuples())
+        yield error, len(rows), listing(places, 5)
 
 
 def _truncation(cells: Any) -> list[str]:
@@ -160,7 +159,7 @@ class Picture(NamedTuple):
     problem: str = ""  # Why it is not drawn.
 
 
-def pictures_of(arrays_by_task: Mapping[str, xr.Dataset]) -> list[Picture]:
+def _pictures_of(arrays_by_task: Mapping[str, xr.Dataset]) -> list[Picture]:
     pictures: list[Picture] = []
     for task, arrays in arrays_by_task.items():
         for name, values in arrays.items():
@@ -168,14 +167,13 @@ def pictures_of(arrays_by_task: Mapping[str, xr.Dataset]) -> list[Picture]:
                 continue
             title = f"{task}: {name}"
             entries = math.prod(size for dim, size in values.sizes.items() if dim not in CHECKPOINT)
-            if entries > _MOST_ENTRIES or sum(bool(own.images) for own in pictures) == _MOST_ARRAYS:
+            if entries > _MOST_ENTRIES or sum(bool(picture.images) for picture in pictures) == _MOST_ARRAYS:
                 pictures.append(Picture(title, {}, "It is left out to keep this page small."))
                 continue
             try:
                 loaded = arrays[[name]].compute()
-                pictures.append(
-                    Picture(title, {kind: _png(loaded, str(name), kind) for kind in ("heatmap", "curves")})
-                )
+                images = {kind: _png(loaded, str(name), kind) for kind in ("heatmap", "curves")}
+                pictures.append(Picture(title, images))
             except InputError as error:
                 pictures.append(Picture(title, {}, str(error)))
     return pictures

@@ -97,14 +97,11 @@ def fit_accuracy(losses: np.ndarray, accuracies: np.ndarray, near: AccuracyLaw |
 
     x, y = np.append(losses, 0), np.append(accuracies, 1)
     middle, floor = float(np.median(losses)), float(np.clip(accuracies.min(), 0.01, 0.99))
-    starts = (
-        [near]
-        if near
-        else [(floor - 1, 1, k / middle, share * middle) for k, share in product((3, 10), (0.5, 1))]
-    )
+    guesses = [(floor - 1, 1, k / middle, share * middle) for k, share in product((3, 10), (0.5, 1))]
+    starts = [near] if near else guesses
     bounds = [-1, 0, 0, 0], [0, 1, np.inf, np.inf]
     fits = (
-        least_squares(lambda own: AccuracyLaw(*own)(x) - y, at, bounds=bounds, **_TOLERANCES) for at in starts
+        least_squares(lambda law: AccuracyLaw(*law)(x) - y, at, bounds=bounds, **_TOLERANCES) for at in starts
     )
     return AccuracyLaw(*min(fits, key=lambda fit: fit.cost).x.tolist())
 
@@ -125,7 +122,7 @@ def values_of(dataset: xr.Dataset, metric: str, task: str | None, argument: str)
     if task is not None:
         values = values.sel(task=match_labels("task", task, values["task"].values.tolist()))
     tasks = values["task"].values[values.notnull().any([*RUN, "step"]).values].tolist()
-    tasks = [own for own in tasks if own not in group_members(dataset)] or tasks
+    tasks = [name for name in tasks if name not in group_members(dataset)] or tasks
     if len(tasks) != 1:
         raise InputError(
             f"A scaling law is of one task, and {listing(tasks) or 'none'} has {metric}. Give {argument}=."

@@ -79,10 +79,8 @@ def scaling_law(
     after = None if after is None else real(0)("after", after)
     runs = points_of(losses, accuracies, whole_number("last", last, least=1), after)
     tokens = np.concatenate([np.empty(0), *(run.tokens for run in runs)])
-    form = _Form(
-        has_tokens=bool(len(tokens)) and tokens.max() > _SAME_TOKENS * tokens.min(),
-        has_accuracy=bool(accuracy),
-    )
+    has_tokens = bool(len(tokens)) and tokens.max() > _SAME_TOKENS * tokens.min()
+    form = _Form(has_tokens, has_accuracy=bool(accuracy))
     if lack := form.lack_in(runs):
         raise InputError(lack)
     if form.has_tokens and _tokens_follow_from_size(runs):
@@ -117,12 +115,14 @@ class _Form:
 
     def lack_in(self, runs: Sequence[RunPoints]) -> str:
         """Why these runs cannot be fitted, if they cannot."""
-        if (sizes := len({run.params for run in runs})) < _LEAST_SIZES:
+        sizes = len({run.params for run in runs})
+        points = len({(run.params, at) for run in runs for at in run.tokens})
+        if sizes < _LEAST_SIZES:
             return (
                 f"A scaling law needs models of {_LEAST_SIZES} sizes or more, and these are of {sizes}. "
                 "Select or evaluate more sizes."
             )
-        if (points := len({(run.params, at) for run in runs for at in run.tokens})) < self.n_coefficients:
+        if points < self.n_coefficients:
             return (
                 f"The law has {self.n_coefficients} coefficients, but there are only {points} points. Add "
                 "runs, or use their intermediate checkpoints, as with after=10e9."
@@ -177,16 +177,14 @@ class ScalingLaw:
     def held_out_error(self) -> float:
         """The mean relative error on the largest size, when fitted without it. NaN if that leaves too few."""
         largest = max(run.params for run in self._runs)
-        if self._form.lack_in(rest := [run for run in self._runs if run.params < largest]):
+        smaller = [run for run in self._runs if run.params < largest]
+        if self._form.lack_in(smaller):
             return np.nan
-        fit = _Fit.of(rest, self._form)
-        errors = np.concatenate(
-            [
-                abs(fit(run.params, run.tokens) / (run.accuracies if fit.accuracy else run.losses) - 1)
-                for run in self._runs
-                if run.params == largest
-            ]
-        )
+        fit = _Fit.of(smaller, self._form)
+        held_out = [run for run in self._runs if run.params == largest]
+        predicted = np.concatenate([fit(run.params, run.tokens) for run in held_out])
+        actual = np.concatenate([run.accuracies if fit.accuracy else run.losses for run in held_out])
+        errors = abs(predicted / actual - 1)
         return float(errors[np.isfinite(errors)].mean()) if np.isfinite(errors).any() else np.nan
 
     def predict(self, params: Any, tokens: Any = None) -> xr.DataArray:
@@ -229,14 +227,14 @@ class ScalingLaw:
             )
 
     def _checked_tokens(self, tokens: Any) -> xr.DataArray:
-        own = self._runs[0].tokens[0]
+        fitted_at = self._runs[0].tokens[0]
         if tokens is None and self._form.has_tokens:
             raise InputError("This law depends on the training tokens too. Give tokens=.")
-        counts = _positive("tokens", own if tokens is None else tokens)
-        if not self._form.has_tokens and (abs(np.log(counts / own)) > np.log(_SAME_TOKENS)).any():
+        counts = _positive("tokens", fitted_at if tokens is None else tokens)
+        if not self._form.has_tokens and (abs(np.log(counts / fitted_at)) > np.log(_SAME_TOKENS)).any():
             raise InputError(
-                f"Every point is at {own:.3g} tokens, so the law says nothing of other amounts. Leave tokens "
-                "out, or fit it to intermediate checkpoints, as with after=10e9."
+                f"Every point is at {fitted_at:.3g} tokens, so the law says nothing of other amounts. "
+                "Leave tokens out, or fit it to intermediate checkpoints, as with after=10e9."
             )
         return counts
 
@@ -252,16 +250,15 @@ class ScalingLaw:
             return []
         generator, fits = np.random.default_rng(self._random_seed), list[_Fit]()
         while len(fits) < self._draws:
-            if not self._form.lack_in(
-                drawn := [self._runs[at] for at in generator.integers(count, size=count)]
-            ):
+            drawn = [self._runs[at] for at in generator.integers(count, size=count)]
+            if not self._form.lack_in(drawn):
                 fits.append(_Fit.of(drawn, self._form, near=self._fit))
         return fits
 
 
 def _positive(name: str, value: Any) -> xr.DataArray:
     if not isinstance(value, xr.DataArray):
-        numbers = np.vectorize(lambda own: real(1)(name, own), otypes=[float])(value)
+        numbers = np.vectorize(lambda number: real(1)(name, number), otypes=[float])(value)
         if numbers.ndim > 1:
             raise InputError(f"{name} must be a number, a list or a DataArray.")
         value = xr.DataArray(numbers, {name: numbers}, [name] * numbers.ndim)

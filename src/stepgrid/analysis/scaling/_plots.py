@@ -40,18 +40,12 @@ def plot_scaling_law(
             losses = np.linspace(least, most, 200)
             axes[1].plot(losses, accuracy(losses), color="0.2", lw=1)
             axes[1].set(xlabel=metrics[0], ylabel=metrics[1])
-        handles = [
-            Line2D(
-                [],
-                [],
-                color=colour,
-                marker="o",
-                ms=3,
-                ls="",
-                label=f"{short(float(f'{size:.3g}'))} parameters",
+        handles = []
+        for size, colour in colours.items():
+            rounded = short(float(f"{size:.3g}"))
+            handles.append(
+                Line2D([], [], color=colour, marker="o", ms=3, ls="", label=f"{rounded} parameters")
             )
-            for size, colour in colours.items()
-        ]
         add_legend(figure, axes, [*handles, Line2D([], [], color="0.2", lw=1, label="fit")], layout)
     return figure
 
@@ -59,8 +53,8 @@ def plot_scaling_law(
 def _draw_loss(panel: Any, runs: Sequence[RunPoints], law: LossLaw, colours: dict[float, str]) -> None:
     """Against tokens, with a line for each size. A law without tokens is one line against parameters."""
     places = [run.tokens if law.B else np.full(len(run.tokens), run.params) for run in runs]
-    for run, own in zip(runs, places, strict=True):
-        panel.plot(own, run.losses, "o", ms=3, color=colours[run.params])
+    for run, x in zip(runs, places, strict=True):
+        panel.plot(x, run.losses, "o", ms=3, color=colours[run.params])
     line = np.geomspace(min(map(np.min, places)), 2 * max(map(np.max, places)), 100)
     if law.B:
         for size, colour in colours.items():

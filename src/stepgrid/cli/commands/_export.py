@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from stepgrid import analysis
 from stepgrid._support import counted, warn
@@ -62,11 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
         data = _flags.dataset_from(arguments)
     if tracker := _tracker(arguments):
         print(f"Wrote {arguments.output}, with {counted(send(data, tracker), 'new value')}.")
-        if (
-            isinstance(tracker, TensorBoardLogs)
-            and tracker.n_others
-            and not {"step", "tokens"} & set(selection)
-        ):
+        has_all_steps = not {"step", "tokens"} & set(selection)
+        if has_all_steps and isinstance(tracker, TensorBoardLogs) and tracker.n_others:
             warn(
                 f"{arguments.output} also shows {counted(tracker.n_others, 'value')} that these results no "
                 "longer have. To write it afresh, give --overwrite."
@@ -81,13 +77,10 @@ def _write_table(arguments: argparse.Namespace, *, is_latex: bool) -> int:
     if arguments.output.exists() and not arguments.overwrite:
         raise ExistsError(f"{arguments.output} exists. Choose another name, or give --overwrite.")
     dataset = _flags.dataset_from(arguments)
-    named: dict[str, Any] = {
-        name: dataset[name].values for name in ("task", "step") if getattr(arguments, name)
-    }
-    options = {name: getattr(arguments, name) for name in ("digits", "percent", "transpose")}
-    table = analysis.table(
-        dataset, _flags.metrics_in(arguments.metric or [], dataset) or None, **options, **named
-    )
+    metrics = _flags.metrics_in(arguments.metric or [], dataset) or None
+    options = _flags.given(arguments, ["digits", "percent", "transpose"])
+    options |= {name: dataset[name].values for name in _flags.given(arguments, ["task", "step"])}
+    table = analysis.table(dataset, metrics, **options)
     (table.to_latex if is_latex else table.to_markdown)(arguments.output)
     print(f"Wrote {arguments.output}")
     return 0

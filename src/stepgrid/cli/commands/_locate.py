@@ -45,11 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _show(found: xr.Dataset) -> None:
     rows = [["run", "last short of it", "first past it", "level", "newly scored"]]
-    for run, own in found.to_dataframe(RUN).dropna(subset="level").iterrows():
-        before = "-" if math.isnan(own["before"]) else f"{own['before']:.0f}"
-        step = "never" if math.isnan(own["step"]) else f"{own['step']:.0f}"
-        rows.append(
-            [printable(run_name(*run)), before, step, f"{own['level']:.5g}", f"{own['n_scored']:.0f}"]
-        )
+    for run, row in found.to_dataframe(RUN).dropna(subset="level").iterrows():
+        before = "-" if math.isnan(row["before"]) else f"{row['before']:.0f}"
+        step = "never" if math.isnan(row["step"]) else f"{row['step']:.0f}"
+        level, n_scored = f"{row['level']:.5g}", f"{row['n_scored']:.0f}"
+        rows.append([printable(run_name(*run)), before, step, level, n_scored])
     print(f"\n{_tables.aligned(rows, left=1)}")
     print("\nThis assumes that each run crosses its level once.")

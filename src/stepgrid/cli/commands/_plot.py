@@ -12,6 +12,8 @@ from stepgrid.errors import InputError
 from stepgrid.results import main_metric
 from stepgrid.store import Folder, arrays_by_task, open_arrays
 
+_DRAWING = ("x", "kind", "hue", "col", "xscale", "sharey", "width")
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _flags.add_selection(parser)
@@ -40,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     matplotlib.use("agg")
     figure = _array_figure(arguments) if arguments.array else _metric_figure(arguments)
     output, image = arguments.output, io.BytesIO()
-    if (form := output.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
+    form = output.suffix[1:].lower()
+    if form not in figure.canvas.get_supported_filetypes():
         raise InputError(f"{output} is no known kind of image. End the name in .pdf, .png or .svg.")
     figure.savefig(image, format=form, dpi=200)
     Folder(output.parent).write(output.name, image.getvalue())
@@ -52,16 +55,13 @@ def _metric_figure(arguments: argparse.Namespace) -> Any:
     if arguments.at:
         raise InputError("--at selects a part of an array. Name one with --array.")
     dataset = _flags.dataset_from(arguments)
-    if not (metric := arguments.metric or main_metric(dataset, dataset["task"].values)) and (
-        arrays := arrays_by_task(arguments.results, **_flags.selection_from(arguments))
-    ):
+    metric = arguments.metric or main_metric(dataset, dataset["task"].values)
+    if not metric and (arrays := arrays_by_task(arguments.results, **_flags.selection_from(arguments))):
         raise InputError(f"These tasks have only arrays. Name one with --array: {_names_in(arrays)}.")
-    named: dict[str, Any] = (
-        {"task": dataset["task"].values} if arguments.task else {}
-    )  # so members of groups too
-    return analysis.plot(
-        dataset, _flags.metrics_in([metric or "acc"], dataset), **_drawing(arguments), **named
-    )
+    metrics, options = _flags.metrics_in([metric or "acc"], dataset), _flags.given(arguments, _DRAWING)
+    if arguments.task:  # A group's members are drawn only if they are named.
+        options["task"] = dataset["task"].values
+    return analysis.plot(dataset, metrics, **options)
 
 
 def _array_figure(arguments: argparse.Namespace) -> Any:
@@ -82,13 +82,7 @@ def _array_figure(arguments: argparse.Namespace) -> Any:
     arrays = open_arrays(arguments.results, **selection | {"task": tasks[0]})
     if unknown := [dim for dim in parts if dim not in arrays[name].dims]:
         raise InputError(f"{name} has no dimension {unknown[0]!r}. It has {listing(arrays[name].dims, 10)}.")
-    return analysis.plot(arrays, name, **_drawing(arguments), **parts)
-
-
-def _drawing(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(arguments, name) for name in ("x", "kind", "hue", "col", "xscale", "sharey", "width")
-    }
+    return analysis.plot(arrays, name, **_flags.given(arguments, _DRAWING), **parts)
 
 
 def _names_in(by_task: dict[str, Any]) -> str:

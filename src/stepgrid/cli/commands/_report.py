@@ -4,6 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
+from stepgrid.analysis import render
 from stepgrid.cli import _flags
 from stepgrid.errors import StepgridWarning
 from stepgrid.store import Folder, arrays_by_task, open_results
@@ -17,17 +18,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import matplotlib
 
-    from stepgrid.analysis import render
-
     matplotlib.use("agg")
+    selection = _flags.selection_from(arguments)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StepgridWarning)
-        dataset = open_results(arguments.results, **_flags.selection_from(arguments))
-        arrays = arrays_by_task(arguments.results, **_flags.selection_from(arguments))
-    notes = list(dict.fromkeys(str(own.message) for own in caught if own.category is StepgridWarning))
-    title = Path(Folder(arguments.results).name).absolute().name
-    Folder(arguments.output.parent).write(
-        arguments.output.name, render(dataset, title, notes, arrays).encode()
+        dataset = open_results(arguments.results, **selection)
+        arrays = arrays_by_task(arguments.results, **selection)
+    notes = list(
+        dict.fromkeys(str(warning.message) for warning in caught if warning.category is StepgridWarning)
     )
+    title = Path(Folder(arguments.results).name).absolute().name
+    page = render(dataset, title, notes, arrays)
+    Folder(arguments.output.parent).write(arguments.output.name, page.encode())
     print(f"Wrote {arguments.output}")
     return 0

@@ -24,8 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     selection = _flags.selection_from(arguments)
     if arguments.provenance:
         cells = store.provenance(arguments.results, **selection)
-        for _, own in cells.groupby([cells[name].fillna("") for name in ("started", "command", "call")]):
-            print("\n".join(map(printable, _describe_sweep(own))), end="\n\n")
+        for _, of_sweep in cells.groupby([cells[name].fillna("") for name in ("started", "command", "call")]):
+            print("\n".join(map(printable, _describe_sweep(of_sweep))), end="\n\n")
     else:
         dataset = open_results(arguments.results, **selection)
         _tables.show(dataset, arguments.metric, members=arguments.members or bool(arguments.task))
@@ -44,7 +44,7 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
         "reference": distinct("reference"),
         "read": listing(dict.fromkeys(name for names in cells["reads"] for name in names)),
         "ran on": listing(filter(None, [distinct("host"), distinct("device")])),
-        "software": "; ".join(listing(f"{name} {version}" for name, version in own) for own in software),
+        "software": "; ".join(listing(f"{name} {version}" for name, version in used) for used in software),
     }
     if pd.notna(first["started"]):
         options = {name: value for name, value in first["options"].items() if value is not None}
@@ -57,7 +57,7 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
     steps = named_steps(sorted(cells["step"].unique()))
     lines = [f"{counted(len(cells), 'cell')} of {distinct('task')}, for {distinct('family')} at {steps}"]
     lines += [f"  {name:<10}{text}" for name, text in facts.items() if text]
-    definitions = {name: own for code in cells["code"] for name, own in code.items()}
+    definitions = {name: definition for code in cells["code"] for name, definition in code.items()}
     for name, definition in definitions.items():
         known = listing(f"{fact} {value}" for fact, value in definition.items() if value)
         lines.append(f"  {'code':<10}{name}: {known}")
