@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import nearest, whole_number
+from stepgrid._support import one_of, whole_number
 from stepgrid.analysis._inputs import (
     along,
     chance_level,
@@ -25,8 +25,6 @@ from stepgrid.analysis._inputs import (
 )
 from stepgrid.errors import InputError
 from stepgrid.results import RUN
-
-_RULES = ["fraction", "threshold", "significant"]
 
 
 def emergence(
@@ -52,8 +50,7 @@ def emergence(
         chance: By default the task's, for accuracies. Where it is unknown, the run's first value.
     """
     rule = rule or ("fraction" if threshold is None else "threshold")
-    if rule not in _RULES:
-        raise InputError(f"There is no rule {rule!r}. {nearest(rule, _RULES)}")
+    one_of("fraction", "threshold", "significant")("rule", rule)
     if (rule == "threshold") != (threshold is not None):
         raise InputError("Give a threshold with rule='threshold', and with no other rule.")
     dataset = selected(dataset, metric, selectors)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import whole_number
+from stepgrid._support import one_of, whole_number
 from stepgrid.analysis.items._matrices import CURVE, as_dask
 from stepgrid.errors import InputError
 from stepgrid.results import RUN
@@ -71,8 +71,7 @@ def acquisition_agreement(items: Any, *, between: str = "ages") -> pd.DataFrame:
     `between` is "ages", for each run against the children's ages, or "runs", for each pair of runs.
     Words that a run never acquires are left out, and counted in `n_never`.
     """
-    if between not in ("ages", "runs"):
-        raise InputError(f"between must be 'ages' or 'runs', not {between!r}.")
+    one_of("ages", "runs")("between", between)
     table = as_dask(items, [*CURVE, "step", "word", "age", "acquired"])
     table = table.dropna(subset=["age", "acquired"]).compute()
     if table.empty:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stepgrid._support import listing, whole_number
+from stepgrid._support import listing, one_of, whole_number
 from stepgrid.analysis._inputs import share
 from stepgrid.analysis.items._matrices import CURVE, Matrix, as_dask, matrices
 from stepgrid.errors import InputError
@@ -46,6 +46,7 @@ def item_agreement(items: Any, column: str = "choice", *, between: str = "seeds"
     `between` is "seeds", for the mean over all pairs of seeds at each step, or "last_step", for
     each step against its run's last. Kappa is NaN where both sides always give one same answer.
     """
+    one_of("seeds", "last_step")("between", between)
     rows: list[tuple[Any, ...]] = []
     if between == "seeds":
         for key, seeds, _, values in matrices(items, _OVER_SEEDS, "seed", column):
@@ -53,8 +54,6 @@ def item_agreement(items: Any, column: str = "choice", *, between: str = "seeds"
             known = kappas[~np.isnan(kappas)]
             rows.append((*key, known.mean() if len(known) else np.nan, len(seeds)))
         return pd.DataFrame(rows, columns=[*_OVER_SEEDS, "kappa", "n_seeds"])
-    if between != "last_step":
-        raise InputError(f"between must be 'seeds' or 'last_step', not {between!r}.")
     for key, steps, _, values in matrices(items, CURVE, "step", column):
         rows += [(*key, *pair) for pair in zip(steps, _kappas(values)[-1], strict=True)]
     return pd.DataFrame(rows, columns=[*CURVE, "step", "kappa"])[[*DIMENSIONS, "kappa"]]

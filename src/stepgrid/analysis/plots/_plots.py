@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from stepgrid._support import as_list, flag, listing, one_of, real
+from stepgrid._support import as_list, flag, one_of, real
 from stepgrid.analysis._inputs import (
     any_by,
     error_name,
@@ -18,9 +18,6 @@ from stepgrid.results import DIMENSIONS, group_members
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-_KINDS = ["curves", "heatmap"]
 
 
 def plot(
@@ -63,8 +60,8 @@ def plot(
     from stepgrid.analysis.plots._curve_plots import plot_curves, plot_heat_maps
     from stepgrid.analysis.plots._figures import AXES, Layout, styled
 
-    if x not in AXES or kind not in _KINDS:
-        raise InputError(f"x must be one of {listing(AXES)}, and kind one of {listing(_KINDS)}.")
+    one_of(*AXES)("x", x)
+    one_of("curves", "heatmap")("kind", kind)
     metrics = list(dict.fromkeys(as_list("metric", metric)))
     is_array = "task" in dataset.attrs or set(dataset.dims) - set(DIMENSIONS)
     if (is_array or kind == "heatmap") and (len(metrics) > 1 or hue or col or x == "params"):
