@@ -32,8 +32,8 @@ _SETTING_FLAGS: dict[str, dict[str, Any]] = {
     "masked_scoring": {"help": "likewise"},
     "reference_step": {"type": int, "help": "only results that were compared with this step"},
     "abandoned": {
-        "action": "store_const",
-        "const": True,
+        "action": "store_true",
+        "default": None,
         "help": "also steps that a resumed run left behind",
     },
 }

@@ -103,11 +103,7 @@ def run_job(job: Any, values: Mapping[str, Any], *, verbose: bool, has_work: boo
     scheduler, workers, device = map(values.get, ("scheduler", "workers", "device"))
     progress = values.get("progress", True)
     tune_allocator_for_scoring()
-    # A single GPU is served as well from this process, and needs no dask-cuda.
-    wants_cluster = has_work and (
-        scheduler or workers is not None or (device == "cuda" and visible_gpus() != 1)
-    )
-    if not wants_cluster:
+    if not (has_work and (scheduler or workers is not None or _several_gpus(device))):
         return job.run(None, progress=progress)
     from distributed import Client
 
@@ -130,3 +126,8 @@ def run_job(job: Any, values: Mapping[str, Any], *, verbose: bool, has_work: boo
         if not verbose:  # It logs each request to a worker that SIGTERM has ended.
             logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         return job.run(client, progress=progress)
+
+
+def _several_gpus(device: str | None) -> bool:
+    """A single GPU is served as well from this process, and needs no dask-cuda."""
+    return device == "cuda" and visible_gpus() != 1

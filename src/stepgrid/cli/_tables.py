@@ -85,7 +85,8 @@ def _summarise(statuses: Counter[str], errors: Counter[str], n_truncated: int) -
 def aligned(rows: Sequence[Sequence[str]], left: int = 0) -> str:
     """The first `left` columns are text, and the rest numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])] for row in rows
-    )
-    return "\n".join("  ".join(cells).rstrip() for cells in lines)
+    lines = []
+    for row in rows:
+        cells = [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

@@ -76,7 +76,7 @@ _ARGUMENTS = {"span_seed": "seed"}  # --seed selects checkpoints.
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tasks", "Write LABEL=TASK or LABEL=PATH to choose a label.").add_argument
-    several = SEVERAL | {"default": []}
+    several: dict[str, Any] = SEVERAL | {"default": []}
     add(
         "--tasks",
         **several,
