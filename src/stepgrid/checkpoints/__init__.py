@@ -1,8 +1,5 @@
 """Which checkpoints exist: grids, selection, the layouts of runs, versions and auditing."""
 
-from typing import TYPE_CHECKING
-
-from stepgrid._support import lazy_exports
 from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
@@ -10,13 +7,9 @@ from stepgrid.checkpoints._hub_grid import HubCheckpoints
 from stepgrid.checkpoints._layouts import is_lightnings_last, is_marked_as_whole, is_recent
 from stepgrid.checkpoints._live_runs import LiveRuns, Values
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
+from stepgrid.checkpoints._local_specs import fetch_named
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
 from stepgrid.checkpoints._trainer_files import have_forked, steps_between_saves
-
-if TYPE_CHECKING:
-    from stepgrid.checkpoints._single_model import fetch_named
-    from stepgrid.checkpoints._versions import current_versions
-
-__getattr__ = lazy_exports(__name__)
+from stepgrid.checkpoints._versions import current_versions

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from stepgrid import weights
 from stepgrid._support import listing, quiet, reason
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
@@ -58,27 +59,25 @@ def audit(checkpoints: Iterable[Checkpoint]) -> pd.DataFrame:
 
 
 def _inventory(source: Source) -> "Inventory | Exception":
-    from stepgrid.weights import Inventory
-
     try:
-        return Inventory.of(source)
+        return weights.Inventory.of(source)
     except (StepgridError, OSError) as error:
         return error
 
 
 def _alone(spec: Spec, files: "Inventory") -> Iterator[Finding]:
-    weights = files.weights
-    if not weights:
+    loaded = files.weights
+    if not loaded:
         yield spec, "no_weights", f"It holds only {listing(files.sizes) or 'an empty folder'}."
         return
-    if unknown := [name for name in weights if name not in files.ids]:
+    if unknown := [name for name in loaded if name not in files.ids]:
         remedy = "Run `stepgrid download`, then audit again."
         yield spec, "unchecked", f"The hub gives no hash of {listing(unknown, 2)}. {remedy}"
-    total = re.search(r"-of-(\d+)\.", weights[0])
-    if total and len(weights) < int(total[1]):
-        yield spec, "missing_shards", f"It has {len(weights)} of {int(total[1])} shards."
-    if len(weights) == 1 and (shards := [names for names in files.weight_sets if len(names) > 1]):
-        yield spec, "shadowed_shards", f"{weights[0]} is loaded, and hides {listing(shards[0], 2)}."
+    total = re.search(r"-of-(\d+)\.", loaded[0])
+    if total and len(loaded) < int(total[1]):
+        yield spec, "missing_shards", f"It has {len(loaded)} of {int(total[1])} shards."
+    if len(loaded) == 1 and (shards := [names for names in files.weight_sets if len(names) > 1]):
+        yield spec, "shadowed_shards", f"{loaded[0]} is loaded, and hides {listing(shards[0], 2)}."
     if files.listing and not spec.tokenizer and not has_tokenizer(files.sizes):
         yield spec, "no_tokenizer", "It has no tokenizer files. Name some with tokenizer=."
 
@@ -178,8 +177,6 @@ def _against_the_repo(run: Run, found: Mapping[Source, "Inventory | Exception"])
 
 def _published_steps(spec: Spec, branch: Branch) -> list[int]:
     """All steps of this run, in the grid or not, as far as can be told."""
-    from stepgrid.weights import ref_names
-
     for row in SUITES.get(spec.family, ()):
         if row.steps and row.size == spec.size and spec.step in row.steps:
             return list(row.steps)
@@ -187,6 +184,7 @@ def _published_steps(spec: Spec, branch: Branch) -> list[int]:
     # Branches that are named alike up to the step. What follows it, such as a token count, may vary.
     if start := re.match(rf"(.*?\D|)0*{spec.step}(?=$|[^\d-]|-tokens)", branch.revision):
         with suppress(StepgridError):
-            alike = (re.match(rf"{re.escape(start[1])}(\d+)", ref) for ref in ref_names(branch.repo))
+            pattern = re.compile(rf"{re.escape(start[1])}(\d+)")
+            alike = map(pattern.match, weights.ref_names(branch.repo))
             steps |= {int(match[1]) for match in alike if match}
     return sorted(steps)

@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepgrid import weights
 from stepgrid._support import warn
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.weights import Branch
-
-if TYPE_CHECKING:
-    from stepgrid.weights import Fetched
 
 
 class Checkpoint:
     """One step of one training run. Get it from a grid, by index or by iterating."""
 
-    def __init__(self, spec: Spec, fetched: "Fetched | None" = None, dtype: str = "float32") -> None:
+    def __init__(self, spec: Spec, fetched: "weights.Fetched | None" = None, dtype: str = "float32") -> None:
         self._spec, self._fetched, self._dtype = spec, fetched, dtype
         # The commits are pinned at the first use, so that the model and the tokenizer come from the same one.
         self._listings = dict(fetched.listings) if fetched else {}
@@ -47,40 +45,32 @@ class Checkpoint:
         config = {"model_name": spec.model_name, "seed": spec.seed, "step": spec.short_step}
         if not isinstance(spec.source, Branch):
             return config | {"commit_hash": None}
-        from stepgrid.weights import cached_listing, resolve_branch
-
         repo, revision = spec.source.repo, spec.source.revision
         with suppress(StepgridError):  # loading will give the reason
             if "model" not in self._listings:
-                self._listings["model"] = resolve_branch(repo, revision, patient=False)
-        found = self._listings.get("model") or cached_listing(repo, revision)
+                self._listings["model"] = weights.resolve_branch(repo, revision, patient=False)
+        found = self._listings.get("model") or weights.cached_listing(repo, revision)
         return config | {"commit_hash": found and found.commit, "revision": revision}
 
     @cached_property
     def model(self) -> Any:
         """The transformers model: float32, in eval mode, on the grid's device or else the CPU."""
-        from stepgrid.weights import choose_device, load_model
-
-        device = choose_device(self._spec.device or "cpu")
+        device = weights.choose_device(self._spec.device or "cpu")
         with self._files(with_weights=True) as fetched:
-            return load_model(fetched, device, self._dtype)
+            return weights.load_model(fetched, device, self._dtype)
 
     @cached_property
     def tokenizer(self) -> Any:
         """The transformers tokenizer. Loading it fetches no weights."""
-        from stepgrid.weights import load_tokenizer
-
         with self._files(with_weights=False) as fetched:
-            return load_tokenizer(fetched)
+            return weights.load_tokenizer(fetched)
 
     @contextmanager
-    def _files(self, *, with_weights: bool) -> Iterator["Fetched"]:
-        from stepgrid.weights import Fetcher
-
+    def _files(self, *, with_weights: bool) -> Iterator["weights.Fetched"]:
         if self._fetched:
             yield self._fetched
             return
-        with Fetcher(self._spec, with_weights, pinned=self._listings).fetch() as fetched:
+        with weights.Fetcher(self._spec, with_weights, pinned=self._listings).fetch() as fetched:
             self._listings = fetched.listings
             self._loaded_versions.add(fetched.version)
             for notice in fetched.notices:
@@ -104,8 +94,6 @@ class Checkpoint:
 
     def _stepgrid_identity(self) -> Any:
         """For the key of code that holds it. Other weights that are in memory would not match, and so go."""
-        from stepgrid.checkpoints._versions import versions_for_key
-
         [(labels, version)] = versions_for_key([self._spec])
         if self._loaded_versions - {version}:
             self._listings, self._loaded_versions = {}, set()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from stepgrid._support import counted, device_name, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED, Names, Numbers, Steps, Tokens, hyperparameter_columns, model_name, select
 from stepgrid.suites import Labels
@@ -78,8 +79,6 @@ class Checkpoints(Sequence[Checkpoint]):
 
     def _stepgrid_identity(self) -> Any:
         """For the key of code that holds it."""
-        from stepgrid.checkpoints._versions import versions_for_key
-
         return versions_for_key(self._specs)
 
     def sel(

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from stepgrid import weights
 from stepgrid._support import as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
@@ -131,11 +132,9 @@ def _spelled_out(name: str, selector: Any, is_in_repo: bool) -> list[Any] | None
 
 
 def _discover(repo: str, revisions: Template, labels: dict[str, Any]) -> list[tuple[dict[str, Any], Branch]]:
-    from stepgrid.weights import ref_names
-
     remedy = "Give step=[...], or revision='main' for a single model."
     try:
-        refs = ref_names(repo)
+        refs = weights.ref_names(repo)
     except StepgridError as error:
         raise type(error)(f"{error} {remedy}") from None
     matches = [(match, Branch(repo, ref)) for ref in refs if (match := revisions.match(ref)) is not None]

@@ -112,15 +112,6 @@ def holds_tokenizer(folder: Path) -> bool:
     return has_tokenizer(names_in(folder))
 
 
-def tokenizer_beside(checkpoint: Path) -> Path | None:
-    """The run's folder, if the tokenizer is there and not with the weights."""
-    return (
-        None
-        if holds_tokenizer(checkpoint)
-        else next(filter(holds_tokenizer, folders_above(checkpoint)), None)
-    )
-
-
 def base_of(checkpoint: Path) -> Source | None:
     """The model that a PEFT adapter adapts."""
     config = json_in(checkpoint / "adapter_config.json")

@@ -1,14 +1,15 @@
-"""From a checkpoint's path and labels to all that is needed to load it."""
+"""From a checkpoint's path, or the name of a single model, to all that is needed to load it."""
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stepgrid._support import reason
+from stepgrid._support import reason, warn
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.checkpoints._steps import step_in_name
@@ -21,10 +22,15 @@ from stepgrid.weights import (
     Location,
     Source,
     format_of,
+    has_weights,
     json_in,
     local_files,
+    names_in,
     source_named,
 )
+
+if TYPE_CHECKING:
+    from stepgrid.weights import Fetched
 
 LoadFunction = Callable[[Path], Any] | str
 _DECIDE_NO_NUMBER = ("_name_or_path", "transformers_version")
@@ -142,19 +148,13 @@ def config_near(checkpoint: Path, held_at: Path) -> str | None:
 
 def _read_named(name: str | os.PathLike[str]) -> tuple[Any, Source | None]:
     path = Path(name).expanduser().absolute()
-    source = path.parent if path.is_file() or path.suffix == ".json" else source_named(_as_given(name))
+    source = path.parent if path.is_file() or path.suffix == ".json" else source_named(name)
     if isinstance(source, Path):
         file = path if source != path else path / "config.json"
         return _read_file(file, name), source if _layouts.holds_tokenizer(source) else None
-    from stepgrid.checkpoints._single_model import fetch_named
-
     with fetch_named(name, weights=False) as fetched:
         folder = fetched.parts["model"].folder
         return _read_file(folder / "config.json", name), source if _layouts.holds_tokenizer(folder) else None
-
-
-def _as_given(name: str | os.PathLike[str]) -> str | Path:
-    return name if isinstance(name, str) else Path(name)
 
 
 def _read_file(path: Path, given_as: object) -> Any:
@@ -171,3 +171,25 @@ def as_text(fields: Mapping[str, Any]) -> str:
         return json.dumps({k: v for k, v in fields.items() if k not in _DECIDE_NO_NUMBER}, sort_keys=True)
     except TypeError as error:
         raise InputError(f"config must hold only what JSON can. {reason(error)}") from None
+
+
+@contextmanager
+def fetch_named(name: str | os.PathLike[str], *, weights: bool = True) -> Iterator["Fetched"]:
+    """A folder, `repo` or `repo@revision` that an argument names, fetched and checked as checkpoints are."""
+    from stepgrid.weights import Fetcher
+
+    source = source_named(name)
+    tokenizer = base = None
+    if isinstance(source, Path):
+        has_own_tokenizer = _layouts.holds_tokenizer(source)
+        inner = [path for path in source.iterdir() if step_in_name(path) is not None]
+        if inner and not has_weights(names_in(source)) and (weights or not has_own_tokenizer):
+            last = max(inner, key=lambda path: step_in_name(path) or 0)
+            raise InputError(f"{name} is a whole run. Name one of its checkpoints, such as {last}.")
+        if not has_own_tokenizer:
+            tokenizer = next(filter(_layouts.holds_tokenizer, _layouts.folders_above(source)), None)
+        base = _layouts.base_of(source)
+    with Fetcher(Location(source=source, tokenizer=tokenizer, base=base), weights).fetch() as fetched:
+        for notice in fetched.notices:
+            warn(notice)
+        yield fetched

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from stepgrid import weights
 from stepgrid._support import installed_plugins, listing, load_plugin, nearest, warn
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._spec import Spec
@@ -161,9 +162,7 @@ def _branches(row: Series) -> Iterator[tuple[dict[str, Any], Branch]]:
                 branch = Branch(row.repo.format(**names), row.revision.format(**names))
                 yield {"family": row.family, "seed": seed, "step": step}, branch
         return
-    from stepgrid.weights import ref_names
-
-    refs = ref_names(row.repo, max_age=_DAY)
+    refs = weights.ref_names(row.repo, max_age=_DAY)
     _warn_about_branches_left_out(row, refs)
     found = [(labels, Branch(row.repo, ref)) for ref in refs if (labels := row.labels_of_ref(ref))]
     yield from sorted(found, key=lambda pair: (*pair[0].values(), pair[1].revision))

@@ -3,22 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
+from stepgrid import weights
 from stepgrid._support import counted, digest, hash_files, listing, warn
 from stepgrid.checkpoints._spec import Spec
 from stepgrid.errors import StepgridError
 from stepgrid.suites import Labels
-from stepgrid.weights import (
-    Branch,
-    UnreachableError,
-    branch_commit,
-    branch_commits,
-    cached_listing,
-    is_being_deleted,
-    local_files,
-)
+from stepgrid.weights import Branch, is_being_deleted, local_files
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
 
@@ -64,7 +56,7 @@ def versions_for_key(specs: Sequence[Spec]) -> list[tuple[Labels, str]]:
 def _cached_version(spec: Spec) -> str:
     """The commits that the hub cache has, which are what would be loaded if the hub were silent."""
     listings = (
-        cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
+        weights.cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
         for source in spec.parts.values()
     )
     return spec.join_versions([found.commit if found else "" for found in listings])
@@ -86,17 +78,18 @@ def _commits(branches: set[Branch]) -> dict[Branch, str]:
 
     def ask(repo: str, group: list[Branch]) -> None:
         nonlocal unreachable
-        with suppress(StepgridError):  # mirrors do not list refs, and branches get deleted
-            try:
-                if unreachable:
-                    return
-                if len(group) > 1:
-                    refs = branch_commits(repo, patient=False)
-                    commits.update({b: refs[b.revision] for b in group if refs.get(b.revision)})
-                else:
-                    commits[group[0]] = branch_commit(repo, group[0].revision)
-            except UnreachableError:
-                unreachable = True
+        if unreachable:
+            return
+        try:
+            if len(group) > 1:
+                refs = weights.branch_commits(repo, patient=False)
+                commits.update({b: refs[b.revision] for b in group if refs.get(b.revision)})
+            else:
+                commits[group[0]] = weights.branch_commit(repo, group[0].revision)
+        except weights.UnreachableError:
+            unreachable = True
+        except StepgridError:
+            pass  # Mirrors do not list refs, and branches get deleted.
 
     with ThreadPoolExecutor(8) as pool:
         large = {repo: group for repo, group in by_repo.items() if len(group) > _WORTH_LISTING}

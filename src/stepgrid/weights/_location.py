@@ -1,5 +1,6 @@
 """Where a model's files are, on the hub or on disk, and the user's own function to load them."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -111,12 +112,12 @@ class Location:
         return dict(zip(self.parts, version.split("+"), strict=False)) if version else {}
 
 
-def source_named(name: str | Path, revision: str | None = None) -> Source:
+def source_named(name: str | os.PathLike[str], revision: str | None = None) -> Source:
     """A folder if there is one, and otherwise a hub repo, as `repo` or `repo@revision`."""
     if (path := Path(name).expanduser()).is_dir():
         return path.absolute()
     repo, _, pinned = str(name).partition("@")
-    if isinstance(name, Path) or not is_repo_id(repo):
+    if not isinstance(name, str) or not is_repo_id(repo):
         raise NotFoundError(f"{name} is neither a folder nor the name of a hub repo.")
     return Branch(repo, pinned or revision or "main")
 
