@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from stepgrid._support import counted, device_name, listing, whole_number
+from stepgrid._support import counted, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import Spec, how_to_run
 from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED, Names, Numbers, Steps, Tokens, hyperparameter_columns, model_name, select
@@ -40,13 +40,8 @@ class Checkpoints(Sequence[Checkpoint]):
     def _fill(
         self, specs: Iterable[Spec], device: str | None, clean_cache: bool, trust_remote_code: bool
     ) -> None:
-        device = device_name(device)
-        self._specs = _distinct(
-            replace(
-                spec, device=device, clean_cache=bool(clean_cache), trust_remote_code=bool(trust_remote_code)
-            )
-            for spec in specs
-        )
+        options = how_to_run(device, clean_cache, trust_remote_code)
+        self._specs = _distinct(replace(spec, **options) for spec in specs)
 
     def _with(self, specs: Iterable[Spec]) -> Self:
         part = copy.copy(self)

@@ -51,7 +51,7 @@ def checkpoints_in(run: Path, location_of: Callable[[Path], Location]) -> list[t
     """The step and path of each checkpoint in a run's folder, or of `run` if it is one itself."""
     candidates, location = candidates_in(run), location_of(run)
     # DeepSpeed keeps a global_stepN folder inside the Trainer's checkpoint.
-    inner = [path for path in candidates if not path.name.startswith("global_step") or _has_saved_model(path)]
+    inner = [p for p in candidates if not p.name.startswith("global_step") or has_weights(names_in(p))]
     if _is_a_checkpoint(run) and not any(map(_is_a_checkpoint, inner)):
         return [(step_of(location), run)]
     if location.loader and not candidates and any(path.is_file() for path in run.iterdir()):
@@ -124,10 +124,6 @@ def base_of(checkpoint: Path) -> Source | None:
 
 def _is_a_checkpoint(path: Path) -> bool:
     return format_of(Location(source=path)).is_recognised()
-
-
-def _has_saved_model(folder: Path) -> bool:
-    return has_weights(names_in(folder))
 
 
 def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spec]:

@@ -1,41 +1,27 @@
 """Runs on disk that a trainer is still adding checkpoints to."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import as_list, device_name, whole_number
+from stepgrid._support import as_list, whole_number
 from stepgrid.checkpoints import _layouts
-from stepgrid.checkpoints._layouts import is_partial
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
-from stepgrid.checkpoints._spec import Count, Spec, with_counts
+from stepgrid.checkpoints._spec import Count, Spec, how_to_run, with_counts
 from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE
 from stepgrid.errors import InputError
 from stepgrid.labels import LABELS, Labelling, RunTemplate, Tokens, select, step_rules, token_spans
-from stepgrid.weights import ACCELERATES_MARK, FILE_SUFFIXES
+from stepgrid.weights import ACCELERATES_MARK, FILE_SUFFIXES, local_files
 
 Values = Mapping[str, Any]  # What fills a template's placeholders, and the step where a name gives it.
 
 
 class LiveRuns:
     """It takes the arguments of `LocalCheckpoints`, but nothing need exist yet."""
-
-    OPTIONS = (
-        *LABELS,
-        "tokens",
-        "tokenizer",
-        "config",
-        "model_key",
-        "load",
-        "params",
-        "tokens_per_step",
-        "device",
-        "clean_cache",
-        "trust_remote_code",
-    )
 
     def __init__(
         self,
@@ -58,12 +44,10 @@ class LiveRuns:
         self._labelling = Labelling(labels, [*template.fields, "step"], family)
         self._local = LocalSpecs(tokenizer, config, model_key, load)
         self._tokens, self._counts = tokens, (params, tokens_per_step)
-        self._how_to_run: dict[str, Any] = {
-            "device": device_name(device),
-            "clean_cache": bool(clean_cache),
-            "trust_remote_code": bool(trust_remote_code),
-        }
+        self._how_to_run = how_to_run(device, clean_cache, trust_remote_code)
         self._check_selectors()
+
+    OPTIONS = (*LABELS, *inspect.getfullargspec(__init__).kwonlyargs)  # All but hyperparameters.
 
     def _check_selectors(self) -> None:
         """Later, one that matches nothing is no error, since its run may be yet to come."""
@@ -96,11 +80,14 @@ class LiveRuns:
         return self._matches(spec, **({} if "step" in values else {"step": None}))
 
     def is_partial(self, path: Path) -> bool:
-        return is_partial(self._local.location_of(path))
+        return _layouts.is_partial(self._local.location_of(path))
 
     def files_of(self, path: Path) -> list[str]:
         """All that scoring reads of a checkpoint's folder. An optimizer is needed only to tell the step."""
-        names = self._local.files_of(path, code=self._how_to_run["trust_remote_code"])
+        may_run_code = self._how_to_run["trust_remote_code"]
+        _, names = local_files(
+            replace(self._local.location_of(path), trust_remote_code=may_run_code), "model"
+        )
         records = [TRAINER_STATE, ACCELERATES_MARK, *([OPTIMIZER] if may_count_saves(path) else [])]
         return [name for name in dict.fromkeys([*names, *records]) if (path / name).exists()]
 
@@ -117,19 +104,19 @@ class LiveRuns:
 
     def _matches(self, spec: Spec, **changes: Any) -> bool:
         """`select` wants each value of a list to match something, so they are tried one by one."""
-        alternatives = [
-            [{name: value} for value in (step_rules(given) if name == "step" else as_list(name, given))]
-            for name, given in (self._labelling.selectors | changes).items()
-            if given is not None
-        ] + [
-            [{"hyperparameters": {name: value}} for value in as_list(name, given)]
+        for name, given in (self._labelling.selectors | changes).items():
+            if given is not None:
+                values = step_rules(given) if name == "step" else as_list(name, given)
+                if not any(_is_selected(spec, **{name: value}) for value in values):
+                    return False
+        return all(
+            any(_is_selected(spec, hyperparameters={name: value}) for value in as_list(name, given))
             for name, given in self._labelling.hyperparameters.items()
             if given is not None
-        ]
-        return all(any(_is_selected(spec, selector) for selector in own) for own in alternatives)
+        )
 
 
-def _is_selected(spec: Spec, selector: Mapping[str, Any]) -> bool:
+def _is_selected(spec: Spec, **selector: Any) -> bool:
     try:
         return bool(select([spec], **selector))
     except InputError:

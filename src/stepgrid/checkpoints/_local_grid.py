@@ -6,9 +6,8 @@ from typing import Any
 
 from stepgrid import weights
 from stepgrid._support import warn
-from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._layouts import without_unfinished
+from stepgrid.checkpoints._layouts import checkpoints_in, without_unfinished
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
 from stepgrid.checkpoints._steps import refuse_unless_single_model, unstated_step
@@ -69,12 +68,15 @@ class LocalCheckpoints(Checkpoints):
         template, local = RunTemplate(path), LocalSpecs(tokenizer, config, model_key, load)
         entries = _entries(template, local)
         _refuse_unstated_steps(entries, is_given=step is not None)
+        first_labels, first_path = entries[0]
         labelling = Labelling(
             {"family": family, "size": size, "seed": seed, "step": step, **hyperparameters},
-            entries[0][0],
-            default_family(template, is_one_step=entries[0][1] == template.root and "step" in entries[0][0]),
+            first_labels,
+            default_family(template, is_one_step=first_path == template.root and "step" in first_labels),
         )
-        found = _in_order([local.spec_of(labelling.labels_of(values), source) for values, source in entries])
+        found = [local.spec_of(labelling.labels_of(values), source) for values, source in entries]
+        families = in_family_order({spec.family for spec in found})
+        found.sort(key=lambda spec: (families.index(spec.family), spec.labels))
         found = without_abandoned(found)
         first, later = in_two_stages(labelling.selectors, tokens)
         specs = select(found, **first, hyperparameters=labelling.hyperparameters)
@@ -82,11 +84,6 @@ class LocalCheckpoints(Checkpoints):
         specs = select(with_counts(specs, params, tokens_per_step), **later)
         _check_which_model(specs)
         self._fill(specs, device, clean_cache, trust_remote_code)
-
-
-def _in_order(specs: list[Spec]) -> list[Spec]:
-    places = {family: place for place, family in enumerate(in_family_order({spec.family for spec in specs}))}
-    return sorted(specs, key=lambda spec: (places[spec.family], spec.labels))
 
 
 def _entries(template: RunTemplate, local: LocalSpecs) -> list[tuple[dict[str, Any], Path]]:
@@ -111,7 +108,7 @@ def _entries(template: RunTemplate, local: LocalSpecs) -> list[tuple[dict[str, A
 
 
 def _run_entries(labels: dict[str, Any], run: Path, local: LocalSpecs) -> list[tuple[dict[str, Any], Path]]:
-    steps = _layouts.checkpoints_in(run, local.location_of)
+    steps = checkpoints_in(run, local.location_of)
     return [(labels if step is None else labels | {"step": step}, path) for step, path in steps]
 
 

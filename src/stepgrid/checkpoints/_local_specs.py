@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,6 @@ from stepgrid.weights import (
     format_of,
     has_weights,
     json_in,
-    local_files,
     names_in,
     source_named,
 )
@@ -50,7 +48,7 @@ class LocalSpecs:
         self._model_key = model_key
         self._tokenizer = source_named(tokenizer) if tokenizer else None
         self._loader = None if load is None else Loader.of(load)
-        self._config, self._tokenizer_of_config = read_config(config, needs_model_type=load is None)
+        self._config, self._tokenizer_of_config = _read_config(config, needs_model_type=load is None)
         self._holds_tokenizer = cache(_layouts.holds_tokenizer)  # A run's folder is long.
 
     def forget_folders(self) -> None:
@@ -61,9 +59,6 @@ class LocalSpecs:
         """With only what the user has said."""
         original = path if held_at else None
         return Location(source=held_at or path, original=original, config=self._config, loader=self._loader)
-
-    def files_of(self, folder: Path, *, code: bool) -> list[str]:
-        return local_files(replace(self.location_of(folder), trust_remote_code=code), "model")[1]
 
     def spec_of(self, labels: Mapping[str, Any], path: Path, held_at: Path | None = None) -> Spec:
         """`held_at` is a copy to read in place of `path`."""
@@ -93,15 +88,18 @@ class LocalSpecs:
         if not self._loader and form.holds_config:
             return None
         if not self._loader and (fields := form.config()):
-            return as_text(fields)
-        config = config_near(path, held_at or path) if form.may_use_config_near else None
-        if config is None and not (self._loader or form.is_partial()):
+            return _as_text(fields)
+        if form.may_use_config_near:
+            for folder in form.path, *_layouts.folders_above(path):
+                if "model_type" in (fields := json_in(folder / "config.json")):
+                    return _as_text(fields)
+        if not (self._loader or form.is_partial()):
             raise InputError(
                 f"{path} was written by {form.writer}, and does not say which model it is of. If it is one "
                 "that transformers has, give the model's config with config=. Otherwise, give a function "
                 "that loads it with load=."
             )
-        return config
+        return None
 
 
 def default_family(template: RunTemplate, *, is_one_step: bool) -> str:
@@ -114,7 +112,7 @@ def default_family(template: RunTemplate, *, is_one_step: bool) -> str:
     return folder.name or "local"
 
 
-def read_config(given: Any, *, needs_model_type: bool) -> tuple[str | None, Source | None]:
+def _read_config(given: Any, *, needs_model_type: bool) -> tuple[str | None, Source | None]:
     """From a file, a folder, a hub repo, a dict or a config. Also gives the place, if it has a tokenizer."""
     if given is None:
         return None, None
@@ -135,15 +133,7 @@ def read_config(given: Any, *, needs_model_type: bool) -> tuple[str | None, Sour
             "config has no model_type, so it is not one of transformers' configs. For any other model, "
             "give a function that loads it with load=."
         )
-    return as_text(fields), place
-
-
-def config_near(checkpoint: Path, held_at: Path) -> str | None:
-    """The transformers config in the checkpoint, whose files are at `held_at`, or else in its run."""
-    for folder in held_at, *_layouts.folders_above(checkpoint):
-        if "model_type" in (fields := json_in(folder / "config.json")):
-            return as_text(fields)
-    return None
+    return _as_text(fields), place
 
 
 def _read_named(name: str | os.PathLike[str]) -> tuple[Any, Source | None]:
@@ -166,7 +156,7 @@ def _read_file(path: Path, given_as: object) -> Any:
         raise InputError(f"{path} is not JSON. {reason(error)}") from None
 
 
-def as_text(fields: Mapping[str, Any]) -> str:
+def _as_text(fields: Mapping[str, Any]) -> str:
     try:
         return json.dumps({k: v for k, v in fields.items() if k not in _DECIDE_NO_NUMBER}, sort_keys=True)
     except TypeError as error:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepgrid._support import listing, whole_number
+from stepgrid._support import device_name, listing, whole_number
 from stepgrid.errors import InputError
 from stepgrid.labels import Tokens, step_id, step_name
 from stepgrid.suites import MULTIBERTS_STEPS, Labels, Run
@@ -55,6 +55,15 @@ class Spec(Location):
         return self.step // self.step_unit
 
 
+def how_to_run(device: str | None, clean_cache: bool, trust_remote_code: bool) -> dict[str, Any]:
+    """The fields that all of a grid's checkpoints share, checked."""
+    return {
+        "device": device_name(device),
+        "clean_cache": bool(clean_cache),
+        "trust_remote_code": bool(trust_remote_code),
+    }
+
+
 def with_counts(specs: Sequence[Spec], params: Count, tokens_per_step: Count) -> list[Spec]:
     sizes = list(dict.fromkeys(spec.size for spec in specs))
     if params is not None and not isinstance(params, Mapping) and len(sizes) > 1:
@@ -62,10 +71,8 @@ def with_counts(specs: Sequence[Spec], params: Count, tokens_per_step: Count) ->
             f"params is one number, but the grid has the sizes {listing(sizes)}. "
             f"Give one for each, as in params={{{sizes[0]!r}: 14e6, ...}} or --params {sizes[0]}=14e6."
         )
-    parameters, tokens = (
-        _by_size("params", params, sizes),
-        _by_size("tokens_per_step", tokens_per_step, sizes),
-    )
+    parameters = _by_size("params", params, sizes)
+    tokens = _by_size("tokens_per_step", tokens_per_step, sizes)
     if parameters:
         specs = [replace(spec, params=parameters[spec.size]) for spec in specs]
     if tokens:

@@ -15,7 +15,7 @@ from stepgrid.errors import InputError
 _NAME = r"[^\W\d]\w*"
 _LABEL = re.compile(rf"(.*)\[({_NAME}=[^,\[\]]*(?:,{_NAME}=[^,\[\]]*)*)\]", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
-_PREFIX = "family_"  # It goes before a name that already means something else, such as a metric.
+PREFIX = "family_"  # It goes before a name that already means something else, such as a metric.
 
 
 def family_label(name: str, hyperparameters: Mapping[str, Any]) -> str:
@@ -45,7 +45,12 @@ def hyperparameter_names(families: Iterable[str]) -> list[str]:
 def hyperparameter_named(name: str, families: Iterable[str]) -> str | None:
     """The hyperparameter that a selector or a coordinate of this name means, if any."""
     known = hyperparameter_names(families)
-    return next((own for own in (name, name.removeprefix(_PREFIX)) if own in known), None)
+    return next((own for own in (name, name.removeprefix(PREFIX)) if own in known), None)
+
+
+def unknown_option(name: str, known: Sequence[str]) -> InputError:
+    advice = nearest(name, known) if known else f"To make it one, put {{{name}}} in a template."
+    return InputError(f"There is no option or hyperparameter {name!r}. {advice}")
 
 
 def hyperparameter_columns(families: Sequence[str], taken: Collection[str]) -> dict[str, list[Any]]:
@@ -58,7 +63,7 @@ def hyperparameter_columns(families: Sequence[str], taken: Collection[str]) -> d
             values = list(map(int, texts))
         elif not _are_versions(texts) and all(_NUMBER.fullmatch(text) for text in filter(None, texts)):
             values = [float(text or "nan") for text in texts]
-        columns[_PREFIX + name if name in taken else name] = values
+        columns[PREFIX + name if name in taken else name] = values
     return columns
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from stepgrid._support import as_list, nearest, whole_number
+from stepgrid._support import as_list, whole_number
 from stepgrid.errors import InputError
-from stepgrid.labels._hyperparameters import family_label
+from stepgrid.labels._hyperparameters import PREFIX, family_label, unknown_option
 
 UNNAMED = "unknown"  # The label that is stored where none was given, as often for a size. It is not shown.
 _DEFAULTS = {"size": UNNAMED, "seed": 0, "step": 0}
@@ -47,17 +47,10 @@ class Labelling:
 
     def __init__(self, given: Mapping[str, Any], varying: Collection[str], default_family: str) -> None:
         others = [name for name in varying if name not in LABELS]
-        given = {
-            own if (own := name.removeprefix("family_")) in others else name: value
-            for name, value in given.items()
-        }
+        plain_names = {PREFIX + name: name for name in others}
+        given = {plain_names.get(name, name): value for name, value in given.items()}
         if strays := [name for name in given if name not in (*LABELS, *others)]:
-            advice = (
-                nearest(strays[0], others)
-                if others
-                else f"To make it one, put {{{strays[0]}}} in a template."
-            )
-            raise InputError(f"There is no option or hyperparameter {strays[0]!r}. {advice}")
+            raise unknown_option(strays[0], others)
         self.selectors = {name: given.get(name) for name in LABELS if name in varying}
         self.hyperparameters = {name: given.get(name) for name in others}
         defaults = {"family": default_family, **_DEFAULTS}

@@ -14,6 +14,7 @@ from stepgrid.labels._hyperparameters import (
     hyperparameter_named,
     hyperparameter_names,
     split_family,
+    unknown_option,
 )
 from stepgrid.labels._labels import UNNAMED, plain_label, step_name
 from stepgrid.labels._token_spans import match_tokens
@@ -198,9 +199,7 @@ def match_hyperparameters(selectors: Mapping[str, Any], families: Sequence[str])
     kept = list(families)
     for given, selector in selectors.items():
         if not (name := hyperparameter_named(given, families)):
-            known = hyperparameter_names(families)
-            advice = nearest(given, known) if known else f"To make it one, put {{{given}}} in a template."
-            raise InputError(f"There is no option or hyperparameter {given!r}. {advice}")
+            raise unknown_option(given, hyperparameter_names(families))
         if selector is not None:
             kept = families_with(kept, name, as_list(given, selector))
     return kept
