@@ -129,10 +129,10 @@ def _is_a_checkpoint(path: Path) -> bool:
 def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spec]:
     """Leave out a run's last checkpoint if it is being written. Other broken ones fail as cells."""
     last = {spec.run: spec for spec in among}
-    with_state = {spec.run for spec in among if Path(str(spec.source), TRAINER_STATE).exists()}
+    with_state = {spec.run for spec in among if (spec.path / TRAINER_STATE).exists()}
     kept = []
     for spec in specs:
-        path = Path(str(spec.source))
+        path = spec.path
         lacks_state = spec.run in with_state and path.is_dir() and not (path / TRAINER_STATE).exists()
         if last[spec.run] == spec and is_recent(path) and (lacks_state or is_partial(spec)):
             leave_for_later(path)
@@ -161,7 +161,7 @@ def is_marked_as_whole(path: Path) -> bool:
 
 def is_partial(location: Location) -> bool:
     """Whether something is plainly missing."""
-    path, form = Path(str(location.source)), format_of(location)
+    path, form = location.path, format_of(location)
     if form.is_recognised() or not location.loader:
         return form.is_partial()
     names = names_in(path)

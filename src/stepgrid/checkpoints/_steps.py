@@ -30,7 +30,7 @@ def may_count_saves(path: Path) -> bool:
 
 def step_of(location: Location) -> int | None:
     """None if nothing states it."""
-    path = Path(str(location.source))
+    path = location.path
     in_name = step_in_name(path)
     if "global_step" in (state := trainer_state(path)):
         return trainers_step(path, state)
@@ -45,11 +45,11 @@ def step_of(location: Location) -> int | None:
 
 def step_in_run(location: Location) -> int:
     """Of a checkpoint that is one of several."""
-    path = location.original or Path(str(location.source))
+    path = location.original or location.path
     step, in_name = step_of(location), step_in_name(path)
     if step is None:
         raise unstated_step(path)
-    if in_name not in (None, step) and Path(str(location.source), TRAINER_STATE).exists():
+    if in_name not in (None, step) and (location.path / TRAINER_STATE).exists():
         raise InputError(
             f"{path} is named as step {in_name}, but its {TRAINER_STATE} says step {step}. Rename it or, if "
             f"the names are right, give a template such as {_template_for(path)!r}."

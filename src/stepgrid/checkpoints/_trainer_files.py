@@ -83,11 +83,12 @@ def _abandoned_in(run: Sequence[Spec]) -> list[Spec]:
     written = {}
     for spec in run:
         with suppress(OSError):
-            written[spec] = Path(str(spec.source), TRAINER_STATE).stat().st_mtime_ns
+            written[spec] = (spec.path / TRAINER_STATE).stat().st_mtime_ns
     if len(written) < 2:
         return []
-    newest = _losses_in(Path(str(max(reversed(written), key=written.__getitem__).source)))
-    return [spec for spec in written if _differ(_losses_in(Path(str(spec.source))), newest)]
+    newest = max(reversed(written), key=written.__getitem__)
+    losses = _losses_in(newest.path)
+    return [spec for spec in written if _differ(_losses_in(spec.path), losses)]
 
 
 def have_forked(one: Path, other: Path) -> bool:

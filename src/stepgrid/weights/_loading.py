@@ -166,7 +166,7 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
 def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:
     location, config = fetched.location, load_config(fetched)
     if location.loader:
-        return _load_users_model(location.loader, Path(str(location.source)), config, device, dtype)
+        return _load_users_model(location.loader, location.path, config, device, dtype)
     automatic = automatic or language_model_class(config)
     options = {
         "config": config,

@@ -87,6 +87,12 @@ class Location:
     trust_remote_code: bool = False
 
     @property
+    def path(self) -> Path:
+        """The source of one that is known to be on disk."""
+        assert isinstance(self.source, Path)
+        return self.source
+
+    @property
     def parts(self) -> dict[str, Source]:
         """Each place that files come from, by its role."""
         parts = {"model": self.source, "tokenizer": self.tokenizer, "base": self.base}

@@ -36,8 +36,7 @@ class Format(ABC):
     own_name = ""  # Where weights may not have transformers' names: one that the trainer gives to a weight.
 
     def __init__(self, location: Location) -> None:
-        assert isinstance(location.source, Path)
-        self.location, self.path = location, location.source
+        self.location, self.path = location, location.path
 
     @property
     def names(self) -> list[str]:
