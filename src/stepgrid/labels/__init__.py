@@ -28,9 +28,10 @@ from stepgrid.labels._selecting import (
     Tokens,
     match_hyperparameters,
     match_labels,
+    match_tokens,
     means_last,
     select,
     step_rules,
+    token_spans,
 )
 from stepgrid.labels._templates import STEP_NAME, RunTemplate, Template
-from stepgrid.labels._token_spans import match_tokens, token_spans

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing, reason
-from stepgrid.errors import RunError
-from stepgrid.weights.formats import _torchtitan
+from stepgrid.errors import InputError, RunError
 from stepgrid.weights.formats._format import (
     LIGHTNING_SUFFIX,
     Format,
@@ -18,16 +17,30 @@ from stepgrid.weights.formats._format import (
     files_under,
     is_cut_short,
     names_in,
+    split_by_group,
 )
 from stepgrid.weights.formats._state_files import recorded_step
 
 METADATA = ".metadata"  # It is written after the shards.
 _LIGHTNINGS_REST = "meta.pt"  # All but the tensors. It is written after those.
 
+_TORCHTITANS_NAMES = {
+    "tok_embeddings": "model.embed_tokens",
+    "layers.#.attention_norm": "model.layers.#.input_layernorm",
+    **{f"layers.#.attention.w{part}": f"model.layers.#.self_attn.{part}_proj" for part in "qkvo"},
+    "layers.#.ffn_norm": "model.layers.#.post_attention_layernorm",
+    "layers.#.feed_forward.w1": "model.layers.#.mlp.gate_proj",
+    "layers.#.feed_forward.w2": "model.layers.#.mlp.down_proj",
+    "layers.#.feed_forward.w3": "model.layers.#.mlp.up_proj",
+    "norm": "model.norm",
+    "output": "lm_head",
+    "lm_head": "lm_head",
+}
+
 
 class DistributedCheckpoint(Format):
     writer = "torch.distributed.checkpoint"
-    own_name = _torchtitan.OWN_NAME
+    own_name = "layers.0.attention.wo.weight"  # torchtitan's
 
     @cached_property
     def folders(self) -> list[Path]:
@@ -78,7 +91,33 @@ class DistributedCheckpoint(Format):
         return State({name: tuple(own.entries[key].size) for name, (own, key) in places.items()}, read)
 
     def translated(self, weights: Weights, config: Any) -> Weights:
-        return _torchtitan.from_torchtitan(weights, config, self.path)
+        if config.model_type != "llama":
+            raise InputError(
+                f"{self.path} has torchtitan's names, and of its models only Llama can be loaded as it "
+                "stands. Convert it with torchtitan's convert_to_hf.py, or give a function that loads it "
+                "with load=."
+            )
+        weights = self.renamed(_unfused(weights, config), _TORCHTITANS_NAMES)
+        # torchtitan rotates neighbouring rows of a head together. transformers pairs the head's two halves.
+        for name in [name for name in weights if ".q_proj." in name or ".k_proj." in name]:
+            pairs = weights[name].unflatten(0, (-1, config.head_dim // 2, 2))
+            weights[name] = pairs.transpose(1, 2).flatten(0, 2)
+        return weights
+
+
+def _unfused(weights: Weights, config: Any) -> Weights:
+    """Later releases of torchtitan join the three matrices of attention, and two of the feed-forward layer."""
+    apart: Weights = {}
+    for key, tensor in weights.items():
+        key = key.replace(".qkv_linear.", ".")
+        if ".wqkv." in key:
+            for name, part in split_by_group(tensor, config).items():
+                apart[key.replace("wqkv", f"w{name}")] = part
+        elif ".w13." in key:
+            apart[key.replace("w13", "w1")], apart[key.replace("w13", "w3")] = tensor.unbind(0)
+        elif key != "freqs_cis":  # Early releases saved their rotary table.
+            apart[key] = tensor
+    return apart
 
 
 class _Shards:

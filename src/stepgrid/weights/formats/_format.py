@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stepgrid.errors import InputError
+from stepgrid._support import listing
+from stepgrid.errors import InputError, RunError
 from stepgrid.weights._location import Location
 from stepgrid.weights.formats._which_model import keys_of_model, unwrapped
 
@@ -92,12 +94,47 @@ class Format(ABC):
             self.location.model_key,
         )
 
+    def renamed(self, weights: Weights, names: Mapping[str, str]) -> Weights:
+        """`names` gives transformers' name of each of the trainer's modules. # is a layer's number."""
+        found, unknown = {}, []
+        for key, tensor in weights.items():
+            module, _, kind = key.rpartition(".")
+            layer = re.search(r"(?<=\.)\d+(?=\.)", module)
+            number = layer[0] if layer else "#"
+            if name := names.get(module.replace(f".{number}.", ".#.", 1)):
+                found[f"{name.replace('#', number)}.{kind}"] = tensor
+            else:
+                unknown.append(key)
+        if unknown:
+            raise RunError(
+                f"{self.path} has unknown weights: {listing(sorted(unknown))}. Give a function that loads it "
+                "with load=."
+            )
+        return found
+
     def unchecked(self, what: str, conversion: str) -> InputError:
         """For a model that could be loaded only on trust."""
         return InputError(
             f"{self.path} was written by {self.writer}, and has {what}, which stepgrid cannot load as it "
             f"was trained. {conversion}, or give a function that loads it with load=."
         )
+
+
+def split_by_group(fused: "Tensor", config: Any) -> "dict[str, Tensor]":
+    """From rows in which each group of heads has its queries, then its key, and then its value."""
+    groups, rest = config.num_key_value_heads, fused.shape[1:]
+    queries = config.num_attention_heads // groups
+    parts = fused.reshape(groups, queries + 2, -1, *rest).split([queries, 1, 1], dim=1)
+    return {name: part.reshape(-1, *rest) for name, part in zip("qkv", parts, strict=True)}
+
+
+def unexpected_settings(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> list[str]:
+    """Those that are not as in `usual`. One that it lacks, as from a later release, must be switched off."""
+    return [
+        f"{name}={value!r}"
+        for name, value in settings.items()
+        if (value != usual[name] if name in usual else value)
+    ]
 
 
 def names_in(folder: Path) -> list[str]:

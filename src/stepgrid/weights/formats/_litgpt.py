@@ -3,9 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import listing
-from stepgrid.weights.formats._format import Format, State, Weights, is_cut_short
+from stepgrid.weights.formats._format import (
+    Format,
+    State,
+    Weights,
+    is_cut_short,
+    split_by_group,
+    unexpected_settings,
+)
 from stepgrid.weights.formats._state_files import recorded_step, state_of
-from stepgrid.weights.formats._translating import renamed, split_by_group, unexpected_settings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -120,12 +126,12 @@ class LitGpt(Format):
         if config.model_type == "gpt_neox":
             for key in [key for key in weights if ".attn.qkv." in key]:
                 weights[key.replace(".qkv.", ".attn.")] = _head_by_head(weights.pop(key), config)
-            return renamed(weights, _NEOXS_NAMES, self.path)
+            return self.renamed(weights, _NEOXS_NAMES)
         for key in [key for key in weights if ".attn.qkv." in key or ".attn.attn." in key]:
             attention, name, kind = key.rsplit(".", 2)
             parts = (_split_in_three if name == "qkv" else split_by_group)(weights.pop(key), config)
             weights |= {f"{attention}.{part}.{kind}": tensor for part, tensor in parts.items()}
-        return renamed(weights, _LLAMAS_NAMES, self.path)
+        return self.renamed(weights, _LLAMAS_NAMES)
 
     def _settings(self) -> dict[str, Any]:
         from ruamel.yaml import YAML, YAMLError

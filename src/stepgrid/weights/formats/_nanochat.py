@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing
-from stepgrid.weights.formats._format import Weights, json_in, names_in
+from stepgrid.weights.formats._format import Weights, json_in, names_in, unexpected_settings
 from stepgrid.weights.formats._state_files import StateFile
-from stepgrid.weights.formats._translating import renamed, unexpected_settings
 
 _MODEL_FILE = re.compile(r"model_(\d{6,})\.pt")
 _META_FILE = re.compile(r"meta_\d{6,}\.json")
@@ -66,7 +65,7 @@ class Nanochat(StateFile):
         }
 
     def translated(self, weights: Weights, config: Any) -> Weights:
-        weights = renamed(weights, _NAMES, self.path)
+        weights = self.renamed(weights, _NAMES)
         for name in weights.keys() & {"model.embed_tokens.weight", "lm_head.weight"}:
             weights[name] = weights[name][: config.vocab_size]  # nanochat drops the logits of its padding.
         return weights

@@ -5,9 +5,8 @@ from typing import Any
 
 from stepgrid._support import listing
 from stepgrid.weights.formats._distributed import DistributedCheckpoint
-from stepgrid.weights.formats._format import Weights, json_in
+from stepgrid.weights.formats._format import Weights, json_in, unexpected_settings
 from stepgrid.weights.formats._state_files import recorded_step
-from stepgrid.weights.formats._translating import renamed, unexpected_settings
 
 _CONVERSION = "Convert it with OLMo-core's convert_checkpoint_to_hf.py"
 
@@ -78,7 +77,7 @@ class OlmoCore(DistributedCheckpoint):
 
     def translated(self, weights: Weights, config: Any) -> Weights:
         norms = _NORMS_AFTER if config.model_type in ("olmo2", "olmo3") else _NORMS_BEFORE
-        return renamed(weights, _NAMES | norms, self.path)
+        return self.renamed(weights, _NAMES | norms)
 
     @property
     def _model(self) -> dict[str, Any]:
