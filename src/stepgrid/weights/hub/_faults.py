@@ -1,6 +1,7 @@
 """Trying a request to the hub again while its fault may pass, and explaining one that will not."""
 
 import logging
+import random
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -8,7 +9,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import httpx2
-import tenacity
 from huggingface_hub import errors
 
 from stepgrid._support import NEVER_CANCELLED, Cancellation, announce, quiet, reason, redact
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-RETRY_DELAYS = (0.5, 1, 2, 4, 8, 16)  # seconds
+RETRY_DELAYS: tuple[float, ...] = (0.5, 1, 2, 4, 8, 16)  # seconds
 _RETRIES_WHEN_DOWN = 3  # A hub that cannot be connected to is given up on sooner.
 _LONGEST_DELAY = 300
 _RATE_LIMITED = (
@@ -49,32 +49,24 @@ def ask_hub(
     what: str, call: Callable[[], T], cancellation: Cancellation = NEVER_CANCELLED, *, patient: bool = True
 ) -> T:
     """Call the hub, back off while its fault may pass, and put its errors in plain words."""
-
-    def should_stop(state: tenacity.RetryCallState) -> bool:
-        is_down = isinstance(_fault_of(state), httpx2.ConnectError | httpx2.ConnectTimeout)
-        retries = (_RETRIES_WHEN_DOWN if patient else 0) if is_down else len(RETRY_DELAYS)
-        return state.attempt_number > min(retries, len(RETRY_DELAYS))
-
-    def log_retry(state: tenacity.RetryCallState) -> None:
-        _log.info("The hub gave %s for %s. Trying again.", _brief(_fault_of(state)), what)
-        if _status(_fault_of(state)) == 429:
-            announce(_RATE_LIMITED)
-
-    backoff = tenacity.wait_chain(*(tenacity.wait_random(delay, 1.5 * delay) for delay in RETRY_DELAYS))
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: _may_pass(_underlying(error))),
-        stop=should_stop,
-        wait=lambda state: max(backoff(state), _requested_delay(_fault_of(state))),
-        before=lambda _: cancellation.check(),
-        before_sleep=log_retry,
-        sleep=cancellation.sleep,
-        reraise=True,
-    )
-    try:
-        with quiet(), _announcing_the_clients_waits():
-            return retrying(call)
-    except (OSError, httpx2.HTTPError) as error:
-        raise _explain(what, _underlying(error)) from None
+    retries = 0
+    with quiet(), _announcing_the_clients_waits():
+        while True:
+            cancellation.check()
+            try:
+                return call()
+            except (OSError, httpx2.HTTPError) as error:
+                fault = _underlying(error)
+            delays = RETRY_DELAYS
+            if isinstance(fault, httpx2.ConnectError | httpx2.ConnectTimeout):
+                delays = RETRY_DELAYS[: _RETRIES_WHEN_DOWN if patient else 0]
+            if not _may_pass(fault) or retries >= len(delays):
+                raise _explain(what, fault) from None
+            _log.info("The hub gave %s for %s. Trying again.", _brief(fault), what)
+            if _status(fault) == 429:
+                announce(_RATE_LIMITED)
+            cancellation.sleep(max(delays[retries] * random.uniform(1, 1.5), _requested_delay(fault)))
+            retries += 1
 
 
 @contextmanager
@@ -87,17 +79,12 @@ def _announcing_the_clients_waits() -> Iterator[None]:
             announce(_RATE_LIMITED)
         return True
 
-    (clients_log := logging.getLogger("huggingface_hub.utils._http")).addFilter(notice)
+    clients_log = logging.getLogger("huggingface_hub.utils._http")
+    clients_log.addFilter(notice)
     try:
         yield
     finally:
         clients_log.removeFilter(notice)
-
-
-def _fault_of(state: tenacity.RetryCallState) -> BaseException:
-    error = state.outcome.exception() if state.outcome else None
-    assert error is not None
-    return _underlying(error)
 
 
 def _underlying(error: BaseException) -> BaseException:
