@@ -11,9 +11,10 @@ import torch
 import transformers
 from torch import Tensor
 
+from stepgrid._support import logger, reason
 from stepgrid.weights._fetch import Fetched
 from stepgrid.weights._lengths import without_memory_of_lengths
-from stepgrid.weights._loading import check_report, language_model_class, load_config, quiet_transformers
+from stepgrid.weights._loading import check_report, load_config, quiet_transformers, without_weights
 from stepgrid.weights._local_files import is_saved_model
 from stepgrid.weights.formats import StoredTensor, tensors_in, unwrapped
 
@@ -29,7 +30,8 @@ def stored_tensors(fetched: Fetched) -> dict[str, StoredTensor] | None:
         return None
     try:
         files = [tensors_in(part.folder / name) for name in part.weights]
-    except Exception:  # A damaged file can make either reader raise anything.
+    except Exception as error:  # A damaged file can make either reader raise anything.
+        logger.debug("The tensors of %s cannot be read one by one. %s", location.source, reason(error))
         return None
     found = {name: tensor for file in files for name, tensor in file.items()}
     return found if len(found) == sum(map(len, files)) else None
@@ -43,8 +45,7 @@ def load_hollow(
     None if transformers would have to rearrange the weights, as it does those of a mixture of experts.
     """
     config = load_config(fetched)
-    with quiet_transformers(), torch.device("meta"):
-        empty = language_model_class(config).from_config(config, trust_remote_code=False)
+    empty = without_weights(config)
     shapes = {tensor.shape for tensor in stored.values()}
     if any(weight.shape not in shapes for weight in empty.parameters()):
         return None

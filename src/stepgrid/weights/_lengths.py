@@ -1,14 +1,13 @@
 """How many tokens a model can read at once, and what it does past that length."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import torch
 import transformers
 from lm_eval.models.utils import resolve_max_length
 
-from stepgrid._support import PROCESS_SETTINGS_LOCK, quiet
+from stepgrid._support import PROCESS_SETTINGS_LOCK, logger, quiet, reason
 
 # Hard limits that lm-eval does not look for.
 _OTHER_NAMES = (
@@ -41,13 +40,16 @@ def _reserved_positions(config: Any, positions: int) -> int:
     """RoBERTa and its kin number their tokens from just after the padding id, so 514 positions hold 512."""
     if getattr(config, "rope_parameters", None) or not isinstance(getattr(config, "pad_token_id", None), int):
         return 0
-    with suppress(Exception), PROCESS_SETTINGS_LOCK, quiet(), torch.device("meta"):
-        for name, module in transformers.AutoModel.from_config(
-            config, trust_remote_code=False
-        ).named_modules():
-            is_table = _POSITION_TABLE.search(name) and len(getattr(module, "weight", ())) == positions
-            if is_table and getattr(module, "padding_idx", None) is not None:
-                return module.padding_idx + 1 + hasattr(config, "ngram")  # ProphetNet looks one ahead.
+    try:
+        with PROCESS_SETTINGS_LOCK, quiet(), torch.device("meta"):
+            model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    except Exception as error:  # Not every model can be built from its config alone.
+        logger.debug("No positions are taken to be reserved in %s. %s", config.model_type, reason(error))
+        return 0
+    for name, module in model.named_modules():
+        is_table = _POSITION_TABLE.search(name) and len(getattr(module, "weight", ())) == positions
+        if is_table and getattr(module, "padding_idx", None) is not None:
+            return module.padding_idx + 1 + hasattr(config, "ngram")  # ProphetNet looks one ahead.
     return 0
 
 

@@ -5,7 +5,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from stepgrid._support import (
     collecting_rarely,
     digest,
     listing,
+    logger,
     patched,
     quiet,
     reason,
@@ -110,6 +111,7 @@ def _given_config(location: Location) -> Any:
             return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
         if location.loader:  # Only its length is needed.
+            logger.debug("transformers cannot read the config for %s. %s", location.source, reason(error))
             return _users_models.PlainConfig(max_position_embeddings=fields.get("max_position_embeddings"))
         raise InputError(
             f"transformers cannot read the config for {location.source}. Mend it, or give a load "
@@ -120,28 +122,34 @@ def _given_config(location: Location) -> Any:
 def peek_config(location: Location) -> Any:
     """A checkpoint's config with nothing else fetched or kept, or None if it cannot be had here."""
     source = location.base or location.source
-    with suppress(Exception), tempfile.TemporaryDirectory() as folder, quiet():
-        if location.config or location.loader:
-            return _given_config(location)
-        if isinstance(source, Branch):
-            found = hub.resolve_branch(source.repo, source.revision, patient=False)
-            found.download("config.json", source := Path(folder))
-        if source.is_file():
-            return _recorded_config(location)
-        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    return None
+    try:
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            if location.config or location.loader:
+                return _given_config(location)
+            if isinstance(source, Branch):
+                found = hub.resolve_branch(source.repo, source.revision, patient=False)
+                source = Path(folder)
+                found.download("config.json", source)
+            if source.is_file():
+                return _recorded_config(location)
+            return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # Loading meets the same fault, and explains it.
+        logger.debug("The config of %s could not be read ahead. %s", location.source, reason(error))
+        return None
 
 
 def count_parameters(config: Any) -> int | None:
     """With no weights. None if the model cannot be built here, or is not held in the dtype asked for."""
     if config is None or hasattr(config, "quantization_config"):
         return None
-    with suppress(Exception), quiet_transformers():
-        return _without_weights(language_model_class(config), config).num_parameters()
-    return None
+    try:
+        return without_weights(config).num_parameters()
+    except Exception as error:  # Each architecture has faults of its own.
+        logger.debug("The parameters could not be counted from the config. %s", reason(error))
+        return None
 
 
-def language_model_class(config: Any) -> Any:
+def _language_model_class(config: Any) -> Any:
     return {
         "masked": transformers.AutoModelForMaskedLM,
         "seq2seq": transformers.AutoModelForSeq2SeqLM,
@@ -151,7 +159,7 @@ def language_model_class(config: Any) -> Any:
 def package_of_model(config: Any) -> str:
     """The name of the package that defines it, which this imports."""
     with collecting_rarely():
-        return language_model_class(config)._model_mapping[type(config)].__module__.rpartition(".")[0]
+        return _language_model_class(config)._model_mapping[type(config)].__module__.rpartition(".")[0]
 
 
 def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", automatic: Any = None) -> Any:
@@ -167,7 +175,7 @@ def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automa
     location, config = fetched.location, load_config(fetched)
     if location.loader:
         return _load_users_model(location.loader, location.path, config, device, dtype)
-    automatic = automatic or language_model_class(config)
+    automatic = automatic or _language_model_class(config)
     options = {
         "config": config,
         "dtype": getattr(torch, dtype),
@@ -195,7 +203,7 @@ def _load_saved_model(fetched: Fetched, automatic: Any, options: dict[str, Any])
 
 def _load_trainer_state(location: Location, automatic: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     with quiet_transformers():
-        empty = _without_weights(automatic, options["config"])
+        empty = without_weights(options["config"], automatic)
         state = format_of(location).weights(options["config"], empty.state_dict().keys())
         words = getattr(options["config"].get_text_config(), "vocab_size", None)
         by_word = {name for name, weight in state.items() if weight.shape[:1] == (words,)}
@@ -213,17 +221,18 @@ def check_which_model(location: Location) -> None:
     try:
         with quiet_transformers():
             config, form = _given_config(location), format_of(location)
-            expected = _without_weights(language_model_class(config), config).state_dict().keys()
+            expected = without_weights(config).state_dict().keys()
             form.keys_of_model(form.state(), config, expected)
     except InputError:
         raise
-    except Exception:
-        return
+    except Exception as error:
+        logger.debug("Which model is in %s could not be checked. %s", location.source, reason(error))
 
 
-def _without_weights(automatic: Any, config: Any) -> Any:
-    with torch.device("meta"):
-        return automatic.from_config(config, trust_remote_code=False)
+def without_weights(config: Any, automatic: Any = None) -> Any:
+    """It is a language model, unless another Auto class is given."""
+    with quiet_transformers(), torch.device("meta"):
+        return (automatic or _language_model_class(config)).from_config(config, trust_remote_code=False)
 
 
 def _load_users_model(loader: Loader, path: Path, config: Any, device: torch.device, dtype: str) -> Any:

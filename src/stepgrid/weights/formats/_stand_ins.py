@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from stepgrid._support import logger, reason
+
 
 def fields_of_saved_object(path: Path) -> dict[str, Any]:
     """Of an object with no tensors that `torch.save` wrote. Empty if it cannot be read."""
@@ -13,7 +15,8 @@ def fields_of_saved_object(path: Path) -> dict[str, Any]:
             [name] = (name for name in archive.namelist() if name.endswith("/data.pkl"))
             with archive.open(name) as file:
                 return dict(_OnlyStandIns(file).load().state)
-    except Exception:  # A damaged pickle can raise anything.
+    except Exception as error:  # A damaged pickle can raise anything.
+        logger.debug("%s could not be read. %s", path, reason(error))
         return {}
 
 
