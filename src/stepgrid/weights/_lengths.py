@@ -28,11 +28,9 @@ def stated_max_length(config: Any, tokenizer: Any = None) -> int | None:
     text_config = config.get_text_config()
     stated = resolve_max_length(config, default=0)
     if stated <= 0:  # Some configs say -1 for no limit.
-        others = [
-            value for name in _OTHER_NAMES if isinstance(value := getattr(text_config, name, None), int)
-        ]
-        stated = resolve_max_length(None, tokenizer, default=0)
-        return min(length for length in [*others, stated] if length > 0) if any(others) else stated or None
+        lengths = [getattr(text_config, name, None) for name in _OTHER_NAMES]
+        lengths.append(resolve_max_length(None, tokenizer, default=0))
+        return min((length for length in lengths if isinstance(length, int) and length > 0), default=None)
     return stated - _reserved_positions(text_config, stated)
 
 

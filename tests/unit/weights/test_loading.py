@@ -63,3 +63,8 @@ def test_gigagpts_defaults_give_its_size_and_exact_gelu(tmp_path):
         model = type(tiny.model("gpt2"))(config)
     assert model.num_parameters() == 111_050_496
     assert model.transformer.h[0].mlp.act(torch.ones(1)).item() == pytest.approx(0.841345, abs=1e-6)
+
+
+def test_a_length_of_minus_one_is_no_limit_under_any_name():
+    assert weights.stated_max_length(transformers.PreTrainedConfig(max_seq_len=-1)) is None
+    assert weights.stated_max_length(transformers.PreTrainedConfig(max_seq_len=-1, block_size=64)) == 64
