@@ -52,7 +52,8 @@ def chunks_of(path: Path) -> Iterator[bytes]:
     try:
         with open_bytes(path) as file:
             while chunk := file.read(2**22):
-                check_size(path, size := size + len(chunk))
+                size += len(chunk)
+                check_size(path, size)
                 yield chunk
     except (OSError, EOFError, lzma.LZMAError) as error:
         kind = _CODECS.get(path.suffix.lower(), "readable")

@@ -27,6 +27,7 @@ from stepgrid.errors import InputError
 _JSON_LINES = (".jsonl", ".ndjson")
 _PROSE = (".txt", ".text", ".md")
 _TABLES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix not in _JSON_LINES)
+_READABLE = (*_PROSE, *_JSON_LINES, *_TABLES)
 _NOT_TEXT = (".bin", ".idx", ".npy", ".arrow", ".zip", ".tar")
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|notice|changelog|requirements|checksums?|md5sums?|sha\d+sums?)([._-].*)?"
@@ -48,18 +49,18 @@ _WORD = regex.compile(
 
 def read_documents(path: Path, field: str = "text", encoding: str | None = None) -> list[str]:
     """A text file is one document, and so is each row of JSON Lines or a table. Blank ones are left out."""
-    files, documents, size = _data_files(path) if path.is_dir() else [path], [], 0
+    files = _data_files(path) if path.is_dir() else [path]
     prose = (file for file in files if format_of(file) in _PROSE and len(files) > 1)
     for size_so_far in accumulate(len(chunk) for file in prose for chunk in chunks_of(file)):
         check_size(path, size_so_far)  # Before any is held.
+    documents, size = [], 0
     for file in files:
-        own = [text for text in _documents_in(file, field, encoding) if text.strip()]
-        check_size(path, size := size + sum(len(text.encode()) for text in own))
-        documents += own
+        texts = [text for text in _documents_in(file, field, encoding) if text.strip()]
+        size += sum(len(text.encode()) for text in texts)
+        check_size(path, size)
+        documents += texts
     if not documents:
-        kinds = (
-            f" in files ending in {listing([*_PROSE, *_JSON_LINES, *_TABLES], 10)}" if path.is_dir() else ""
-        )
+        kinds = f" in files ending in {listing(_READABLE, 10)}" if path.is_dir() else ""
         raise InputError(f"{path} holds no text{kinds}.")
     return documents
 
@@ -86,12 +87,10 @@ def _data_files(folder: Path) -> list[Path]:
 def _is_readable(file: Path) -> bool:
     if not file.is_file():  # It is a link to a folder, or to nothing.
         return False
-    if format_of(file) in (*_PROSE, *_JSON_LINES, *_TABLES):
-        return True
+    if format_of(file) in (*_READABLE, *_NOT_TEXT):
+        return format_of(file) in _READABLE
     with suppress(InputError):
-        return format_of(file) not in _NOT_TEXT and _starts_with_an_object(
-            read_bytes(file)[: 10**7].decode("utf-8-sig", "replace")
-        )
+        return _starts_with_an_object(read_bytes(file)[: 10**7].decode("utf-8-sig", "replace"))
     return False
 
 
@@ -138,11 +137,9 @@ def _text_of(row: Any, field: str, where: str) -> str:
             text = field_of(text, name)
     if not isinstance(text, str):
         keys = listing(key for key in row if key != field) if isinstance(row, dict) else ""
-        advice = (
-            f"Name one of {keys} with field=."
-            if keys
-            else "Each line must be a string, or an object with one."
-        )
+        advice = "Each line must be a string, or an object with one."
+        if keys:
+            advice = f"Name one of {keys} with field=."
         raise InputError(f"{where} has no text under {field!r}. {advice}")
     return whole_characters(text, where)
 

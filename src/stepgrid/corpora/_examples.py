@@ -65,9 +65,8 @@ class Examples:
             inputs = self.inputs.as_files(f"{stem}_inputs_document")
             return inputs | self.targets.as_files(f"{stem}_targets_document")
         pairs = zip(self.inputs, self.targets, strict=True)
-        return {
-            f"{stem}.jsonl": "".join(json.dumps({"input": a, "target": b}) + "\n" for a, b in pairs).encode()
-        }
+        lines = (json.dumps({"input": text, "target": target}) + "\n" for text, target in pairs)
+        return {f"{stem}.jsonl": "".join(lines).encode()}
 
 
 def locate_examples(path: Any) -> tuple[Path, str]:
@@ -75,7 +74,8 @@ def locate_examples(path: Any) -> tuple[Path, str]:
     prefix = Path(_OF_A_PAIR.sub("", str(path))).expanduser().absolute()
     if not prefix.is_file() and Path(f"{prefix}_inputs_document.idx").exists():
         return prefix, prefix.name
-    if (table := existing(path)).is_dir() or table.suffix in (".bin", ".idx"):
+    table = existing(path)
+    if table.is_dir() or table.suffix in (".bin", ".idx"):
         raise InputError(
             f"{path} is neither a table nor one of PREFIX_inputs_document and PREFIX_targets_document."
         )

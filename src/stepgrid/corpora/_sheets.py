@@ -20,6 +20,7 @@ Rows = list[tuple[int, Row]]  # each with its number
 Sheet = tuple[Row, Rows]  # the header, and the rows below it
 
 TITLE_ROWS = 100  # the header is looked for this far down
+_UNREAD = ["?"]  # Stands for the rows under a wrong header, so that the error is about that header.
 
 
 class Layout(NamedTuple):
@@ -40,9 +41,9 @@ def layout_of(path: Path, lines: Sequence[str], is_header: Callable[[Row], bool]
         for start in range(min(len(early), TITLE_ROWS))
         for delimiter in delimiters
     ]
-    headers = [own._replace(is_found=True) for own in candidates if is_header(own.header)]
-    highest = [own for own in headers if own.start == headers[0].start] or candidates[:20]
-    return max(highest, key=lambda own: len(own.header))
+    headers = [layout._replace(is_found=True) for layout in candidates if is_header(layout.header)]
+    highest = [layout for layout in headers if layout.start == headers[0].start] or candidates[:20]
+    return max(highest, key=lambda layout: len(layout.header))
 
 
 def _as_header(lines: Sequence[str], start: int, delimiter: str) -> Layout:
@@ -64,7 +65,7 @@ def delimited(
     lines = read_text(path, encoding).split("\n")
     _, stop, delimiter, header, spaced, is_found = layout_of(path, lines, is_header)
     if not is_found:
-        return (header, [(stop + 1, ["?"])] if any(lines) else []), delimiter
+        return (header, [(stop + 1, _UNREAD)] if any(lines) else []), delimiter
     parse = partial(_parse, path, "\n".join(lines[stop:]), stop, delimiter=delimiter, skipinitialspace=spaced)
     rows = _quoted_or_bare(path, parse, len(header), of_words) if delimiter == "\t" or of_words else parse()
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
@@ -85,34 +86,33 @@ def _without_repeats_of(header: Row, rows: Iterable[tuple[int, Row]]) -> Rows:
 
 def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
     """The delimiter is the one that gives every row the same number of cells, and the most."""
-    text, readings, failure = read_text(path, encoding), [], None
-    single_column: Rows = []
-    for delimiter in "\t" if format_of(path) == ".tsv" else "\t,;|":
+    text, is_tsv = read_text(path, encoding), format_of(path) == ".tsv"
+    first_line = text.lstrip("\n").partition("\n")[0]
+    readings, single_column, failure = [], [], None
+    for delimiter in "\t" if is_tsv else "\t,;|":
         parse = partial(_parse, path, text, 0, delimiter=delimiter)
         try:
-            width = text.lstrip("\n").partition("\n")[0].count("\t") + 1
-            rows = [
-                (n, row)
-                for n, row in (_quoted_or_bare(path, parse, width) if delimiter == "\t" else parse())
-                if any(row)
-            ]
+            rows = _quoted_or_bare(path, parse, first_line.count("\t") + 1) if delimiter == "\t" else parse()
         except InputError as error:
             failure = error
             continue
+        rows = [(number, row) for number, row in rows if any(row)]
         widths = {len(row) for _, row in rows}
-        if delimiter == ("\t" if format_of(path) == ".tsv" else ",") and widths == {1}:
-            single_column = rows
         # A comma with a space after it, in every row, is as likely to be part of a sentence.
         is_prose = delimiter == "," and all(cell.startswith(" ") for _, row in rows for cell in row[1:])
-        if len(widths) == 1 and widths != {1} and not is_prose:
+        if widths == {1} and (is_tsv or delimiter == ","):
+            single_column = [rows]
+        elif len(widths) == 1 and widths != {1} and not is_prose:
             readings.append(rows)
-    if len(readings := readings or ([single_column] if single_column else [])) != 1:
-        raise (not readings and failure) or InputError(
-            f"Cannot tell how the rows of {path} are divided. If each line is one sentence, end the file's "
-            "name in .txt. Otherwise give every row the same number of cells, with no space after the "
-            "delimiter."
-        )
-    return readings[0]
+    readings = readings or single_column
+    if len(readings) == 1:
+        return readings[0]
+    if failure and not readings:
+        raise failure
+    raise InputError(
+        f"Cannot tell how the rows of {path} are divided. If each line is one sentence, end the file's name "
+        "in .txt. Otherwise give every row the same number of cells, with no space after the delimiter."
+    )
 
 
 def _quoted_or_bare(path: Path, parse: Callable[..., Rows], width: int, of_words: bool = False) -> Rows:
@@ -193,14 +193,13 @@ def workbook(path: Path, is_header: Callable[[Row], bool]) -> Sheet:
         raise InputError(
             f"{path} has such columns on several sheets: {listing(found)}. Save each as a file of its own."
         )
-    return found.popitem()[1] if found else (widest, [(2, ["?"])] if widest else [])
+    return found.popitem()[1] if found else (widest, [(2, _UNREAD)] if widest else [])
 
 
 def workbook_with_no_header(path: Path) -> Rows:
     with _sheets_of(path) as sheets:
-        filled = {
-            title: own for title, rows in sheets.items() if (own := [(n, row) for n, row in rows if any(row)])
-        }
+        filled = {title: [(n, row) for n, row in rows if any(row)] for title, rows in sheets.items()}
+    filled = {title: rows for title, rows in filled.items() if rows}
     if len(filled) > 1:
         raise InputError(f"{path} has several sheets: {listing(filled)}. Save each as a file of its own.")
     return next(iter(filled.values()), [])

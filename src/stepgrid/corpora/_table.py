@@ -95,7 +95,8 @@ class Table:
         )
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
-            if is_empty(cell) or (text := str(cell).strip()).lower() in MISSING:
+            text = str(cell).strip()
+            if is_empty(cell) or text.lower() in MISSING:
                 continue
             with suppress(ValueError):
                 values[row] = float(text.replace(",", "."))
@@ -134,19 +135,15 @@ class Table:
 
     def to_frame(self) -> pd.DataFrame:
         width = len(self.header)
-        frame = pd.DataFrame(
-            [[*row[:width], *[None] * (width - len(row))] for row in self.rows], columns=self.header
-        )
+        padded = [[*row[:width], *[None] * (width - len(row))] for row in self.rows]
+        frame = pd.DataFrame(padded, columns=self.header)
         frame = frame.map(lambda cell: cell.value if isinstance(cell, Unreadable) else cell)
         # pandas and R write the rows' numbers first, under no name.
         has_names_first = not frame.iloc[:, 0].astype(str).str.strip().str.isdecimal().all()
         is_filled = ~frame.map(is_empty).all().to_numpy()
-        if unnamed := [
-            at + 1
-            for at, name in enumerate(self.header)
-            if not name and is_filled[at] and (at or has_names_first)
-        ]:
-            raise InputError(f"Column {unnamed[0]} of {self.name} has no name. Give it one, or delete it.")
+        for at, name in enumerate(self.header):
+            if not name and is_filled[at] and (at or has_names_first):
+                raise InputError(f"Column {at + 1} of {self.name} has no name. Give it one, or delete it.")
         return frame.loc[:, [bool(name) for name in self.header]]
 
 

@@ -28,6 +28,7 @@ from stepgrid.errors import InputError, StepgridError, StepgridWarning
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 
 Source: TypeAlias = Path | pd.DataFrame
+IsHeader: TypeAlias = Callable[[set[str]], bool] | None
 
 
 def is_frame(value: Any) -> bool:
@@ -42,18 +43,14 @@ def is_frame(value: Any) -> bool:
 def table_source(given: Any) -> Source:
     if not is_frame(given):
         return existing(given)
-    return (
-        given
-        if isinstance(given, pd.DataFrame)
-        else given.to_pandas()
-        if hasattr(given, "to_pandas")
-        else given.compute()
-    )
+    if isinstance(given, pd.DataFrame):
+        return given
+    return given.to_pandas() if hasattr(given, "to_pandas") else given.compute()
 
 
 def read_table(
     source: Source,
-    is_header: Callable[[set[str]], bool] | None,
+    is_header: IsHeader,
     encoding: str | None = None,
     *,
     of_words: bool = False,
@@ -82,34 +79,23 @@ def read_table(
 
 
 def _read_file(
-    path: Path,
-    is_header: Callable[[set[str]], bool] | None,
-    encoding: str | None,
-    of_words: bool,
-    of_documents: bool,
+    path: Path, is_header: IsHeader, encoding: str | None, of_words: bool, of_documents: bool
 ) -> Table:
     suffix = format_of(path)
     if suffix == ".parquet":
         return _parquet(path)
-
-    def accepts(row: Sequence[Any]) -> bool:
-        return is_header is not None and is_header({plain_name(cell) for cell in row})
-
-    if suffix not in (".xlsx", ".xls"):
-        check_text_table(path, accepts if is_header else None, encoding, of_documents=of_documents)
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return _json(path, is_header, encoding)
     if suffix == ".xls":
         raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or CSV.")
-    if is_header is None:
-        rows = (
-            _sheets.workbook_with_no_header(path)
-            if suffix == ".xlsx"
-            else _sheets.delimited_with_no_header(path, encoding)
-        )
-        return _table(str(path), [], rows)
+
+    accepts = None if is_header is None else lambda row: is_header(set(map(plain_name, row)))
     if suffix == ".xlsx":
-        return _table(str(path), *_sheets.workbook(path, accepts))
+        sheet = _sheets.workbook(path, accepts) if accepts else ([], _sheets.workbook_with_no_header(path))
+        return _table(str(path), *sheet)
+    check_text_table(path, accepts, encoding, of_documents=of_documents)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _json(path, is_header, encoding)
+    if accepts is None:
+        return _table(str(path), [], _sheets.delimited_with_no_header(path, encoding))
     sheet, delimiter = _sheets.delimited(path, accepts, encoding, of_words=of_words)
     return replace(_table(str(path), *sheet), delimiter=delimiter)
 
@@ -118,9 +104,8 @@ def _frame(frame: pd.DataFrame, *, with_index: bool) -> Table:
     """A named index counts as a column, and the levels of a column's name are joined with dots."""
     check_shape("The DataFrame", *frame.shape)
     if with_index:
-        frame = frame.reset_index(
-            [name for name in frame.index.names if name is not None and name not in frame]
-        )
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(levels)
     header = [
         ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else name for name in frame.columns
     ]
@@ -160,7 +145,7 @@ def _in_shortest_form(column: Any) -> Any:
     return column
 
 
-def _json(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: str | None) -> Table:
+def _json(path: Path, is_header: IsHeader, encoding: str | None) -> Table:
     """A list of objects, one object a line, or an object of columns. The suffix is only a hint."""
     whole = read_text(path, encoding)
     text = whole.strip()
@@ -170,9 +155,8 @@ def _json(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: st
     else:
         content, records = parse_json(text or "[]", str(path)), []
     if content is not None:
-        records = list(
-            enumerate([content] if _is_one_row(content, is_header) else _records_in(content), start=1)
-        )
+        objects = [content] if _is_one_row(content, is_header) else _records_in(content)
+        records = list(enumerate(objects, start=1))
     header: dict[str, str] = {}
     rows: list[tuple[int, list[Any]]] = []
     for number, record in records:
@@ -183,14 +167,15 @@ def _json(path: Path, is_header: Callable[[set[str]], bool] | None, encoding: st
             raise InputError(
                 f"{path}, row {number}, has keys that differ only in case or spacing. Rename one."
             )
-        for key in record if not cells.keys() <= header.keys() else ():
-            header.setdefault(plain_name(key), key)
+        if not cells.keys() <= header.keys():
+            for key in record:
+                header.setdefault(plain_name(key), key)
         check_shape(path, len(rows), len(header))
         rows.append((number, [cells.get(name) for name in header]))
     return _table(str(path), list(header.values()), rows)
 
 
-def _is_one_row(content: Any, is_header: Callable[[set[str]], bool] | None) -> bool:
+def _is_one_row(content: Any, is_header: IsHeader) -> bool:
     """An object with the wanted fields is a row itself, whatever lists of objects it also holds."""
     if not (isinstance(content, dict) and is_header and is_header(set(map(plain_name, content)))):
         return False

@@ -84,9 +84,8 @@ class Documents:
 
     @property
     def key(self) -> Any:
-        return str(self.tokens.dtype), [
-            hashlib.sha256(a.data).hexdigest() for a in (self.tokens, self.bounds)
-        ]
+        hashes = [hashlib.sha256(array.data).hexdigest() for array in (self.tokens, self.bounds)]
+        return str(self.tokens.dtype), hashes
 
     def as_files(self, prefix: str) -> dict[str, Any]:
         """The content of a Megatron pair, by name."""
@@ -113,7 +112,8 @@ def is_token_file(path: Path) -> bool:
 def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
     """A `.bin`, its `.idx`, their prefix, or a `.npy`. `dtype` is for a file that does not record its own."""
     prefix = path.with_suffix("") if path.suffix in _SUFFIXES else path
-    data, index_path = path if path.suffix == ".npy" else Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
+    data = path if path.suffix == ".npy" else Path(f"{prefix}.bin")
+    index_path = Path(f"{prefix}.idx")
     if not is_token_file(path) and path.exists():
         raise InputError(f"{path} is not a .bin, .idx or .npy file of token ids. For text, use TextLoss.")
     for needed in [data, *([path] if path.suffix == ".idx" else [])]:
@@ -124,7 +124,7 @@ def open_tokens(path: Path, dtype: str | None = None) -> TokenFile:
 
     data = data.absolute()
     if data.suffix == ".bin" and index_path.exists():
-        index = read_index(index_path, data.stat().st_size)
+        index = _read_index(index_path, data.stat().st_size)
         recorded: TokenFile | None = TokenFile(data, index.dtype, index)
     else:
         recorded = _with_llmc_header(data) or _with_litgpt_header(data) or _with_numpy_header(data)
@@ -198,7 +198,7 @@ def _refuse_wider_ids(file: TokenFile) -> None:
         )
 
 
-def read_index(path: Path, data_size: int) -> Index:
+def _read_index(path: Path, data_size: int) -> Index:
     """Checked against itself and against the size of its data, before any count in it is trusted."""
 
     def fault(what: str) -> InputError:
@@ -226,7 +226,8 @@ def read_index(path: Path, data_size: int) -> Index:
     for first in range(0, sequences, _CHUNK):
         sizes = lengths[first : first + _CHUNK].astype(np.int64) * dtype.itemsize
         ends = end + sizes.cumsum()
-        if len(wrong := np.flatnonzero((sizes < 0) | (offsets[first : first + _CHUNK] != ends - sizes))):
+        wrong = np.flatnonzero((sizes < 0) | (offsets[first : first + _CHUNK] != ends - sizes))
+        if len(wrong):
             raise fault(
                 f"has a length or offset for sequence {first + wrong[0]} that does not follow from those "
                 "before"

@@ -35,10 +35,11 @@ class Windows:
 
     def __init__(self, file: TokenFile, length: int, numbers: np.ndarray) -> None:
         self.length, self.numbers = length, numbers
-        self._file, self._size = TokenFile(file.path, file.dtype, start=file.start), file.path.stat().st_size
+        self._file = TokenFile(file.path, file.dtype, start=file.start)  # Its index need not travel.
+        self._size = file.path.stat().st_size
         small = len(numbers) * (length + 1) * file.dtype.itemsize <= MOST_SHIPPED
         self._held = cut_windows(file.tokens, length, numbers) if small else None
-        self._digests: list[str] = []
+        self._digests: list[str] = []  # So the first reading has nothing to check.
         self._digests = [_digest(rows) for _, rows in self.chunks()]
 
     @property
