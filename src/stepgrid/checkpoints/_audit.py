@@ -45,7 +45,8 @@ def audit(checkpoints: Iterable[Checkpoint]) -> pd.DataFrame:
         findings: list[Finding] = []
         runs: dict[tuple[str, str, int], dict[Spec, Inventory]] = defaultdict(dict)
         for spec in specs:
-            if isinstance(files := found[spec.source], Exception):
+            files = found[spec.source]
+            if isinstance(files, Exception):
                 missing = isinstance(files, NotFoundError)
                 findings.append((spec, "missing" if missing else "unchecked", reason(files)))
             else:
@@ -106,11 +107,8 @@ def _twins(grid: Run) -> Iterator[Finding]:
             if max(other.step for other in [spec, *others]) > 1:
                 yield spec, _sameness(files, list(shared)), detail
             elif not is_a_shared_start([spec.labels, *(o.labels for o in others if o.step == 0)], at_step_0):
-                yield (
-                    spec,
-                    "foreign_start",
-                    f"{detail} It differs from its own step 0, so the run began elsewhere.",
-                )
+                cause = "It differs from its own step 0, so the run began elsewhere."
+                yield spec, "foreign_start", f"{detail} {cause}"
             else:
                 yield spec, "expected", f"{detail} That is expected of steps 0 and 1."
 
@@ -168,6 +166,7 @@ def _against_the_repo(run: Run, found: Mapping[Source, "Inventory | Exception"])
             yield spec, _sameness(files, shared), f"{listing(shared, 2)}: the same as in main."
     gaps = [after - before for before, after in pairwise([0, *steps])]
     for i, gap in enumerate(gaps):
+        # It is compared with three gaps on each side. The first, from step 0, has only those after it.
         around = gaps[max(1, i - 3) : i] + gaps[i + 1 : i + 4]
         if len(around) == (6 if i else 3) and gap > _GAP * max(around):
             start = steps[i - 1] if i else 0

@@ -81,9 +81,9 @@ class Checkpoint:
         """Whoever is given the spec reads the files, and would know nothing of an edit in memory."""
         held = {name: vars(self)[name] for name in ("model", "tokenizer") if name in vars(self)}
         fresh = Checkpoint(self._spec, self._fetched, self._dtype)
-        for name, own in held.items():
+        for name, in_memory in held.items():
             state_of = weights.state_of_model if name == "model" else weights.state_of_tokenizer
-            if state_of(own) != state_of(getattr(fresh, name)):
+            if state_of(in_memory) != state_of(getattr(fresh, name)):
                 raise InputError(
                     f"The {name} of {self._spec.name} is no longer what its files hold, and a sweep scores "
                     f"the files. To score your changes, save them with {name}.save_pretrained(folder) and "

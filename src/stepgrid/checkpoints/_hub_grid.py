@@ -71,11 +71,9 @@ class HubCheckpoints(Checkpoints):
             dict.fromkeys([*repos.fields, *revisions.fields]),
             _default_family(repos.text, repos.fields),
         )
-        own_tokenizer = source_named(tokenizer) if tokenizer else None
+        tokenizer_at = source_named(tokenizer) if tokenizer else None
         specs = [
-            Spec(
-                **labelling.labels_of(values), source=branch, model_name=branch.repo, tokenizer=own_tokenizer
-            )
+            Spec(**labelling.labels_of(values), source=branch, model_name=branch.repo, tokenizer=tokenizer_at)
             for values, branch in _branches(repos, revisions, labelling.selectors | labelling.hyperparameters)
         ]
         first, later = in_two_stages(labelling.selectors, tokens)
@@ -140,7 +138,6 @@ def _discover(repo: str, revisions: Template, labels: dict[str, Any]) -> list[tu
     matches = [(match, Branch(repo, ref)) for ref in refs if (match := revisions.match(ref)) is not None]
     if not matches:
         raise NotFoundError(f"No branch of {repo} is like {revisions.text!r}: {listing(refs)}. {remedy}")
-    found = [(labels | m, branch) for m, branch in matches if m | labels == labels | m]
-    return sorted(
-        found, key=lambda pair: sorted(pair[0].items(), key=lambda item: (item[0] == "step", item[0]))
-    )
+    agreeing = [(labels | read, branch) for read, branch in matches if read | labels == labels | read]
+    names = sorted({*labels, *revisions.fields}, key=lambda name: (name == "step", name))  # Run by run.
+    return sorted(agreeing, key=lambda pair: [pair[0][name] for name in names])

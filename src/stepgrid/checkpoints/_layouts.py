@@ -94,13 +94,10 @@ def _without_second_saves(steps: dict[Path, int]) -> dict[Path, int]:
     in_order = sorted(steps, key=lambda path: split(path)[1])
     newest = {(path.parent, split(path)[0], steps[path]): path for path in in_order}.values()
     # One that is called last or best is often a second copy of a numbered one.
-    copies = {
-        path for path in newest if path.suffix == LIGHTNING_SUFFIX and not re.search(r"\d", split(path)[0])
-    }
-    kept = {steps[path]: path for path in sorted(copies)} | {
-        steps[path]: None for path in newest if path not in copies
-    }
-    return {path: steps[path] for path in newest if path not in copies or kept[steps[path]] == path}
+    unnumbered = [p for p in newest if p.suffix == LIGHTNING_SUFFIX and not re.search(r"\d", split(p)[0])]
+    numbered = {path: steps[path] for path in newest if path not in unnumbered}
+    by_step = {steps[path]: path for path in sorted(unnumbered)}
+    return numbered | {path: step for step, path in by_step.items() if step not in numbered.values()}
 
 
 def folders_above(checkpoint: Path) -> list[Path]:
@@ -148,7 +145,7 @@ def leave_for_later(path: Path) -> None:
 
 
 def is_recent(path: Path) -> bool:
-    times = [own.lstat().st_mtime for own in (path, *(path / name for name in names_in(path)))]
+    times = [entry.lstat().st_mtime for entry in (path, *(path / name for name in names_in(path)))]
     return time.time() - max(times) < STILL_WRITING
 
 

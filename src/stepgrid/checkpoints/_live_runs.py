@@ -69,9 +69,10 @@ class LiveRuns:
                 inside = [path] if "step" in values or path.suffix in FILE_SUFFIXES else []
             else:
                 inside = _layouts.candidates_in(path)
-            for own in inside:
-                step = None if may_count_saves(own) and own.is_dir() else step_in_name(own)
-                found.append((values if step is None else {"step": step} | values, own))
+            for checkpoint in inside:
+                is_save_number = may_count_saves(checkpoint) and checkpoint.is_dir()
+                step = None if is_save_number else step_in_name(checkpoint)
+                found.append((values if step is None else {"step": step} | values, checkpoint))
         return found
 
     def may_select(self, values: Values) -> bool:
@@ -85,9 +86,8 @@ class LiveRuns:
     def files_of(self, path: Path) -> list[str]:
         """All that scoring reads of a checkpoint's folder. An optimizer is needed only to tell the step."""
         may_run_code = self._how_to_run["trust_remote_code"]
-        _, names = local_files(
-            replace(self._local.location_of(path), trust_remote_code=may_run_code), "model"
-        )
+        location = replace(self._local.location_of(path), trust_remote_code=may_run_code)
+        _, names = local_files(location, "model")
         records = [TRAINER_STATE, ACCELERATES_MARK, *([OPTIMIZER] if may_count_saves(path) else [])]
         return [name for name in dict.fromkeys([*names, *records]) if (path / name).exists()]
 

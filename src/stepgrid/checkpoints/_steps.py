@@ -35,11 +35,9 @@ def step_of(location: Location) -> int | None:
     if "global_step" in (state := trainer_state(path)):
         return trainers_step(path, state)
     if is_accelerate_state(names_in(path)) and (in_name is None or may_count_saves(path)):
-        return (
-            _steps_of_optimizer(path / OPTIMIZER)
-            if (path / OPTIMIZER).exists()
-            else format_of(location).step(None)
-        )
+        if (path / OPTIMIZER).exists():
+            return _steps_of_optimizer(path / OPTIMIZER)
+        in_name = None
     return format_of(location).step(in_name)
 
 
@@ -129,6 +127,7 @@ def _steps_of_optimizer(path: Path) -> int | None:
     saved = weights.read_state_file(path)
     if not saved["state"] and "betas" in saved["param_groups"][0]:
         return 0
-    counts = [own["step"] for own in [*saved["state"].values(), *saved["param_groups"]] if "step" in own]
+    records = [*saved["state"].values(), *saved["param_groups"]]
+    counts = [record["step"] for record in records if "step" in record]
     values = [count if isinstance(count, int | float) else weights.values_of(count, path) for count in counts]
     return max(map(int, values), default=None)

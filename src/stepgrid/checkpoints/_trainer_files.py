@@ -24,7 +24,9 @@ def trainers_step(checkpoint: Path, state: dict[str, Any]) -> int | None:
     if not _has_ended(state) or best in (None, last):
         return last
     loads_best = _arguments(checkpoint).get("load_best_model_at_end")
-    return None if loads_best is None else best if loads_best else last
+    if loads_best is None:
+        return None
+    return best if loads_best else last
 
 
 def tokens_seen(checkpoint: Path, step: int) -> int | None:
@@ -57,7 +59,8 @@ def _has_ended(state: dict[str, Any]) -> bool:
 
 def _best_step(state: dict[str, Any]) -> int | None:
     """The folder whose weights would be loaded says so. Earlier releases recorded nothing else."""
-    found = STEP_NAME.search(str(state.get("best_model_checkpoint")).replace("\\", "/").rpartition("/")[2])
+    folder = str(state.get("best_model_checkpoint")).replace("\\", "/")
+    found = STEP_NAME.search(folder.rpartition("/")[2])
     return int(found[1]) if found else None
 
 
@@ -96,8 +99,8 @@ def have_forked(one: Path, other: Path) -> bool:
     return _differ(_losses_in(one), _losses_in(other))
 
 
-def _differ(own: dict[int, str], others: dict[int, str]) -> bool:
-    return any(own[step] != others[step] for step in own.keys() & others.keys())
+def _differ(losses: dict[int, str], others: dict[int, str]) -> bool:
+    return any(losses[step] != others[step] for step in losses.keys() & others.keys())
 
 
 def _losses_in(checkpoint: Path) -> dict[int, str]:

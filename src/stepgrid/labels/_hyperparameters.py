@@ -22,10 +22,10 @@ def family_label(name: str, hyperparameters: Mapping[str, Any]) -> str:
     """`name` may have hyperparameters of its own, to which these are added."""
     if not hyperparameters:
         return name
-    name, own = split_family(name)
+    name, earlier = split_family(name)
     texts = (
         key + "=" + re.sub(r"[%,\[\]]", lambda found: quote(found[0]), str(value))
-        for key, value in {**own, **hyperparameters}.items()
+        for key, value in {**earlier, **hyperparameters}.items()
     )
     return f"{name}[{','.join(texts)}]"
 
@@ -45,7 +45,7 @@ def hyperparameter_names(families: Iterable[str]) -> list[str]:
 def hyperparameter_named(name: str, families: Iterable[str]) -> str | None:
     """The hyperparameter that a selector or a coordinate of this name means, if any."""
     known = hyperparameter_names(families)
-    return next((own for own in (name, name.removeprefix(PREFIX)) if own in known), None)
+    return next((form for form in (name, name.removeprefix(PREFIX)) if form in known), None)
 
 
 def unknown_option(name: str, known: Sequence[str]) -> InputError:
@@ -81,8 +81,8 @@ def _are_versions(texts: Iterable[str]) -> bool:
 
 def in_family_order(families: Iterable[str]) -> list[str]:
     def place(family: str) -> Any:
-        name, own = split_family(family)
-        return name, [(key, comparable(value)) for key, value in own.items()], family
+        name, hyperparameters = split_family(family)
+        return name, [(key, comparable(value)) for key, value in hyperparameters.items()], family
 
     return sorted(families, key=place)
 

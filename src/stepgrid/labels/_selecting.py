@@ -227,10 +227,12 @@ def token_spans(selector: Any) -> list[tuple[float, float]]:
 
 def match_tokens(selector: Any, counts: Sequence[float] | np.ndarray) -> np.ndarray:
     """Which counts are selected. Each range must hold some, and NaN is in none."""
-    counts, is_selected = np.asarray(counts, dtype=float), np.zeros(np.shape(counts), dtype=bool)
+    counts = np.asarray(counts, dtype=float)
+    is_selected = np.zeros(counts.shape, dtype=bool)
     known = np.unique(counts[~np.isnan(counts)])
     for value, (low, high) in zip(as_list("tokens", selector), token_spans(selector), strict=True):
-        if not (is_inside := (low <= counts) & (counts <= high)).any():
+        is_inside = (low <= counts) & (counts <= high)
+        if not is_inside.any():
             near = sorted({*known[known < low][-1:], *known[known > high][:1]})
             advice = f"The nearest have {listing(f'{count:.0f}' for count in near)}."
             raise InputError(f"No checkpoint has {value} tokens. {advice if near else _NOT_KNOWN}")

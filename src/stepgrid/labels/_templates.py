@@ -13,9 +13,8 @@ from stepgrid.errors import InputError
 
 _NUMBERS = ("seed", "step", "num_fewshot")
 _NOT_WITHIN_A_NUMBER = r"(?!(?<=\d)\.?\d|(?<=\d[eE])-\d)"  # So {lr}-{optimizer} reads 3e-4-adam rightly.
-STEP_NAME = re.compile(
-    r"(?:checkpoint|ckpt|step|global_step|iter)[-_]?(\d+)"
-)  # As trainers name checkpoints.
+# As trainers name checkpoints.
+STEP_NAME = re.compile(r"(?:checkpoint|ckpt|step|global_step|iter)[-_]?(\d+)")
 
 
 class Template:
@@ -65,7 +64,8 @@ class Template:
     def match(self, name: str, *, tail: bool = False) -> dict[str, Any] | None:
         """The values that would fill the template to give `name` or, with `tail`, its last parts."""
         start = "(?:.*/)?" if tail else ""
-        found, other = (re.fullmatch(start + own, name) for own in (self._pattern, self._greedy_pattern))
+        found = re.fullmatch(start + self._pattern, name)
+        other = re.fullmatch(start + self._greedy_pattern, name)
         if not (found and other):
             return None
         if differing := [field for field in self.fields if found[field] != other[field]]:
@@ -117,6 +117,5 @@ class RunTemplate:
         if self._template is None:
             return [({}, self.root)] if self.root.exists() else []
         paths = map(Path, sorted(glob.glob(self._template.glob)))  # noqa: PTH207 (the pattern is absolute)
-        return [
-            (values, path) for path in paths if (values := self._template.match(path.as_posix())) is not None
-        ]
+        matches = ((self._template.match(path.as_posix()), path) for path in paths)
+        return [(values, path) for values, path in matches if values is not None]

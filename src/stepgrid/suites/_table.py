@@ -73,11 +73,8 @@ _CRFM = [
     ("medium", 354_800_000, ("arwen", "beren", "celebrimbor", "durin", "eowyn")),
 ]
 _ETTIN_SIZES = ("17m", "32m", "68m", "150m", "400m", "1b")
-_ETTIN_PHASES = {
-    "": "step",
-    "-ext": "ext",
-    "-decay": "decay",
-}  # The suffix of a family, and its tags' prefix.
+# The suffix of a family, and its tags' prefix.
+_ETTIN_PHASES = {"": "step", "-ext": "ext", "-decay": "decay"}
 Run = tuple[str, str, int]  # Family, size and seed.
 Labels = tuple[str, str, int, int]  # Those, and the step.
 

@@ -67,8 +67,8 @@ def read_adapter(folder: Path) -> dict[str, Tensor]:
 def _resize_vocabulary(model: Any, weights: Mapping[str, Tensor]) -> None:
     """An adapter that was trained with more tokens, or fewer, carries embeddings of that size."""
     embeddings = model.get_input_embeddings()
-    own_name = next(name for name, module in model.named_modules() if module is embeddings)
-    pattern = re.compile(rf"(^|\.){re.escape(own_name)}(\.token_adapter)?(\.base_layer)?\.weight$")
+    module_name = next(name for name, module in model.named_modules() if module is embeddings)
+    pattern = re.compile(rf"(^|\.){re.escape(module_name)}(\.token_adapter)?(\.base_layer)?\.weight$")
     saved = next((weight for name, weight in weights.items() if pattern.search(name)), None)
     if saved is not None and len(saved) != len(embeddings.weight):
         known = len(embeddings.weight)

@@ -59,11 +59,9 @@ class Fetched:
     def paths(self) -> list[Path]:
         """Where each part is on this host."""
         sources = self.location.parts
-        return [
-            source if isinstance(source := sources[role], Path) else part.folder
-            for role, part in self.parts.items()
-            if role != "tokenizer"  # It may lie in a folder of much else.
-        ]
+        on_disk = {role: source for role, source in sources.items() if isinstance(source, Path)}
+        # A tokenizer may lie in a folder of much else.
+        return [on_disk.get(role, part.folder) for role, part in self.parts.items() if role != "tokenizer"]
 
     @property
     def weight_hashes(self) -> list[str]:
@@ -81,7 +79,8 @@ class Fetched:
         """
         for path, (before, hashed) in self.stamps.items():
             try:
-                if (now := stamp(path)) != before and hash_file(path) != hashed:
+                now = stamp(path)
+                if now != before and hash_file(path) != hashed:
                     raise RunError(f"{path} changed while it was being scored. Run again.")
             except FileNotFoundError:
                 raise RunError(f"{path} was deleted while it was being scored.") from None
@@ -148,10 +147,9 @@ class Fetcher:
                 f"of shards, among its files ({listing(names) or 'none'})."
             )
         needed = _file_names.needed_files(names, weights=weights, code=code, read_json=read_json)
-        has = (
-            (lambda name: (source / name).is_file()) if isinstance(source, Path) else set(names).__contains__
-        )
-        if missing := [name for name in needed if not has(name)]:
+        if isinstance(source, Path):
+            names = [name for name in needed if (source / name).is_file()]
+        if missing := [name for name in needed if name not in names]:
             raise NotFoundError(f"{source} lacks {listing(missing)}, which its index of shards names.")
         return needed
 
@@ -245,9 +243,8 @@ class Fetcher:
 
 
 def _weight_files_in(folder: Path, names: list[str]) -> list[str]:
-    return [
-        name for name in _file_names.weight_files(names, lambda name: json_in(folder / name)) if name in names
-    ]
+    loaded = _file_names.weight_files(names, lambda name: json_in(folder / name))
+    return [name for name in loaded if name in names]
 
 
 def _verify(folder: Path, hashes: dict[str, str], found: hub.Listing, downloaded: list[str]) -> None:

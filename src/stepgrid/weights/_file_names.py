@@ -93,6 +93,5 @@ def _shards_in(index: Mapping[str, Any]) -> list[str]:
     """None that lies outside the checkpoint's folder."""
     weight_map = index.get("weight_map")
     names = set(map(str, weight_map.values())) if isinstance(weight_map, dict) else set()
-    return (
-        [] if any(Path(name).is_absolute() or ".." in Path(name).parts for name in names) else sorted(names)
-    )
+    is_outside = any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
+    return [] if is_outside else sorted(names)

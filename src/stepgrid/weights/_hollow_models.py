@@ -65,7 +65,7 @@ def load_hollow(
     check_report(fetched.location.source, model, report)
 
     weights = model.state_dict(keep_vars=True)
-    matrices = {name: own for name, own in weights.items() if own.ndim == 2 and own.is_floating_point()}
+    matrices = {name: w for name, w in weights.items() if w.ndim == 2 and w.is_floating_point()}
     if any(_identity(matrix) not in stands_for for matrix in matrices.values()):
         return None
     model = without_memory_of_lengths(model.eval())

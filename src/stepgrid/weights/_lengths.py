@@ -41,13 +41,12 @@ def _reserved_positions(config: Any, positions: int) -> int:
     try:
         with PROCESS_SETTINGS_LOCK, quiet(), torch.device("meta"):
             model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+        for name, module in model.named_modules():
+            is_table = _POSITION_TABLE.search(name) and len(getattr(module, "weight", ())) == positions
+            if is_table and getattr(module, "padding_idx", None) is not None:
+                return module.padding_idx + 1 + hasattr(config, "ngram")  # ProphetNet looks one ahead.
     except Exception as error:  # Not every model can be built from its config alone.
         logger.debug("No positions are taken to be reserved in %s. %s", config.model_type, reason(error))
-        return 0
-    for name, module in model.named_modules():
-        is_table = _POSITION_TABLE.search(name) and len(getattr(module, "weight", ())) == positions
-        if is_table and getattr(module, "padding_idx", None) is not None:
-            return module.padding_idx + 1 + hasattr(config, "ngram")  # ProphetNet looks one ahead.
     return 0
 
 

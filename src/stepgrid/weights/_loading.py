@@ -275,8 +275,8 @@ def tokenizer_id(fetched: Fetched) -> str:
 def load_tokenizer(fetched: Fetched) -> Any:
     part = _tokenizer_part(fetched)
     # A folder that holds only a vocabulary needs the model's config to say which class reads it.
-    own_config = "config.json" in part.hashes or "tokenizer_config.json" in part.hashes
-    options = {} if own_config else {"config": load_config(fetched)}
+    has_config = "config.json" in part.hashes or "tokenizer_config.json" in part.hashes
+    options = {} if has_config else {"config": load_config(fetched)}
     tokenizer = _load(fetched, transformers.AutoTokenizer, part, **options)
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1 and tokenizer.vocab_files_names:
         raise _no_tokenizer(fetched)  # transformers makes up an empty one when files are missing

@@ -43,14 +43,14 @@ class Loader:
             )
         named = getattr(function, "func", function)  # A partial has no name of its own.
         name, fingerprint = getattr(named, "__name__", type(named).__name__), Fingerprint()
-        own_digest = fingerprint.of(function)
+        code_digest = fingerprint.of(function)
         if fingerprint.obstacles:
             raise InputError(
                 f"The load function {name} uses {listing(dict.fromkeys(fingerprint.obstacles))}, so there is "
                 "no telling whether it has changed since results were stored. Make that inside the function."
             )
         used = UsersCode.met_by(fingerprint, releases=installed_releases(fingerprint.libraries))
-        return cls(name, digest(own_digest, used.releases), Portable(function, name, used))
+        return cls(name, digest(code_digest, used.releases), Portable(function, name, used))
 
     def __call__(self, path: Path) -> Any:
         with (

@@ -31,10 +31,9 @@ class DeepSpeed(Format):
     def folder(self) -> Path:
         """The Trainer, accelerate and Lightning nest it in their own checkpoint, where `latest` names it."""
         names = self.names
-        is_nested = (
-            "trainer_state.json" in names or is_accelerate_state(names) or STEP_NAME.fullmatch(self.path.name)
-        )
-        if "latest" in names and (is_nested or self.path.suffix == LIGHTNING_SUFFIX):
+        is_in_checkpoint = "trainer_state.json" in names or is_accelerate_state(names)
+        is_named_as_one = STEP_NAME.fullmatch(self.path.name) or self.path.suffix == LIGHTNING_SUFFIX
+        if "latest" in names and (is_in_checkpoint or is_named_as_one):
             return self.path / Path((self.path / "latest").read_text().strip()).name
         return self.path
 
@@ -80,7 +79,7 @@ class DeepSpeed(Format):
         slices = dict(self._trained_slices(first["param_shapes"]))
         for name, shape in (first.get("frozen_param_shapes") or {}).items():
             shapes[name] = shape
-            slices[name] = [(own["frozen_param_fragments"][name], file) for file, own in models.items()]
+            slices[name] = [(saved["frozen_param_fragments"][name], file) for file, saved in models.items()]
         for name in first["module"].keys() & set(first["buffer_names"]):
             shapes[name], slices[name] = first["module"][name].shape, [(first["module"][name], first_file)]
         for name, tied_to in first["shared_params"].items():
@@ -88,7 +87,7 @@ class DeepSpeed(Format):
                 shapes[name], slices[name] = shapes[tied_to], slices[tied_to]
 
         def read(keys: Collection[str]) -> Weights:
-            padded = ((key, torch.cat([values_of(*own).flatten() for own in slices[key]])) for key in keys)
+            padded = ((key, torch.cat([values_of(*part).flatten() for part in slices[key]])) for key in keys)
             return {key: values[: math.prod(shapes[key])].view(shapes[key]) for key, values in padded}
 
         return State({name: tuple(shape) for name, shape in shapes.items()}, read)
@@ -98,14 +97,14 @@ class DeepSpeed(Format):
         from stepgrid.weights.formats._tensor_files import read_state_file
 
         optimizers = {file: read_state_file(file)["optimizer_state_dict"] for file in self._shards("optim")}
-        counts = {own["partition_count"] for own in optimizers.values()} | {len(self._shards("model"))}
+        counts = {state["partition_count"] for state in optimizers.values()} | {len(self._shards("model"))}
         if counts != {len(optimizers)}:
             raise RunError(
                 f"{self.folder} has the shards of {len(optimizers)} of DeepSpeed's {max(counts)} processes. "
                 "Gather every process's shards there."
             )
         # A large group is saved as several vectors, but no weight is split between two.
-        vectors = iter(zip(*(own["fp32_flat_groups"] for own in optimizers.values()), strict=True))
+        vectors = iter(zip(*(state["fp32_flat_groups"] for state in optimizers.values()), strict=True))
         rest: tuple[Tensor, ...] = ()
         for name, shape in (weight for group in groups for weight in group.items()):
             share = math.ceil(math.prod(shape) / len(optimizers))
@@ -113,8 +112,8 @@ class DeepSpeed(Format):
                 rest = next(vectors, ())
             if not rest or len(rest[0]) < share:
                 raise RunError(f"The shards in {self.folder} do not hold all of {name}. They are corrupt.")
-            yield name, [(own[:share], file) for own, file in zip(rest, optimizers, strict=True)]
-            rest = tuple(own[share:] for own in rest)
+            yield name, [(vector[:share], file) for vector, file in zip(rest, optimizers, strict=True)]
+            rest = tuple(vector[share:] for vector in rest)
         if len(rest[0]) or next(vectors, None):
             raise RunError(f"The shards in {self.folder} hold more than its weights. They are corrupt.")
 

@@ -76,19 +76,18 @@ class DistributedCheckpoint(Format):
         return in_name
 
     def state(self) -> State:
-        shards = {f"{own.name}." if len(self.folders) > 1 else "": _Shards(own) for own in self.folders}
-        places = {
-            prefix + key.removeprefix("state_dict."): (own, key)
-            for prefix, own in shards.items()
-            for key in own.entries
-        }
+        places: dict[str, tuple[_Shards, str]] = {}  # Where each weight is, and its key there.
+        for folder in self.folders:
+            shards = _Shards(folder)
+            prefix = f"{folder.name}." if len(self.folders) > 1 else ""
+            places |= {prefix + key.removeprefix("state_dict."): (shards, key) for key in shards.entries}
 
-        def read(keys: Collection[str]) -> Weights:
-            [own] = {places[key][0] for key in keys}
-            tensors = own.read([places[key][1] for key in keys])
-            return {key: tensors[places[key][1]] for key in keys}
+        def read(names: Collection[str]) -> Weights:
+            [shards] = {places[name][0] for name in names}
+            tensors = shards.read([places[name][1] for name in names])
+            return {name: tensors[places[name][1]] for name in names}
 
-        return State({name: tuple(own.entries[key].size) for name, (own, key) in places.items()}, read)
+        return State({name: tuple(shards.entries[key].size) for name, (shards, key) in places.items()}, read)
 
     def translated(self, weights: Weights, config: Any) -> Weights:
         if config.model_type != "llama":
@@ -106,7 +105,7 @@ class DistributedCheckpoint(Format):
 
 
 def _unfused(weights: Weights, config: Any) -> Weights:
-    """Later releases of torchtitan join the three matrices of attention, and two of the feed-forward layer."""
+    """Later torchtitan joins the three matrices of attention, and two of the feed-forward layer."""
     apart: Weights = {}
     for key, tensor in weights.items():
         key = key.replace(".qkv_linear.", ".")
@@ -129,8 +128,8 @@ class _Shards:
         from stepgrid.weights.formats._tensor_files import read_dcp_metadata
 
         self._folder, self._metadata = folder, read_dcp_metadata(folder / METADATA)
-        entries = self._metadata.state_dict_metadata
-        self.entries = {key: own for key, own in entries.items() if isinstance(own, TensorStorageMetadata)}
+        entries = self._metadata.state_dict_metadata.items()
+        self.entries = {key: entry for key, entry in entries if isinstance(entry, TensorStorageMetadata)}
 
     def read(self, keys: Collection[str]) -> Weights:
         import torch
@@ -143,8 +142,8 @@ class _Shards:
                 return metadata
 
         self._check_whole(set(keys))
-        entries = {key: self.entries[key] for key in keys}
-        tensors = {key: torch.empty(own.size, dtype=own.properties.dtype) for key, own in entries.items()}
+        entries = [(key, self.entries[key]) for key in keys]
+        tensors = {key: torch.empty(entry.size, dtype=entry.properties.dtype) for key, entry in entries}
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # That there is one process.
                 dcp.load(tensors, storage_reader=Reader(self._folder), no_dist=True)

@@ -49,11 +49,9 @@ class GptFile(StateFile):
         return in_name if step is None else int(step)
 
     def config(self) -> dict[str, Any]:
-        column = 0 if self._is_nanogpts else 1
-        sizes = {name: self._settings.get(own[column], default) for name, (*own, default) in _FIELDS.items()}
-        dropout = dict.fromkeys(
-            ("resid_pdrop", "embd_pdrop", "attn_pdrop"), self._settings.get("dropout", 0.0)
-        )
+        settings, column = self._settings, 0 if self._is_nanogpts else 1
+        sizes = {field: settings.get(names[column], default) for field, (*names, default) in _FIELDS.items()}
+        dropout = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), settings.get("dropout", 0.0))
         ends = dict.fromkeys(("bos_token_id", "eos_token_id"), 50256 if sizes["vocab_size"] > 50256 else None)
         # Both use the exact GELU, where GPT-2 has the tanh form.
         return {"model_type": "gpt2", "activation_function": "gelu", **sizes, **dropout, **ends}

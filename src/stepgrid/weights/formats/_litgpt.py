@@ -105,7 +105,8 @@ class LitGpt(Format):
             return None
         is_llama = settings["mlp_class_name"] == "LLaMAMLP"
         # litgpt builds other norms for these names.
-        if ("Gemma" if is_llama else "OLMo") in (name := settings.get("name", "")):
+        name = settings.get("name", "")
+        if ("Gemma" if is_llama else "OLMo") in name:
             raise self.unchecked(f"the norms of {name}", _CONVERSION)
 
         # Each setting is taken out as it is used.
@@ -153,10 +154,8 @@ def _as_llama(settings: dict[str, Any]) -> dict[str, Any]:
 
     rotary = {"rope_type": "default", "rope_theta": float(settings.pop("rope_base"))}
     if (settings.get("rope_adjustments") or {}).keys() == _LLAMA_3_ROTARY.keys():
-        adjustments = {
-            _LLAMA_3_ROTARY[name]: value for name, value in settings.pop("rope_adjustments").items()
-        }
-        rotary |= {"rope_type": "llama3", **adjustments}
+        rotary["rope_type"] = "llama3"
+        rotary |= {_LLAMA_3_ROTARY[name]: value for name, value in settings.pop("rope_adjustments").items()}
     return {
         "model_type": model_type,
         "head_dim": settings.pop("head_size"),

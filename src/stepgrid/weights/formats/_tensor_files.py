@@ -82,7 +82,7 @@ def tensors_in(path: Path) -> dict[str, StoredTensor]:
     return _in_safetensors(path) if path.suffix == ".safetensors" else _in_pickle(path)
 
 
-def offset_in_pickle(tensor: Tensor) -> int:
+def _offset_in_pickle(tensor: Tensor) -> int:
     """Of one that torch loaded onto the meta device."""
     storage: Any = tensor.untyped_storage()
     return storage._checkpoint_offset + int(tensor.storage_offset()) * tensor.itemsize
@@ -92,13 +92,12 @@ def _in_safetensors(path: Path) -> dict[str, StoredTensor]:
     with safetensors.safe_open(path, "pt", backend="pread") as checked, path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
-        entries = {name: header[name] for name in checked.offset_keys()}
-    return {
-        name: StoredTensor(
-            path, 8 + length + own["data_offsets"][0], torch.Size(own["shape"]), _DTYPES[own["dtype"]]
-        )
-        for name, own in entries.items()
-    }
+        found = {}
+        for name in checked.offset_keys():
+            entry = header[name]
+            offset = 8 + length + entry["data_offsets"][0]
+            found[name] = StoredTensor(path, offset, torch.Size(entry["shape"]), _DTYPES[entry["dtype"]])
+    return found
 
 
 def _in_pickle(path: Path) -> dict[str, StoredTensor]:
@@ -106,7 +105,7 @@ def _in_pickle(path: Path) -> dict[str, StoredTensor]:
     for name, tensor in torch.load(path, map_location="meta", weights_only=True).items():
         if not tensor.is_contiguous():
             raise ValueError(f"The values of {name} are not in order.")
-        found[name] = StoredTensor(path, offset_in_pickle(tensor), tensor.shape, tensor.dtype)
+        found[name] = StoredTensor(path, _offset_in_pickle(tensor), tensor.shape, tensor.dtype)
     return found
 
 
@@ -149,7 +148,7 @@ def values_of(tensor: torch.Tensor, path: Path) -> torch.Tensor:
     if not tensor.numel():
         return torch.empty_like(tensor, device="cpu")
     count = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    values = StoredTensor(path, offset_in_pickle(tensor), torch.Size([count]), tensor.dtype).read()
+    values = StoredTensor(path, _offset_in_pickle(tensor), torch.Size([count]), tensor.dtype).read()
     return values.as_strided(tensor.shape, tensor.stride()).contiguous()
 
 

@@ -22,7 +22,7 @@ def unwrapped(name: str) -> str:
 def renamings(names: Iterable[str]) -> dict[str, str]:
     """For transformers' `key_mapping`: each start of a name, up to its last mark, and what replaces it."""
     ends = {name: [m.end() for mark in (_AT_START, _ANYWHERE) for m in mark.finditer(name)] for name in names}
-    starts = sorted({name[: max(own)] for name, own in ends.items()}, key=len, reverse=True)
+    starts = sorted({name[: max(places)] for name, places in ends.items()}, key=len, reverse=True)
     return {f"^{re.escape(start)}": unwrapped(start) for start in starts}
 
 
@@ -49,13 +49,13 @@ def keys_of_model(
         prefix = _named_model(source, prefixes, model_key)
 
     inner = tuple(other for other in prefixes if other != prefix and other.startswith(prefix))
-    own = {name: key for name, key in keys.items() if name.startswith(prefix) and not name.startswith(inner)}
-    if any(".base_layer." in name for name in own):
+    keys = {name: key for name, key in keys.items() if name.startswith(prefix) and not name.startswith(inner)}
+    if any(".base_layer." in name for name in keys):
         raise InputError(
             f"The model in {source} has PEFT's adapters, whose scale is not saved with it. Give a load "
             "function that builds the adapted model, or save the adapter with save_pretrained."
         )
-    return {name.removeprefix(prefix): key for name, key in own.items()}
+    return {name.removeprefix(prefix): key for name, key in keys.items()}
 
 
 def _prefixes_of_models(names: Collection[str], expected: Collection[str]) -> list[str]:

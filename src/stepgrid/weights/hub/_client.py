@@ -62,7 +62,8 @@ class Listing:
             if not (file := self.snapshot / name).is_file():
                 self.download(name, Path(scratch), cancellation)
                 file = Path(scratch, name)
-            return content if isinstance(content := json.loads(file.read_bytes()), dict) else None
+            content = json.loads(file.read_bytes())
+            return content if isinstance(content, dict) else None
         return None
 
     def download(self, name: str, folder: Path | None, cancellation: Cancellation = NEVER_CANCELLED) -> None:
@@ -133,12 +134,12 @@ def cached_listing(repo: str, revision: str, commit: str | None = None) -> Listi
     with suppress(OSError):
         commits.append((repo_cache(repo) / "refs" / revision).read_text().strip())
     for candidate in filter(None, commits):
-        if (snapshot := Listing(repo, candidate, {}).snapshot).is_dir():
-            files = {path.relative_to(snapshot).as_posix(): path for path in snapshot.rglob("*")}
-            sizes: dict[str, int | None] = {
-                name: own.stat().st_size for name, own in files.items() if own.is_file()
-            }
-            return Listing(repo, candidate, sizes)
+        snapshot = Listing(repo, candidate, {}).snapshot
+        if snapshot.is_dir():
+            files = filter(Path.is_file, snapshot.rglob("*"))
+            return Listing(
+                repo, candidate, {f.relative_to(snapshot).as_posix(): f.stat().st_size for f in files}
+            )
     return None
 
 

@@ -71,7 +71,7 @@ class Inventory:
     def _read_index(self, name: str) -> dict[str, Any] | None:
         """Shards that are named as transformers names them say which they are, and spare a download."""
         stem, suffix = name.removesuffix(".index.json").split(".")
-        usual = [own for own in self.sizes if re.fullmatch(rf"{stem}-\d+-of-\d+\.{suffix}", own)]
+        usual = [file for file in self.sizes if re.fullmatch(rf"{stem}-\d+-of-\d+\.{suffix}", file)]
         return {"weight_map": dict(enumerate(usual))} if usual else self.read_json(name)
 
     def read_json(self, name: str) -> dict[str, Any] | None:
