@@ -30,7 +30,7 @@ from stepgrid.errors import InputError, RunError, StepgridError
 from stepgrid.weights import _adapters, _file_names, _users_models, hub
 from stepgrid.weights._fetch import Fetched, Part
 from stepgrid.weights._lengths import without_memory_of_lengths
-from stepgrid.weights._location import Branch, Loader, Location
+from stepgrid.weights._location import Branch, Location
 from stepgrid.weights.formats import format_of, renamings, unsafe_pickle, unwrapped
 
 # Stored in the model's body but rightly unused: BERT's pooler, and buffers of older transformers.
@@ -174,7 +174,9 @@ def load_model(fetched: Fetched, device: torch.device, dtype: str = "float32", a
 def _load_whole_model(fetched: Fetched, device: torch.device, dtype: str, automatic: Any) -> Any:
     location, config = fetched.location, load_config(fetched)
     if location.loader:
-        return _load_users_model(location.loader, location.path, config, device, dtype)
+        with quiet_transformers():
+            module = _users_models.call_loader(location.loader, location.path, device, dtype)
+        return _users_models.as_model(module, location.loader, config, kind_of(config), device)
     automatic = automatic or _language_model_class(config)
     options = {
         "config": config,
@@ -233,21 +235,6 @@ def without_weights(config: Any, automatic: Any = None) -> Any:
     """It is a language model, unless another Auto class is given."""
     with quiet_transformers(), torch.device("meta"):
         return (automatic or _language_model_class(config)).from_config(config, trust_remote_code=False)
-
-
-def _load_users_model(loader: Loader, path: Path, config: Any, device: torch.device, dtype: str) -> Any:
-    with quiet_transformers():
-        module = _users_models.call_loader(loader, path, device, dtype)
-    if isinstance(module, transformers.PreTrainedModel):
-        if module.config.model_type != config.model_type:
-            raise InputError(
-                f"{loader.name} returns one of transformers' models, whose kind and length must be known "
-                f"before it is loaded. Give its {module.config.model_type} config too, with config=."
-            )
-        return module
-    if kind_of(config) != "causal":
-        raise InputError(f"{loader.name} returns a plain module, which is scored only as a causal model.")
-    return _users_models.wrap(module, loader, device, getattr(config, "max_position_embeddings", None))
 
 
 def load_classifier(fetched: Fetched, device: torch.device) -> Any:

@@ -64,7 +64,17 @@ def call_loader(loader: Loader, path: Path, device: torch.device, dtype: str) ->
     return getattr(module.to(device), _CASTS[dtype])().eval()
 
 
-def wrap(module: nn.Module, loader: Loader, device: torch.device, max_length: int | None) -> PlainModel:
+def as_model(module: nn.Module, loader: Loader, config: Any, kind: str, device: torch.device) -> Any:
+    """`config` is the one that was given, and `kind` is that of its model."""
+    if isinstance(module, PreTrainedModel):
+        if module.config.model_type != config.model_type:
+            raise InputError(
+                f"{loader.name} returns one of transformers' models, whose kind and length must be known "
+                f"before it is loaded. Give its {module.config.model_type} config too, with config=."
+            )
+        return module
+    if kind != "causal":
+        raise InputError(f"{loader.name} returns a plain module, which is scored only as a causal model.")
     with torch.no_grad():
         logits = _logits_in(module(torch.zeros(_PROBE_SHAPE, dtype=torch.long, device=device)))
     if not isinstance(logits, Tensor) or logits.shape[:-1] != _PROBE_SHAPE:
@@ -73,8 +83,9 @@ def wrap(module: nn.Module, loader: Loader, device: torch.device, max_length: in
             f"Given ids of the shape {list(_PROBE_SHAPE)}, the module from {loader.name} answers with "
             f"{found}. It must give logits for every token, as [row, token, word]."
         )
-    config = PlainConfig(vocab_size=logits.shape[-1], max_position_embeddings=max_length)
-    return PlainModel(config, module).eval()
+    max_length = getattr(config, "max_position_embeddings", None)
+    plain = PlainConfig(vocab_size=logits.shape[-1], max_position_embeddings=max_length)
+    return PlainModel(plain, module).eval()
 
 
 def _logits_in(output: Any) -> Any:
