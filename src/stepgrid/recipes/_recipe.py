@@ -1,8 +1,8 @@
 """A recipe is its options and a way to train with them. torch is imported only when training starts."""
 
-from abc import ABC, abstractmethod
+import pkgutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepgrid._support import device_name, require_extra, require_model_libraries
 from stepgrid.checkpoints import LocalCheckpoints
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from stepgrid.recipes._trainer import Trainer
 
 
-class Recipe(TrainingOptions, ABC):
+class Recipe(TrainingOptions):
+    _trainer_class: ClassVar[str]  # As "module:name", since that module imports torch.
+    _libraries: ClassVar[tuple[str, ...]] = ()  # Those of the extra that only this recipe needs.
+
     def train(
         self, output_dir: PathLike, *, device: str | None = None, progress: bool = True
     ) -> LocalCheckpoints:
@@ -51,6 +54,7 @@ class Recipe(TrainingOptions, ABC):
         options = options_of(type(self))
         return {f.name: getattr(self, f.name) for f, about in options if (about.check is source) == sources}
 
-    @abstractmethod
     def _trainer(self, device: "torch.device") -> "Trainer":
         """Read and check the data and models, and write nothing."""
+        require_extra(self._name, *self._libraries)
+        return pkgutil.resolve_name(self._trainer_class)(self, device)

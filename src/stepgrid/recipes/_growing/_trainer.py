@@ -15,7 +15,7 @@ from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import cut_windows, existing, read_documents, window_count
 from stepgrid.errors import InputError
 from stepgrid.recipes._growing import _merging
-from stepgrid.recipes._growing._options import GrowingOptions
+from stepgrid.recipes._growing._recipe import GrowingTokens
 from stepgrid.recipes._growing._vocabulary import Vocabulary, normalised_lines
 from stepgrid.recipes._trainer import Diverged, Logs, Split, Trainer, epoch_order
 from stepgrid.scoring import fast_inference
@@ -26,9 +26,9 @@ _VALIDATION_LINES = 2000
 
 
 class GrowingTrainer(Trainer):
-    recipe: GrowingOptions
+    recipe: GrowingTokens
 
-    def __init__(self, recipe: GrowingOptions, device: torch.device) -> None:
+    def __init__(self, recipe: GrowingTokens, device: torch.device) -> None:
         super().__init__(recipe, device)
         self._read()
         self._plan_rounds()
@@ -200,7 +200,7 @@ class GrowingTrainer(Trainer):
             rows[token] = rows[list(self._vocabulary.parents[token])].mean(0)
 
 
-def new_model(recipe: GrowingOptions, tokenizer: Any) -> Any:
+def new_model(recipe: GrowingTokens, tokenizer: Any) -> Any:
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     if start is None:
         raise InputError(f"{recipe.tokenizer} has neither a BOS nor an EOS token. Use one that has.")

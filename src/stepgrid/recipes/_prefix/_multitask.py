@@ -10,16 +10,16 @@ import torch
 from stepgrid._support import counted, digest, warn
 from stepgrid.corpora import Examples, locate_examples, read_examples
 from stepgrid.errors import InputError
-from stepgrid.recipes._prefix._options import MultitaskOptions
 from stepgrid.recipes._prefix._packing import fill_rows
+from stepgrid.recipes._prefix._recipe import Multitask
 from stepgrid.recipes._prefix._trainer import Row, RowTrainer
 from stepgrid.recipes._trainer import VALIDATION_ROWS, Split
 
 
 class MultitaskTrainer(RowTrainer):
-    recipe: MultitaskOptions
+    recipe: Multitask
 
-    def __init__(self, recipe: MultitaskOptions, device: torch.device) -> None:
+    def __init__(self, recipe: Multitask, device: torch.device) -> None:
         super().__init__(recipe, device)
         self.steps, self._capacity = recipe.steps or 0, recipe.sequence_length + 1
         examples = read_examples(locate_examples(recipe.examples)[0], recipe.encoding)

@@ -24,15 +24,15 @@ from stepgrid.corpora import (
     window_count,
 )
 from stepgrid.errors import InputError
-from stepgrid.recipes._prefix._options import SpanOptions
+from stepgrid.recipes._prefix._recipe import SpanCorruption
 from stepgrid.recipes._prefix._trainer import Row, RowTrainer
 from stepgrid.recipes._trainer import VALIDATION_ROWS, Split
 
 
 class SpanTrainer(RowTrainer):
-    recipe: SpanOptions
+    recipe: SpanCorruption
 
-    def __init__(self, recipe: SpanOptions, device: torch.device) -> None:
+    def __init__(self, recipe: SpanCorruption, device: torch.device) -> None:
         super().__init__(recipe, device)
         self.steps, self._lengths, raw = recipe.steps or 0, recipe._lengths, recipe._lengths.raw
         path = Path(recipe.corpus).expanduser()

@@ -9,8 +9,8 @@ import torch
 from stepgrid.checkpoints import fetch_named
 from stepgrid.corpora import Documents
 from stepgrid.errors import InputError
-from stepgrid.recipes._prefix._options import MultitaskOptions, SpanOptions
 from stepgrid.recipes._prefix._packing import Example, PackedRow
+from stepgrid.recipes._prefix._recipe import Multitask, SpanCorruption
 from stepgrid.recipes._trainer import Logs, Trainer
 from stepgrid.scoring import additive_mask, fast_inference, logits_at, require_custom_masks
 from stepgrid.weights import kind_of, load_config, load_model, load_tokenizer, stated_max_length
@@ -19,7 +19,7 @@ Row = Sequence[Example]
 
 
 class RowTrainer(Trainer):
-    recipe: SpanOptions | MultitaskOptions
+    recipe: SpanCorruption | Multitask
     validation_rows: Sequence[Row]
 
     def load_model(self, *, prefix: bool) -> None:

@@ -17,7 +17,7 @@ from stepgrid.corpora import existing, lines_of, read_documents
 from stepgrid.errors import InputError
 from stepgrid.measures import UNTRAINED_DISCRIMINATOR, Reward, Rewriter, model_versions, total
 from stepgrid.recipes._simplify._adversary import Adversary, Rollback, k_scst_loss, next_temperature
-from stepgrid.recipes._simplify._options import SimplifyOptions
+from stepgrid.recipes._simplify._recipe import Simplify
 from stepgrid.recipes._trainer import Diverged, Logs, Split, Trainer, epoch_order
 from stepgrid.scoring import NotFiniteError
 from stepgrid.weights import kind_of, load_classifier, load_config, load_model, load_tokenizer
@@ -28,9 +28,9 @@ _VALIDATION_PARAGRAPHS = 16
 
 
 class SimplifyTrainer(Trainer):
-    recipe: SimplifyOptions
+    recipe: Simplify
 
-    def __init__(self, recipe: SimplifyOptions, device: torch.device) -> None:
+    def __init__(self, recipe: Simplify, device: torch.device) -> None:
         super().__init__(recipe, device)
         self._read()
         epochs = math.ceil(_EPOCHS * len(self._paragraphs) / recipe.batch_size)
