@@ -12,7 +12,7 @@ from stepgrid._support import one_of
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
-from stepgrid.measures.internals._running_sums import CrossProducts, Extender
+from stepgrid.measures.internals._running_sums import CrossProducts
 from stepgrid.measures.internals._text_measure import POOLINGS, TextMeasure, pooled
 
 if TYPE_CHECKING:
@@ -93,15 +93,15 @@ class _Clouds:
 
 class _Cloud:
     def __init__(self) -> None:
-        self.products, self._extend = CrossProducts(), Extender()
+        self.products = CrossProducts()
         self._sum_of_units: Any = 0
         self._own_cosines: Any = 0  # Each row's with itself is 1, unless the row is 0.
 
     def add(self, rows: "Tensor") -> None:
         from torch.nn.functional import normalize
 
-        extended, units = self._extend(rows), normalize(rows, dim=1)
-        self.products.add(extended, extended)
+        units = normalize(rows, dim=1)
+        self.products.add(rows, rows)
         self._sum_of_units += units.sum(0)
         self._own_cosines += units.square().sum()
 

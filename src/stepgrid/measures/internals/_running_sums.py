@@ -10,55 +10,51 @@ class CrossProducts:
     """Of two sets of rows, X and Y, in float64. They may be the same.
 
     Each row is extended by its squared norm and by 1. The product of the extended matrices then holds all
-    the sums that centring needs, though the means are known only at the end.
+    the sums that centring needs, though the means are known only at the end. Rows are measured from the
+    first, so that a large mean costs no precision.
     """
 
     def __init__(self) -> None:
-        self._sums: Tensor | None = None
+        self._sums: Any = None
+        self._origins: Any = None
         self.count = 0
 
     def add(self, x: "Tensor", y: "Tensor") -> None:
-        """Both come from `Extender`s."""
-        self._sums = x.T @ y if self._sums is None else self._sums.addmm_(x.T, y)
+        if self._origins is None:
+            self._origins = x[0].clone(), y[0].clone()
+        left = _extended(x - self._origins[0])
+        right = left if y is x else _extended(y - self._origins[1])
+        self._sums = left.T @ right if self._sums is None else self._sums.addmm_(left.T, right)
         self.count += len(x)
 
     def means(self) -> "tuple[Tensor, Tensor]":
-        """Of X and of Y, each from its extender's origin."""
-        return self._filled()[:-2, -1] / self.count, self._filled()[-1, :-2] / self.count
+        """Of X and of Y."""
+        x_mean, y_mean = self._means_from_origins()
+        return x_mean + self._origins[0], y_mean + self._origins[1]
 
     def centred(self) -> "Tensor":
         """X.T @ Y, with the columns' means removed."""
-        sums = self._filled()
+        sums = self._sums
         return sums[:-2, :-2] - sums[:-2, -1:] * sums[-1:, :-2] / self.count
 
     def dependence(self, *, debiased: bool) -> float:
         """The squared norm of `centred`, which is HSIC with linear kernels, up to a factor."""
-        plain, sums, n = self.centred().square().sum(), self._filled(), self.count
+        plain, sums, n = self.centred().square().sum(), self._sums, self.count
         if not debiased:
             return float(plain)
         # With these weights, an extended row adds up to its squared distance from the mean.
-        of_x, of_y = map(_distance_weights, self.means())
+        of_x, of_y = map(_distance_weights, self._means_from_origins())
         products, totals = of_x @ sums @ of_y, (of_x @ sums[:, -1]) * (sums[-1] @ of_y)
         return float(plain - n / (n - 2) * products + totals / ((n - 1) * (n - 2)))
 
-    def _filled(self) -> "Tensor":
-        assert self._sums is not None
-        return self._sums
+    def _means_from_origins(self) -> "tuple[Tensor, Tensor]":
+        return self._sums[:-2, -1] / self.count, self._sums[-1, :-2] / self.count
 
 
-class Extender:
-    """Prepares rows for `CrossProducts`. It moves the first to 0, so that a large mean costs no precision."""
+def _extended(rows: "Tensor") -> "Tensor":
+    import torch
 
-    def __init__(self) -> None:
-        self.origin: Any = None
-
-    def __call__(self, rows: "Tensor") -> "Tensor":
-        import torch
-
-        if self.origin is None:
-            self.origin = rows[0].clone()
-        moved = rows - self.origin
-        return torch.cat([moved, moved.square().sum(1, keepdim=True), moved.new_ones((len(rows), 1))], 1)
+    return torch.cat([rows, rows.square().sum(1, keepdim=True), rows.new_ones((len(rows), 1))], 1)
 
 
 def _distance_weights(mean: "Tensor") -> "Tensor":
@@ -78,13 +74,11 @@ class Fit(NamedTuple):
 class Ridge:
     def __init__(self) -> None:
         self._xx, self._xy = CrossProducts(), CrossProducts()
-        self._extend_x, self._extend_y = Extender(), Extender()
 
     def add(self, x: "Tensor", y: "Tensor") -> None:
         """[row, feature] and [row, target], in float64."""
-        extended = self._extend_x(x)
-        self._xx.add(extended, extended)
-        self._xy.add(extended, self._extend_y(y))
+        self._xx.add(x, x)
+        self._xy.add(x, y)
 
     def fit(self, penalty: float) -> Fit:
         """The intercept is not penalised."""
@@ -97,4 +91,4 @@ class Ridge:
         system.diagonal().add_(penalty)
         weight = torch.linalg.solve(system, self._xy.centred() / spread) / spread
         x_mean, y_mean = self._xy.means()
-        return Fit(weight, y_mean + self._extend_y.origin - (x_mean + self._extend_x.origin) @ weight)
+        return Fit(weight, y_mean - x_mean @ weight)

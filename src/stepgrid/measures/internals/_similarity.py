@@ -15,7 +15,7 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description
 from stepgrid.measures._result import Result
 from stepgrid.measures._text_reader import LEFT_TO_RIGHT
-from stepgrid.measures.internals._running_sums import CrossProducts, Extender
+from stepgrid.measures.internals._running_sums import CrossProducts
 from stepgrid.measures.internals._text_measure import POOLINGS, TextMeasure, pooled
 
 if TYPE_CHECKING:
@@ -133,10 +133,8 @@ class _Comparison:
 class LayerPair:
     def __init__(self) -> None:
         self.between, self._within_x, self._within_y = CrossProducts(), CrossProducts(), CrossProducts()
-        self._extend_x, self._extend_y = Extender(), Extender()
 
     def add(self, x: "Tensor", y: "Tensor") -> None:
-        x, y = self._extend_x(x), self._extend_y(y)
         self.between.add(x, y)
         self._within_x.add(x, x)
         self._within_y.add(y, y)
