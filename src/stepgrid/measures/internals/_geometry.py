@@ -46,7 +46,7 @@ class Geometry(TextMeasure):
         sequence_length: int | None = None,
         encoding: str | None = None,
     ) -> None:
-        super().__init__(text, field, sequence_length, encoding)
+        super().__init__(text, field=field, sequence_length=sequence_length, encoding=encoding)
         self._pooling = one_of(*POOLINGS)("pooling", pooling)
 
     def describe(self) -> Description:

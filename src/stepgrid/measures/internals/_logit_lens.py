@@ -1,6 +1,5 @@
 """What each layer would predict, if it were the last."""
 
-import os
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
@@ -25,16 +24,6 @@ class LogitLens(TextMeasure):
     """
 
     version = 1
-
-    def __init__(
-        self,
-        text: str | os.PathLike[str],
-        *,
-        field: str = "text",
-        sequence_length: int | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        super().__init__(text, field, sequence_length, encoding)
 
     def describe(self) -> Description:
         return self._description("lens", {}, kinds=["causal", "prefix"])

@@ -1,7 +1,6 @@
 """Whether a model writes out sequences that it may have been trained on (Biderman et al. 2023)."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -145,12 +144,12 @@ class Memorization(Measure):
         if isinstance(texts := self.prepared, _Sequences):
             return texts
 
-        def tokenise() -> Sequence[list[int]]:
-            return [
-                checkpoint.tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts
-            ]
+        def cut_text() -> _Sequences:
+            encode = checkpoint.tokenizer.encode
+            ids = [encode(text, add_special_tokens=False, verbose=False) for text in texts]
+            return self._cut(Documents.of(ids))
 
-        return checkpoint.per_tokenizer("sequences", lambda: self._cut(Documents.of(tokenise())))
+        return checkpoint.per_tokenizer("sequences", cut_text)
 
     def _cut(self, documents: Documents) -> _Sequences:
         spare = documents.lengths - self._length

@@ -42,14 +42,14 @@ class NgramCounts:
         tokens = np.concatenate([row[1:] for row in rows])
         self.largest_id = int(tokens.max(initial=0))
         self._contexts: list[Ints] = []  # For each length from 1, its contexts' sorted codes.
-        self._distributions: list[csr_array] = []  # For each order, [context, token].
+        self.distributions: dict[int, csr_array] = {}  # By order: [context, token].
         numbers: Ints = np.zeros(len(tokens), dtype=np.int64)
         for length in range(longest):
             if length:
                 codes = _codes(numbers, np.concatenate([tokens_before(row, length)[1:] for row in rows]))
                 self._contexts.append(np.unique(codes[codes >= 0]))
                 numbers = _find(self._contexts[-1], codes)
-            self._distributions.append(self._distributions_of(numbers, tokens))
+            self.distributions[length + 1] = self._distributions_of(numbers, tokens)
 
     def contexts(self, order: int, earlier: Sequence[Ints]) -> Ints:
         """Each position's context, or -1 if the corpus lacks it. `earlier[k]` lie k + 1 places back."""
@@ -57,9 +57,6 @@ class NgramCounts:
         for known, tokens in zip(self._contexts[: order - 1], earlier, strict=False):
             numbers = _find(known, _codes(numbers, tokens))
         return numbers
-
-    def distributions(self, order: int) -> "csr_array":
-        return self._distributions[order - 1]
 
     def _distributions_of(self, numbers: Ints, tokens: Ints) -> "csr_array":
         from scipy.sparse import csr_array
@@ -114,7 +111,7 @@ class NgramDivergence(TextMeasure):
         encoding: str | None = None,
         token_dtype: str | None = None,
     ) -> None:
-        super().__init__(text, field, sequence_length, encoding)
+        super().__init__(text, field=field, sequence_length=sequence_length, encoding=encoding)
         self._corpus_path, self._dtype = Path(corpus or self._path).expanduser().absolute(), token_dtype
         if not np.size(orders):
             raise InputError("orders is empty. Give at least one, such as 1 for unigrams.")
@@ -213,7 +210,7 @@ class _Divergences:
         for positions, logprobs in batch.predictions.blocks():
             for number, order in enumerate(self._orders):
                 own = contexts[number][positions]
-                self.sums[number] += _summed_divergence(self._counts.distributions(order), own, logprobs)
+                self.sums[number] += _summed_divergence(self._counts.distributions[order], own, logprobs)
                 self.n_scored[number] += (own >= 0).sum()
         self.count += int(batch.is_of_text.sum())
 

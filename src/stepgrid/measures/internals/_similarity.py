@@ -54,7 +54,7 @@ class Similarity(TextMeasure):
         sequence_length: int | None = None,
         encoding: str | None = None,
     ) -> None:
-        super().__init__(text, field, sequence_length, encoding)
+        super().__init__(text, field=field, sequence_length=sequence_length, encoding=encoding)
         if reference is None:
             raise InputError("Similarity needs a reference, such as 'last'.")
         self.reference, self._debiased = reference, flag("debiased", debiased)

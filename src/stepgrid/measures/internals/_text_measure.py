@@ -27,7 +27,12 @@ class TextMeasure(Measure):
     prepared: list[str]
 
     def __init__(
-        self, text: str | os.PathLike[str], field: str, sequence_length: int | None, encoding: str | None
+        self,
+        text: str | os.PathLike[str],
+        *,
+        field: str = "text",
+        sequence_length: int | None = None,
+        encoding: str | None = None,
     ) -> None:
         self._path, self._field, self._encoding = existing(text), field, checked_encoding(encoding)
         self._length = (

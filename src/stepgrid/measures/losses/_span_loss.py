@@ -22,8 +22,7 @@ from stepgrid.corpora import (
     shuffled,
     tokenised,
 )
-from stepgrid.errors import InputError
-from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
+from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, require_context_length
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures.losses._common import describe_loss, require_known_ids, summed_losses
@@ -100,9 +99,11 @@ class SpanLoss(Measure):
         )
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        lengths = self._lengths
-        self._check_fit(checkpoint)
-        markers = Markers.of(checkpoint.tokenizer, lengths.spans, seq2seq=checkpoint.kind == "seq2seq")
+        lengths, seq2seq = self._lengths, checkpoint.kind == "seq2seq"
+        # An encoder-decoder reads the input and the target apart, and a prefix model reads them as one.
+        needed = max(lengths.inputs, lengths.targets + 1) if seq2seq else lengths.inputs + lengths.targets
+        require_context_length(checkpoint, needed)
+        markers = Markers.of(checkpoint.tokenizer, lengths.spans, seq2seq=seq2seq)
         all_numbers, nats = [], []
         for numbers, windows in self._chunks(checkpoint, markers):
             require_known_ids(windows, checkpoint)
@@ -114,16 +115,6 @@ class SpanLoss(Measure):
         return Result(
             *summed_losses(doc_ids, np.concatenate(nats), np.full(len(doc_ids), lengths.targets + 1))
         )
-
-    def _check_fit(self, checkpoint: LoadedCheckpoint) -> None:
-        """An encoder-decoder reads the input and the target apart, and a prefix model reads them as one."""
-        inputs, targets = self._lengths.inputs, self._lengths.targets
-        needed = max(inputs, targets + 1) if checkpoint.kind == "seq2seq" else inputs + targets
-        if needed > checkpoint.max_length:
-            raise InputError(
-                f"The task needs windows of {needed} tokens, but {checkpoint.model_name} takes at most "
-                f"{checkpoint.max_length}. Lower sequence_length."
-            )
 
     def _chunks(self, checkpoint: LoadedCheckpoint, markers: Markers) -> Iterable[Chunk]:
         if isinstance(documents := self.prepared, Windows):

@@ -50,11 +50,11 @@ class TargetLoss(Measure):
         return {"appended tokens"} if self.prepared.is_text else set()
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        examples, most, seq2seq = (
-            self._token_ids(checkpoint),
-            checkpoint.max_length,
-            checkpoint.kind == "seq2seq",
-        )
+        examples, most, seq2seq = self.prepared, checkpoint.max_length, checkpoint.kind == "seq2seq"
+        if examples.is_text:
+            examples = checkpoint.per_tokenizer(
+                ("token ids", seq2seq), lambda: self.prepared.tokenised(checkpoint.tokenizer, seq2seq=seq2seq)
+            )
         pairs, n_truncated = [], 0
         for number in range(len(examples)):
             inputs, targets = examples.inputs[number], examples.targets[number]
@@ -69,11 +69,3 @@ class TargetLoss(Measure):
         scores = checkpoint.score_tokens(pairs)
         metrics, items = summed_losses(np.arange(len(pairs)), -scores.loglikelihoods, scores.n_tokens)
         return Result(metrics | {"n_truncated": n_truncated}, items)
-
-    def _token_ids(self, checkpoint: LoadedCheckpoint) -> Examples:
-        if not self.prepared.is_text:
-            return self.prepared
-        seq2seq = checkpoint.kind == "seq2seq"
-        return checkpoint.per_tokenizer(
-            ("token ids", seq2seq), lambda: self.prepared.tokenised(checkpoint.tokenizer, seq2seq=seq2seq)
-        )

@@ -131,28 +131,25 @@ class Simplification(Measure):
         self, checkpoint: LoadedCheckpoint
     ) -> tuple[list[str], list[str], list[dict[str, float]]]:
         """Each paragraph as the model was shown it, its rewrite, and the parts of its reward."""
+        from stepgrid.measures.simplification._reward import Reward
         from stepgrid.measures.simplification._rewriter import Rewriter
 
         instruction = self._instruction
         if instruction is None:
             instruction = getattr(checkpoint.config, "simplify_instruction", "")
         rewriter = Rewriter(checkpoint.model, checkpoint.tokenizer, instruction, self._max_tokens)
-        reward, size = self._reward_on(checkpoint.device), min(_AT_ONCE, checkpoint.batch_size or _AT_ONCE)
+        rewards, device = self.prepared.rewards, checkpoint.device
+        if device not in rewards:
+            rewards[device] = Reward(self._settings, self.prepared.model_versions, device)
+        size = min(_AT_ONCE, checkpoint.batch_size or _AT_ONCE)
         sources, rewrites, scores = list(map(rewriter.shortened, self.prepared.paragraphs)), [], []
         for first in range(0, len(sources), size):
             checkpoint.check_cancelled()
             batch = sources[first : first + size]
             written = list(map(rewriter.text, rewriter.write([rewriter.source(text) for text in batch])))
             rewrites += written
-            scores += reward(list(zip(batch, written, strict=True)))
+            scores += rewards[device](list(zip(batch, written, strict=True)))
         return sources, rewrites, scores
-
-    def _reward_on(self, device: Any) -> "Reward":
-        from stepgrid.measures.simplification._reward import Reward
-
-        if device not in self.prepared.rewards:
-            self.prepared.rewards[device] = Reward(self._settings, self.prepared.model_versions, device)
-        return self.prepared.rewards[device]
 
 
 def _located(name: str | os.PathLike[str] | None) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._support import listing, nearest, warn
+from stepgrid._support import listing, warn
 from stepgrid.corpora import Table, field_of, parse_json
 from stepgrid.errors import InputError
 
@@ -42,12 +42,7 @@ def _by_label(answer: str, choices: Sequence[str], labels: Sequence[str] | None)
     return exact if exact >= 0 else _by_text(answer.strip().upper(), [label.upper() for label in labels])
 
 
-_READINGS = {"text": _by_text, "index": _by_count(0), "letter": _by_letter, "number": _by_count(1)}
-
-
-def check_form(answer_is: str | None) -> None:
-    if answer_is not in (None, *_READINGS):
-        raise InputError(f"answer_is cannot be {answer_is!r}. {nearest(answer_is, list(_READINGS))}")
+READINGS = {"text": _by_text, "index": _by_count(0), "letter": _by_letter, "number": _by_count(1)}
 
 
 def choices_in(table: Table, columns: Sequence[str]) -> list[list[str]]:
@@ -139,8 +134,8 @@ def golds(
 ) -> list[int]:
     """The index of each row's right choice. One way of reading the answers must suit every row."""
     readings = {
-        name: [_READINGS[name](answer.strip(), own) for answer, own in zip(answers, choices, strict=True)]
-        for name in ([form] if form else _READINGS)
+        name: [READINGS[name](answer.strip(), own) for answer, own in zip(answers, choices, strict=True)]
+        for name in ([form] if form else READINGS)
     }
     if any(labels) and form in (None, "letter"):
         # The rows' own labels replace the alphabet. If every answer is one of them, nothing else is meant.

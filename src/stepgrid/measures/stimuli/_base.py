@@ -1,5 +1,6 @@
 """What minimal pairs and multiple-choice questions share: a table of items, perhaps in conditions."""
 
+import math
 import os
 import re
 from abc import abstractmethod
@@ -8,15 +9,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from stepgrid._support import counted, flag, listing, warn
 from stepgrid.corpora import Table, checked_encoding, read_table, stem_of, table_source
 from stepgrid.errors import InputError
+from stepgrid.measures._choice_metrics import pooled
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
-from stepgrid.measures.stimuli._item_set import Item, ItemSet, describe_conditions, pool_conditions
+from stepgrid.measures.stimuli._item_set import FOLLOWS, Condition, Item, ItemSet
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -65,10 +68,17 @@ class Stimuli(Measure):
 
     def describe(self) -> Description:
         label = stem_of(self._source) if isinstance(self._source, Path) else type(self).__name__.lower()
-        return (
-            self.prepared[""].describe(label)
-            if self._by is None
-            else describe_conditions(self.prepared, label)
+        if self._by is None:
+            return self.prepared[""].describe(label)
+        chances = [condition.answer_key.chance or 0 for condition in self.prepared.values()]
+        sizes = [len(condition.items) for condition in self.prepared.values()]
+        return Description(
+            label=label,
+            higher_is_better={"acc": True},
+            chance=float(np.average(chances, weights=sizes)),
+            follows=FOLLOWS,
+            content=[],
+            members={name: Condition(items) for name, items in self.prepared.items()},
         )
 
     def _corrections(self) -> set[str]:
@@ -78,7 +88,14 @@ class Stimuli(Measure):
         return self.prepared[""].score(checkpoint)
 
     def combine(self, members: Mapping[str, Result]) -> Result:
-        return pool_conditions(members)
+        """The metrics of all conditions' items taken together."""
+        metrics = [member.metrics or {} for member in members.values()]
+        sizes, means, errors = np.array([[m["n_items"], m["acc"], m["acc_stderr"]] for m in metrics]).T
+        total, mean = sizes.sum(), np.average(means, weights=sizes)
+        squares_within = np.nansum(errors**2 * sizes * (sizes - 1))
+        squares_between = (sizes * (means - mean) ** 2).sum()
+        error = math.sqrt((squares_within + squares_between) / (total - 1) / total) if total > 1 else math.nan
+        return Result({"acc": mean, "acc_stderr": error} | pooled(metrics, by_size=True))
 
     def __repr__(self) -> str:
         source = str(self._source) if isinstance(self._source, Path) else "a DataFrame"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepgrid._support import listing
+from stepgrid._support import listing, one_of
 from stepgrid.corpora import Table, plain_name, read_table, table_source
 from stepgrid.errors import InputError
 from stepgrid.measures.stimuli import _answers
@@ -51,7 +51,8 @@ class Choices(Stimuli):
         encoding: str | None = None,
     ) -> None:
         super().__init__(path, by, encoding, header)
-        _answers.check_form(answer_is)
+        if answer_is is not None:
+            one_of(*_answers.READINGS)("answer_is", answer_is)
         self._question, self._answer, self._answer_is = str(question), str(answer), answer_is
         self._choices = list(map(str, [choices] if isinstance(choices, str | int) else choices))
         self._separator = separator

@@ -1,21 +1,21 @@
 """Scoring items that each have a few continuations, one of which is right."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stepgrid.errors import RunError
-from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, item_text, list_column, pooled
+from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, item_text, list_column
 from stepgrid.measures._encoding import ItemError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.scoring import offsets_of
 
-_FOLLOWS = ("limit", "dtype", "masked_scoring", "add_bos_token", "max_length")
+FOLLOWS = ("limit", "dtype", "masked_scoring", "add_bos_token", "max_length")
 
 
 class Item(NamedTuple):
@@ -45,7 +45,7 @@ class ItemSet:
             label=label,
             higher_is_better={"acc": True},
             chance=self.answer_key.chance,
-            follows=_FOLLOWS,
+            follows=FOLLOWS,
             content=[(item.doc_id, item.context, item.choices, item.gold) for item in self.items],
             item_text=item_text(doc_ids, prompts, choices, self.answer_key, self._own_columns),
         )
@@ -100,28 +100,3 @@ class Condition(Measure):
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         return self._items.score(checkpoint)
-
-
-def describe_conditions(conditions: Mapping[str, ItemSet], label: str) -> Description:
-    chances = [own.answer_key.chance or 0 for own in conditions.values()]
-    return Description(
-        label=label,
-        higher_is_better={"acc": True},
-        chance=float(np.average(chances, weights=[len(own.items) for own in conditions.values()])),
-        follows=_FOLLOWS,
-        content=[],
-        members={name: Condition(own) for name, own in conditions.items()},
-    )
-
-
-def pool_conditions(conditions: Mapping[str, Result]) -> Result:
-    """The metrics of all conditions' items taken together."""
-    metrics = [own.metrics or {} for own in conditions.values()]
-    sizes, means, errors = np.array(
-        [[own[name] for name in ("n_items", "acc", "acc_stderr")] for own in metrics]
-    ).T
-    total, mean = sizes.sum(), np.average(means, weights=sizes)
-    squares_within = np.nansum(errors**2 * sizes * (sizes - 1))
-    squares_between = (sizes * (means - mean) ** 2).sum()
-    error = math.sqrt((squares_within + squares_between) / (total - 1) / total) if total > 1 else math.nan
-    return Result({"acc": mean, "acc_stderr": error} | pooled(metrics, by_size=True))

@@ -28,16 +28,14 @@ class Passages(NamedTuple):
 
 
 def align(passages: Passages, tokenizer: Any) -> tuple[np.ndarray, int]:
-    """Each occurrence's tokens, and how many occurrences share a token with a neighbour."""
+    """Each occurrence's tokens, and how many occurrences share a token with a neighbour.
+
+    The tokens are [2, occurrence]: its first and the one after its last, counted over all the texts' tokens.
+    """
     if not tokenizer.is_fast:
         raise RunError("Surprisal needs a fast tokenizer, which can say where each token came from.")
     encoded = tokenizer(list(passages.texts.values()), add_special_tokens=False, return_offsets_mapping=True)
-    by_text = encoded["offset_mapping"]
-    return _token_spans(passages, by_text), _count_sharing_a_token(passages, by_text)
-
-
-def _token_spans(passages: Passages, offsets_by_text: _Offsets) -> np.ndarray:
-    """[2, occurrence]: its first token and the one after its last, counted over all the texts' tokens."""
+    offsets_by_text = encoded["offset_mapping"]
     places, before = {}, 0
     for number, offsets in zip(passages.texts, offsets_by_text, strict=True):
         places[number] = before, np.array(offsets).reshape(-1, 2)
@@ -47,7 +45,7 @@ def _token_spans(passages: Passages, offsets_by_text: _Offsets) -> np.ndarray:
         before, edges = places[occurrence.text]
         first, stop = _span_in_text(occurrence, passages.texts[occurrence.text], edges)
         spans.append((before + first, before + stop))
-    return np.array(spans).T
+    return np.array(spans).T, _count_sharing_a_token(passages, offsets_by_text)
 
 
 def _span_in_text(occurrence: Occurrence, text: str, offsets: np.ndarray) -> tuple[int, int]:

@@ -32,7 +32,7 @@ from stepgrid.measures.stimuli._reading_table import (
     refuse_repeated_texts,
     unigram_surprisals,
 )
-from stepgrid.measures.stimuli._word_surprisal import check_words, word_surprisals
+from stepgrid.measures.stimuli._word_surprisal import checked_layout, word_surprisals
 
 _LAGS = 4  # A word, and the three before it.
 _FOLDS = 10
@@ -149,7 +149,7 @@ class ReadingTimes(Measure):
                 f"The fit needs at least {_LEAST_ROWS} words whose times differ, each with a frequency and "
                 f"with {_LAGS - 1} such words before it in its text. {self} has {len(baseline)}. Give more."
             )
-        check_words(checkpoint, self.prepared.texts, self._window)
+        checked_layout(checkpoint, self.prepared.texts, self._window)
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         words, found = self.prepared.words, word_surprisals(checkpoint, self.prepared.texts, self._window)
@@ -159,7 +159,7 @@ class ReadingTimes(Measure):
         baseline, times = _baseline_of(words)
         full = baseline.join(_with_earlier_words(words, ["surprisal"]))
         y, models = times.to_numpy(), [predictors.to_numpy() for predictors in (baseline, full)]
-        before, after = (np.square(y - x @ _least_squares(x, y)).sum() for x in models)
+        before, after = (np.square(y - x @ np.linalg.lstsq(x, y)[0]).sum() for x in models)
         metrics = {
             "delta_loglik": _held_out_loglikelihood(models[1], y) - _held_out_loglikelihood(models[0], y),
             "delta_loglik_in_sample": math.log(before / after) / 2,
@@ -185,15 +185,13 @@ def _with_earlier_words(words: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return pd.concat([by_text.shift(lag).add_suffix(f"_{lag}") for lag in range(_LAGS)], axis=1).astype(float)
 
 
-def _least_squares(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.linalg.lstsq(x, y)[0]
-
-
 def _held_out_loglikelihood(x: np.ndarray, y: np.ndarray) -> float:
     """A word, under a normal distribution whose mean and variance are fitted to the other folds."""
     folds, total = np.arange(len(y)) % _FOLDS, 0.0
     for fold in range(_FOLDS):
-        squares = np.square(y - x @ _least_squares(x[folds != fold], y[folds != fold]))
-        variance = squares[folds != fold].mean()
-        total -= (np.log(2 * np.pi * variance) + squares[folds == fold] / variance).sum() / 2
+        is_held_out = folds == fold
+        coefficients = np.linalg.lstsq(x[~is_held_out], y[~is_held_out])[0]
+        squares = np.square(y - x @ coefficients)
+        variance = squares[~is_held_out].mean()
+        total -= (np.log(2 * np.pi * variance) + squares[is_held_out] / variance).sum() / 2
     return total / len(y)

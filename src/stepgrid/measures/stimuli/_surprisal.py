@@ -30,7 +30,7 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures.stimuli._occurrences import Passages, align, folded, occurrences_in, parts_in
-from stepgrid.measures.stimuli._word_surprisal import check_words, spans_between_spaces, word_surprisals
+from stepgrid.measures.stimuli._word_surprisal import checked_layout, spans_between_spaces, word_surprisals
 from stepgrid.scoring import offsets_of
 
 
@@ -130,7 +130,7 @@ class Surprisal(Measure):
 
     def check(self, checkpoint: LoadedCheckpoint) -> None:
         if self._corrected:
-            check_words(checkpoint, list(self.prepared.texts.values()), self._window)
+            checked_layout(checkpoint, list(self.prepared.texts.values()), self._window)
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         nats, n_tokens, n_truncated = (self._of_whole_words if self._corrected else self._of_tokens)(

@@ -45,16 +45,11 @@ def spans_between_spaces(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in re.finditer(r"\S+", text)]
 
 
-def check_words(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: int | None) -> None:
-    """Refuse a tokenizer whose tokens do not line up with these texts' words."""
-    _layout(checkpoint, texts, window)
-
-
 def word_surprisals(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: int | None) -> WordSurprisals:
     """`texts` have one space between words, and none around them."""
     import torch
 
-    layout = _layout(checkpoint, texts, window)
+    layout = checked_layout(checkpoint, texts, window)
     starts_word = torch.zeros(checkpoint.vocabulary_size, device=checkpoint.device)
     known = layout.starts_word[: len(starts_word)]
     starts_word[: len(known)] = torch.as_tensor(known)
@@ -78,7 +73,8 @@ def word_surprisals(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: 
     return WordSurprisals(corrected, plain, stop - first, layout.is_truncated)
 
 
-def _layout(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: int | None) -> _Layout:
+def checked_layout(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: int | None) -> _Layout:
+    """It refuses a tokenizer whose tokens do not line up with these texts' words."""
     # The model reads the start token and a whole window, to say what follows its last token.
     width = min(window or WINDOW, checkpoint.max_length - 1)
     return checkpoint.per_tokenizer(("words", width), lambda: _lay_out(checkpoint, texts, width))

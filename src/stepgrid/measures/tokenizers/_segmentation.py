@@ -52,7 +52,34 @@ class Morphemes(TokenizerMeasure):
         return self._description(stem_of(self._path), higher_is_better=better)
 
     def _measure(self, pieces: Pieces) -> Result:
-        return _morphemes(pieces, self.prepared)
+        from rapidfuzz.distance import LCSseq, Levenshtein
+
+        words, morphemes = map(list, zip(*self.prepared, strict=True))
+        cuts = [[piece.text.lower() for piece in cut] for cut in pieces.cut(words)]
+        pairs = list(zip(cuts, morphemes, strict=True))
+        items: dict[str, Any] = {
+            "doc_id": np.arange(len(words)),
+            "word": words,
+            "segmentation": ["|".join(cut) for cut in cuts],
+            "count_match": np.array([len(cut) == len(right) for cut, right in pairs], float),
+            "edit_distance": np.array([Levenshtein.distance(*map("|".join, pair)) for pair in pairs], float),
+        }
+        common = sum(LCSseq.similarity(*pair) for pair in pairs)
+        tokens, lengths = [t.lower() for t in pieces.vocabulary], list(map(len, pieces.vocabulary))
+        whole = {word.lower() for word in words}
+        meaningful = whole | {part for parts in morphemes for part in parts}
+        metrics = {
+            "count_match": items["count_match"].mean(),
+            "edit_distance": items["edit_distance"].mean(),
+            "morpheme_precision": ratio(common, sum(map(len, cuts))),
+            "morpheme_recall": ratio(common, sum(map(len, morphemes))),
+            "token_length_mean": np.mean(lengths),
+            "token_length_median": np.median(lengths),
+            "word_share": np.mean([token in whole for token in tokens]),
+            "word_or_morpheme_share": np.mean([token in meaningful for token in tokens]),
+            "n_items": len(words),
+        }
+        return Result(metrics, items)
 
 
 class WordBoundaries(TokenizerMeasure):
@@ -84,7 +111,18 @@ class WordBoundaries(TokenizerMeasure):
         return self._description(stem_of(self._path), higher_is_better=better)
 
     def _measure(self, pieces: Pieces) -> Result:
-        return _boundaries(pieces, self.prepared)
+        lines, rows = self.prepared, []
+        for line, cut in zip(lines, pieces.cut(lines), strict=True):
+            of_tokens, of_words = _inner_ends(piece.text for piece in cut), _inner_ends(line.split())
+            rows.append((len(of_tokens & of_words), len(of_tokens), len(of_words)))
+        shared, tokens, words = np.array(rows, float).T
+        metrics = {
+            "boundary_precision": ratio(shared.sum(), tokens.sum()),
+            "boundary_recall": ratio(shared.sum(), words.sum()),
+            "n_items": len(lines),
+        }
+        items = {"token_boundaries": tokens, "word_boundaries": words, "shared_boundaries": shared}
+        return Result(metrics, {"doc_id": np.arange(len(lines)), **items})
 
 
 def read_morphemes(path: Path, encoding: str | None = None) -> list[tuple[str, list[str]]]:
@@ -108,52 +146,6 @@ def read_morphemes(path: Path, encoding: str | None = None) -> list[tuple[str, l
 def _unquoted(cell: str) -> str:
     """Spreadsheets put quotes around some cells."""
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
-
-
-def _morphemes(pieces: Pieces, gold: list[tuple[str, list[str]]]) -> Result:
-    from rapidfuzz.distance import LCSseq, Levenshtein
-
-    words, morphemes = map(list, zip(*gold, strict=True))
-    cuts = [[piece.text.lower() for piece in cut] for cut in pieces.cut(words)]
-    pairs = list(zip(cuts, morphemes, strict=True))
-    items: dict[str, Any] = {
-        "doc_id": np.arange(len(words)),
-        "word": words,
-        "segmentation": ["|".join(cut) for cut in cuts],
-        "count_match": np.array([len(cut) == len(right) for cut, right in pairs], float),
-        "edit_distance": np.array([Levenshtein.distance(*map("|".join, pair)) for pair in pairs], float),
-    }
-    common = sum(LCSseq.similarity(*pair) for pair in pairs)
-    tokens, lengths = [t.lower() for t in pieces.vocabulary], list(map(len, pieces.vocabulary))
-    whole = {word.lower() for word in words}
-    meaningful = whole | {part for parts in morphemes for part in parts}
-    metrics = {
-        "count_match": items["count_match"].mean(),
-        "edit_distance": items["edit_distance"].mean(),
-        "morpheme_precision": ratio(common, sum(map(len, cuts))),
-        "morpheme_recall": ratio(common, sum(map(len, morphemes))),
-        "token_length_mean": np.mean(lengths),
-        "token_length_median": np.median(lengths),
-        "word_share": np.mean([token in whole for token in tokens]),
-        "word_or_morpheme_share": np.mean([token in meaningful for token in tokens]),
-        "n_items": len(words),
-    }
-    return Result(metrics, items)
-
-
-def _boundaries(pieces: Pieces, lines: list[str]) -> Result:
-    rows = []
-    for line, cut in zip(lines, pieces.cut(lines), strict=True):
-        of_tokens, of_words = _inner_ends(piece.text for piece in cut), _inner_ends(line.split())
-        rows.append((len(of_tokens & of_words), len(of_tokens), len(of_words)))
-    shared, tokens, words = np.array(rows, float).T
-    metrics = {
-        "boundary_precision": ratio(shared.sum(), tokens.sum()),
-        "boundary_recall": ratio(shared.sum(), words.sum()),
-        "n_items": len(lines),
-    }
-    items = {"token_boundaries": tokens, "word_boundaries": words, "shared_boundaries": shared}
-    return Result(metrics, {"doc_id": np.arange(len(lines)), **items})
 
 
 def _inner_ends(parts: Iterable[str]) -> set[int]:
