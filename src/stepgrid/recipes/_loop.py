@@ -55,7 +55,8 @@ def _train(trainer: Trainer, folder: RunFolder, progress: bool) -> None:
                 _write(log, "train", logs | {"tokens": tokens, "seconds": time.perf_counter() - began}, step)
                 bar.set_postfix({name: logs[name] for name in ("loss", "reward") if name in logs}, False)
                 bar.update()
-            if (step > start or not step) and (step % recipe.eval_steps == 0 or step == trainer.steps):
+            is_new = step > start or step == 0  # A resumed run has logged the step that it starts from.
+            if is_new and (step % recipe.eval_steps == 0 or step == trainer.steps):
                 _write(log, "validation", trainer.validate(), step)
             for remark in trainer.remarks if progress else ():
                 tqdm.write(remark, file=sys.stderr)
@@ -159,8 +160,9 @@ def save(tree: Any, path: Path) -> None:
 
     def encode(node: Any) -> Any:
         if isinstance(node, torch.Tensor):
+            name = str(len(tensors))
             # A copy, since safetensors refuses views that share memory.
-            tensors[name := str(len(tensors))] = node.cpu().clone(memory_format=torch.contiguous_format)
+            tensors[name] = node.cpu().clone(memory_format=torch.contiguous_format)
             return {"tensor": name}
         if isinstance(node, dict):  # as pairs, since JSON would turn whole-number keys into text
             return {"pairs": [[key, encode(value)] for key, value in node.items()]}

@@ -24,7 +24,7 @@ def option(default: Any, check: Check, help: str, *, positional: bool = False) -
 
 
 def options_of(owner: type) -> list[tuple[dataclasses.Field, Option]]:
-    """The owner's own come first. It may give an inherited one another default, and keep the rest."""
+    """A class's options, before those that it inherits. It may give an inherited one another default."""
     declared: dict[str, Option] = {}
     for base in owner.__mro__:
         for field in vars(base).get("__dataclass_fields__", {}).values():
@@ -58,7 +58,8 @@ def _encoding(_: str, value: Any) -> str | None:
 
 
 def _split(name: str, value: Any) -> tuple[float, ...]:
-    if not (weights := several(real(), 3)(name, value))[0]:
+    weights = several(real(), 3)(name, value)
+    if not weights[0]:
         raise InputError(f"{name}={value!r} leaves nothing to train on. Make its first weight positive.")
     return weights
 

@@ -101,12 +101,11 @@ class Trainer(ABC):
 def epoch_order(count: int, batch_size: int, done: int, seed: list[int]) -> np.ndarray:
     """The batch after `done` others. Each epoch takes every item once, in an order of its own."""
     epochs, places = np.divmod(np.arange(done * batch_size, (done + 1) * batch_size), count)
-    return np.concatenate(
-        [
-            np.random.default_rng([*seed, 1 + e]).permutation(count)[places[epochs == e]]
-            for e in np.unique(epochs)
-        ]
-    )
+    batch = []
+    for epoch in np.unique(epochs):
+        order = np.random.default_rng([*seed, 1 + epoch]).permutation(count)
+        batch.append(order[places[epochs == epoch]])
+    return np.concatenate(batch)
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -129,9 +128,9 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, count: int, weights: Sequence[float], noun: str) -> "Split":
         ends = list(accumulate(round(weight / sum(weights) * count) for weight in weights))
-        split = cls(
-            *(slice(*part) for part in pairwise([0, *(max(0, end - ends[-1] + count) for end in ends)]))
-        )
+        # The rounded sizes may not add up, so every end moves by the difference.
+        ends = [max(0, end - ends[-1] + count) for end in ends]
+        split = cls(*(slice(start, stop) for start, stop in pairwise([0, *ends])))
         for name, part, weight in zip(cls._fields, split, weights, strict=True):
             if weight and part.start == part.stop:
                 problem = f"With {counted(count, noun)}, split={tuple(weights)} leaves the {name} part empty."

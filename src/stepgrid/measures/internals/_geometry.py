@@ -108,10 +108,8 @@ class _Cloud:
     def statistics(self) -> dict[str, float]:
         import torch
 
-        n, variances = (
-            self.products.count,
-            torch.linalg.eigvalsh(self.products.centred()).flip(0).cpu().numpy(),
-        )
+        n = self.products.count
+        variances = torch.linalg.eigvalsh(self.products.centred()).flip(0).cpu().numpy()
         variances[variances <= variances[0] * _ROUNDING**2] = 0
         return {
             "effective_rank": effective_rank(np.sqrt(variances)),

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import whole_number
-from stepgrid.corpora import tokens_around
 from stepgrid.errors import InputError, RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures._text_reader import LEFT_TO_RIGHT
+from stepgrid.measures.internals._text_measure import ends_of_row
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,10 +39,8 @@ class HeadScores(Measure):
 
     def __init__(self, length: int = 50, sequences: int = 100, seed: int = 0) -> None:
         self._length = whole_number("length", length, least=2)
-        self._sequences, self._seed = (
-            whole_number("sequences", sequences, least=1),
-            whole_number("seed", seed),
-        )
+        self._sequences = whole_number("sequences", sequences, least=1)
+        self._seed = whole_number("seed", seed)
 
     def __repr__(self) -> str:
         return f"HeadScores(length={self._length}, sequences={self._sequences}, seed={self._seed})"
@@ -65,7 +63,7 @@ class HeadScores(Measure):
                 f"{checkpoint.model_name} is a {config.model_type} model, which has no attention heads to "
                 "score. Leave out HeadScores for it."
             )
-        before, after = _ends_of(checkpoint)
+        before, after = ends_of_row(checkpoint)
         if (width := len(before) + 2 * self._length + len(after)) > checkpoint.max_length:
             raise InputError(
                 f"Two copies of {self._length} tokens make a row of {width}, but {checkpoint.model_name} "
@@ -74,15 +72,15 @@ class HeadScores(Measure):
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         drawn = checkpoint.per_tokenizer("tokens", lambda: self._draw(checkpoint)).tolist()
-        before, after = _ends_of(checkpoint)
+        before, after = ends_of_row(checkpoint)
         rows = [[*before, *tokens, *tokens, *after] for tokens in drawn]
         sums: Any = 0
         for batch in checkpoint.layers(rows, attention=lambda weights: self._scores(weights, len(before))):
             sums += np.stack([layer.cpu().numpy() for layer in batch.attentions], 1)
         layers = {"layer": _layers_with_attention(checkpoint, sums.shape[1])}
         arrays = {
-            name: xr.DataArray(own / len(rows), layers, ["layer", "head"])
-            for name, own in zip(_SCORES, sums, strict=True)
+            name: xr.DataArray(summed / len(rows), layers, ["layer", "head"])
+            for name, summed in zip(_SCORES, sums, strict=True)
         }
         metrics = {name: float(array.max()) for name, array in arrays.items()}
         if checkpoint.kind in LEFT_TO_RIGHT:
@@ -130,10 +128,3 @@ def _layers_with_attention(checkpoint: LoadedCheckpoint, count: int) -> list[int
             "and its config does not say which those are."
         )
     return numbers
-
-
-def _ends_of(checkpoint: LoadedCheckpoint) -> tuple[list[int], list[int]]:
-    """The tokens around a row."""
-    if checkpoint.kind in LEFT_TO_RIGHT:
-        return [checkpoint.start_token_id], []
-    return tokens_around(checkpoint.tokenizer)

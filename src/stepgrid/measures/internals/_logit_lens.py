@@ -50,7 +50,7 @@ class _LayerLosses:
         final, counts = batch.predictions, batch.is_of_text.tolist()
         assert final is not None
         for layer in range(len(batch.states)):
-            own = batch.predictions_at(layer)
-            self.divergences[layer] += 0 if own is final else float(own.kl_from(final)[counts].sum())
-            self.losses[layer] -= float(own.logprobs[counts].sum())
+            early = batch.predictions_at(layer)
+            self.divergences[layer] += 0 if early is final else float(early.kl_from(final)[counts].sum())
+            self.losses[layer] -= float(early.logprobs[counts].sum())
         self.count += sum(counts)

@@ -67,9 +67,10 @@ class Memorization(Measure):
     ) -> None:
         self._path, self._dtype = Path(path).expanduser().absolute(), token_dtype
         self._is_tokens = is_token_file(self._path)
-        self._label = (
-            open_tokens(self._path, token_dtype).path.stem if self._is_tokens else stem_of(existing(path))
-        )
+        if self._is_tokens:
+            self._label = open_tokens(self._path, token_dtype).path.stem
+        else:
+            self._label = stem_of(existing(path))
         self._prompt = whole_number("prompt", prompt, least=1)
         self._continuation = whole_number("continuation", continuation, least=1)
         self._length = self._prompt + self._continuation

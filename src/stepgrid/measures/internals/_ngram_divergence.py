@@ -34,7 +34,7 @@ _DOCUMENTS_AT_ONCE = 1024
 
 
 class NgramCounts:
-    """A context is known by its number among those of its length, which extends that of its shorter end."""
+    """The contexts of each length are numbered. A longer one is coded as a shorter one and a token."""
 
     def __init__(self, documents: Sequence[Ints], longest: int, start: int) -> None:
         """`start` is put before each document, as context only."""
@@ -148,9 +148,8 @@ class NgramDivergence(TextMeasure):
                 f"order {self._orders[totals.n_scored.argmin()]}. Give a larger corpus, or lower orders."
             )
         kl, coords = totals.sums / totals.n_scored, {"order": self._orders}
-        metrics = {
-            f"kl_{_NAMES.get(n, f'{n}gram')}": value for n, value in zip(self._orders, kl, strict=True)
-        }
+        names = [_NAMES.get(order, f"{order}gram") for order in self._orders]
+        metrics = {f"kl_{name}": value for name, value in zip(names, kl, strict=True)}
         arrays = {
             "kl": xr.DataArray(kl, coords),
             "n_skipped": xr.DataArray(totals.count - totals.n_scored, coords),
@@ -209,9 +208,9 @@ class _Divergences:
         ]
         for positions, logprobs in batch.predictions.blocks():
             for number, order in enumerate(self._orders):
-                own = contexts[number][positions]
-                self.sums[number] += _summed_divergence(self._counts.distributions[order], own, logprobs)
-                self.n_scored[number] += (own >= 0).sum()
+                of_block = contexts[number][positions]
+                self.sums[number] += _summed_divergence(self._counts.distributions[order], of_block, logprobs)
+                self.n_scored[number] += (of_block >= 0).sum()
         self.count += int(batch.is_of_text.sum())
 
 
@@ -226,11 +225,11 @@ def _summed_divergence(distributions: "csr_array", contexts: np.ndarray, logprob
     """Over the positions whose context is known. Only the tokens that the corpus has there are looked at."""
     import torch
 
-    positions = np.flatnonzero(contexts >= 0)
+    positions, scale = np.flatnonzero(contexts >= 0), 1
     if len(set(contexts)) == 1 and len(positions):  # As for unigrams: one distribution serves every position.
-        scale, logprobs, positions = len(positions), logprobs.mean(0, keepdim=True), positions[:1]
-    else:
-        scale = 1
+        scale = len(positions)
+        logprobs, positions = logprobs.mean(0, keepdim=True), positions[:1]
     p = distributions[contexts[positions]].tocoo()
-    rows, tokens = (torch.as_tensor(own, device=logprobs.device).long() for own in (positions[p.row], p.col))
+    rows = torch.as_tensor(positions[p.row], device=logprobs.device).long()
+    tokens = torch.as_tensor(p.col, device=logprobs.device).long()
     return scale * float(p.data @ (np.log(p.data) - logprobs[rows, tokens].double().cpu().numpy()))

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid._support import counted, listing, real, warn, whole_number
-from stepgrid.corpora import checked_encoding, table_source, tokens_around
+from stepgrid.corpora import checked_encoding, table_source
 from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
@@ -18,6 +18,7 @@ from stepgrid.measures._result import Result
 from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 from stepgrid.measures.internals._probe_data import Example, Labels, read_examples
 from stepgrid.measures.internals._running_sums import Fit, Ridge
+from stepgrid.measures.internals._text_measure import ends_of_row
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,7 +76,7 @@ class Probe(Measure):
         self._penalty, self._seed = real(least=1e-9)("penalty", penalty), whole_number("seed", seed)
 
     def __repr__(self) -> str:
-        names = ("a DataFrame" if isinstance(own, pd.DataFrame) else str(own) for own in self._sources)
+        names = ("a DataFrame" if isinstance(part, pd.DataFrame) else str(part) for part in self._sources)
         return f"Probe({', '.join([*names, *([repr(self._label)] if self._label else [])])})"
 
     def prepare(self) -> _Parts:
@@ -88,7 +89,8 @@ class Probe(Measure):
                 f"In {self}, one part labels words and the other texts. Give two files of one kind."
             )
         seen = {example.text for example in train}
-        if 10 * (repeated := sum(example.text in seen for example in test)) > len(test):
+        repeated = sum(example.text in seen for example in test)
+        if 10 * repeated > len(test):
             warn(
                 f"In {self}, the training part also has {counted(repeated, 'test example')} of {len(test):,}."
             )
@@ -135,7 +137,8 @@ class Probe(Measure):
         shuffled = [train[number] for number in np.random.default_rng(0).permutation(len(train))]
         held_out = shuffled[: len(train) // _HELD_OUT]
         probes.read(shuffled[len(held_out) :], learn=True)
-        best = int(probes.read(held_out, learn=True, fits=probes.fit())[:, 0].argmax())
+        held_out_acc, _ = probes.read(held_out, learn=True, fits=probes.fit()).T
+        best = int(held_out_acc.argmax())
         acc, control = probes.read(test, learn=False, fits=probes.fit()).T
         arrays = {
             "acc": xr.DataArray(acc, dims="layer"),
@@ -159,15 +162,11 @@ class Probe(Measure):
         )
 
 
-def _is_causal(checkpoint: LoadedCheckpoint) -> bool:
-    return checkpoint.kind in LEFT_TO_RIGHT
-
-
 def _encode(examples: Sequence[Example], labels: Labels, checkpoint: LoadedCheckpoint) -> list[_Row]:
     tokenizer, rows = checkpoint.tokenizer, []
     if not tokenizer.is_fast:
         raise InputError("Probe needs a fast tokenizer, which can say where each token came from.")
-    before, after = ([checkpoint.start_token_id], []) if _is_causal(checkpoint) else tokens_around(tokenizer)
+    before, after = ends_of_row(checkpoint)
     room = checkpoint.max_length - len(before) - len(after)
     for example in examples:
         encoded = tokenizer(
@@ -181,10 +180,8 @@ def _encode(examples: Sequence[Example], labels: Labels, checkpoint: LoadedCheck
             )
         spans = []
         for start, stop, _ in example.spans:
-            first, end = (
-                np.searchsorted(offsets[:, 1], start, side="right"),
-                np.searchsorted(offsets[:, 0], stop),
-            )
+            first = np.searchsorted(offsets[:, 1], start, side="right")
+            end = np.searchsorted(offsets[:, 0], stop)
             if end <= first or (offsets[end - 1, 1] > stop + 1):
                 raise InputError(
                     f"The tokenizer of {checkpoint.model_name} gives {example.text[start:stop]!r:.40} no "
@@ -224,13 +221,17 @@ class _Probes:
         import torch
 
         checkpoint, rows = self._checkpoint, sorted(rows, key=lambda row: len(row.ids))
-        counted_tokens = slice(-1, None) if _is_causal(checkpoint) else slice(None)
+        counted_tokens = slice(-1, None) if checkpoint.kind in LEFT_TO_RIGHT else slice(None)
         for batch in checkpoint.layers([row.ids for row in rows]):
-            own = [rows[number] for number in batch.text_ids]
-            spans = [(number, span[counted_tokens]) for number, row in enumerate(own) for span in row.spans]
+            in_batch = [rows[number] for number in batch.text_ids]
+            spans = [
+                (number, span[counted_tokens]) for number, row in enumerate(in_batch) for span in row.spans
+            ]
             places = [(owner, row, place) for owner, (row, span) in enumerate(spans) for place in span]
             owners, in_rows, columns = torch.tensor(places, device=checkpoint.device).T
-            labels = torch.as_tensor(np.concatenate([row.labels for row in own]), device=checkpoint.device)
+            labels = torch.as_tensor(
+                np.concatenate([row.labels for row in in_batch]), device=checkpoint.device
+            )
             for layer, states in enumerate(batch.hidden_states):
                 tokens = states[in_rows, columns].double()
                 sums = tokens.new_zeros((len(spans), tokens.shape[1])).index_add_(0, owners, tokens)

@@ -50,15 +50,12 @@ def read_examples(
             f"{source} is neither CoNLL-U nor a table. End its name in .conllu, or in .csv, .tsv or .jsonl."
         )
     label, fields = label or "label", [field] if field else ["text", "sentence"]
-    table = read_table(
-        source,
-        lambda header: plain_name(label) in header or any(plain_name(f) in header for f in fields),
-        encoding,
-    )
+    wanted = set(map(plain_name, [label, *fields]))
+    table = read_table(source, lambda header: bool(wanted & header), encoding)
     texts = table.texts(next((name for name in fields if table.has(name)), fields[0]))
     return [
-        Example(text, [Span(0, len(text), own.strip())], is_whole=True)
-        for text, own in zip(map(str.strip, texts), table.texts(label), strict=True)
+        Example(text, [Span(0, len(text), name.strip())], is_whole=True)
+        for text, name in zip(map(str.strip, texts), table.texts(label), strict=True)
     ]
 
 

@@ -70,7 +70,7 @@ class Similarity(TextMeasure):
 
     def check(self, checkpoint: LoadedCheckpoint) -> None:
         reference = checkpoint.reference
-        names = " and ".join(f"{own.model_name} at step {own.step}" for own in (checkpoint, reference))
+        names = " and ".join(f"{side.model_name} at step {side.step}" for side in (checkpoint, reference))
         if checkpoint.kind != reference.kind:
             raise InputError(
                 f"{names} are a {checkpoint.kind} and a {reference.kind} model. Choose a reference of the "
@@ -141,7 +141,7 @@ class LayerPair:
 
     def cka(self, *, debiased: bool) -> float:
         """NaN if either side's rows are all the same."""
-        xy, xx, yy = (
-            own.dependence(debiased=debiased) for own in (self.between, self._within_x, self._within_y)
-        )
+        xy = self.between.dependence(debiased=debiased)
+        xx = self._within_x.dependence(debiased=debiased)
+        yy = self._within_y.dependence(debiased=debiased)
         return xy / math.sqrt(xx * yy) if xx > 0 and yy > 0 else math.nan

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import counted, whole_number
-from stepgrid.corpora import checked_encoding, existing, read_documents
+from stepgrid.corpora import checked_encoding, existing, read_documents, tokens_around
 from stepgrid.errors import InputError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._text_reader import LEFT_TO_RIGHT
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,9 +66,8 @@ class TextMeasure(Measure):
             return list(map(len, checkpoint.tokenizer(self.prepared, verbose=False)["input_ids"]))
 
         # Special tokens can take some of a window, so this may count too many, but never too few.
-        per_row = (
-            1 if pooling == "tokens" else max(1, min(self._length or math.inf, checkpoint.max_length - 2))
-        )
+        window = max(1, min(self._length or math.inf, checkpoint.max_length - 2))
+        per_row = 1 if pooling == "tokens" else window
         counts = checkpoint.per_tokenizer("token counts", token_counts)
         self._require_rows(sum(math.ceil((count + 1) / per_row) for count in counts), pooling, least, purpose)
 
@@ -89,4 +89,11 @@ def pooled(batch: "TextBatch", layer: int, pooling: str) -> "Tensor":
     if pooling == "tokens" or not len(states):
         return states
     windows = states.split([len(window.kept) for window in batch.windows if window.kept])
-    return torch.stack([own[-1] if pooling == "last" else own.mean(0) for own in windows])
+    return torch.stack([window[-1] if pooling == "last" else window.mean(0) for window in windows])
+
+
+def ends_of_row(checkpoint: LoadedCheckpoint) -> tuple[list[int], list[int]]:
+    """The tokens around a row."""
+    if checkpoint.kind in LEFT_TO_RIGHT:
+        return [checkpoint.start_token_id], []
+    return tokens_around(checkpoint.tokenizer)

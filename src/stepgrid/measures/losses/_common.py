@@ -81,12 +81,13 @@ class TokenValues:
     def add(self, batch: "TextBatch") -> None:
         predictions = batch.predictions
         assert predictions is not None
-        columns = (
-            _details_of(predictions) if self._by_token else {"loss": -predictions.logprobs.cpu().numpy()}
-        )
+        if self._by_token:
+            columns = _details_of(predictions)
+        else:
+            columns = {"loss": -predictions.logprobs.cpu().numpy()}
         for name, values in (columns | {"number": batch.token_numbers}).items():
             self._columns[name].append(values)
-        self._windows += [(own.offset, own.text_id, len(own.predicted)) for own in batch.windows]
+        self._windows += [(window.offset, window.text_id, len(window.predicted)) for window in batch.windows]
 
     @property
     def logprobs(self) -> Floats:
@@ -114,7 +115,8 @@ class TokenValues:
         )
 
     def _column(self, name: str) -> np.ndarray:
-        return np.concatenate(self._columns[name])[np.concatenate(self._columns["number"]).argsort()]
+        order = np.concatenate(self._columns["number"]).argsort()
+        return np.concatenate(self._columns[name])[order]
 
 
 def _details_of(predictions: "Predictions") -> dict[str, np.ndarray]:
@@ -123,11 +125,8 @@ def _details_of(predictions: "Predictions") -> dict[str, np.ndarray]:
 
     blocks = []
     for positions, logprobs in predictions.blocks():
-        own = logprobs.gather(1, predictions.targets[positions, None])
+        of_target = logprobs.gather(1, predictions.targets[positions, None])
         entropy = -torch.linalg.vecdot(logprobs.exp(), logprobs.clamp(min=-1e4))  # 0 x infinity would be NaN.
-        blocks.append((-own[:, 0], 1 + (logprobs > own).sum(1, dtype=torch.int32), entropy))
-    columns = [*(torch.cat(column) for column in zip(*blocks, strict=True)), predictions.targets]
-    return {
-        name: own.cpu().numpy()
-        for name, own in zip(("loss", "rank", "entropy", "token_id"), columns, strict=True)
-    }
+        blocks.append((-of_target[:, 0], 1 + (logprobs > of_target).sum(1, dtype=torch.int32), entropy))
+    loss, rank, entropy = (torch.cat(column).cpu().numpy() for column in zip(*blocks, strict=True))
+    return {"loss": loss, "rank": rank, "entropy": entropy, "token_id": predictions.targets.cpu().numpy()}

@@ -66,11 +66,8 @@ class SpanLoss(Measure):
     ) -> None:
         self._path, self._field, self._dtype = Path(path).expanduser().absolute(), field, token_dtype
         file = open_tokens(self._path, token_dtype).path if is_token_file(self._path) else existing(path)
-        self._label, self._encoding, self._seed = (
-            file.stem,
-            checked_encoding(encoding),
-            whole_number("seed", seed),
-        )
+        self._label, self._encoding = file.stem, checked_encoding(encoding)
+        self._seed = whole_number("seed", seed)
         self._settings = {
             "sequence_length": whole_number("sequence_length", sequence_length, least=1),
             "noise_density": float(noise_density),
@@ -112,9 +109,8 @@ class SpanLoss(Measure):
             nats.append(-checkpoint.score_tokens(rows).loglikelihoods)
             all_numbers.append(numbers)
         doc_ids = np.concatenate(all_numbers)
-        return Result(
-            *summed_losses(doc_ids, np.concatenate(nats), np.full(len(doc_ids), lengths.targets + 1))
-        )
+        n_tokens = np.full(len(doc_ids), lengths.targets + 1)
+        return Result(*summed_losses(doc_ids, np.concatenate(nats), n_tokens))
 
     def _chunks(self, checkpoint: LoadedCheckpoint, markers: Markers) -> Iterable[Chunk]:
         if isinstance(documents := self.prepared, Windows):

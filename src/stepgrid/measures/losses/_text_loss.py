@@ -89,8 +89,8 @@ class TextLoss(Measure):
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         documents, window = self.prepared, self._length or checkpoint.max_length
-        # Alone, and for losses only, the scorer is the faster: it packs the windows and keeps them on the
-        # device.
+        # Unless the text has been read with other measures, or each token's details are wanted, the scorer
+        # is faster: it packs the windows and keeps them on the device.
         is_read = self._by_token or checkpoint.has_read
         scores: Any = checkpoint.read() if is_read else checkpoint.score_documents(documents, window=window)
         if checkpoint.per_tokenizer("is lossy", lambda: _is_lossy(checkpoint.tokenizer, documents)):
@@ -100,9 +100,8 @@ class TextLoss(Measure):
                 "to compare with other models'. Score text that is normalised as its training text was."
             )
         offsets, texts = scores.window_offsets, scores.window_texts
-        nats = -np.bincount(texts, np.add.reduceat(scores.logprobs, offsets[:-1]), len(documents)).astype(
-            float
-        )
+        by_window = np.add.reduceat(scores.logprobs, offsets[:-1])
+        nats = -np.bincount(texts, by_window, len(documents)).astype(float)
         n_tokens = np.bincount(texts, np.diff(offsets), len(documents))
         n_bytes = np.array([len(document.encode()) for document in documents])
         metrics, items = summed_losses(np.arange(len(nats)), nats, n_tokens)

@@ -81,7 +81,7 @@ class TokenLoss(Measure):
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         numbers, nats, icl, arrays = self.prepared.numbers, [], [], []
-        for own_numbers, rows in self.prepared.chunks():
+        for chunk_numbers, rows in self.prepared.chunks():
             require_known_ids(rows, checkpoint)
             pairs = [(row[:1], row[1:]) for row in rows]
             scores = (
@@ -91,7 +91,7 @@ class TokenLoss(Measure):
             )
             nats.append(-np.add.reduceat(scores.logprobs, scores.window_offsets[:-1]))
             if isinstance(scores, TokenValues):
-                arrays.append(scores.arrays(own_numbers))
+                arrays.append(scores.arrays(chunk_numbers))
             if self._icl_positions:
                 icl.append(icl_scores(scores.logprobs, scores.window_offsets[:-1], self._icl_positions))
         metrics, items = summed_losses(numbers, np.concatenate(nats), np.full(len(numbers), self._length))

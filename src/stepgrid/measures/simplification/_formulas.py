@@ -73,9 +73,8 @@ def lexical(source: str, rewrite: str) -> float:
     from wordfreq import zipf_frequency
 
     before, after = _content_words(source), _content_words(rewrite)
-    removed, added = (
-        [zipf_frequency(w, "en", "large") for w in part] for part in (before - after, after - before)
-    )
+    removed = [zipf_frequency(word, "en", "large") for word in before - after]
+    added = [zipf_frequency(word, "en", "large") for word in after - before]
     return lexical_score(math.floor(0.15 * source.count(" ")), removed, added)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,21 +45,16 @@ def new_entities(
     names = [set(_words(entity.text)) for entity in of_source]
 
     def known(entity: Entity) -> bool:
-        own = _words(entity.text)
-        own = own[1:] if own[:1] == ["the"] else own
-        if not own or " ".join(own) in _ALWAYS_ALLOWED or any(name.issuperset(own) for name in names):
+        words = _words(entity.text)
+        words = words[1:] if words[:1] == ["the"] else words
+        if not words or " ".join(words) in _ALWAYS_ALLOWED or any(name.issuperset(words) for name in names):
             return True
         if _QUANTITY.search(entity.text):
-            return set(own) - _FILLERS <= set(text)
-        *start, last = own
+            return set(words) - _FILLERS <= set(text)
+        *start, last = words
         # A plural, or India for Indian.
-        forms = {
-            last,
-            f"{last}s",
-            f"{last}n",
-            last.removesuffix("s"),
-            last.removesuffix("s").removesuffix("n"),
-        }
+        singular = last.removesuffix("s")
+        forms = {last, f"{last}s", f"{last}n", singular, singular.removesuffix("n")}
         return any(f" {' '.join([*start, form])} " in f" {' '.join(text)} " for form in forms)
 
     return [entity for entity in of_rewrite if entity.kind not in exempt and not known(entity)]
@@ -92,15 +87,12 @@ class Coverage:
             )
             answers.append(hidden)
         ids, real = padded(rows, tokenizer.pad_token_id, device)
-        truth = torch.tensor(
-            [token for hidden in answers for token in hidden], dtype=torch.long, device=device
-        )
+        truth = torch.tensor(list(chain.from_iterable(answers)), dtype=torch.long, device=device)
         ratios: Iterator[float] = iter(())
         if len(truth):
             with fast_inference(self._model):
-                logits = logits_at(
-                    self._model, ids == tokenizer.mask_token_id, input_ids=ids, attention_mask=real
-                )
+                is_masked = ids == tokenizer.mask_token_id
+                logits = logits_at(self._model, is_masked, input_ids=ids, attention_mask=real)
                 ratios = iter((logits.gather(1, truth[:, None])[:, 0] - logits.amax(1)).exp().tolist())
         return (coverage_score(list(islice(ratios, len(hidden)))) for hidden in answers)
 
@@ -171,13 +163,12 @@ class Entities:
         filled = [text for text in texts if text.strip()]
         with fast_inference(self._model):
             tagged = dict(zip(filled, self._tag(filled, batch_size=_AT_ONCE) if filled else [], strict=True))
-        return [
-            [
-                *(Entity(t[e["start"] : e["end"]], e["entity_group"]) for e in tagged.get(t, [])),
-                *numbers_in(t),
-            ]
-            for t in texts
-        ]
+        found = []
+        for text in texts:
+            tags = tagged.get(text, [])
+            names = [Entity(text[tag["start"] : tag["end"]], tag["entity_group"]) for tag in tags]
+            found.append(names + numbers_in(text))
+        return found
 
 
 def longest(model: Any) -> int:

@@ -54,7 +54,8 @@ class Rewriter:
             self._instruction += self._ids(" ")  # this tokenizer starts a text with no space of its own
         self._closing = self._end if self._seq2seq else Encoder(tokenizer, max_tokens).start
         needed = len(self._instruction) + max_tokens * (1 if self._seq2seq else 2) + 1
-        if needed > (most := stated_max_length(model.config) or needed):
+        most = stated_max_length(model.config)
+        if most and needed > most:
             raise InputError(
                 f"A source and its rewrite need {needed} tokens, but the model takes {most}. "
                 "Lower max_tokens."
@@ -76,11 +77,7 @@ class Rewriter:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return " ".join(self._tokenizer.decode(output, **options).split())
 
-    def write(
-        self,
-        sources: Sequence[Ids],
-        temperature: float | None = None,
-    ) -> list[list[int]]:
+    def write(self, sources: Sequence[Ids], temperature: float | None = None) -> list[list[int]]:
         """Greedily, or sampled at a temperature. An output includes its EOS, unless it ran out of room."""
         # Padding would shift the positions of a decoder that cannot be told them, unless it uses ALiBi.
         is_relative = self._seq2seq or self.model.config.model_type in ("bloom", "mpt")
@@ -95,13 +92,14 @@ class Rewriter:
                 result = self.model(**inputs, use_cache=True)
                 logits = result.logits[:, -1].float()
                 require_finite(bool(logits.amax(1).isfinite().all()), self.model)
-                logits = _penalised(logits, [own.next for own in bans])
+                logits = _penalised(logits, [ban.next for ban in bans])
                 chosen = _drawn(logits / temperature) if temperature else logits.argmax(1, keepdim=True)
                 for row, [token] in enumerate(chosen.tolist()):
                     if row in writing:
                         outputs[row].append(token)
                         bans[row].add(token)
-                        writing -= {row} if token == self._end else set()
+                        if token == self._end:
+                            writing.remove(row)
                 if not writing:
                     break
                 inputs["cache"] = result["cache"]
@@ -155,12 +153,8 @@ class Rewriter:
         if self._kind == "prefix":
             mask = additive_mask(real[:, None].expand(-1, ids.shape[1], -1), self.model.dtype)
         positions = (real.cumsum(1) - 1).clamp(min=0)
-        return {
-            "input_ids": ids,
-            "attention_mask": mask,
-            "position_ids": positions,
-            "logits_to_keep": 1,
-        }, real
+        inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, "logits_to_keep": 1}
+        return inputs, real
 
     def _output_logits(self, sources: Sequence[Ids], outputs: Sequence[Ids]) -> Tensor:
         """[token, word], for the outputs back to back."""

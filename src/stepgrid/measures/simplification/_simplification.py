@@ -90,25 +90,21 @@ class Simplification(Measure):
     def prepare(self) -> _Prepared:
         from stepgrid.measures.simplification._reward import model_versions
 
-        source = self._source
-        texts = (
-            lines_of(read_documents(source, self._field, self._encoding))
-            if isinstance(source, Path)
-            else source
-        )
-        return _Prepared(
-            [" ".join(text.split()) for text in self.limited(texts)], model_versions(self._settings)
-        )
+        texts = self._source
+        if isinstance(texts, Path):
+            texts = lines_of(read_documents(texts, self._field, self._encoding))
+        paragraphs = [" ".join(text.split()) for text in self.limited(texts)]
+        return _Prepared(paragraphs, model_versions(self._settings))
 
     def describe(self) -> Description:
         # The scoring models count by their content, as data does, so their names never show in a label.
         defaults = asdict(RewardSettings()) | self._settings.models | {"max_tokens": MAX_TOKENS}
+        of_rewriter = {"instruction": self._instruction, "max_tokens": self._max_tokens}
         return Description(
             label=self._source.stem if isinstance(self._source, Path) else "simplification",
             higher_is_better=_BETTER,
             follows=["limit", "dtype"],
-            settings=asdict(self._settings)
-            | {"instruction": self._instruction, "max_tokens": self._max_tokens},
+            settings=asdict(self._settings) | of_rewriter,
             defaults=defaults,
             content=[self.prepared.model_versions, metadata.version("wordfreq"), self.prepared.paragraphs],
             kinds=["causal", "prefix", "seq2seq"],
@@ -118,7 +114,7 @@ class Simplification(Measure):
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         sources, rewrites, scores = self._rewrite_and_score(checkpoint)
         names = [name for name in scores[0] if name != "discriminator" or self._settings.discriminator_model]
-        parts = {name: np.array([own[name] for own in scores]) for name in names}
+        parts = {name: np.array([score[name] for score in scores]) for name in names}
         metrics: dict[str, float] = {
             "n_truncated": sum(a != b for a, b in zip(sources, self.prepared.paragraphs, strict=True))
         }

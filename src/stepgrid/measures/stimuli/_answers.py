@@ -22,9 +22,9 @@ _LISTS_IN_OBJECT = re.compile(
 )
 
 
+# Each way to read an answer gives the index of its choice, or -1.
 def _by_text(answer: str, choices: Sequence[str]) -> int:
-    matches = [i for i, choice in enumerate(choices) if choice.strip() == answer]
-    return matches[0] if matches else -1
+    return next((i for i, choice in enumerate(choices) if choice.strip() == answer), -1)
 
 
 def _by_count(first: int) -> Callable[[str, Sequence[str]], int]:
@@ -65,19 +65,19 @@ def choices_in(table: Table, columns: Sequence[str]) -> list[list[str]]:
 
 def _as_list(table: Table, row: int, column: str, cell: Any) -> list[Any]:
     cell = _parsed(table, row, column, cell)
-    return list(cell if (texts := field_of(cell, "text")) is None else texts)
+    texts = field_of(cell, "text")
+    return list(cell if texts is None else texts)
 
 
 def labels_in(
     table: Table, columns: Sequence[str], choices: Sequence[Sequence[str]]
 ) -> list[list[str] | None]:
     """The labels that each row gives its own choices, if it does."""
-    if (
-        len(columns) > 1
-    ):  # Columns that are named by letter are those letters, in whatever order they are given.
+    if len(columns) > 1:
+        # Columns that are named by letter are those letters, in whatever order they are given.
         letters = [column.strip() for column in columns]
         are_letters = all(len(letter) == 1 and letter.isalpha() for letter in letters)
-        return [letters[: len(own)] if are_letters else None for own in choices]
+        return [letters[: len(row)] if are_letters else None for row in choices]
     column, found = columns[0], []
     outer, _, field = column.rpartition(".")
     names = [f"{outer}.{name}" if field == "text" else name for name in _LABEL_FIELDS]
@@ -85,16 +85,17 @@ def labels_in(
     cells_beside = table.cells(beside) if beside else [None] * len(choices)
     for row, (cell, other) in enumerate(zip(table.cells(column), cells_beside, strict=True)):
         parsed = _parsed(table, row, column, cell)
-        labels = next((own for name in _LABEL_FIELDS if (own := field_of(parsed, name)) is not None), None)
+        fields = (field_of(parsed, name) for name in _LABEL_FIELDS)
+        labels = next((value for value in fields if value is not None), None)
         if labels is None and (isinstance(other, list | np.ndarray) or re.search(r"^\[|\|", str(other))):
             labels = _parsed(table, row, str(beside), other)
-        own = [] if labels is None else [table.text(label, row, "label").strip() for label in labels]
-        are_names = len(set(own)) == len(own) == len(choices[row])
-        if own and not are_names and not set(own) <= _MARKS:
+        texts = [] if labels is None else [table.text(label, row, "label").strip() for label in labels]
+        are_names = len(set(texts)) == len(texts) == len(choices[row])
+        if texts and not are_names and not set(texts) <= _MARKS:
             raise InputError(
-                f"{table.where(row)} has the labels {listing(own)}. Give each of its choices one of its own."
+                f"{table.where(row)} has the labels {listing(texts)}. Give each of its choices one of its own."
             )
-        found.append(own if are_names else None)
+        found.append(texts if are_names else None)
     return found
 
 
@@ -102,11 +103,11 @@ def _parsed(table: Table, row: int, column: str, cell: Any) -> Any:
     """A list, or an object with lists of `text` and `label`. A text file holds either as text."""
     if isinstance(cell, str) and re.match(r"\s*\[?\s*\{", cell):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            cell = ast.literal_eval(
-                cell.strip()
-            )  # JSON of this kind is Python too, and pandas writes Python.
-    if isinstance(cell, str) and (lists := _LISTS_IN_OBJECT.findall(cell)) and cell.lstrip().startswith("{"):
-        cell = {name: _parsed(table, row, column, own) for name, own in lists}
+            # JSON of this kind is Python too, and pandas writes Python.
+            cell = ast.literal_eval(cell.strip())
+    is_object_as_text = isinstance(cell, str) and cell.lstrip().startswith("{")
+    if is_object_as_text and (lists := _LISTS_IN_OBJECT.findall(cell)):
+        cell = {name: _parsed(table, row, column, written) for name, written in lists}
     if isinstance(cell, dict) and field_of(cell, "text") is None and all(len(str(key)) == 1 for key in cell):
         cell = {"text": list(cell.values()), "label": list(cell)}  # {"A": "warm", "B": "cold"}
     if isinstance(cell, dict) and isinstance(field_of(cell, "text"), list | tuple | np.ndarray):
@@ -134,13 +135,13 @@ def golds(
 ) -> list[int]:
     """The index of each row's right choice. One way of reading the answers must suit every row."""
     readings = {
-        name: [READINGS[name](answer.strip(), own) for answer, own in zip(answers, choices, strict=True)]
+        name: [READINGS[name](answer.strip(), row) for answer, row in zip(answers, choices, strict=True)]
         for name in ([form] if form else READINGS)
     }
     if any(labels) and form in (None, "letter"):
         # The rows' own labels replace the alphabet. If every answer is one of them, nothing else is meant.
         readings["letter"] = [_by_label(*row) for row in zip(answers, choices, labels, strict=True)]
-        could_be_marks = all(set(own or ()) <= _MARKS for own in labels)
+        could_be_marks = all(set(row or ()) <= _MARKS for row in labels)
         if -1 not in readings["letter"] and (form or not could_be_marks):
             return readings["letter"]
     misses = {

@@ -64,7 +64,7 @@ class Stimuli(Measure):
         for item in items:
             by_condition[of_row[item.row].strip()].append(item)
         rows = self._rows_of(table)
-        return {name: ItemSet(table.name, self.limited(own), rows) for name, own in by_condition.items()}
+        return {name: ItemSet(table.name, self.limited(group), rows) for name, group in by_condition.items()}
 
     def describe(self) -> Description:
         label = stem_of(self._source) if isinstance(self._source, Path) else type(self).__name__.lower()
@@ -82,7 +82,7 @@ class Stimuli(Measure):
         )
 
     def _corrections(self) -> set[str]:
-        return set().union(*(own.corrections() for own in self.prepared.values()))
+        return set().union(*(items.corrections() for items in self.prepared.values()))
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
         return self.prepared[""].score(checkpoint)

@@ -89,11 +89,11 @@ class Choices(Stimuli):
         questions, choices = table.texts(question_column), _answers.choices_in(table, choice_columns)
         labels = _answers.labels_in(table, choice_columns, choices)
         golds = _answers.golds(table, table.texts(answer_column), choices, labels, self._answer_is)
-        visible = ([q.rstrip(), *map(str.lstrip, own)] for q, own in zip(questions, choices, strict=True))
+        visible = ([q.rstrip(), *map(str.lstrip, row)] for q, row in zip(questions, choices, strict=True))
         warn_of_spaces(table.name, dict(zip(table.numbers, visible, strict=True)))
         items = []
-        for row, (question, own, gold) in enumerate(zip(questions, choices, golds, strict=True)):
-            texts = [c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in own]
+        for row, (question, offered, gold) in enumerate(zip(questions, choices, golds, strict=True)):
+            texts = [c if question[-1].isspace() or c[0].isspace() else self._separator + c for c in offered]
             items.append(Item(row, table.numbers[row], question, texts, gold))
         return items
 

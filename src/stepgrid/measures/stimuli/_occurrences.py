@@ -73,7 +73,8 @@ def occurrences_in(
     for position, (start, _) in enumerate(spans):
         for _, stop in spans[position : position + most_words]:
             form = folded(text[start:stop])
-            if word := form if wanted is None else _match(form, wanted):
+            word = form if wanted is None else _match(form, wanted)
+            if word:
                 found.append(Occurrence(word, number, position, start, stop))
     return found
 

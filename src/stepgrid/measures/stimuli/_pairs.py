@@ -76,11 +76,8 @@ class Pairs(Stimuli):
     def _read(self) -> Table:
         if not (self._first and isinstance(self._source, Path)) or format_of(self._source) in TABLE_SUFFIXES:
             return super()._read()
-        lines = {
-            n: line
-            for n, line in enumerate(read_text(self._source, self._encoding).split("\n"), 1)
-            if line.strip()
-        }
+        numbered = enumerate(read_text(self._source, self._encoding).split("\n"), 1)
+        lines = {number: line for number, line in numbered if line.strip()}
         if not lines:
             raise InputError(f"{self._source} has no lines of text.")
         is_tabbed = all(line.count("\t") == 1 for line in lines.values())
@@ -153,10 +150,8 @@ def _column_of_pairs(table: Table) -> str | None:
 def _by_label(
     table: Table, sentence: str, label: str, pair: str | None, by: str | None
 ) -> list[tuple[Place, Place]]:
-    texts, labels = (
-        table.texts(sentence),
-        [text.strip().lower().removesuffix(".0") for text in table.texts(label)],
-    )
+    texts = table.texts(sentence)
+    labels = [text.strip().lower().removesuffix(".0") for text in table.texts(label)]
     if unknown := [row for row, text in enumerate(labels) if text not in _IS_GOOD]:
         raise InputError(
             f"{table.where(unknown[0])} has {labels[unknown[0]]!r} under {label!r}. Write 1 for the good "
@@ -168,7 +163,7 @@ def _by_label(
         groups[key].append(row)
     pairs = []
     # Within a group, rows pair up in order. An id may come back, as where each paradigm counts from 1.
-    for rows in (own[start : start + 2] for own in groups.values() for start in range(0, len(own), 2)):
+    for rows in (group[start : start + 2] for group in groups.values() for start in range(0, len(group), 2)):
         good, bad = ([row for row in rows if _IS_GOOD[labels[row]] == wanted] for wanted in (True, False))
         if len(good) != 1 or len(bad) != 1:
             how = (
@@ -178,4 +173,4 @@ def _by_label(
             )
             raise InputError(f"{table.where(rows[0])} has no partner with the opposite label {how}.")
         pairs.append(((good[0], texts[good[0]]), (bad[0], texts[bad[0]])))
-    return sorted(pairs, key=lambda places: min(places))
+    return sorted(pairs, key=min)

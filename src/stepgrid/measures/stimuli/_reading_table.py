@@ -84,15 +84,14 @@ def one_row_per_word(rows: pd.DataFrame, source: str, texts: Sequence[str] | Non
             f"{source} has {len(names):,} texts, but `text` has {len(texts):,} lines. Give a line for each, "
             "in order."
         )
-    by_text = dict(list(words.sort_values("position").groupby("text_id")))
+    by_name = dict(list(words.sort_values("position").groupby("text_id")))
+    parts = [by_name[name] for name in names]
     if texts is None:
-        _refuse_missing_starts([by_text[name] for name in names], source)
-    parts = [
-        _without_gaps(by_text[name], source)
-        if texts is None
-        else _within(by_text[name], texts[number], source)
-        for number, name in enumerate(names)
-    ]
+        _refuse_missing_starts(parts, source)
+        for part in parts:
+            _refuse_gaps_and_phrases(part, source)
+    else:
+        parts = [_within(part, text, source) for part, text in zip(parts, texts, strict=True)]
     return pd.concat(parts, ignore_index=True).drop(columns="row")
 
 
@@ -120,7 +119,7 @@ def _refuse_missing_starts(texts: Sequence[pd.DataFrame], source: str) -> None:
         following = words["position"].iloc[-1] + 1
 
 
-def _without_gaps(words: pd.DataFrame, source: str) -> pd.DataFrame:
+def _refuse_gaps_and_phrases(words: pd.DataFrame, source: str) -> None:
     if len(phrases := words[words["word"].map(lambda word: len(word.split()) > 1)]):
         raise MisalignedError(
             f"{source}, row {phrases['row'].iloc[0]}, has several words, {phrases['word'].iloc[0]!r:.40}. "
@@ -132,7 +131,6 @@ def _without_gaps(words: pd.DataFrame, source: str) -> pd.DataFrame:
             f"{late['row'].iloc[0]}, so the model would read another text than people did. Add it with an "
             "empty time, or give the whole texts with text=."
         )
-    return words
 
 
 def _within(words: pd.DataFrame, text: str, source: str) -> pd.DataFrame:
@@ -153,7 +151,8 @@ def _within(words: pd.DataFrame, text: str, source: str) -> pd.DataFrame:
 
 def on_log_scale(values: pd.Series, kind: str | None, column: str, source: str) -> pd.Series:
     """The fit is the same for any base, sign and origin of the logarithm. A count of 0 or less is missing."""
-    if (kind := kind or _evident_kind(values.dropna())) is None:
+    kind = kind or _evident_kind(values.dropna())
+    if kind is None:
         raise InputError(
             f"The numbers under {column!r} in {source} could be counts or logarithms. Say which, with "
             "frequency_is='count' or 'log'."
@@ -167,11 +166,9 @@ def _evident_kind(values: pd.Series) -> str | None:
     is_spread_out = positive.max() > _WIDEST_LOGS * positive.min()
     if values.max() > _LARGEST_LOG or (values.min() >= 0 and values.max() <= 1 and is_spread_out):
         return "count"
-    # A single negative value may stand for a missing count.
-    is_log = values[values < 0].nunique() > 1 or (
-        values.min() >= 0 and values.max() > 1 and not is_spread_out
-    )
-    return "log" if is_log and (values % 1).any() else None
+    has_negatives = values[values < 0].nunique() > 1  # A single one may stand for a missing count.
+    is_narrow = values.min() >= 0 and values.max() > 1 and not is_spread_out
+    return "log" if (has_negatives or is_narrow) and (values % 1).any() else None
 
 
 def unigram_surprisals(words: pd.Series, corpus: Sequence[str]) -> pd.Series:

@@ -123,10 +123,10 @@ class ReadingTimes(Measure):
         except MisalignedError as error:
             return _Study(rows[:0], str(error))
         if self._corpus:
-            words["frequency"] = unigram_surprisals(
-                words["word"], read_documents(self._corpus, encoding=self._encoding)
-            )
-        return _Study(words[words["text_id"].isin(self.limited(words["text_id"].unique()))])
+            corpus = read_documents(self._corpus, encoding=self._encoding)
+            words["frequency"] = unigram_surprisals(words["word"], corpus)
+        text_ids = self.limited(words["text_id"].unique())
+        return _Study(words[words["text_id"].isin(text_ids)])
 
     def describe(self) -> Description:
         return Description(
@@ -152,10 +152,9 @@ class ReadingTimes(Measure):
         checked_layout(checkpoint, self.prepared.texts, self._window)
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        words, found = self.prepared.words, word_surprisals(checkpoint, self.prepared.texts, self._window)
-        words = words.assign(
-            surprisal=(found.corrected if self._corrected else found.uncorrected) / math.log(2)
-        )
+        found = word_surprisals(checkpoint, self.prepared.texts, self._window)
+        nats = found.corrected if self._corrected else found.uncorrected
+        words = self.prepared.words.assign(surprisal=nats / math.log(2))
         baseline, times = _baseline_of(words)
         full = baseline.join(_with_earlier_words(words, ["surprisal"]))
         y, models = times.to_numpy(), [predictors.to_numpy() for predictors in (baseline, full)]
@@ -174,8 +173,8 @@ class ReadingTimes(Measure):
 def _baseline_of(words: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     """The predictors and the times of the words that lack none of them."""
     lengths = words["word"].str.len()
-    own = words.assign(length=lengths, product=lengths * words["frequency"])
-    predictors = _with_earlier_words(own, ["length", "frequency", "product"]).assign(intercept=1.0)
+    extended = words.assign(length=lengths, product=lengths * words["frequency"])
+    predictors = _with_earlier_words(extended, ["length", "frequency", "product"]).assign(intercept=1.0)
     is_complete = predictors.notna().all(axis=1) & words["time"].notna()
     return predictors[is_complete], words["time"][is_complete]
 
@@ -186,7 +185,7 @@ def _with_earlier_words(words: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _held_out_loglikelihood(x: np.ndarray, y: np.ndarray) -> float:
-    """A word, under a normal distribution whose mean and variance are fitted to the other folds."""
+    """The mean for a word, under a normal distribution whose mean and variance are fitted to the other folds."""
     folds, total = np.arange(len(y)) % _FOLDS, 0.0
     for fold in range(_FOLDS):
         is_held_out = folds == fold

@@ -79,12 +79,10 @@ class Surprisal(Measure):
         self._name = str(self._path) if is_file else "the DataFrame"
         self._label = stem_of(self._path) if is_file else "surprisal"
         self._words: Source | list[str] | None = None
-        if words is not None:
-            self._words = (
-                table_source(words)
-                if isinstance(words, str | os.PathLike) or is_frame(words)
-                else list(words)
-            )
+        if isinstance(words, str | os.PathLike) or is_frame(words):
+            self._words = table_source(words)
+        elif words is not None:
+            self._words = list(words)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name})"
@@ -98,13 +96,14 @@ class Surprisal(Measure):
         by_text, unscored = [], []
         for number, text in enumerate(texts):
             spans = split(text)
-            own = occurrences_in(text, spans, number, wanted, most_words)
+            found = occurrences_in(text, spans, number, wanted, most_words)
             parts = parts_in(text, spans, number, wanted) if wanted else []
             if self._corrected:
                 unscored += [text[slice(*spans[part.position])] for part in parts]
             else:
-                own = sorted([*own, *parts], key=lambda occurrence: occurrence.start)
-            by_text += [own] if own else []
+                found = sorted([*found, *parts], key=lambda occurrence: occurrence.start)
+            if found:
+                by_text.append(found)
         if unscored:
             warn(
                 f"With corrected=True, a word runs from one space to the next, so those asked for are not "
@@ -112,9 +111,9 @@ class Surprisal(Measure):
             )
         if not by_text:
             raise InputError(f"None of the words occurs in {self._name}.")
-        if absent := sorted(set((wanted or {}).values()) - {o.word for own in by_text for o in own}):
+        if absent := sorted(set((wanted or {}).values()) - {o.word for found in by_text for o in found}):
             warn(f"{self._name} lacks {counted(len(absent), 'word')} of those asked for: {listing(absent)}.")
-        occurrences = [occurrence for own in self.limited(by_text) for occurrence in own]
+        occurrences = [occurrence for found in self.limited(by_text) for occurrence in found]
         return Passages({occurrence.text: texts[occurrence.text] for occurrence in occurrences}, occurrences)
 
     def describe(self) -> Description:
@@ -133,9 +132,8 @@ class Surprisal(Measure):
             checked_layout(checkpoint, list(self.prepared.texts.values()), self._window)
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        nats, n_tokens, n_truncated = (self._of_whole_words if self._corrected else self._of_tokens)(
-            checkpoint
-        )
+        surprisals = self._of_whole_words if self._corrected else self._of_tokens
+        nats, n_tokens, n_truncated = surprisals(checkpoint)
         bits = nats / math.log(2)
         words, text_ids, positions, *_ = zip(*self.prepared.occurrences, strict=True)
         items = {
@@ -153,14 +151,12 @@ class Surprisal(Measure):
         texts, occurrences = self.prepared
         words = word_surprisals(checkpoint, list(texts.values()), self._window)
         before = dict(zip(texts, offsets_of(text.count(" ") + 1 for text in texts.values()), strict=False))
-        first = np.array([before[own.text] + own.position for own in occurrences])
-        stop = first + [texts[own.text].count(" ", own.start, own.stop) + 1 for own in occurrences]
-        nats, n_tokens = (np.concatenate([[0], own.cumsum()]) for own in (words.corrected, words.n_tokens))
-        return (
-            nats[stop] - nats[first],
-            n_tokens[stop] - n_tokens[first],
-            int(words.is_truncated[stop - 1].sum()),
-        )
+        first = np.array([before[o.text] + o.position for o in occurrences])
+        stop = first + [texts[o.text].count(" ", o.start, o.stop) + 1 for o in occurrences]
+        nats = np.concatenate([[0], words.corrected.cumsum()])
+        n_tokens = np.concatenate([[0], words.n_tokens.cumsum()])
+        n_truncated = int(words.is_truncated[stop - 1].sum())
+        return nats[stop] - nats[first], n_tokens[stop] - n_tokens[first], n_truncated
 
     def _of_tokens(self, checkpoint: LoadedCheckpoint) -> tuple[np.ndarray, np.ndarray, int]:
         """The same, as a plain sum over tokens."""
@@ -193,16 +189,12 @@ class Surprisal(Measure):
             words = read_text(words, self._encoding).split("\n")
         if words is None:
             return None
-        return {
-            unicodedata.normalize("NFC", folded(word)): word.strip()
-            for word in map(str, words)
-            if word.strip()
-        }
+        given = filter(None, (str(word).strip() for word in words))
+        return {unicodedata.normalize("NFC", folded(word)): word for word in given}
 
     def _column(self, path: Source, names: list[str]) -> list[str]:
-        table = read_table(
-            path, lambda header: any(plain_name(name) in header for name in names), self._encoding
-        )
+        wanted = set(map(plain_name, names))
+        table = read_table(path, lambda header: bool(wanted & header), self._encoding)
         return table.texts(next((name for name in names if table.has(name)), names[0]))
 
 

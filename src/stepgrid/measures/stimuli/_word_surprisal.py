@@ -63,9 +63,9 @@ def word_surprisals(checkpoint: LoadedCheckpoint, texts: Sequence[str], window: 
         assert batch.predictions is not None
         numbers = batch.token_numbers
         for positions, logprobs in batch.predictions.blocks():
-            own = logprobs.gather(1, batch.predictions.targets[positions, None])
+            of_target = logprobs.gather(1, batch.predictions.targets[positions, None])
             masses = logprobs.double().exp_() @ kinds.double()
-            surprisals[numbers[positions]] = -torch.cat([own, masses.log()], 1).cpu().numpy()
+            surprisals[numbers[positions]] = -torch.cat([of_target, masses.log()], 1).cpu().numpy()
     first, stop = layout.spans.T
     running_total = np.concatenate([[0], surprisals[:, 0].cumsum()])
     plain = running_total[stop] - running_total[first]
@@ -88,9 +88,8 @@ def _lay_out(checkpoint: LoadedCheckpoint, texts: Sequence[str], width: int) -> 
     for text in texts:
         encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         ids = encoded["input_ids"]
-        edges = _word_edges(
-            text, np.array(encoded["offset_mapping"]).reshape(-1, 2), starts_word[ids], checkpoint
-        )
+        offsets = np.array(encoded["offset_mapping"]).reshape(-1, 2)
+        edges = _word_edges(text, offsets, starts_word[ids], checkpoint)
         spans += [before + np.stack([edges[:-1], edges[1:]], 1)]
         is_first += [not starts_word[ids[0]], *[False] * (len(edges) - 2)]
         is_truncated += [edges[1:] > width]

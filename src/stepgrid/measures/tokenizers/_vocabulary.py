@@ -51,8 +51,8 @@ class VocabularyOverlap(TokenizerMeasure):
         return self._description("overlap")
 
     def _measure(self, pieces: Pieces) -> Result:
-        own, others = pieces.vocabulary, self.prepared
-        return Result({"overlap": ratio(len(own.intersection(*others)), len(own.union(*others)))})
+        ours, others = pieces.vocabulary, self.prepared
+        return Result({"overlap": ratio(len(ours.intersection(*others)), len(ours.union(*others)))})
 
 
 class WordAcquisition(TokenizerMeasure):
@@ -89,9 +89,8 @@ class WordAcquisition(TokenizerMeasure):
         field = next(filter(table.has, self._fields), self._fields[0])
         ages: dict[str, float] = {}
         rows = zip(table.texts(field), _ages(table, self._age), strict=True)
-        for item, age in _without_summaries(
-            [(item, age) for item, age in rows if age is not None], table.name
-        ):
+        with_ages = [(item, age) for item, age in rows if age is not None]
+        for item, age in _without_summaries(with_ages, table.name):
             # A word with two senses gets the earlier age.
             ages |= {word: min(age, ages.get(word, age)) for word in words_in_item(item)}
         if not ages:

@@ -61,17 +61,15 @@ class GrowingTrainer(Trainer):
         recipe = self.recipe
         characters = sum(len(line) + 1 for line in self._round_lines(0))
         epoch = max(1, math.ceil(characters // recipe.sequence_length / recipe.batch_size))
-        self._round_steps = recipe.vocab_update_steps or math.ceil(
-            (recipe.steps or _ROUNDS * epoch) / _ROUNDS
-        )
+        default_round = math.ceil(recipe.steps / _ROUNDS) if recipe.steps else epoch
+        self._round_steps = recipe.vocab_update_steps or default_round
         self.steps = recipe.steps or _ROUNDS * self._round_steps
         self.milestones = range(0, self.steps, self._round_steps)
         self._rounds = len(self.milestones)
         if recipe._changes_vocabulary and self._rounds < 2:
             raise InputError(
-                f"In {self.steps} steps, with a round of {self._round_steps}, "
-                "the vocabulary would never grow. "
-                "Raise steps, or lower vocab_update_steps."
+                f"In {self.steps} steps, with a round of {self._round_steps}, the vocabulary would never "
+                "grow. Raise steps, or lower vocab_update_steps."
             )
         if recipe.warmup_steps >= self._round_steps:
             raise InputError(
@@ -132,7 +130,8 @@ class GrowingTrainer(Trainer):
         super().restore(state, done)
 
     def _round_lines(self, round_: int) -> Sequence[str]:
-        if not (count := self.recipe.lines_per_round) or count >= len(self._lines):
+        count = self.recipe.lines_per_round
+        if not count or count >= len(self._lines):
             return self._lines
         drawn = np.random.default_rng([self.recipe.seed, round_]).choice(len(self._lines), count, False)
         return [self._lines[number] for number in np.sort(drawn)]

@@ -35,15 +35,15 @@ class MultitaskTrainer(RowTrainer):
         self._check_lengths(train, "training")
         self._check_lengths(validation, "validation")
         generator = np.random.RandomState(recipe.seed)
-        self._rows = self._packed(
-            train, chain.from_iterable(generator.permutation(len(train)) for _ in count())
-        )
+        epochs = (generator.permutation(len(train)) for _ in count())
+        self._rows = self._packed(train, chain.from_iterable(epochs))
         self.validation_rows = list(islice(self._packed(validation, range(len(validation))), VALIDATION_ROWS))
         self.optimizer = self.adamw()
 
     def _check_lengths(self, examples: Examples, part: str) -> None:
         sizes, length = examples.inputs.lengths + examples.targets.lengths, self.recipe.sequence_length
-        if (too_long := int((sizes > self._capacity).sum())) == len(sizes) and part == "training":
+        too_long = int((sizes > self._capacity).sum())
+        if too_long == len(sizes) and part == "training":
             raise InputError(
                 f"Every training example is too long for sequence_length={length}. "
                 f"The shortest needs {sizes.min() - 1}, and the longest {sizes.max() - 1}."

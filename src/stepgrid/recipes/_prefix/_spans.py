@@ -38,8 +38,9 @@ class SpanTrainer(RowTrainer):
         path = Path(recipe.corpus).expanduser()
         train, validation = self._read_tokens(path) if is_token_file(path) else self._read_text(path)
         self.load_model(prefix=True)
-        for part in (train, validation) if isinstance(train, Documents) else ():
-            self.require_known_ids(path, part, len(self.tokenizer))  # the ids after it go to sentinels
+        if isinstance(train, Documents):
+            for part in train, validation:
+                self.require_known_ids(path, part, len(self.tokenizer))  # the ids after it go to sentinels
         add_markers(self.model, self.tokenizer, recipe.sentinels)
         self._markers = Markers.of(self.tokenizer, self._lengths.spans)
         if not isinstance(train, Documents):
@@ -73,9 +74,8 @@ class SpanTrainer(RowTrainer):
     def _read_tokens(self, path: Path) -> tuple[Any, Any]:
         documents = open_tokens(path, self.recipe.token_dtype).documents()
         single, tokens = len(documents) == 1, documents.tokens
-        split = Split.of(
-            len(tokens if single else documents), self.recipe.split, "token" if single else "document"
-        )
+        count, noun = (len(tokens), "token") if single else (len(documents), "document")
+        split = Split.of(count, self.recipe.split, noun)
 
         def cut(part: slice) -> Documents:
             return Documents(tokens[part], np.array([0, len(tokens[part])])) if single else documents[part]
@@ -105,8 +105,9 @@ def add_markers(model: Any, tokenizer: Any, sentinels: int) -> None:
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     new = slice(known, len(tokenizer))
     inputs, head = model.get_input_embeddings().weight, model.get_output_embeddings()
-    for weight in filter(lambda weight: weight is not None, [head.weight, head.bias, inputs]):
-        weight[new] = weight[:known].mean(0)
+    for weight in head.weight, head.bias, inputs:
+        if weight is not None:
+            weight[new] = weight[:known].mean(0)
     inputs[new] += 0.1 * inputs[:known].std(0) * torch.randn_like(inputs[new])  # to tell them apart
 
 

@@ -56,10 +56,8 @@ class RowTrainer(Trainer):
             losses = self.losses(rows)
         tokens = sum(len(inputs) + len(targets) for row in rows for inputs, targets in row)
         logs = self.update(losses.mean(), self.cosine(done, self.steps))
-        return logs | {
-            "tokens": tokens,
-            "padding": 1 - tokens / len(rows) / (self.recipe.sequence_length + 1),
-        }
+        padding = 1 - tokens / len(rows) / (self.recipe.sequence_length + 1)
+        return logs | {"tokens": tokens, "padding": padding}
 
     def validate(self) -> Logs:
         rows, size = self.validation_rows, self.recipe.batch_size

@@ -36,7 +36,8 @@ class SimplifyTrainer(Trainer):
         epochs = math.ceil(_EPOCHS * len(self._paragraphs) / recipe.batch_size)
         self.steps, self.milestones = recipe.copy_steps + (recipe.steps or epochs), [recipe.copy_steps]
         settings = recipe._reward_settings()
-        self.contents |= (versions := model_versions(settings))
+        versions = model_versions(settings)
+        self.contents |= versions
         with fetch_named(recipe.model) as fetched:
             self.model = load_model(fetched, device)
             self.tokenizer = load_tokenizer(fetched)
@@ -65,7 +66,8 @@ class SimplifyTrainer(Trainer):
         }
 
     def _new_adversary(self) -> Adversary:
-        with fetch_named(name := self.recipe.discriminator_model) as fetched:
+        name = self.recipe.discriminator_model
+        with fetch_named(name) as fetched:
             if kind_of(load_config(fetched)) != "masked":
                 raise InputError(f"discriminator_model must be an encoder such as BERT, and {name} is not.")
             self.contents["discriminator_model"] = fetched.version
@@ -75,9 +77,8 @@ class SimplifyTrainer(Trainer):
     def _shorten(self) -> None:
         """A rewrite is scored against only what the model was shown."""
         whole = self._paragraphs + self._validation
-        self._paragraphs, self._validation = (
-            list(map(self._rewriter.shortened, part)) for part in (self._paragraphs, self._validation)
-        )
+        self._paragraphs = list(map(self._rewriter.shortened, self._paragraphs))
+        self._validation = list(map(self._rewriter.shortened, self._validation))
         if cut := sum(a != b for a, b in zip(whole, self._paragraphs + self._validation, strict=True)):
             warn(
                 f"{cut:,} of {counted(len(whole), 'paragraph')} will be cut to "
@@ -110,7 +111,7 @@ class SimplifyTrainer(Trainer):
             outputs = self._write(sources, temperature)
         rewrites = list(map(rewriter.text, outputs))
         scores = self._scores(texts, rewrites)
-        rewards = torch.tensor([own["reward"] for own in scores], device=self.device)
+        rewards = torch.tensor([score["reward"] for score in scores], device=self.device)
         with self._timed("update"):
             with self.precision():
                 log_probabilities = rewriter.log_probabilities(sources, outputs, temperature)
@@ -169,8 +170,11 @@ class SimplifyTrainer(Trainer):
         return Lamb(self.parameter_groups(), betas=self.recipe.betas, **options)
 
     def state(self) -> dict[str, Any]:
-        own = {"temperature": self._temperature, "rollback": vars(self._rollback)}
-        return super().state() | own | {"adversary": self._adversary.state()}
+        return super().state() | {
+            "temperature": self._temperature,
+            "rollback": vars(self._rollback),
+            "adversary": self._adversary.state(),
+        }
 
     def restore(self, state: dict[str, Any], done: int) -> None:
         if done > self.recipe.copy_steps:
@@ -193,31 +197,24 @@ class SimplifyTrainer(Trainer):
 
 
 def _means(scores: Sequence[Logs]) -> Logs:
-    return {name: fmean(own[name] for own in scores) for name in scores[0]}
+    return {name: fmean(score[name] for score in scores) for name in scores[0]}
 
 
 def edits(source: str, rewrite: str) -> str:
     """In the notation of `git diff --word-diff`."""
     old, new, shown = source.split(), rewrite.split(), []
-    for kind, old_start, old_stop, new_start, new_stop in SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
+    matcher = SequenceMatcher(a=old, b=new, autojunk=False)
+    for kind, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
         removed, added = " ".join(old[old_start:old_stop]), " ".join(new[new_start:new_stop])
-        shown.append(
-            added if kind == "equal" else (removed and f"[-{removed}-]") + (added and f"{{+{added}+}}")
-        )
+        marked = (f"[-{removed}-]" if removed else "") + (f"{{+{added}+}}" if added else "")
+        shown.append(added if kind == "equal" else marked)
     return " ".join(shown)
 
 
 def describe(
     step: int, source: str, rewrite: str, scores: Mapping[str, float], seconds: Mapping[str, float]
 ) -> str:
-    return "\n".join(
-        [
-            f"Step {step}, the best sample:",
-            f"  {printable(edits(source, rewrite))}",
-            "  " + ", ".join(f"{name} {value:.2f}" for name, value in scores.items()),
-            "  seconds: "
-            + ", ".join(f"{name} {value:.1f}" for name, value in seconds.items() if value >= 0.05),
-        ]
-    )
+    changes = printable(edits(source, rewrite))
+    parts = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
+    times = ", ".join(f"{name} {value:.1f}" for name, value in seconds.items() if value >= 0.05)
+    return f"Step {step}, the best sample:\n  {changes}\n  {parts}\n  seconds: {times}"
