@@ -101,7 +101,7 @@ class _Cloud:
         from torch.nn.functional import normalize
 
         units = normalize(rows, dim=1)
-        self.products.add(rows, rows)
+        self.products.add(rows)
         self._sum_of_units += units.sum(0)
         self._own_cosines += units.square().sum()
 

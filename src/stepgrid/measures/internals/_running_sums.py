@@ -19,11 +19,12 @@ class CrossProducts:
         self._origins: Any = None
         self.count = 0
 
-    def add(self, x: "Tensor", y: "Tensor") -> None:
+    def add(self, x: "Tensor", y: "Tensor | None" = None) -> None:
+        """Leave out `y` if Y is X."""
         if self._origins is None:
-            self._origins = x[0].clone(), y[0].clone()
+            self._origins = x[0].clone(), (x if y is None else y)[0].clone()
         left = _extended(x - self._origins[0])
-        right = left if y is x else _extended(y - self._origins[1])
+        right = left if y is None else _extended(y - self._origins[1])
         self._sums = left.T @ right if self._sums is None else self._sums.addmm_(left.T, right)
         self.count += len(x)
 
@@ -77,7 +78,7 @@ class Ridge:
 
     def add(self, x: "Tensor", y: "Tensor") -> None:
         """[row, feature] and [row, target], in float64."""
-        self._xx.add(x, x)
+        self._xx.add(x)
         self._xy.add(x, y)
 
     def fit(self, penalty: float) -> Fit:

@@ -136,8 +136,8 @@ class LayerPair:
 
     def add(self, x: "Tensor", y: "Tensor") -> None:
         self.between.add(x, y)
-        self._within_x.add(x, x)
-        self._within_y.add(y, y)
+        self._within_x.add(x)
+        self._within_y.add(y)
 
     def cka(self, *, debiased: bool) -> float:
         """NaN if either side's rows are all the same."""
