@@ -223,15 +223,11 @@ class _Probes:
         checkpoint, rows = self._checkpoint, sorted(rows, key=lambda row: len(row.ids))
         counted_tokens = slice(-1, None) if checkpoint.kind in LEFT_TO_RIGHT else slice(None)
         for batch in checkpoint.layers([row.ids for row in rows]):
-            in_batch = [rows[number] for number in batch.text_ids]
-            spans = [
-                (number, span[counted_tokens]) for number, row in enumerate(in_batch) for span in row.spans
-            ]
+            part = [rows[number] for number in batch.text_ids]
+            spans = [(number, span[counted_tokens]) for number, row in enumerate(part) for span in row.spans]
             places = [(owner, row, place) for owner, (row, span) in enumerate(spans) for place in span]
             owners, in_rows, columns = torch.tensor(places, device=checkpoint.device).T
-            labels = torch.as_tensor(
-                np.concatenate([row.labels for row in in_batch]), device=checkpoint.device
-            )
+            labels = torch.as_tensor(np.concatenate([row.labels for row in part]), device=checkpoint.device)
             for layer, states in enumerate(batch.hidden_states):
                 tokens = states[in_rows, columns].double()
                 sums = tokens.new_zeros((len(spans), tokens.shape[1])).index_add_(0, owners, tokens)

@@ -93,7 +93,8 @@ def labels_in(
         are_names = len(set(texts)) == len(texts) == len(choices[row])
         if texts and not are_names and not set(texts) <= _MARKS:
             raise InputError(
-                f"{table.where(row)} has the labels {listing(texts)}. Give each of its choices one of its own."
+                f"{table.where(row)} has the labels {listing(texts)}. Give each of its choices one of its "
+                "own."
             )
         found.append(texts if are_names else None)
     return found

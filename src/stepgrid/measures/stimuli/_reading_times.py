@@ -185,7 +185,7 @@ def _with_earlier_words(words: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _held_out_loglikelihood(x: np.ndarray, y: np.ndarray) -> float:
-    """The mean for a word, under a normal distribution whose mean and variance are fitted to the other folds."""
+    """Per word, under a normal distribution whose mean and variance are fitted to the other folds."""
     folds, total = np.arange(len(y)) % _FOLDS, 0.0
     for fold in range(_FOLDS):
         is_held_out = folds == fold
