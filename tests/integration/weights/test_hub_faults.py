@@ -1,5 +1,6 @@
 """Sweeps while the hub fails, moves its branches or cannot be reached."""
 
+import random
 import subprocess
 import sys
 
@@ -20,6 +21,13 @@ def test_a_rerun_downloads_nothing(hub, published, tmp_path, loads):
     xr.testing.assert_identical(sweep(grid, tmp_path / "out"), first)
     assert all(method == "HEAD" for method, _ in hub.requests)
     assert len(loads) == 3
+
+
+def test_waiting_for_the_hub_takes_no_number_from_the_global_generator(hub, published):
+    [checkpoint], state = published([2]), random.getstate()
+    hub.fail("api", 503, 1)
+    assert checkpoint.config["commit_hash"]
+    assert random.getstate() == state
 
 
 def test_a_rerun_works_when_the_hub_is_gone(hub, published, tmp_path, loads):

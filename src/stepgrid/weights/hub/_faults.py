@@ -65,7 +65,8 @@ def ask_hub(
             _log.info("The hub gave %s for %s. Trying again.", _brief(fault), what)
             if _status(fault) == 429:
                 announce(_RATE_LIMITED)
-            cancellation.sleep(max(delays[retries] * random.uniform(1, 1.5), _requested_delay(fault)))
+            jitter = random.SystemRandom().uniform(1, 1.5)  # The global generator may be a running cell's.
+            cancellation.sleep(max(delays[retries] * jitter, _requested_delay(fault)))
             retries += 1
 
 
