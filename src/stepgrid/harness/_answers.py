@@ -1,4 +1,4 @@
-"""The right answers of an lm-eval task and, if it uses only stock code, all else that grading needs."""
+"""The right answers of an lm-eval task and, if it uses only default code, all else that grading needs."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ import numpy as np
 from lm_eval.api.metrics import mean
 
 from stepgrid.harness._lm_eval_internals import metric_names, own_class
-from stepgrid.harness._vectorized_task import AGGREGATIONS, METRICS, StockItems
+from stepgrid.harness._vectorized_task import AGGREGATIONS, METRICS, VectorizedItems
 from stepgrid.measures import AnswerKey
 from stepgrid.scoring import Ints
 
@@ -53,10 +53,10 @@ def _rewards_targets(task: Any, docs: list[Any], counts: list[int], targets: lis
     return True
 
 
-def stock_items_of(
+def vectorized_items_of(
     task: Any, requests: Sequence[Any], offsets: Ints, key: AnswerKey | None
-) -> StockItems | None:
-    if not _has_stock_code(task) or any((request.repeats or 1) != 1 for request in requests):
+) -> VectorizedItems | None:
+    if not _uses_only_default_code(task) or any((request.repeats or 1) != 1 for request in requests):
         return None
     lengths = np.ones((len(requests), 2), dtype=int)
     if task.OUTPUT_TYPE == "multiple_choice":
@@ -69,10 +69,10 @@ def stock_items_of(
         [[numbers.setdefault(text, len(numbers)) for text in request.args] for request in requests]
     )
     metrics = [name for name in METRICS[task.OUTPUT_TYPE] if name in metric_names(task)]
-    return StockItems(metrics, list(numbers), pairs, offsets, lengths, key)
+    return VectorizedItems(metrics, list(numbers), pairs, offsets, lengths, key)
 
 
-def _has_stock_code(task: Any) -> bool:
+def _uses_only_default_code(task: Any) -> bool:
     known = METRICS.get(task.OUTPUT_TYPE, ())
     return (
         bool(known)

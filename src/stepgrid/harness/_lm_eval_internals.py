@@ -36,7 +36,7 @@ def metric_names(task: Any) -> list[str]:
 
 
 def own_class(task: Any) -> type | None:
-    """The task's class, unless it is lm-eval's stock one."""
+    """The task's class, unless it is lm-eval's default one."""
     return None if type(task).__module__ == lm_eval.api.task.__name__ else type(task)
 
 

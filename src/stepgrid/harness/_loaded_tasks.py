@@ -13,7 +13,7 @@ from stepgrid.harness._grades import Summariser, to_json
 from stepgrid.harness._group import GroupDefinition, HarnessGroup
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._sources import Sources, state_of
-from stepgrid.harness._vectorized_task import StockItems, StockTask
+from stepgrid.harness._vectorized_task import VectorizedItems, VectorizedTask
 from stepgrid.measures import AnswerKey, Description, Options
 from stepgrid.tasks import Task, prepare_tasks
 
@@ -29,14 +29,14 @@ class LoadedTasks:
     notices: list[str] = field(default_factory=list)
     tasks: dict[str, Task] = field(default_factory=dict)
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # Its entries in a results file.
-    stock: dict[str, StockTask] = field(default_factory=dict)
+    vectorized: dict[str, VectorizedTask] = field(default_factory=dict)
     groups: list[GroupDefinition] = field(default_factory=list)
 
-    def add_stock_task(
-        self, name: str, stock: StockTask, key: str, item_text: bytes | None, options: Options
+    def add_vectorized_task(
+        self, name: str, vectorized: VectorizedTask, key: str, item_text: bytes | None, options: Options
     ) -> None:
-        self.stock[name] = stock
-        [task] = prepare_tasks(stock, self.labels[name], options, key=key)
+        self.vectorized[name] = vectorized
+        [task] = prepare_tasks(vectorized, self.labels[name], options, key=key)
         self.tasks[name] = replace(task, item_text=item_text)
 
     def add_group(self, group: GroupDefinition, options: Options) -> None:
@@ -84,10 +84,12 @@ class TaskCache:
             if f"{number}/gold" in arrays:
                 answer_key = AnswerKey(*(arrays[f"{number}/{part.name}"] for part in fields(AnswerKey)))
             parts = {part: arrays[f"{number}/{part}"] for part in _ARRAYS}
-            items = StockItems(own["metrics"], own["texts"], **parts, answer_key=answer_key)
-            stock = StockTask(items, Summariser(**own["summariser"]), Description(**own["description"]))
-            loaded.add_stock_task(
-                name, stock, own["key"], arrays[f"{number}/item_text"].tobytes() or None, self._options
+            items = VectorizedItems(own["metrics"], own["texts"], **parts, answer_key=answer_key)
+            vectorized = VectorizedTask(
+                items, Summariser(**own["summariser"]), Description(**own["description"])
+            )
+            loaded.add_vectorized_task(
+                name, vectorized, own["key"], arrays[f"{number}/item_text"].tobytes() or None, self._options
             )
             loaded.sections[name] = own["sections"]
         for group in facts["groups"]:
@@ -96,13 +98,13 @@ class TaskCache:
 
     def write(self, loaded: LoadedTasks, sources: Sources) -> None:
         """Nothing is kept unless all can be."""
-        is_all_stock = len(loaded.stock) + len(loaded.groups) == len(loaded.tasks)
+        is_all_vectorized = len(loaded.vectorized) + len(loaded.groups) == len(loaded.tasks)
         has_own_rule = any(callable(rule.aggregation) for group in loaded.groups for rule in group.rules)
-        if not (self._key and is_all_stock and sources.are_all_known) or has_own_rule:
+        if not (self._key and is_all_vectorized and sources.are_all_known) or has_own_rule:
             return
         tasks, arrays = {}, dict[str, Any]()
-        for number, (name, stock) in enumerate(loaded.stock.items()):
-            items = stock.items
+        for number, (name, vectorized) in enumerate(loaded.vectorized.items()):
+            items = vectorized.items
             parts = {part: getattr(items, part) for part in _ARRAYS} | (
                 vars(items.answer_key) if items.answer_key else {}
             )
@@ -112,8 +114,8 @@ class TaskCache:
                 "key": loaded.tasks[name].info.key,
                 "metrics": items.metrics,
                 "texts": items.texts,
-                "summariser": vars(stock.summariser),
-                "description": vars(stock.describe()),
+                "summariser": vars(vectorized.summariser),
+                "description": vars(vectorized.describe()),
                 "sections": loaded.sections[name],
             }
         facts = {

@@ -126,9 +126,9 @@ class TaskLoader:
             "n-samples": {"original": available, "effective": len(measure.doc_ids)},
         }
         [loaded.tasks[name]] = prepare_tasks(measure, label, options, code=code)
-        if not options.log_samples and (stock := measure.as_stock_task()):
-            loaded.add_stock_task(
-                name, stock, loaded.tasks[name].info.key, loaded.tasks[name].item_text, options
+        if not options.log_samples and (vectorized := measure.vectorized()):
+            loaded.add_vectorized_task(
+                name, vectorized, loaded.tasks[name].info.key, loaded.tasks[name].item_text, options
             )
             self._sources.are_all_known &= not (code.modules or code.releases) and reads_only_its_dataset(
                 task

@@ -14,12 +14,12 @@ import numpy as np
 from stepgrid._support import quiet
 from stepgrid.errors import InputError, RunError
 from stepgrid.harness import _prompts
-from stepgrid.harness._answers import answer_key_of, grades_with_own_code, stock_items_of
+from stepgrid.harness._answers import answer_key_of, grades_with_own_code, vectorized_items_of
 from stepgrid.harness._grades import Grades, Summariser, metrics_in, sample_line
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
 from stepgrid.harness._prompts import generation_options, item_text_of, respond
-from stepgrid.harness._vectorized_task import StockTask
+from stepgrid.harness._vectorized_task import VectorizedTask
 from stepgrid.measures import Description, ItemError, LoadedCheckpoint, Measure, Result, list_column
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name, to_item_table
 from stepgrid.scoring import options_see_padding
@@ -99,19 +99,19 @@ class HarnessTask(Measure):
         self._check_metric_names(metrics_in(result.details or {}))
         return replace(result, samples=samples)
 
-    def as_stock_task(self) -> StockTask | None:
+    def vectorized(self) -> VectorizedTask | None:
         """The same task, graded on arrays, if that gives just what lm-eval's code gives on every item."""
         if self._options.apply_chat_template or not self._grades_anywhere:
             return None
         with suppress(Exception):  # Whatever is wrong with the task is for lm-eval's code to say.
-            if items := stock_items_of(self._task, self._requests, self._offsets, self._answer_key):
-                stock = StockTask(
+            if items := vectorized_items_of(self._task, self._requests, self._offsets, self._answer_key):
+                vectorized = VectorizedTask(
                     items, self._summariser, replace(self.describe(), content=None, item_text=None)
                 )
                 made_up = items.made_up_responses()
                 as_lm_evals = [[pair] for pair in zip(*(part.tolist() for part in made_up[:2]), strict=True)]
-                if _are_equal(stock.grade(made_up), self.grade(_Responses(as_lm_evals, 0, None))):
-                    return stock
+                if _are_equal(vectorized.grade(made_up), self.grade(_Responses(as_lm_evals, 0, None))):
+                    return vectorized
         return None
 
     def _corrections(self) -> set[str]:

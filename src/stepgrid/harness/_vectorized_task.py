@@ -1,4 +1,4 @@
-"""A task that uses only lm-eval's stock code for likelihoods, held as arrays and graded on them.
+"""A task that uses only lm-eval's default code for likelihoods, held as arrays and graded on them.
 
 It needs none of lm-eval's task objects, so it is quick to grade, to send to workers and to keep on disk.
 """
@@ -39,7 +39,7 @@ class Responses(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StockItems:
+class VectorizedItems:
     metrics: list[str]
     texts: list[str]  # Each distinct context and continuation.
     requests: Ints  # [request, 2] -> text
@@ -71,10 +71,10 @@ class StockItems:
         return Responses(-chance.integers(1, 9, count).astype(float), chance.random(count) < 0.5, 0)
 
 
-class StockTask(Measure):
+class VectorizedTask(Measure):
     version = 1
 
-    def __init__(self, items: StockItems, summariser: Summariser, description: Description) -> None:
+    def __init__(self, items: VectorizedItems, summariser: Summariser, description: Description) -> None:
         self.items, self.summariser, self._description = items, summariser, description
 
     def describe(self) -> Description:

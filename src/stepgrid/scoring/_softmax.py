@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from stepgrid._support import release_free_memory
-from stepgrid.scoring._budget import Budget, to_device
+from stepgrid.scoring._batch_limits import BatchLimits, to_device
 from stepgrid.scoring.plan import Floats, Ints
 
 BITS_PER_NAT = 1 / math.log(2)
@@ -107,9 +107,9 @@ class SummarisingSoftmax(Softmax):
 class BlockSoftmax(Softmax):
     """Makes the logits for one block of positions and words at a time."""
 
-    def __init__(self, blocks: Sequence[Linear], columns: int, budget: Budget) -> None:
+    def __init__(self, blocks: Sequence[Linear], columns: int, limits: BatchLimits) -> None:
         """Each block turns hidden states into the logits of the next `columns` words."""
-        self._blocks, self._columns, self._budget = blocks, columns, budget
+        self._blocks, self._columns, self._limits = blocks, columns, limits
 
     def logits(self, hidden: Tensor) -> Tensor:
         return torch.cat([block(hidden).float() for block in self._blocks], 1)
@@ -123,7 +123,7 @@ class BlockSoftmax(Softmax):
     def pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
         n_blocks = len(self._blocks)
         # A head that gives the whole vocabulary at once gets fewer positions at a time.
-        most = max(16, self._budget.block_rows * min(1, 16 * self._budget.block_columns / self._columns))
+        most = max(16, self._limits.block_rows * min(1, 16 * self._limits.block_columns / self._columns))
         n_tiles = math.ceil(len(hidden) / most)
         tiles = pad_rows(hidden, n_tiles).chunk(n_tiles)
         size = len(tiles[0])
@@ -165,13 +165,13 @@ class BlockSoftmax(Softmax):
 def in_blocks(
     weight: Tensor,
     bias: Tensor | None,
-    budget: Budget,
+    limits: BatchLimits,
     linear: Callable[[Tensor, Tensor | None], Linear],
     *,
     keeps_blocks: bool = True,
 ) -> BlockSoftmax:
     """For a linear head. Unless it keeps a copy of its blocks, it makes each again for every use."""
-    size = budget.block_columns
+    size = limits.block_columns
     parts = [slice(start, start + size) for start in range(0, len(weight), size)]
     mean = sum(weight[words].sum(0, dtype=torch.float32) for words in parts) / len(weight)
 
@@ -185,7 +185,7 @@ def in_blocks(
         return block(words)(hidden)
 
     blocks = [block(words) if keeps_blocks else partial(apply_afresh, words) for words in parts]
-    return BlockSoftmax(blocks, size, budget)
+    return BlockSoftmax(blocks, size, limits)
 
 
 def centred(rows: Tensor, mean: Tensor | float) -> Tensor:

@@ -80,7 +80,7 @@ def test_many_tiles_and_a_head_with_a_bias_equal_a_plain_pass():
     model = tiny.model()
     model.lm_head.bias = torch.nn.Parameter(torch.linspace(-3, 3, tiny.VOCABULARY))
     scorer = CausalScorer(model, 64)
-    scorer.budget.block_rows, scorer.budget.tokens = 16, 100
+    scorer.batch_limits.block_rows, scorer.batch_limits.tokens = 16, 100
     assert_plain(scorer, questions(30))
 
 
@@ -120,7 +120,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_goes_on():
     scorer = CausalScorer(tiny.model(), 64)
     run_out_of_memory_above(scorer.model, 64)
     assert_plain(scorer, questions())
-    assert scorer.budget.tokens <= 64
+    assert scorer.batch_limits.tokens <= 64
 
 
 def test_running_out_of_memory_with_one_sequence_is_an_error(refused):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepgrid.scoring import Decoding, generate
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._softmax import BlockSoftmax, in_blocks
 from stepgrid.scoring.backends import FusedSoftmax, _autotune, _cpu, _cpu_head, _onednn
 from stepgrid.scoring.likelihood._causal import CausalScorer
@@ -21,7 +21,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no 
 KINDS = [
     pytest.param(FusedSoftmax, marks=needs_compiler, id="fused"),
     pytest.param(
-        lambda *head: in_blocks(*head, Budget.suited_to(torch.device("cpu"), None), _onednn.linear),
+        lambda *head: in_blocks(*head, BatchLimits.suited_to(torch.device("cpu"), None), _onednn.linear),
         id="in blocks",
     ),
 ]

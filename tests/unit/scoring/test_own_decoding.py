@@ -76,8 +76,8 @@ def prompt_lists(draw):
 def test_it_writes_what_transformers_writes(kind, prompts, options, new_tokens, budget, cached_tokens, stop):
     backend = Backend(torch.device("cpu")) if new_tokens % 2 else None  # With a mask, or with the kernel.
     scorer = CausalScorer(model_of(kind), 128, backend=backend)
-    scorer.budget.rows, scorer.budget.tokens, scorer.budget.padding = budget
-    scorer.budget.cached_tokens = cached_tokens
+    scorer.batch_limits.rows, scorer.batch_limits.tokens, scorer.batch_limits.padding = budget
+    scorer.batch_limits.cached_tokens = cached_tokens
     decoding = Decoding(new_tokens, 0, lambda row: row[-1] % stop == 0, options, 5)
     assert by_own_loop(scorer, prompts, decoding) == alone(scorer.model, prompts, decoding)
 
@@ -129,7 +129,7 @@ def test_a_finished_row_is_read_no_further(passes):
 )
 def test_the_cache_keeps_to_its_budget_after_a_long_task(monkeypatch, options):
     scorer, sizes = CausalScorer(tiny.model("llama"), 128, backend=Backend(torch.device("cpu"))), []
-    scorer.budget.cached_tokens = 200
+    scorer.batch_limits.cached_tokens = 200
     generate(scorer, [list(range(1, 100))], Decoding(20, 0, lambda _: False, options, 0))
     attention = torch.nn.functional.scaled_dot_product_attention
 

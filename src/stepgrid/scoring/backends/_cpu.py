@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._softmax import BITS_PER_NAT, Linear, Softmax
 from stepgrid.scoring.backends._autotune import compiled
 from stepgrid.scoring.backends._cpu_head import FusedSoftmax, suits_fused_head
@@ -35,9 +35,9 @@ class CpuBackend(Backend):
 
         return lambda x: product()(as_if_half(x))
 
-    def softmax(self, weight: Tensor, bias: Tensor | None, budget: Budget) -> Softmax:
+    def softmax(self, weight: Tensor, bias: Tensor | None, limits: BatchLimits) -> Softmax:
         if isinstance(weight, StoredWeight) or not suits_fused_head(weight):
-            return super().softmax(weight, bias, budget)
+            return super().softmax(weight, bias, limits)
         return FusedSoftmax(weight, bias, is_mixed=self.is_mixed)
 
     def attend_in_cache(

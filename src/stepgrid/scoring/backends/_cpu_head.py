@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._softmax import BITS_PER_NAT, SummarisingSoftmax, Summary, in_blocks
 from stepgrid.scoring.backends._autotune import compiled, rival_wins
 from stepgrid.scoring.backends._onednn import linear
@@ -113,7 +113,7 @@ def _is_the_faster(features: int) -> bool:
     arguments = hidden / features**0.5, np.arange(len(hidden)), np.arange(len(hidden))
     fused, in_parts = (
         FusedSoftmax(weight, None),
-        in_blocks(weight, None, Budget.suited_to(weight.device, None), linear),
+        in_blocks(weight, None, BatchLimits.suited_to(weight.device, None), linear),
     )
     calls = partial(fused.pick, *arguments), partial(in_parts.pick, *arguments)
     agrees = all(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._softmax import Linear, Softmax
 from stepgrid.scoring.backends._cuda_attention import attend_in_trees
 from stepgrid.scoring.backends._cuda_graphs import Graphs
@@ -70,9 +70,9 @@ class CudaBackend(Backend):
 
         return forward
 
-    def softmax(self, weight: Tensor, bias: Tensor | None, budget: Budget) -> Softmax:
+    def softmax(self, weight: Tensor, bias: Tensor | None, limits: BatchLimits) -> Softmax:
         if isinstance(weight, StoredWeight) and weight.is_in_file:  # There may be no room for a whole copy.
-            return super().softmax(weight, bias, budget)
+            return super().softmax(weight, bias, limits)
         return SplitSoftmax(_as_stored(weight), bias, with_low=self._splits and not self.is_mixed)
 
     def attend_in_trees(

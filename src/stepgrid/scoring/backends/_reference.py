@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet
 from stepgrid.scoring._attention import attention, tree_mask
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._calling import output_embeddings
 from stepgrid.scoring._softmax import Linear, Softmax, in_blocks
 from stepgrid.scoring._torch_state import ieee_float32
@@ -93,10 +93,10 @@ class Backend:
             return None
         return lambda x: nn.functional.linear(as_if_half(x), as_if_half(matrix_of(layer)), layer.bias)
 
-    def softmax(self, weight: Tensor, bias: Tensor | None, budget: Budget) -> Softmax:
+    def softmax(self, weight: Tensor, bias: Tensor | None, limits: BatchLimits) -> Softmax:
         """The head without all of its logits."""
         keeps_blocks = not isinstance(weight, StoredWeight)
-        return in_blocks(weight, bias, budget, self._head_block, keeps_blocks=keeps_blocks)
+        return in_blocks(weight, bias, limits, self._head_block, keeps_blocks=keeps_blocks)
 
     def _head_block(self, weight: Tensor, bias: Tensor | None) -> Linear:
         if not self.is_mixed:

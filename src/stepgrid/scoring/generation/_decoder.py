@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepgrid.scoring._budget import to_device
+from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring._confirming import require_finite
 from stepgrid.scoring._softmax import BITS_PER_NAT
 from stepgrid.scoring.generation._kv_cache import KVCache, Shape
-from stepgrid.scoring.generation._rows import Answer, Rows, Rules
+from stepgrid.scoring.generation._rows import Answer, DecodingOptions, Rows
 from stepgrid.scoring.likelihood import Scorer
 
 _SAMPLES_IN_A_SLOT = 8  # Each attends over the tokens of the others too, though they are masked.
@@ -30,33 +30,37 @@ class _Group(NamedTuple):
     rows: list[list[int]]  # The numbers of the prompts that each answers. Equal ones have one greedy answer.
 
 
-def decode(scorer: Scorer, prompts: Mapping[int, Sequence[int]], rules: Rules) -> dict[int, Answer]:
+def decode(
+    scorer: Scorer, prompts: Mapping[int, Sequence[int]], options: DecodingOptions
+) -> dict[int, Answer]:
     """What follows each prompt, by its number."""
     answers: dict[int, Answer] = {}
 
     def widest() -> None:
         left = {number: prompt for number, prompt in prompts.items() if number not in answers}
-        _Decoder(scorer, left, rules).run(answers)
+        _Decoder(scorer, left, options).run(answers)
 
     with scorer.running():
         while len(answers) < len(prompts):
-            scorer.budget.attempt(widest)
+            scorer.batch_limits.attempt(widest)
     return answers
 
 
 class _Decoder:
     """It takes the widest of the prompts, down to half their width, so that little of the cache is idle."""
 
-    def __init__(self, scorer: Scorer, prompts: Mapping[int, Sequence[int]], rules: Rules) -> None:
-        self._scorer, self._rules, self._budget = scorer, rules, scorer.budget
+    def __init__(
+        self, scorer: Scorer, prompts: Mapping[int, Sequence[int]], options: DecodingOptions
+    ) -> None:
+        self._scorer, self._options, self._limits = scorer, options, scorer.batch_limits
         groups = self._groups_of(prompts)
         width = max(map(self._width_of, groups))
         # In the order of their text, prompts that start alike are in the cache together.
         self._waiting = deque(group for group in groups if 2 * self._width_of(group) > width)
         self._rows_in_slot = max(len(group.rows) for group in self._waiting)
-        most_rows = min(self._budget.rows or self._budget.tokens, self._budget.tokens)
+        most_rows = min(self._limits.rows or self._limits.tokens, self._limits.tokens)
         n_slots = min(
-            self._budget.cached_tokens // width, most_rows // self._rows_in_slot, len(self._waiting)
+            self._limits.cached_tokens // width, most_rows // self._rows_in_slot, len(self._waiting)
         )
         n_slots = max(1, n_slots)
 
@@ -64,22 +68,22 @@ class _Decoder:
         self._cache = KVCache(scorer, n_slots, width)
         self._held = np.full((n_slots, width), -1)  # Each slot's prompt, as far as it has been read.
         longest_prompt = max(len(group.prompt) for group in self._waiting)
-        self._rows = Rows(n_slots * self._rows_in_slot, longest_prompt, scorer.head.vocabulary, rules)
-        self._step = scorer.backend.repeating(partial(_step, scorer, self._cache, rules))
+        self._rows = Rows(n_slots * self._rows_in_slot, longest_prompt, scorer.head.vocabulary, options)
+        self._step = scorer.backend.repeating(partial(_step, scorer, self._cache, options))
 
     def _groups_of(self, prompts: Mapping[int, Sequence[int]]) -> list[_Group]:
         by_prompt, groups = defaultdict(list), []
         for number, prompt in prompts.items():
             by_prompt[tuple(prompt)].append(number)
         for prompt, numbers in sorted(by_prompt.items()):
-            rows = [[number] for number in numbers] if self._rules.sampler else [numbers]
-            room = (self._budget.cached_tokens - len(prompt)) // self._rules.max_new_tokens
-            size = max(1, min(_SAMPLES_IN_A_SLOT, room, self._budget.rows or room, self._budget.tokens))
+            rows = [[number] for number in numbers] if self._options.sampler else [numbers]
+            room = (self._limits.cached_tokens - len(prompt)) // self._options.max_new_tokens
+            size = max(1, min(_SAMPLES_IN_A_SLOT, room, self._limits.rows or room, self._limits.tokens))
             groups += [_Group(prompt, rows[start : start + size]) for start in range(0, len(rows), size)]
         return groups
 
     def _width_of(self, group: _Group) -> int:
-        return len(group.prompt) + len(group.rows) * self._rules.max_new_tokens
+        return len(group.prompt) + len(group.rows) * self._options.max_new_tokens
 
     def _rows_of(self, slot: int) -> range:
         return range(slot * self._rows_in_slot, (slot + 1) * self._rows_in_slot)
@@ -105,7 +109,7 @@ class _Decoder:
 
     def _admit(self) -> dict[int, _Group]:
         """As many prompts as fill a forward pass. The very first goes alone, so that others can share it."""
-        admitted, room = {}, self._budget.tokens if self._cache.lengths.any() else 1
+        admitted, room = {}, self._limits.tokens if self._cache.lengths.any() else 1
         for slot in (slot for slot, group in enumerate(self._slots) if group is None):
             if not self._waiting or room <= 0:
                 break
@@ -134,7 +138,7 @@ class _Decoder:
 
     def _next_pieces(self, groups: dict[int, _Group]) -> dict[int, Sequence[int]]:
         pieces: dict[int, Sequence[int]] = {}
-        room = self._budget.tokens
+        room = self._limits.tokens
         for slot, group in groups.items():
             unread = group.prompt[self._cache.lengths[slot] : -1]
             if unread and (not pieces or len(unread) <= room):
@@ -143,8 +147,8 @@ class _Decoder:
         return pieces
 
     def _write_next_tokens(self) -> None:
-        may_draft = not (self._rules.sampler or self._scorer.backend.fixes_shapes)
-        unread = self._rows.unread(self._budget.tokens // len(self._slots) - 1 if may_draft else 0)
+        may_draft = not (self._options.sampler or self._scorer.backend.fixes_shapes)
+        unread = self._rows.unread(self._limits.tokens // len(self._slots) - 1 if may_draft else 0)
         slots, owners = np.divmod(unread.rows, self._rows_in_slot)
         if may_draft:  # This forgets what was wrong of the last drafts.
             np.minimum.at(self._cache.lengths, slots, unread.positions)
@@ -168,19 +172,28 @@ class _Decoder:
 
 
 def _step(
-    scorer: Scorer, cache: KVCache, rules: Rules, shape: Shape, inputs: Tensor, random_numbers: Tensor
+    scorer: Scorer,
+    cache: KVCache,
+    options: DecodingOptions,
+    shape: Shape,
+    inputs: Tensor,
+    random_numbers: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The word after each token, or -1, and its log-probability if a guard is going to ask for that."""
     hidden, backend = cache.read(shape, inputs), scorer.backend
     logprobs = torch.zeros_like(random_numbers)
-    if not (rules.sampler or backend.is_guarded):
+    if not (options.sampler or backend.is_guarded):
         return scorer.softmax.argmax(hidden), logprobs
     words = torch.empty_like(inputs[0])
-    size = max(1, 4 * scorer.budget.block_rows * scorer.budget.block_columns // scorer.head.vocabulary)
+    size = max(
+        1, 4 * scorer.batch_limits.block_rows * scorer.batch_limits.block_columns // scorer.head.vocabulary
+    )
     for part in (slice(start, start + size) for start in range(0, len(hidden), size)):
         logits = scorer.softmax.logits(hidden[part]).div_(BITS_PER_NAT)
-        if rules.sampler:
-            words[part] = rules.sampler.draw(logits, random_numbers[part], may_wait=not backend.fixes_shapes)
+        if options.sampler:
+            words[part] = options.sampler.draw(
+                logits, random_numbers[part], may_wait=not backend.fixes_shapes
+            )
         else:
             peaks, best = logits.max(1)
             words[part] = torch.where(peaks.isfinite(), best, -1)

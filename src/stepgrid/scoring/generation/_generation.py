@@ -19,7 +19,7 @@ from stepgrid.scoring._confirming import is_only_rounding, ordinary_ids, require
 from stepgrid.scoring._torch_state import seed_default_generator
 from stepgrid.scoring.generation._decoder import decode
 from stepgrid.scoring.generation._own_decoding import ONE_SEQUENCE, longest_own_row, options_see_padding
-from stepgrid.scoring.generation._rows import Answer, Rules
+from stepgrid.scoring.generation._rows import Answer, DecodingOptions
 from stepgrid.scoring.generation._sampling import Sampler, random_numbers
 from stepgrid.scoring.likelihood import Scorer
 from stepgrid.scoring.plan import PackingLimits, Request
@@ -32,7 +32,7 @@ class Decoding:
     finished: Callable[[list[int]], bool]  # It is given a row's new tokens.
     options: Mapping[str, Any]  # Further arguments of transformers' `generate`.
     seed: int | None
-    may_finish: Callable[[int], bool] = lambda _: True  # See `Rules`.
+    may_finish: Callable[[int], bool] = lambda _: True  # See `DecodingOptions`.
 
 
 def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[list[int]]:
@@ -44,28 +44,28 @@ def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decodin
         )
     for prompt in prompts:
         require_known_ids(min(prompt), max(prompt), embedding_shape(model)[0])
-    rules = _rules_of(model, decoding)
+    options = _options_of(model, decoding)
     devices = [model.device] if model.device.type == "cuda" else []
     with torch.random.fork_rng(devices):
-        room = longest_own_row(scorer, rules, decoding.options) - decoding.max_new_tokens
+        room = longest_own_row(scorer, options, decoding.options) - decoding.max_new_tokens
         own = {number: prompt for number, prompt in enumerate(prompts) if len(prompt) <= room}
-        answers = scorer.guarded(partial(decode, scorer, own, rules), partial(_check_answers, scorer, own))
+        answers = scorer.guarded(partial(decode, scorer, own, options), partial(_check_answers, scorer, own))
         outputs = {number: answer.tokens for number, answer in answers.items()}
         if others := [number for number in range(len(prompts)) if number not in own]:
             outputs |= _with_transformers(
-                scorer.on(scorer.backend.unguarded), prompts, others, decoding, rules
+                scorer.on(scorer.backend.unguarded), prompts, others, decoding, options
             )
     return [outputs[number] for number in range(len(prompts))]
 
 
-def _rules_of(model: Any, decoding: Decoding) -> Rules:
-    options = model.generation_config.to_diff_dict() | dict(decoding.options)
+def _options_of(model: Any, decoding: Decoding) -> DecodingOptions:
+    gen_kwargs = model.generation_config.to_diff_dict() | dict(decoding.options)
     ends = _end_tokens(model, decoding)
-    return Rules(
+    return DecodingOptions(
         decoding.max_new_tokens,
         is_finished=lambda row: row[-1] in ends or decoding.finished(row),
         may_finish=lambda word: word in ends or decoding.may_finish(word),
-        sampler=Sampler.from_options(options) if options.get("do_sample") else None,
+        sampler=Sampler.from_options(gen_kwargs) if gen_kwargs.get("do_sample") else None,
         seed=int(torch.randint(2**31, ())) if decoding.seed is None else decoding.seed,
     )
 
@@ -88,9 +88,13 @@ def _end_tokens(model: Any, decoding: Decoding) -> set[int]:
 
 
 def _with_transformers(
-    scorer: Scorer, prompts: Sequence[Sequence[int]], numbers: Sequence[int], decoding: Decoding, rules: Rules
+    scorer: Scorer,
+    prompts: Sequence[Sequence[int]],
+    numbers: Sequence[int],
+    decoding: Decoding,
+    options: DecodingOptions,
 ) -> dict[int, list[int]]:
-    budget, model = scorer.budget, scorer.model
+    limits, model = scorer.batch_limits, scorer.model
     # A beam's end depends on its neighbours, and beams draw their random numbers for a whole batch.
     has_beams = _beams(model, decoding) > 1
     longest_padded = 0 if has_beams else _longest_padded_row(scorer, decoding)
@@ -102,31 +106,31 @@ def _with_transformers(
     def next_batch(start: int) -> dict[int, list[int]]:
         length = len(prompts[waiting[start]])
         width = length + decoding.max_new_tokens
-        batch = waiting[start : start + (1 if is_alone else budget.count(width, budget.cached_tokens))]
+        batch = waiting[start : start + (1 if is_alone else limits.count(width, limits.cached_tokens))]
         if width > longest_padded:
             batch = list(takewhile(lambda i: len(prompts[i]) == length, batch))
         if has_beams:
-            seed_default_generator(model.device, rules.seed + batch[0])
-        choose = _drawing(rules, batch) if rules.sampler and not has_beams else None
+            seed_default_generator(model.device, options.seed + batch[0])
+        choose = _drawing(options, batch) if options.sampler and not has_beams else None
         rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding, choose)
         return dict(zip(batch, rows, strict=True))
 
     with scorer.running(hot=output_embeddings(model)):
         while len(outputs) < len(numbers):
-            outputs |= budget.attempt(partial(next_batch, len(outputs)))
+            outputs |= limits.attempt(partial(next_batch, len(outputs)))
     return outputs
 
 
-def _drawing(rules: Rules, numbers: Sequence[int]) -> Callable[[Tensor, int], Tensor]:
+def _drawing(options: DecodingOptions, numbers: Sequence[int]) -> Callable[[Tensor, int], Tensor]:
     """From the logits of these prompts' nth new tokens, it draws the words that our own loop would."""
     drawn = np.empty((len(numbers), 0), dtype=np.float32)
 
     def choose(logits: Tensor, n: int) -> Tensor:
         nonlocal drawn
-        assert rules.sampler is not None
+        assert options.sampler is not None
         if n >= drawn.shape[1]:  # A longer run of a prompt's numbers starts as a shorter one does.
-            drawn = np.stack([random_numbers(rules.seed, number, 2 * n + 64) for number in numbers])
-        return rules.sampler.draw(logits, torch.tensor(drawn[:, n], device=logits.device))
+            drawn = np.stack([random_numbers(options.seed, number, 2 * n + 64) for number in numbers])
+        return options.sampler.draw(logits, torch.tensor(drawn[:, n], device=logits.device))
 
     return choose
 

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from stepgrid.scoring._attention import Attend, attending_with, attention
-from stepgrid.scoring._budget import to_device
+from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring._calling import additive_mask
 from stepgrid.scoring.likelihood import Scorer
 from stepgrid.scoring.plan import Ints, flatten, offsets_of, places_in_runs

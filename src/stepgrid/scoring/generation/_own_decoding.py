@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepgrid.scoring._budget import to_device
+from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring._confirming import is_only_rounding, ordinary_ids, with_other_start
 from stepgrid.scoring.generation._kv_cache import KVCache
-from stepgrid.scoring.generation._rows import Rules
+from stepgrid.scoring.generation._rows import DecodingOptions
 from stepgrid.scoring.likelihood import Scorer
 from stepgrid.scoring.plan import PackingLimits
 
@@ -30,21 +30,21 @@ _KNOWN_TO_OWN_LOOP = {
 }
 
 
-def longest_own_row(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) -> int:
-    """Up to what length, with the new tokens, a prompt may take that loop. `options` are the task's."""
+def longest_own_row(scorer: Scorer, options: DecodingOptions, gen_kwargs: Mapping[str, Any]) -> int:
+    """Up to what length, with the new tokens, a prompt may take that loop. `gen_kwargs` are the task's."""
     model, limits = scorer.model, scorer.limits
     if not (isinstance(limits, PackingLimits) and limits.branches and scorer.head.is_split):
         return 0
     counts_columns = getattr(model.config.get_text_config(), "attn_temperature_tuning", False)
-    if counts_columns or limits.window < _PROBE_LENGTH + _PROBE_NEW_TOKENS or rules.max_new_tokens < 1:
+    if counts_columns or limits.window < _PROBE_LENGTH + _PROBE_NEW_TOKENS or options.max_new_tokens < 1:
         return 0
-    if not only_choose_tokens(model.generation_config.to_diff_dict(), options):
+    if not only_choose_tokens(model.generation_config.to_diff_dict(), gen_kwargs):
         return 0
 
     is_exact = scorer.confirms("stepgrid's own cache", lambda: _cache_is_exact(scorer)) and scorer.confirms(
         "stepgrid's own loop of generation",
-        lambda: _transformers_only_chooses(scorer, rules, options),
-        given=repr(options),
+        lambda: _transformers_only_chooses(scorer, options, gen_kwargs),
+        given=repr(gen_kwargs),
     )
     return limits.window if is_exact else 0
 
@@ -66,13 +66,15 @@ def _cache_is_exact(scorer: Scorer) -> bool:
     return is_only_rounding(found, expected, mistaken, scorer.model.dtype, margin=100)
 
 
-def _transformers_only_chooses(scorer: Scorer, rules: Rules, options: Mapping[str, Any]) -> bool:
+def _transformers_only_chooses(
+    scorer: Scorer, options: DecodingOptions, gen_kwargs: Mapping[str, Any]
+) -> bool:
     """Whether its loop has the logits of a plain pass, and does no more with them than ours would."""
     model, prompt = scorer.model, ordinary_ids(scorer.model, (1, _PROBE_LENGTH))
     inputs = scorer.arguments({"input_ids": prompt, "attention_mask": np.ones_like(prompt)})
     reported = {"return_dict_in_generate": True, "output_scores": True, "output_logits": True}
     theirs = model.generate(
-        **inputs, **{**options, **ONE_SEQUENCE, **reported}, max_new_tokens=_PROBE_NEW_TOKENS
+        **inputs, **{**gen_kwargs, **ONE_SEQUENCE, **reported}, max_new_tokens=_PROBE_NEW_TOKENS
     )
     logits, scores = torch.cat(theirs.logits), torch.cat(theirs.scores)
 
@@ -81,9 +83,9 @@ def _transformers_only_chooses(scorer: Scorer, rules: Rules, options: Mapping[st
     expected, mistaken = (scorer.head.logits(states[0, _PROBE_LENGTH - 1 :]) for states in plain)
     if not is_only_rounding(logits, expected, mistaken, model.dtype, margin=10):
         return False
-    if rules.sampler is None:
+    if options.sampler is None:
         return torch.equal(scores, logits)
-    return torch.allclose(rules.sampler.probabilities(logits), scores.softmax(-1), rtol=1e-4, atol=1e-9)
+    return torch.allclose(options.sampler.probabilities(logits), scores.softmax(-1), rtol=1e-4, atol=1e-9)
 
 
 def only_choose_tokens(of_model: Mapping[str, Any], of_task: Mapping[str, Any]) -> bool:

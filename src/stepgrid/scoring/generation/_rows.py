@@ -15,7 +15,9 @@ SHORTEST_DRAFT, _LONGEST_DRAFT = 3, 31
 
 
 @dataclass(frozen=True)
-class Rules:
+class DecodingOptions:
+    """A task's `Decoding`, completed with the model's own end tokens and sampling defaults."""
+
     max_new_tokens: int
     is_finished: Callable[[list[int]], bool]  # It is given a row's new tokens.
     may_finish: Callable[[int], bool]  # False only for a word that is never a finished row's last.
@@ -39,20 +41,22 @@ class Unread(NamedTuple):
 
 
 class Rows:
-    def __init__(self, count: int, longest_prompt: int, vocabulary: int, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, count: int, longest_prompt: int, vocabulary: int, options: DecodingOptions) -> None:
+        self._options = options
         self.is_live = np.zeros(count, dtype=bool)
-        self._texts = np.zeros((count, longest_prompt + rules.max_new_tokens), dtype=int)
+        self._texts = np.zeros((count, longest_prompt + options.max_new_tokens), dtype=int)
         self._prompt_lengths, self._lengths, self._draft_lengths = np.zeros((3, count), dtype=int)
-        self._random_numbers, self._logprobs = np.zeros((2, count, rules.max_new_tokens), dtype=np.float32)
+        self._random_numbers, self._logprobs = np.zeros((2, count, options.max_new_tokens), dtype=np.float32)
         self._may_finish = np.full(vocabulary, _NOT_ASKED, dtype=np.int8)
 
     def start(self, row: int, prompt: Sequence[int], number: int) -> None:
         self.is_live[row], self._draft_lengths[row] = True, SHORTEST_DRAFT
         self._texts[row, : len(prompt)] = prompt
         self._prompt_lengths[row] = self._lengths[row] = len(prompt)
-        if self._rules.sampler:
-            self._random_numbers[row] = random_numbers(self._rules.seed, number, self._rules.max_new_tokens)
+        if self._options.sampler:
+            self._random_numbers[row] = random_numbers(
+                self._options.seed, number, self._options.max_new_tokens
+            )
 
     def move(self, source: range, target: range) -> None:
         lengths = self._prompt_lengths, self._lengths, self._draft_lengths
@@ -68,7 +72,7 @@ class Rows:
         live = np.flatnonzero(self.is_live)
         lengths, sizes = self._lengths[live], np.ones_like(live)
         if longest_draft > 0:
-            room = self._prompt_lengths[live] + self._rules.max_new_tokens - lengths - 1
+            room = self._prompt_lengths[live] + self._options.max_new_tokens - lengths - 1
             most = np.minimum(self._draft_lengths[live], room.clip(max=longest_draft))
             sizes += write_drafts(self._texts, live, lengths, most)
         of_row, within = places_in_runs(sizes)
@@ -93,16 +97,16 @@ class Rows:
 
         for token in np.flatnonzero(self._are_possible_ends(words)).tolist():
             self._finish_if_done(rows[token], places[token] + 1)
-        self.is_live &= self._lengths - self._prompt_lengths < self._rules.max_new_tokens
+        self.is_live &= self._lengths - self._prompt_lengths < self._options.max_new_tokens
 
     def _are_possible_ends(self, words: Ints) -> Bools:
         for word in np.unique(words[self._may_finish[words] == _NOT_ASKED]).tolist():
-            self._may_finish[word] = self._rules.may_finish(word)
+            self._may_finish[word] = self._options.may_finish(word)
         return self._may_finish[words].astype(bool)
 
     def _finish_if_done(self, row: int, length: int) -> None:
         written = self._texts[row, self._prompt_lengths[row] : length].tolist()
-        if length <= self._lengths[row] and self._rules.is_finished(written):
+        if length <= self._lengths[row] and self._options.is_finished(written):
             self._lengths[row], self.is_live[row] = length, False
 
 

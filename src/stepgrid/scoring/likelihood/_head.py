@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stepgrid.scoring._budget import Budget
+from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._calling import (
     call_for_logits,
     call_model,
@@ -48,12 +48,12 @@ class Head:
             return self._module(hidden) if self.is_split else hidden
         return _own_logits(self._model, self._module, self._any_inputs, hidden)
 
-    def softmax_on(self, backend: Backend, budget: Budget) -> Softmax:
+    def softmax_on(self, backend: Backend, limits: BatchLimits) -> Softmax:
         """The second half, for many positions."""
         if self._is_just_linear:
             linear: Any = self._module
-            return backend.softmax(linear.weight, linear.bias, budget)
-        return BlockSoftmax([lambda x: self.logits(x).float() * BITS_PER_NAT], self.vocabulary, budget)
+            return backend.softmax(linear.weight, linear.bias, limits)
+        return BlockSoftmax([lambda x: self.logits(x).float() * BITS_PER_NAT], self.vocabulary, limits)
 
     def hidden(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the head would be given: [row, column, feature]."""

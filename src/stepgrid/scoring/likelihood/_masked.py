@@ -35,7 +35,7 @@ class MaskedScorer(Scorer):
         super().__init__(model, **options)
         self.method, self._mask_id = f"masked-{form}", mask_id
         if not self.is_plain and (model.config.model_type in _IN_BLOCKS or not self._padding_is_exact()):
-            self.path, self.budget.padding = "plain", 0  # Only rows of one length share a batch.
+            self.path, self.batch_limits.padding = "plain", 0  # Only rows of one length share a batch.
 
     def plan(self, requests: Sequence[MaskedRequest]) -> MaskedPlan:
         texts = sorted({tuple(request.tokens) for request in requests}, key=lambda t: (-len(t), t))

@@ -15,7 +15,7 @@ from torch import Tensor
 from stepgrid._support import NEVER_CANCELLED, Cancellation, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.scoring._attention import attending_with, tree_mask
-from stepgrid.scoring._budget import Budget, to_device
+from stepgrid.scoring._batch_limits import BatchLimits, to_device
 from stepgrid.scoring._calling import additive_mask, embedding_shape, rescaled_past
 from stepgrid.scoring._confirming import (
     is_confirmed,
@@ -85,8 +85,8 @@ class Scorer(ABC):
         self._probe_real = self._probe_width // 2
         backend = backend or choose_backend(model.device, str(model.dtype).removeprefix("torch.")).unguarded
         self.backend, self._on_fall_back = backend.unguarded if plain else backend, on_fall_back
-        self.budget = Budget.suited_to(model.device, batch_size, embedding_shape(model)[1], memory)
-        self.budget.alone_past = rescaled_past(model.config)
+        self.batch_limits = BatchLimits.suited_to(model.device, batch_size, embedding_shape(model)[1], memory)
+        self.batch_limits.alone_past = rescaled_past(model.config)
         self.head = (None if plain else self._split_head()) or Head(model, None)
         self.may_skip_tree_mask = False
         self.is_plain = plain
@@ -110,7 +110,7 @@ class Scorer(ABC):
         return head if self.confirms("a separate head", lambda: head.is_exact(inputs)) else None
 
     def _stop_padding(self) -> None:
-        self.path, self.budget.rows = "plain", 1
+        self.path, self.batch_limits.rows = "plain", 1
 
     def _padding_is_exact(self) -> bool:
         """For a model that reads in both directions: whether its mask hides padding completely."""
@@ -152,7 +152,7 @@ class Scorer(ABC):
     @cached_property
     def softmax(self) -> Softmax:
         with torch.inference_mode():
-            return self.head.softmax_on(self.backend, self.budget)
+            return self.head.softmax_on(self.backend, self.batch_limits)
 
     def running(self, *, hot: Any = None) -> AbstractContextManager[None]:
         return self.backend.running(self.model, hot=hot)
@@ -172,7 +172,7 @@ class Scorer(ABC):
     def guarded(self, work: Callable[[], T], check: Callable[[T], None]) -> T:
         """If a guarded back end fails at `work`, or its outcome fails `check`, the reference takes over."""
         if self.backend.is_guarded:
-            budget = replace(self.budget)
+            limits = replace(self.batch_limits)
             try:
                 check(outcome := work())
                 return outcome
@@ -180,7 +180,7 @@ class Scorer(ABC):
                 raise
             except Exception as error:  # Kernels and their compiler fail in all manner of ways.
                 why = reason(error)
-            self.budget, outcome = budget, None  # type: ignore[assignment]
+            self.batch_limits, outcome = limits, None  # type: ignore[assignment]
             self._switch_to(self.backend.unguarded)
             self._on_fall_back(why)
         return work()
@@ -215,7 +215,7 @@ class Scorer(ABC):
         return _Scored(self._read(picks), batches, offsets_of(np.concatenate(list(counts.values()))))
 
     def _pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
-        return self.budget.attempt(lambda: self.softmax.pick(hidden, positions, targets))
+        return self.batch_limits.attempt(lambda: self.softmax.pick(hidden, positions, targets))
 
     def _read(self, parts: Sequence[Picks]) -> Picks:
         picks = Picks.joined_on_cpu(parts)
@@ -230,7 +230,7 @@ class Scorer(ABC):
 
         def logprobs_of(scorer: Scorer) -> Floats:
             with scorer.running():
-                hidden = scorer.budget.attempt(partial(scorer._states_of_rows, plan, rows))
+                hidden = scorer.batch_limits.attempt(partial(scorer._states_of_rows, plan, rows))
                 picks = scorer._pick(hidden, places, predictions.targets[chosen])
             return scorer._read([picks]).for_comparison()
 
@@ -241,7 +241,9 @@ class Scorer(ABC):
         states = []
         for own in np.split(rows, np.searchsorted(rows, plan.sections)):
             size = (
-                1 if self.path == "plain" else self.budget.count(int(plan.widths.max()), self.budget.tokens)
+                1
+                if self.path == "plain"
+                else self.batch_limits.count(int(plan.widths.max()), self.batch_limits.tokens)
             )
             for start in range(0, len(own), size):
                 states.append(self._forward(self._new_batch(plan, own[start : start + size])))
@@ -273,16 +275,16 @@ class Scorer(ABC):
         row = 0
 
         def next_batch(end: int) -> Tensor:
-            batch = self._kept_batch(plan, slice(row, row + self.budget.take(plan.widths[row:end])))
+            batch = self._kept_batch(plan, slice(row, row + self.batch_limits.take(plan.widths[row:end])))
             counts[row] = batch.counts
             return self._forward(batch)
 
         for end in plan.sections:
             while row < end:
                 self.cancellation.check()
-                held.append(self.budget.attempt(partial(next_batch, end)))
+                held.append(self.batch_limits.attempt(partial(next_batch, end)))
                 row += len(counts[row])
-                if sum(map(len, held)) >= 2 * self.budget.block_rows:
+                if sum(map(len, held)) >= 2 * self.batch_limits.block_rows:
                     yield torch.cat(held)
                     held = []
         if held:
@@ -310,7 +312,7 @@ class Scorer(ABC):
 
     def _kept_batch(self, plan: RowPlan, rows: slice) -> _Batch:
         """It stays on the device for the next checkpoint."""
-        if self.budget.has_run_out:
+        if self.batch_limits.has_run_out:
             plan.batches.clear()
         key = self.model.device, rows.start, rows.stop
         batch = plan.batches.get(key) or self._new_batch(plan, rows)

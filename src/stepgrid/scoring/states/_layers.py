@@ -36,16 +36,16 @@ def read_layers(
 ) -> Iterator[LayerBatch]:
     """Batches keep the rows' order."""
     model, backend, start = scorer.model, scorer.backend, 0
-    budget = replace(scorer.budget, rows=1 if scorer.path == "plain" else scorer.budget.rows)
-    budget.tokens = min(budget.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
+    limits = replace(scorer.batch_limits, rows=1 if scorer.path == "plain" else scorer.batch_limits.rows)
+    limits.tokens = min(limits.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
     width = max(map(len, rows), default=1)
 
     def next_batch() -> LayerBatch:
-        own = slice(start, start + budget.count(width, budget.tokens))
+        own = slice(start, start + limits.count(width, limits.tokens))
         return _read_batch(model, backend.unguarded, rows[own], text_ids[own], attention)
 
     while start < len(rows):
-        batch = budget.attempt(next_batch)
+        batch = limits.attempt(next_batch)
         start += len(batch.text_ids)
         yield batch
 

@@ -53,9 +53,9 @@ class Predictions:
 
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """A few positions at a time, and their log-probabilities of all tokens: [position, token]."""
-        budget = self._scorer.budget
+        limits = self._scorer.batch_limits
         size = max(
-            16, min(4 * budget.block_rows * budget.block_columns, _MOST_LOGITS) // self.vocabulary_size
+            16, min(4 * limits.block_rows * limits.block_columns, _MOST_LOGITS) // self.vocabulary_size
         )
         for start in range(0, len(self), size):
             positions = slice(start, min(start + size, len(self)))

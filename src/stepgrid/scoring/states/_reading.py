@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from stepgrid.errors import RunError
-from stepgrid.scoring._budget import to_device
+from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring._calling import embedding_shape, layers_of, stretched_past, usual_states
 from stepgrid.scoring._confirming import ordinary_ids, require_finite, require_known_ids
 from stepgrid.scoring.likelihood import Scorer
@@ -123,8 +123,8 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
     widths, start, largest_checked = np.array([window.width for window in waiting]), 0, 0
 
     def next_batch() -> TextBatch:
-        budget, rest = scorer.budget, widths[start:]
-        count = budget.take(rest[: budget.count(rest[0], MOST_TOKENS_WITH_STATES)] if with_states else rest)
+        limits, rest = scorer.batch_limits, widths[start:]
+        count = limits.take(rest[: limits.count(rest[0], MOST_TOKENS_WITH_STATES)] if with_states else rest)
         return _read_batch(scorer, waiting[start : start + count], lens if with_states else None)
 
     def check(batch: TextBatch) -> None:
@@ -137,7 +137,7 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
 
     while start < len(waiting):
         scorer.cancellation.check()
-        batch = scorer.guarded(lambda: scorer.budget.attempt(next_batch), check)
+        batch = scorer.guarded(lambda: scorer.batch_limits.attempt(next_batch), check)
         start += len(batch.windows)
         yield batch
 

@@ -18,7 +18,7 @@ _FEWEST_TOKENS = 128
 
 
 @dataclass
-class Budget:
+class BatchLimits:
     rows: int | None  # the user's batch size
     tokens: int  # in one forward pass, padding included
     padding: int  # tokens of padding that cost as much as another pass
@@ -31,20 +31,20 @@ class Budget:
     @classmethod
     def suited_to(
         cls, device: torch.device, batch_size: int | None, features: int = 128, memory: int | None = None
-    ) -> "Budget":
+    ) -> "BatchLimits":
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
         narrowness = min(4, max(1, (128 if device.type == "cpu" else 512) // features))
         if device.type == "cpu":
-            budget = cls(
+            limits = cls(
                 batch_size, 2048 * narrowness, 160, 18_432 * min(3, max(1, 384 // features)), 1536, 512
             )
         else:
-            budget = cls(batch_size, 32_768 * narrowness, 4096, 131_072, 4096, 16_384)
+            limits = cls(batch_size, 32_768 * narrowness, 4096, 131_072, 4096, 16_384)
         if memory is not None:
-            budget.tokens = min(
-                budget.tokens, max(_FEWEST_TOKENS, memory // (_BYTES_FOR_A_FEATURE * features))
+            limits.tokens = min(
+                limits.tokens, max(_FEWEST_TOKENS, memory // (_BYTES_FOR_A_FEATURE * features))
             )
-        return budget
+        return limits
 
     def take(self, widths: Ints) -> int:
         """How many of these rows, widest first, go in the next forward pass."""
@@ -55,7 +55,7 @@ class Budget:
         return 1 if width > self.alone_past else max(1, min(tokens // width, self.rows or tokens))
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """Call `work`, which reads this budget, halving the budget until memory suffices."""
+        """Call `work`, which reads this limits, halving the limits until memory suffices."""
         while True:
             try:
                 return work()
