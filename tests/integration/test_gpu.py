@@ -89,7 +89,7 @@ def test_the_client_never_initialises_cuda(run, tmp_path):
 
 def test_the_scorer_recovers_from_running_out_of_memory():
     scorer = CausalScorer(tiny.model(intermediate_size=16384).cuda(), 64)
-    plan, tokens = scorer.plan(questions(2000)), scorer.budget.tokens
+    plan, tokens = scorer.plan(questions(2000)), scorer.batch_limits.tokens
     expected = scorer.score(plan).totals
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(2**28 / torch.cuda.get_device_properties(0).total_memory)
@@ -97,7 +97,7 @@ def test_the_scorer_recovers_from_running_out_of_memory():
         assert scorer.score(plan).totals == pytest.approx(expected, abs=1e-3)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert scorer.budget.tokens < tokens
+    assert scorer.batch_limits.tokens < tokens
 
 
 @pytest.mark.parametrize("name", recipes.__all__)

@@ -17,13 +17,13 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from stepgrid.scoring import CausalScorer, Request, StoredWeight, replace_weights
-from stepgrid.scoring._budget import to_device
+from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring.backends import _cuda_products
 from stepgrid.scoring.backends._cuda import CudaBackend
 from stepgrid.scoring.backends._stored_weights import tables_of
 from stepgrid.scoring.generation._decoder import _step
 from stepgrid.scoring.generation._kv_cache import KVCache
-from stepgrid.scoring.generation._rows import Rules
+from stepgrid.scoring.generation._rows import DecodingOptions
 from stepgrid.scoring.generation._sampling import Sampler
 
 GPU = torch.device("cuda:0")
@@ -119,7 +119,7 @@ def score_and_generate(scorer):
             slots = np.array([0, 1])
             shape, inputs = cache.lay_out(slots, slots, cache.lengths.copy(), 0 * slots)
             tensors = to_device(inputs, GPU), to_device(np.zeros(2, np.float32), GPU)
-            outputs = _step(scorer, cache, Rules(4, bool, bool, sampler, 0), shape, *tensors)
+            outputs = _step(scorer, cache, DecodingOptions(4, bool, bool, sampler, 0), shape, *tensors)
             assert all(values.device == GPU for values in outputs)
 
 

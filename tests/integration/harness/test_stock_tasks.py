@@ -8,7 +8,7 @@ import xarray as xr
 
 from stepgrid import StepgridWarning, evaluate, open_items
 from stepgrid.harness._task import HarnessTask
-from stepgrid.harness._vectorized_task import StockItems, StockTask
+from stepgrid.harness._vectorized_task import VectorizedItems, VectorizedTask
 from stepgrid.scoring import Scorer
 
 from support import tiny
@@ -20,9 +20,9 @@ EVERY_METRIC = [
 ]
 
 
-def is_stock(task, **options):
+def is_vectorized(task, **options):
     with prepared_task(task, **options).measure.opened() as prepared:
-        return isinstance(prepared.measure, StockTask)
+        return isinstance(prepared.measure, VectorizedTask)
 
 
 def uneven_quiz(seed):
@@ -47,9 +47,9 @@ def uneven_quiz(seed):
 )
 def test_arrays_give_just_what_lm_evals_code_gives(run, tmp_path, monkeypatch, config):
     task = tiny.task_file(tmp_path, "quiz", uneven_quiz(0), **config, description="The cat sat. " * 3)
-    assert is_stock(task)
+    assert is_vectorized(task)
     ours = evaluate(run, task, tmp_path / "ours", max_length=24)
-    monkeypatch.setattr(HarnessTask, "as_stock_task", lambda _: None)
+    monkeypatch.setattr(HarnessTask, "vectorized", lambda _: None)
     monkeypatch.setattr("stepgrid.harness._loaded_tasks.read_prepared", lambda _: None)
     xr.testing.assert_identical(ours, evaluate(run, task, tmp_path / "theirs", max_length=24))
     pd.testing.assert_frame_equal(*(open_items(tmp_path / name).compute() for name in ("ours", "theirs")))
@@ -69,13 +69,15 @@ def test_arrays_give_just_what_lm_evals_code_gives(run, tmp_path, monkeypatch, c
     ids=str,
 )
 def test_other_tasks_keep_lm_evals_code(tmp_path, config):
-    assert not is_stock(tiny.task_file(tmp_path, "quiz", uneven_quiz(0), **config))
+    assert not is_vectorized(tiny.task_file(tmp_path, "quiz", uneven_quiz(0), **config))
 
 
 def test_arrays_that_disagree_with_lm_evals_code_are_not_used(quiz, monkeypatch):
-    grades = StockItems.grades
-    monkeypatch.setattr(StockItems, "grades", lambda *own: grades(*own) | {"acc": 1 - grades(*own)["acc"]})
-    assert not is_stock(quiz)
+    grades = VectorizedItems.grades
+    monkeypatch.setattr(
+        VectorizedItems, "grades", lambda *own: grades(*own) | {"acc": 1 - grades(*own)["acc"]}
+    )
+    assert not is_vectorized(quiz)
 
 
 @pytest.fixture
