@@ -1,9 +1,10 @@
 """How much work to do at once on a device, sending it there, and doing less when memory runs out."""
 
 import math
-from collections.abc import Callable
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor
 from stepgrid.errors import RunError
 from stepgrid.scoring.plan import Ints
 
-T = TypeVar("T")
 _BYTES_FOR_A_FEATURE = 128  # Of each token, at the widest point of a layer.
 _FEWEST_TOKENS = 128
 
@@ -54,20 +54,20 @@ class BatchLimits:
     def count(self, width: int, tokens: int) -> int:
         return 1 if width > self.alone_past else max(1, min(tokens // width, self.rows or tokens))
 
-    def attempt(self, work: Callable[[], T]) -> T:
-        """Call `work`, which reads this limits, halving the limits until memory suffices."""
-        while True:
-            try:
-                return work()
-            except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
-                    raise
-            # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
+    @contextmanager
+    def halving_if_out_of_memory(self) -> Iterator[None]:
+        """A block that runs out of memory ends early, with no error. Its caller's loop must try it again."""
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            traceback.clear_frames(error.__traceback__)  # They keep the failed attempt's tensors alive.
             if self.tokens == self.cached_tokens == 1:
                 raise RunError(
                     "Out of memory even with one sequence at a time. "
                     "Use a device with more memory, or dtype='bfloat16', or give a memory_budget."
-                )
+                ) from None
             self.has_run_out = True
             self.tokens = max(1, self.tokens // 2)
             self.cached_tokens = max(1, self.cached_tokens // 2)

@@ -20,11 +20,6 @@ def _is_accepted(argument: str, parameters: Mapping[str, inspect.Parameter]) -> 
     return argument in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
-def call_for_logits(model: Any, inputs: Mapping[str, Any]) -> Tensor:
-    """[row, column, word]."""
-    return logits_of(call_model(model, inputs))
-
-
 def call_model(model: Any, inputs: Mapping[str, Any]) -> Any:
     """The ids go first, as in lm-eval, whatever the model calls that argument."""
     options = {name: value for name, value in inputs.items() if name != "input_ids"}
@@ -37,6 +32,7 @@ def call_model(model: Any, inputs: Mapping[str, Any]) -> Any:
 
 
 def logits_of(output: Any) -> Tensor:
+    """[row, column, word]."""
     if isinstance(output, Mapping):
         return output["logits"]
     if isinstance(output, tuple | list):  # A loss may come first.

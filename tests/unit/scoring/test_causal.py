@@ -1,5 +1,8 @@
 """The fast scorer against a plain forward pass."""
 
+import traceback
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -121,6 +124,27 @@ def test_running_out_of_memory_shrinks_the_batch_and_goes_on():
     run_out_of_memory_above(scorer.model, 64)
     assert_plain(scorer, questions())
     assert scorer.batch_limits.tokens <= 64
+
+
+def test_a_failed_batch_is_let_go_before_the_cache_is_emptied(monkeypatch):
+    scorer, failed, were_alive = CausalScorer(tiny.model(), 64), [], []
+
+    def fail_once(_, __, output):
+        if not failed:
+            failed.append(weakref.ref(output))
+            raise torch.OutOfMemoryError("out of memory")
+
+    scorer.model.get_input_embeddings().register_forward_hook(fail_once)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: were_alive.append(failed[0]() is not None))
+    assert_plain(scorer, questions())
+    assert were_alive == [False]
+
+
+def test_a_forward_pass_is_at_most_six_frames_below_the_caller():
+    scorer, stacks = CausalScorer(tiny.model(), 64), []
+    scorer.model.register_forward_pre_hook(lambda *_: stacks.append(traceback.extract_stack()))
+    scorer.score(scorer.plan(questions()))
+    assert max(sum("stepgrid/scoring/" in frame.filename for frame in stack) for stack in stacks) <= 6
 
 
 def test_running_out_of_memory_with_one_sequence_is_an_error(refused):

@@ -35,14 +35,10 @@ def decode(
 ) -> dict[int, Answer]:
     """What follows each prompt, by its number."""
     answers: dict[int, Answer] = {}
-
-    def widest() -> None:
-        left = {number: prompt for number, prompt in prompts.items() if number not in answers}
-        _Decoder(scorer, left, options).run(answers)
-
     with scorer.running():
-        while len(answers) < len(prompts):
-            scorer.batch_limits.attempt(widest)
+        while left := {number: prompt for number, prompt in prompts.items() if number not in answers}:
+            with scorer.batch_limits.halving_if_out_of_memory():
+                _Decoder(scorer, left, options).run(answers)
     return answers
 
 

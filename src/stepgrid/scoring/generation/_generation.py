@@ -6,7 +6,6 @@ Prompts go to stepgrid's own loop where that is confirmed, and otherwise to tran
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -102,22 +101,21 @@ def _with_transformers(
     is_alone = has_beams or not (longest_padded or scorer.confirms("batches of prompts", check))
     waiting = sorted(numbers, key=lambda i: -len(prompts[i]))
     outputs: dict[int, list[int]] = {}
-
-    def next_batch(start: int) -> dict[int, list[int]]:
-        length = len(prompts[waiting[start]])
-        width = length + decoding.max_new_tokens
-        batch = waiting[start : start + (1 if is_alone else limits.count(width, limits.cached_tokens))]
-        if width > longest_padded:
-            batch = list(takewhile(lambda i: len(prompts[i]) == length, batch))
-        if has_beams:
-            seed_default_generator(model.device, options.seed + batch[0])
-        choose = _drawing(options, batch) if options.sampler and not has_beams else None
-        rows = _generate_batch(scorer, [prompts[i] for i in batch], decoding, choose)
-        return dict(zip(batch, rows, strict=True))
-
     with scorer.running(hot=output_embeddings(model)):
         while len(outputs) < len(numbers):
-            outputs |= limits.attempt(partial(next_batch, len(outputs)))
+            start = len(outputs)
+            length = len(prompts[waiting[start]])
+            width = length + decoding.max_new_tokens
+            size = 1 if is_alone else limits.count(width, limits.cached_tokens)
+            batch = waiting[start : start + size]
+            if width > longest_padded:
+                batch = [number for number in batch if len(prompts[number]) == length]
+            if has_beams:
+                seed_default_generator(model.device, options.seed + batch[0])
+            choose = _drawing(options, batch) if options.sampler and not has_beams else None
+            with limits.halving_if_out_of_memory():
+                rows = _generate_batch(scorer, [prompts[number] for number in batch], decoding, choose)
+                outputs.update(zip(batch, rows, strict=True))
     return outputs
 
 

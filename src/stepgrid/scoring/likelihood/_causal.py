@@ -90,7 +90,9 @@ class CausalScorer(Scorer):
         def run(**arrays: np.ndarray) -> Tensor:
             if with_mask or "subtree_ends" not in arrays:
                 return self.head.hidden(self.arguments(arrays)).float()
-            return self._hidden_without_mask(self._on_device(arrays), Backend(self.model.device)).float()
+            tensors = self._on_device(arrays)
+            with self._with_no_mask(tensors.pop("subtree_ends"), Backend(self.model.device)):
+                return self.head.hidden(tensors).float()
 
         plain = run(input_ids=ids)
         expected = torch.cat([plain[0], plain[1:, 2:].flatten(0, 1)])

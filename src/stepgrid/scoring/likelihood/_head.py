@@ -1,6 +1,6 @@
 """The output head, which is applied only where a token is scored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from stepgrid.scoring._batch_limits import BatchLimits
 from stepgrid.scoring._calling import (
-    call_for_logits,
     call_model,
     embedding_shape,
     logits_of,
@@ -21,7 +20,7 @@ from stepgrid.scoring.backends import Backend
 
 
 class _HeadReached(Exception):
-    """Ends a forward pass at the head's input."""
+    """Ends a forward pass at the head. Its argument is the head's input."""
 
 
 class Head:
@@ -37,16 +36,17 @@ class Head:
         self.is_split = False  # If not, `hidden` gives the logits.
         self._is_just_linear = False
         if any_inputs:
-            sample, self.is_split = self._run(any_inputs)
+            with self._module.register_forward_pre_hook(lambda *_: setattr(self, "is_split", True)):
+                sample = self.hidden(any_inputs)
             self._is_just_linear = self.is_split and self._is_linear(sample.shape[-1])
             if not self._is_just_linear:
                 self.vocabulary = self.logits(sample[0]).shape[-1]
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[position, word], by the model's own code, which may cap or scale them."""
-        if self._is_just_linear or not self.is_split:
-            return self._module(hidden) if self.is_split else hidden
-        return _own_logits(self._model, self._module, self._any_inputs, hidden)
+        if self._is_just_linear:
+            return self._module(hidden)
+        return self._logits_by_model(hidden) if self.is_split else hidden
 
     def softmax_on(self, backend: Backend, limits: BatchLimits) -> Softmax:
         """The second half, for many positions."""
@@ -57,7 +57,15 @@ class Head:
 
     def hidden(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the head would be given: [row, column, feature]."""
-        return self._run(inputs)[0]
+
+        def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            raise _HeadReached(arguments[0])
+
+        try:
+            with self._module.register_forward_pre_hook(stop):
+                return logits_of(call_model(self._model, inputs))
+        except _HeadReached as reached:
+            return reached.args[0]
 
     def hidden_and_states(self, inputs: Mapping[str, Any]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """As `hidden`, and each layer's states, if the model gives them."""
@@ -74,7 +82,7 @@ class Head:
 
     def is_exact(self, inputs: Mapping[str, Any]) -> bool:
         """Whether the two halves give the whole model's probabilities."""
-        expected = call_for_logits(self._model, inputs).flatten(0, 1).float().log_softmax(-1)
+        expected = logits_of(call_model(self._model, inputs)).flatten(0, 1).float().log_softmax(-1)
         hidden = self.hidden(inputs).flatten(0, 1)
         found = self.logits(hidden).float().log_softmax(-1)
         tolerance = 1e-3 if self._model.dtype.itemsize >= 4 else 0.5
@@ -86,27 +94,9 @@ class Head:
             return False
         weight = self._module.weight
         probe = torch.full((1, features), 16, dtype=weight.dtype, device=weight.device)
-        own = _own_logits(self._model, self._module, self._any_inputs, probe)
-        return torch.equal(own.float(), self._module(probe[None])[0].float())
+        return torch.equal(self._logits_by_model(probe).float(), self._module(probe[None])[0].float())
 
-    def _run(self, inputs: Mapping[str, Any]) -> tuple[Tensor, bool]:
-        """The head's input and True; or the logits and False, if the model never calls it."""
-        seen = []
-
-        def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-            seen.append(arguments[0])
-            raise _HeadReached
-
-        try:
-            return _call(self._model, self._module, inputs, stop), False
-        except _HeadReached:
-            return seen[0], True
-
-
-def _own_logits(model: Any, head: nn.Module, any_inputs: Mapping[str, Any], hidden: Tensor) -> Tensor:
-    return _call(model, head, any_inputs, lambda _, __: hidden[None])[0]
-
-
-def _call(model: Any, head: nn.Module, inputs: Mapping[str, Any], before_head: Callable[..., Any]) -> Tensor:
-    with head.register_forward_pre_hook(before_head):
-        return call_for_logits(model, inputs)
+    def _logits_by_model(self, hidden: Tensor) -> Tensor:
+        """The model reads a minimal input, and its head is handed `hidden` in place of those states."""
+        with self._module.register_forward_pre_hook(lambda *_: hidden[None]):
+            return logits_of(call_model(self._model, self._any_inputs))[0]

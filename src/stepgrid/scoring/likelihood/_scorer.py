@@ -2,8 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -31,7 +32,7 @@ from stepgrid.scoring._confirming import (
 from stepgrid.scoring._softmax import Picks, Softmax
 from stepgrid.scoring.backends import Backend, RoundingOtherwise, choose_backend
 from stepgrid.scoring.likelihood._head import Head
-from stepgrid.scoring.plan import Floats, Ints, RowPlan, TokenLogprobs, offsets_of
+from stepgrid.scoring.plan import Floats, Ints, RowPlan, Targets, TokenLogprobs, offsets_of
 
 T = TypeVar("T")
 
@@ -200,22 +201,40 @@ class Scorer(ABC):
 
     def _score_all(self, plan: RowPlan) -> _Scored:
         """A GPU is given all of the plan's work before its first answer is waited for."""
-        predictions, picks, done = plan.predictions, [], 0
-        counts: dict[int, Ints] = {}
+        limits = self.batch_limits
+        batches: list[slice] = []
+        counts: list[Ints] = []
+        held: list[Tensor] = []  # Hidden states, saved up until they fill the head's blocks.
+        picks: list[Picks] = []
+        row = n_picked = 0
         with self.running():
-            for hidden in self._scored_states(plan, counts):
-                part = slice(*np.searchsorted(predictions.positions, [done, done + len(hidden)]))
-                picks.append(
-                    self._pick(hidden, predictions.positions[part] - done, predictions.targets[part])
-                )
-                if hidden.is_cpu:  # Here it costs nothing to learn early that the model is broken.
-                    self._read(picks[-1:])
-                done += len(hidden)
-        batches = [slice(row, row + len(own)) for row, own in counts.items()]
-        return _Scored(self._read(picks), batches, offsets_of(np.concatenate(list(counts.values()))))
+            while row < len(plan.widths):
+                self.cancellation.check()
+                section_end = plan.sections[bisect_right(plan.sections, row)]
+                rows = slice(row, row + limits.take(plan.widths[row:section_end]))
+                with limits.halving_if_out_of_memory():
+                    batch = self._kept_batch(plan, rows)
+                    held.append(self._forward(batch))
+                    batches.append(rows)
+                    counts.append(batch.counts)
+                    row = rows.stop
+                n_held = sum(map(len, held))
+                if row == len(plan.widths) or n_held >= 2 * limits.block_rows:
+                    picks.append(self._pick_from(n_picked, torch.cat(held), plan.predictions))
+                    held, n_picked = [], n_picked + n_held
+        return _Scored(self._read(picks), batches, offsets_of(np.concatenate(counts)))
+
+    def _pick_from(self, first: int, hidden: Tensor, predictions: Targets) -> Picks:
+        """`hidden` is of the scored positions from `first` on."""
+        part = slice(*np.searchsorted(predictions.positions, [first, first + len(hidden)]))
+        picks = self._pick(hidden, predictions.positions[part] - first, predictions.targets[part])
+        # On a CPU it costs nothing to learn early that the model is broken.
+        return self._read([picks]) if hidden.is_cpu else picks
 
     def _pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
-        return self.batch_limits.attempt(lambda: self.softmax.pick(hidden, positions, targets))
+        while True:
+            with self.batch_limits.halving_if_out_of_memory():
+                return self.softmax.pick(hidden, positions, targets)
 
     def _read(self, parts: Sequence[Picks]) -> Picks:
         picks = Picks.joined_on_cpu(parts)
@@ -230,7 +249,7 @@ class Scorer(ABC):
 
         def logprobs_of(scorer: Scorer) -> Floats:
             with scorer.running():
-                hidden = scorer.batch_limits.attempt(partial(scorer._states_of_rows, plan, rows))
+                hidden = scorer._states_of_rows(plan, rows)
                 picks = scorer._pick(hidden, places, predictions.targets[chosen])
             return scorer._read([picks]).for_comparison()
 
@@ -238,15 +257,14 @@ class Scorer(ABC):
         self.require_as_reference(found.for_comparison(), logprobs_of)
 
     def _states_of_rows(self, plan: RowPlan, rows: Ints) -> Tensor:
+        limits, width = self.batch_limits, int(plan.widths.max())
         states = []
-        for own in np.split(rows, np.searchsorted(rows, plan.sections)):
-            size = (
-                1
-                if self.path == "plain"
-                else self.batch_limits.count(int(plan.widths.max()), self.batch_limits.tokens)
-            )
-            for start in range(0, len(own), size):
-                states.append(self._forward(self._new_batch(plan, own[start : start + size])))
+        for waiting in np.split(rows, np.searchsorted(rows, plan.sections)):
+            while len(waiting):
+                size = 1 if self.path == "plain" else limits.count(width, limits.tokens)
+                with limits.halving_if_out_of_memory():
+                    states.append(self._forward(self._new_batch(plan, waiting[:size])))
+                    waiting = waiting[size:]
         return torch.cat(states)
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -266,35 +284,12 @@ class Scorer(ABC):
                 arguments[name] = additive_mask(tensor, self.model.dtype) if tensor.ndim == 3 else tensor
         return arguments
 
-    def _scored_states(self, plan: RowPlan, counts: dict[int, Ints]) -> Iterator[Tensor]:
-        """Hidden states [position, feature] in order, saved up until they fill the head's blocks.
-
-        `counts` gains those of each batch, under its first row.
-        """
-        held: list[Tensor] = []
-        row = 0
-
-        def next_batch(end: int) -> Tensor:
-            batch = self._kept_batch(plan, slice(row, row + self.batch_limits.take(plan.widths[row:end])))
-            counts[row] = batch.counts
-            return self._forward(batch)
-
-        for end in plan.sections:
-            while row < end:
-                self.cancellation.check()
-                held.append(self.batch_limits.attempt(partial(next_batch, end)))
-                row += len(counts[row])
-                if sum(map(len, held)) >= 2 * self.batch_limits.block_rows:
-                    yield torch.cat(held)
-                    held = []
-        if held:
-            yield torch.cat(held)
-
     def _forward(self, batch: _Batch) -> Tensor:
-        if "subtree_ends" in batch.inputs and self.may_skip_tree_mask and self.backend.has_tree_kernel:
-            hidden = self._hidden_without_mask(batch.inputs, self.backend)
-        else:
-            hidden = self.head.hidden(self._with_masks(batch.inputs))
+        """The head's input at the scored positions: [position, feature]."""
+        inputs = dict(batch.inputs)
+        skips_mask = "subtree_ends" in inputs and self.may_skip_tree_mask and self.backend.has_tree_kernel
+        with self._with_no_mask(inputs.pop("subtree_ends"), self.backend) if skips_mask else nullcontext():
+            hidden = self.head.hidden(self._with_masks(inputs))
         width = batch.shape[1]
         if self.model.config.model_type == "perceiver":  # It answers for every position that it could take.
             hidden = hidden[:, :width]
@@ -305,10 +300,8 @@ class Scorer(ABC):
             )
         return hidden.flatten(0, 1).index_select(0, batch.scored)
 
-    def _hidden_without_mask(self, inputs: Mapping[str, Tensor], backend: Backend) -> Tensor:
-        others = {name: tensor for name, tensor in inputs.items() if name != "subtree_ends"}
-        with attending_with(self.model, partial(backend.attend_in_trees, inputs["subtree_ends"])):
-            return self.head.hidden(others)
+    def _with_no_mask(self, subtree_ends: Tensor, backend: Backend) -> AbstractContextManager[None]:
+        return attending_with(self.model, partial(backend.attend_in_trees, subtree_ends))
 
     def _kept_batch(self, plan: RowPlan, rows: slice) -> _Batch:
         """It stays on the device for the next checkpoint."""

@@ -39,15 +39,13 @@ def read_layers(
     limits = replace(scorer.batch_limits, rows=1 if scorer.path == "plain" else scorer.batch_limits.rows)
     limits.tokens = min(limits.tokens // (8 if attention else 1), MOST_TOKENS_WITH_STATES)
     width = max(map(len, rows), default=1)
-
-    def next_batch() -> LayerBatch:
-        own = slice(start, start + limits.count(width, limits.tokens))
-        return _read_batch(model, backend.unguarded, rows[own], text_ids[own], attention)
-
     while start < len(rows):
-        batch = limits.attempt(next_batch)
-        start += len(batch.text_ids)
-        yield batch
+        part, batch = slice(start, start + limits.count(width, limits.tokens)), None
+        with limits.halving_if_out_of_memory():
+            batch = _read_batch(model, backend.unguarded, rows[part], text_ids[part], attention)
+        if batch is not None:
+            start = part.stop
+            yield batch
 
 
 def _read_batch(

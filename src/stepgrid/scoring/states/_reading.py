@@ -119,13 +119,17 @@ def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
 def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool) -> Iterator[TextBatch]:
     if not all(window.predicted for window in windows):  # The guard compares predictions.
         scorer = scorer.on(scorer.backend.unguarded)
-    waiting, lens = sorted(windows, key=lambda window: -window.width), LensReader(scorer)
+    waiting = sorted(windows, key=lambda window: -window.width)
+    lens = LensReader(scorer) if with_states else None
     widths, start, largest_checked = np.array([window.width for window in waiting]), 0, 0
 
     def next_batch() -> TextBatch:
         limits, rest = scorer.batch_limits, widths[start:]
-        count = limits.take(rest[: limits.count(rest[0], MOST_TOKENS_WITH_STATES)] if with_states else rest)
-        return _read_batch(scorer, waiting[start : start + count], lens if with_states else None)
+        if with_states:
+            rest = rest[: limits.count(rest[0], MOST_TOKENS_WITH_STATES)]
+        while True:
+            with limits.halving_if_out_of_memory():
+                return _read_batch(scorer, waiting[start : start + limits.take(rest)], lens)
 
     def check(batch: TextBatch) -> None:
         nonlocal largest_checked
@@ -137,7 +141,7 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
 
     while start < len(waiting):
         scorer.cancellation.check()
-        batch = scorer.guarded(lambda: scorer.batch_limits.attempt(next_batch), check)
+        batch = scorer.guarded(next_batch, check)
         start += len(batch.windows)
         yield batch
 
