@@ -21,7 +21,7 @@ from stepgrid.scoring.generation._own_decoding import ONE_SEQUENCE, longest_own_
 from stepgrid.scoring.generation._rows import Answer, DecodingOptions
 from stepgrid.scoring.generation._sampling import Sampler, random_numbers
 from stepgrid.scoring.likelihood import Scorer
-from stepgrid.scoring.plan import PackingLimits, Request
+from stepgrid.scoring.plan import Request
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
     if not scorer.confirms("padded prompts", check, given=decoding.pad_id):
         return 0
     # Past its window, a model may change its rotary embedding for the whole batch, or count the padding.
-    return scorer.limits.window if isinstance(scorer.limits, PackingLimits) else np.inf
+    return scorer.window
 
 
 def _neighbour_changes_nothing(model: Any, pad_id: int, length: int) -> bool:

@@ -1,6 +1,7 @@
 """Whether stepgrid's own loop of generation may stand in for that of transformers."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from stepgrid.scoring._confirming import is_only_rounding, ordinary_ids, with_ot
 from stepgrid.scoring.generation._kv_cache import KVCache
 from stepgrid.scoring.generation._rows import DecodingOptions
 from stepgrid.scoring.likelihood import Scorer
-from stepgrid.scoring.plan import PackingLimits
 
 _PROBE_LENGTH, _PROBE_NEW_TOKENS = 8, 4
 # Anything else may read the prompt or count its length, as `min_length` and `repetition_penalty` do.
@@ -30,23 +30,21 @@ _KNOWN_TO_OWN_LOOP = {
 }
 
 
-def longest_own_row(scorer: Scorer, options: DecodingOptions, gen_kwargs: Mapping[str, Any]) -> int:
+def longest_own_row(scorer: Scorer, options: DecodingOptions, gen_kwargs: Mapping[str, Any]) -> float:
     """Up to what length, with the new tokens, a prompt may take that loop. `gen_kwargs` are the task's."""
-    model, limits = scorer.model, scorer.limits
-    if not (isinstance(limits, PackingLimits) and limits.branches and scorer.head.is_split):
+    model = scorer.model
+    if scorer.path != "packed" or not scorer.head.is_split:
         return 0
     counts_columns = getattr(model.config.get_text_config(), "attn_temperature_tuning", False)
-    if counts_columns or limits.window < _PROBE_LENGTH + _PROBE_NEW_TOKENS or options.max_new_tokens < 1:
+    if counts_columns or scorer.window < _PROBE_LENGTH + _PROBE_NEW_TOKENS or options.max_new_tokens < 1:
         return 0
     if not only_choose_tokens(model.generation_config.to_diff_dict(), gen_kwargs):
         return 0
-
-    is_exact = scorer.confirms("stepgrid's own cache", lambda: _cache_is_exact(scorer)) and scorer.confirms(
-        "stepgrid's own loop of generation",
-        lambda: _transformers_only_chooses(scorer, options, gen_kwargs),
-        given=repr(gen_kwargs),
-    )
-    return limits.window if is_exact else 0
+    if not scorer.confirms("stepgrid's own cache", partial(_cache_is_exact, scorer)):
+        return 0
+    check = partial(_transformers_only_chooses, scorer, options, gen_kwargs)
+    is_exact = scorer.confirms("stepgrid's own loop of generation", check, given=repr(gen_kwargs))
+    return scorer.window if is_exact else 0
 
 
 def _cache_is_exact(scorer: Scorer) -> bool:
@@ -61,7 +59,7 @@ def _cache_is_exact(scorer: Scorer) -> bool:
     shape, inputs = cache.lay_out(slots, ids[slots, positions], positions, np.zeros_like(slots))
     found = cache.read(shape, to_device(inputs, scorer.model.device))[: len(slots)]
 
-    plain = (scorer.head.hidden(scorer.arguments({"input_ids": own})) for own in (ids, with_other_start(ids)))
+    plain = scorer.hidden(input_ids=ids), scorer.hidden(input_ids=with_other_start(ids))
     expected, mistaken = (torch.cat([states[0, 5:], states[1, 6:]]) for states in plain)
     return is_only_rounding(found, expected, mistaken, scorer.model.dtype, margin=100)
 
@@ -79,7 +77,7 @@ def _transformers_only_chooses(
     logits, scores = torch.cat(theirs.logits), torch.cat(theirs.scores)
 
     ids = theirs.sequences[:, :-1].cpu().numpy()
-    plain = (scorer.head.hidden(scorer.arguments({"input_ids": own})) for own in (ids, with_other_start(ids)))
+    plain = scorer.hidden(input_ids=ids), scorer.hidden(input_ids=with_other_start(ids))
     expected, mistaken = (scorer.head.logits(states[0, _PROBE_LENGTH - 1 :]) for states in plain)
     if not is_only_rounding(logits, expected, mistaken, model.dtype, margin=10):
         return False

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stepgrid.errors import RunError
 from stepgrid.scoring._calling import embedding_shape, rescaled_past, takes
-from stepgrid.scoring._confirming import is_only_rounding, probing, with_other_start
+from stepgrid.scoring._confirming import probing, with_other_start
 from stepgrid.scoring.backends import Backend
 from stepgrid.scoring.likelihood._scorer import Scorer
 from stepgrid.scoring.plan import PackingLimits, Request, TreePlan, pack
@@ -26,7 +26,7 @@ class CausalScorer(Scorer):
         config = model.config.get_text_config()
         options["plain"] = options.get("plain") or _selects_keys(config, max_length)
         super().__init__(model, max_length=max_length, **options)
-        window = min([max_length, *_windows(config)])
+        self.window = window = min([max_length, *_windows(config)])
         may_pack = self.backend.takes_shortcuts and not self.is_plain
         could_pack = may_pack and not _ruled_out(config) and takes(model, "position_ids")
         check = partial(self._packing_is_exact, min(window, 6))
@@ -35,7 +35,7 @@ class CausalScorer(Scorer):
             self.may_skip_tree_mask = self.backend.has_tree_kernel and self.confirms(
                 "packing with no mask", partial(check, with_mask=False)
             )
-        elif not self.is_plain and not self._ignores_what_follows():
+        elif not self.is_plain and not self._padding_is_exact(with_mask=False):
             self._refuse_if_it_looks_ahead()
             self._stop_padding()
         features = embedding_shape(model)[1]
@@ -44,18 +44,6 @@ class CausalScorer(Scorer):
 
     def plan(self, requests: Sequence[Request]) -> TreePlan:
         return pack(requests, self.limits)
-
-    def _ignores_what_follows(self) -> bool:
-        """Whether a sequence may be padded on the right, or read as the start of a longer one."""
-
-        def check() -> bool:
-            ids = self._probe_ids()
-            alone, mistaken = (
-                self._states(own[:, : self._probe_real]) for own in (ids, with_other_start(ids))
-            )
-            return is_only_rounding(self._states(ids), alone, mistaken, self.model.dtype)
-
-        return self.confirms("padding", check)
 
     def _refuse_if_it_looks_ahead(self) -> None:
         ids = self._probe_ids()[:1]
@@ -89,7 +77,7 @@ class CausalScorer(Scorer):
 
         def run(**arrays: np.ndarray) -> Tensor:
             if with_mask or "subtree_ends" not in arrays:
-                return self.head.hidden(self.arguments(arrays)).float()
+                return self.hidden(**arrays).float()
             tensors = self._on_device(arrays)
             with self._with_no_mask(tensors.pop("subtree_ends"), Backend(self.model.device)):
                 return self.head.hidden(tensors).float()

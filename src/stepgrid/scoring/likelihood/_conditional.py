@@ -60,7 +60,7 @@ class Seq2SeqScorer(Scorer):
 
     def __init__(self, model: Any, **options: Any) -> None:
         super().__init__(model, **options)
-        if not self.is_plain and not self._padding_is_exact():
+        if not self.is_plain and not self._padding_is_exact(with_mask=True):
             self._stop_padding()
 
     def plan(self, requests: Sequence[Request]) -> RowPlan:

@@ -34,7 +34,8 @@ class MaskedScorer(Scorer):
     def __init__(self, model: Any, mask_id: int, form: str, **options: Any) -> None:
         super().__init__(model, **options)
         self.method, self._mask_id = f"masked-{form}", mask_id
-        if not self.is_plain and (model.config.model_type in _IN_BLOCKS or not self._padding_is_exact()):
+        works_in_blocks = model.config.model_type in _IN_BLOCKS
+        if not self.is_plain and (works_in_blocks or not self._padding_is_exact(with_mask=True)):
             self.path, self.batch_limits.padding = "plain", 0  # Only rows of one length share a batch.
 
     def plan(self, requests: Sequence[MaskedRequest]) -> MaskedPlan:

@@ -1,6 +1,7 @@
 """The loop that every kind of model shares: rows to hidden states to log-probabilities."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -58,6 +59,7 @@ class Scorer(ABC):
 
     method: str
     path = "padded"  # Or "packed", or "plain".
+    window: float = math.inf  # Past this length, a sequence needs the model's own mask, or changes its RoPE.
     limits: Hashable = None  # Scorers with the same method and limits can share plans.
 
     def __init__(
@@ -113,21 +115,18 @@ class Scorer(ABC):
     def _stop_padding(self) -> None:
         self.path, self.batch_limits.rows = "plain", 1
 
-    def _padding_is_exact(self) -> bool:
-        """For a model that reads in both directions: whether its mask hides padding completely."""
+    def _padding_is_exact(self, *, with_mask: bool) -> bool:
+        """Whether padding on the right changes nothing. A model that reads both ways needs a mask for it."""
+
+        def states(ids: Ints) -> Tensor:
+            is_real = np.arange(ids.shape[1])[None].repeat(len(ids), 0) < self._probe_real
+            return self._states(ids, attention_mask=is_real) if with_mask else self._states(ids)
 
         def check() -> bool:
-            ids, is_real = (
-                self._probe_ids(),
-                np.arange(self._probe_width)[None].repeat(2, 0) < self._probe_real,
-            )
-            alone = self._states(ids[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real])
-            mistaken = self._states(
-                with_other_start(ids)[:, : self._probe_real], attention_mask=is_real[:, : self._probe_real]
-            )
-            return is_only_rounding(
-                self._states(ids, attention_mask=is_real), alone, mistaken, self.model.dtype
-            )
+            ids = self._probe_ids()
+            unpadded = ids[:, : self._probe_real]
+            alone, mistaken = states(unpadded), states(with_other_start(unpadded))
+            return is_only_rounding(states(ids), alone, mistaken, self.model.dtype)
 
         return self.confirms("padding", check)
 
@@ -135,16 +134,13 @@ class Scorer(ABC):
         return ordinary_ids(self.model, (2, self._probe_width))
 
     def _probe(self, ids: Ints) -> dict[str, np.ndarray]:
-        decoder = (
-            {"decoder_input_ids": ids[:, : self._probe_real] * 0 + 1}
-            if self.model.config.is_encoder_decoder
-            else {}
-        )
-        return {"input_ids": ids, **decoder}
+        if self.model.config.is_encoder_decoder:
+            return {"input_ids": ids, "decoder_input_ids": np.ones_like(ids[:, : self._probe_real])}
+        return {"input_ids": ids}
 
     def _states(self, ids: Ints, **inputs: np.ndarray) -> Tensor:
         """At the probe's real positions, apart from the first."""
-        return self.head.hidden(self.arguments(self._probe(ids) | inputs))[:, 1 : self._probe_real]
+        return self.hidden(**self._probe(ids), **inputs)[:, 1 : self._probe_real]
 
     @abstractmethod
     def plan(self, requests: Sequence[Any]) -> RowPlan:
@@ -266,6 +262,10 @@ class Scorer(ABC):
                     states.append(self._forward(self._new_batch(plan, waiting[:size])))
                     waiting = waiting[size:]
         return torch.cat(states)
+
+    def hidden(self, **inputs: np.ndarray) -> Tensor:
+        """The head's input at every position, from one forward pass: [row, column, feature]."""
+        return self.head.hidden(self.arguments(inputs))
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """A plan's batch as the model takes it."""

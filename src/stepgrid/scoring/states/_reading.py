@@ -16,7 +16,7 @@ from stepgrid.scoring._batch_limits import to_device
 from stepgrid.scoring._calling import embedding_shape, layers_of, stretched_past, usual_states
 from stepgrid.scoring._confirming import ordinary_ids, require_finite, require_known_ids
 from stepgrid.scoring.likelihood import Scorer
-from stepgrid.scoring.plan import Bools, Floats, Ints, PackingLimits, Window, flatten
+from stepgrid.scoring.plan import Bools, Floats, Ints, Window, flatten
 from stepgrid.scoring.states._layers import MOST_TOKENS_WITH_STATES, body_of
 from stepgrid.scoring.states._predictions import Predictions
 
@@ -50,7 +50,7 @@ class LensReader:
                     hooks.enter_context(module.register_forward_hook(lambda own, *_: later.append(own)))
             for layer in layers_of(model):
                 hooks.enter_context(layer.register_forward_hook(after_layer))
-            expected = scorer.head.hidden(scorer.arguments({"input_ids": ordinary_ids(model, (1, 2))}))
+            expected = scorer.hidden(input_ids=ordinary_ids(model, (1, 2)))
         tail = nn.Sequential(*later)
         found = tail(outputs[-1]) if outputs else None
         if found is None or found.shape != expected.shape or not torch.allclose(found, expected, 1e-4, 1e-5):
@@ -113,7 +113,7 @@ def full_widths(scorer: Scorer, max_length: int) -> Sequence[float]:
         return range(max_length + 1)
     if (start := stretched_past(scorer.model.config)) < max_length:
         return range(int(start), max_length + 1)
-    return [max_length, _window_of(scorer)]
+    return [max_length, scorer.window]
 
 
 def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool) -> Iterator[TextBatch]:
@@ -156,10 +156,6 @@ def _check_last_window(scorer: Scorer, batch: TextBatch) -> None:
     scorer.require_as_reference(
         logprobs_in(batch), lambda other: logprobs_in(_read_batch(other, [window], None))
     )
-
-
-def _window_of(scorer: Scorer) -> float:
-    return scorer.limits.window if isinstance(scorer.limits, PackingLimits) else np.inf
 
 
 def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LensReader | None) -> TextBatch:
