@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -10,11 +11,12 @@ from typing import Any
 
 import numpy as np
 from lm_eval import utils
-from lm_eval.api import metrics
 from lm_eval.api import metrics as aggregations
 
+from stepgrid.errors import RunError
 from stepgrid.measures import Result, choice_means
 from stepgrid.results import metric_name
+from stepgrid.scoring import Ints
 
 # For these, lm-eval's value for an item is only an ingredient, such as its log-likelihood.
 _NOT_MEANS = (aggregations.perplexity, aggregations.weighted_perplexity, aggregations.bits_per_byte)
@@ -39,6 +41,11 @@ class Summariser:
         entry, items = self._entry(grades, how), self._items(grades, how) | dict(responses)
         metrics = metrics_in(entry) | choice_means(items) | {"n_truncated": n_truncated}
         return Result(metrics, items, details=entry)
+
+    def unscorable(self, request: int, offsets: Ints, problem: str) -> RunError:
+        """It names the request's item. `offsets` say where each item's requests start."""
+        doc_id = self.doc_ids[bisect_right(offsets, request) - 1]
+        return RunError(f"Item {doc_id} of {self.name} cannot be scored: {problem}")
 
     def _entry(self, grades: Grades, how: Aggregations) -> dict[str, Any]:
         """The task's entry in an lm-eval results file."""
@@ -122,12 +129,12 @@ def sample_line(
 def standard_error(
     name: str, aggregate: Callable[[Sequence[Any]], float], values: Sequence[Any], draws: int
 ) -> float | None:
-    estimate = metrics.stderr_for_metric(aggregate, draws)
+    estimate = aggregations.stderr_for_metric(aggregate, draws)
     if estimate is None or len(values) < 2:
         return None
-    if estimate in (metrics.mean_stderr, metrics.acc_all_stderr):
+    if estimate in (aggregations.mean_stderr, aggregations.acc_all_stderr):
         return estimate(values)
-    if aggregate is metrics.perplexity:
+    if aggregate is aggregations.perplexity:
         return _perplexity_error(np.array(values, dtype=float))
     if name in _SLOW_METRICS:
         draws = min(draws, 100)
@@ -135,7 +142,7 @@ def standard_error(
         draws = _ENOUGH_DRAWS
     generator = random.Random(0)
     resampled = [aggregate(generator.choices(values, k=len(values))) for _ in range(max(draws, 2))]
-    return metrics.sample_stddev(resampled)
+    return aggregations.sample_stddev(resampled)
 
 
 def _perplexity_error(loglikelihoods: np.ndarray) -> float:

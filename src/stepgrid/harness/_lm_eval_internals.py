@@ -4,7 +4,7 @@ import ast
 import pickle
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +20,7 @@ from lm_eval.tasks._index import Entry, Kind
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from stepgrid._support import PROCESS_SETTINGS_LOCK, patched, quiet, seeded
+from stepgrid.harness._sources import Sources
 
 __all__ = ["Entry", "Kind", "load_yaml"]
 _TEMPLATES_LOCK = threading.RLock()  # It is not the lock that scoring holds, so grading never stops that.
@@ -44,15 +45,8 @@ def grading_code(task: Any) -> list[Any]:
     """All that is called to filter, grade and aggregate a task's responses."""
     filters = [ensemble.filters for ensemble in getattr(task, "_filters", ())]
     metrics = [getattr(task, name, {}) for name in ("_metric_fn_list", "_aggregation_list")]
-    config = task.config
-    return [
-        own_class(task),
-        config.process_results,
-        config.doc_to_target,
-        config.doc_to_choice,
-        filters,
-        metrics,
-    ]
+    of_config = task.config.process_results, task.config.doc_to_target, task.config.doc_to_choice
+    return [own_class(task), *of_config, filters, metrics]
 
 
 @contextmanager
@@ -147,18 +141,16 @@ def index_of(folder: Path) -> dict[str, Entry]:
 
 
 @contextmanager
-def noting_what_yaml_reads(
-    note_include: Callable[[Path], None], note_code: Callable[[Path], None]
-) -> Iterator[None]:
-    """They are given each file that a YAML file includes, and the folder of each that names a function."""
+def noting_what_yaml_reads(sources: Sources) -> Iterator[None]:
+    """Each file that a YAML file includes, and the folder of each that names a function."""
     import_function = _yaml_loader._import_func_in_yml
 
     def load_include(path: Path, **options: Any) -> Any:
-        note_include(path)
+        sources.note("files", path)
         return load_yaml(path, **options)
 
     def load_function(name: str, folder: Path) -> Any:
-        note_code(folder)
+        sources.note_code(folder)
         return import_function(name, folder)
 
     with (
@@ -186,14 +178,11 @@ def loading_tasks(load_dataset: Callable[..., Any], python_seed: int, numpy_seed
 
 @contextmanager
 def _without_dataset_progress_bars() -> Iterator[None]:
-    were_shown = datasets.is_progress_bar_enabled()
-    if were_shown:
-        datasets.disable_progress_bar()
-    try:
+    with ExitStack() as stack:
+        if datasets.is_progress_bar_enabled():
+            datasets.disable_progress_bar()
+            stack.callback(datasets.enable_progress_bar)
         yield
-    finally:
-        if were_shown:
-            datasets.enable_progress_bar()
 
 
 @contextmanager

@@ -55,7 +55,7 @@ class TaskLoader:
         seeds = self._harness.random_seed, self._harness.numpy_random_seed
         try:
             with (
-                noting_what_yaml_reads(self._sources.note_include, self._sources.note_code),
+                noting_what_yaml_reads(self._sources),
                 loading_tasks(self._dataset, *seeds),
                 collecting_rarely(),
                 reading_each_card_once(),

@@ -20,22 +20,18 @@ class Harness:
 
     def __init__(self, options: Options, harness_options: HarnessOptions) -> None:
         self.options, self.harness_options = options, harness_options
-        self._sources = Sources()
+        self.sources = Sources()  # What the catalogue was made from.
 
     @cached_property
     def catalogue(self) -> "Catalogue":
         from stepgrid.harness._catalogue import Catalogue
         from stepgrid.harness._lm_eval_internals import noting_what_yaml_reads
 
-        self._sources.note_lm_eval()
+        self.sources.note_lm_eval()
         for folder in self.harness_options.include_path:
-            self._sources.note("yaml", folder)
-        with noting_what_yaml_reads(self._sources.note_include, self._sources.note_code):
+            self.sources.note("yaml", folder)
+        with noting_what_yaml_reads(self.sources):
             return Catalogue(self.harness_options)
-
-    def new_sources(self) -> Sources:
-        """It starts with what the catalogue was made from."""
-        return copy.deepcopy(self._sources)
 
 
 class HarnessRequest:
@@ -51,11 +47,9 @@ class HarnessRequest:
     def included_files(self) -> list[Path]:
         """The YAML file of a task that is found by its name in `include_path`."""
         folders = self._harness.harness_options.include_path
-        entry = (
-            self._harness.catalogue.entries.get(self._given)
-            if folders and isinstance(self._given, str)
-            else None
-        )
+        if not (folders and isinstance(self._given, str)):
+            return []
+        entry = self._harness.catalogue.entries.get(self._given)
         file = Path(entry.yaml_path).resolve() if entry and entry.yaml_path else None
         return [file] if file and any(map(file.is_relative_to, folders)) else []
 
@@ -63,9 +57,11 @@ class HarnessRequest:
         if (loaded := self._kept) is None:
             from stepgrid.harness._loading import TaskLoader
 
-            harness, sources = self._harness, self._harness.new_sources()
+            harness = self._harness
+            sources = copy.deepcopy(harness.sources)
             loader = TaskLoader(harness.catalogue, harness.options, harness.harness_options, sources)
-            self._cache.write(loaded := loader.load(self._given, self._spec, self._label), sources)
+            loaded = loader.load(self._given, self._spec, self._label)
+            self._cache.write(loaded, sources)
         for notice in loaded.notices:
             warn(notice)
         return loaded

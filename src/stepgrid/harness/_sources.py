@@ -34,9 +34,6 @@ class Sources:
     def note_lm_eval(self) -> None:
         self.note("files", Path(lm_eval.__file__).parent)
 
-    def note_include(self, path: Path) -> None:
-        self.note("files", path)
-
     def note_code(self, folder: Path) -> None:
         """A user's code may read anything, so only that of lm-eval and stepgrid is known."""
         packages = Path(lm_eval.__file__).resolve().parent, Path(__file__).resolve().parent

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepgrid._support import quiet
-from stepgrid.errors import InputError, RunError
-from stepgrid.harness import _prompts
+from stepgrid.errors import InputError
 from stepgrid.harness._answers import answer_key_of, grades_with_own_code, vectorized_items_of
 from stepgrid.harness._grades import Grades, Summariser, metrics_in, sample_line
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._prompts import generation_options, item_text_of, respond
+from stepgrid.harness._prompts import generation_options, item_text_of, render, respond
 from stepgrid.harness._vectorized_task import VectorizedTask
 from stepgrid.measures import Description, ItemError, LoadedCheckpoint, Measure, Result, list_column
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name, to_item_table
@@ -141,9 +140,7 @@ class HarnessTask(Measure):
             return arguments
         return checkpoint.per_tokenizer(
             "chat",
-            lambda: [
-                (_prompts.render(text, checkpoint.tokenizer, template), *rest) for text, *rest in arguments
-            ],
+            lambda: [(render(text, checkpoint.tokenizer, template), *rest) for text, *rest in arguments],
         )
 
     def _collect_responses(
@@ -160,9 +157,8 @@ class HarnessTask(Measure):
             try:
                 responses, is_truncated = respond(checkpoint, kind, asked, self._options.torch_random_seed)
             except ItemError as error:
-                item = np.searchsorted(self._offsets, numbers[error.number], side="right") - 1
-                raise RunError(
-                    f"Item {self.doc_ids[item]} of {self.name} cannot be scored: {error.problem}"
+                raise self._summariser.unscorable(
+                    numbers[error.number], self._offsets, error.problem
                 ) from None
             for number, response in zip(numbers, responses, strict=True):
                 by_request[number].append(response)

@@ -3,7 +3,6 @@
 It needs none of lm-eval's task objects, so it is quick to grade, to send to workers and to keep on disk.
 """
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from lm_eval.api import metrics as aggregations
 
-from stepgrid.errors import RunError
 from stepgrid.harness._grades import Summariser
 from stepgrid.measures import (
     AnswerKey,
@@ -85,10 +83,7 @@ class VectorizedTask(Measure):
         try:
             scores = checkpoint.score(self._texts_to_score)
         except ItemError as error:
-            doc_id = self.summariser.doc_ids[bisect_right(offsets, error.number) - 1]
-            raise RunError(
-                f"Item {doc_id} of {self.summariser.name} cannot be scored: {error.problem}"
-            ) from None
+            raise self.summariser.unscorable(error.number, offsets, error.problem) from None
         n_truncated = int(np.logical_or.reduceat(scores.is_truncated, offsets[:-1]).sum())
         return Responses(scores.loglikelihoods, scores.is_greedy, n_truncated)
 

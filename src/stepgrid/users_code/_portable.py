@@ -18,8 +18,7 @@ import cloudpickle
 from stepgrid._support import digest, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.users_code._fingerprint import Fingerprint
-from stepgrid.users_code._installed import release_of
-from stepgrid.users_code._unseen_files import files_named_in, unseen_reads
+from stepgrid.users_code._installed import files_named_in, release_of, unseen_reads
 
 
 def describe_code(definitions: Sequence[Any]) -> dict[str, dict[str, str]]:

@@ -21,8 +21,7 @@ from types import FrameType
 from typing import Any, Literal
 
 from stepgrid._support import digest, hash_files
-from stepgrid.users_code._installed import is_library, is_stepgrid
-from stepgrid.users_code._unseen_files import READ_BY_COMPILED_CODE
+from stepgrid.users_code._installed import READ_BY_COMPILED_CODE, is_library, is_stepgrid
 
 Kind = Literal["file", "presence", "folder", "variable"]
 
