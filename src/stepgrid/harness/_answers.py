@@ -1,13 +1,13 @@
 """The right answers of an lm-eval task and, if it uses only default code, all else that grading needs."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from lm_eval.api.metrics import mean
 
+from stepgrid._support import logger, reason
 from stepgrid.harness._lm_eval_internals import metric_names, own_class
 from stepgrid.harness._vectorized_task import AGGREGATIONS, METRICS, VectorizedItems
 from stepgrid.measures import AnswerKey
@@ -24,10 +24,12 @@ def answer_key_of(task: Any, requests: Sequence[Any], offsets: Ints) -> AnswerKe
     asked = 2 if "acc_mutual_info" in metric_names(task) else 1
     counts = ((offsets[1:] - offsets[:-1]) // asked).tolist()
     golds: list[list[int]] = [[] for _ in docs]
-    with suppress(Exception):  # a task with its own scoring need not have usable targets
+    try:
         targets = [_targets(task, doc, count) for doc, count in zip(docs, counts, strict=True)]
         if not grades_with_own_code(task) or _rewards_targets(task, docs[:_ITEMS_PROBED], counts, targets):
             golds = targets
+    except Exception as error:  # A task with its own scoring need not have usable targets.
+        logger.debug("The right answers of %s are not known. %s", task.task_name, reason(error))
     return AnswerKey.of([request.args[1] for request in requests], offsets, counts, golds)
 
 

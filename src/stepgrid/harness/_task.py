@@ -4,14 +4,13 @@ import copy
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepgrid._support import quiet
+from stepgrid._support import logger, quiet, reason
 from stepgrid.errors import InputError
 from stepgrid.harness._answers import answer_key_of, grades_with_own_code, vectorized_items_of
 from stepgrid.harness._grades import Grades, Summariser, metrics_in, sample_line
@@ -102,16 +101,19 @@ class HarnessTask(Measure):
         """The same task, graded on arrays, if that gives just what lm-eval's code gives on every item."""
         if self._options.apply_chat_template or not self._grades_anywhere:
             return None
-        with suppress(Exception):  # Whatever is wrong with the task is for lm-eval's code to say.
-            if items := vectorized_items_of(self._task, self._requests, self._offsets, self._answer_key):
-                vectorized = VectorizedTask(
-                    items, self._summariser, replace(self.describe(), content=None, item_text=None)
-                )
-                made_up = items.made_up_responses()
-                as_lm_evals = [[pair] for pair in zip(*(part.tolist() for part in made_up[:2]), strict=True)]
-                if _are_equal(vectorized.grade(made_up), self.grade(_Responses(as_lm_evals, 0, None))):
-                    return vectorized
-        return None
+        try:
+            items = vectorized_items_of(self._task, self._requests, self._offsets, self._answer_key)
+            if items is None:
+                return None
+            description = replace(self.describe(), content=None, item_text=None)
+            task = VectorizedTask(items, self._summariser, description)
+            made_up = items.made_up_responses()
+            pairs = zip(made_up.loglikelihoods.tolist(), made_up.is_greedy.tolist(), strict=True)
+            as_lm_evals = _Responses([[pair] for pair in pairs], 0, None)
+            return task if _are_equal(task.grade(made_up), self.grade(as_lm_evals)) else None
+        except Exception as error:  # Whatever is wrong with the task is for lm-eval's code to say.
+            logger.debug("%s is not graded on arrays. %s", self.name, reason(error))
+            return None
 
     def _corrections(self) -> set[str]:
         """See `store/migrations/_first_release.py`."""

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._support import digest, hash_files
+from stepgrid._support import digest, hash_files, logger, reason
 from stepgrid.errors import StepgridWarning
 from stepgrid.users_code._bytecode import Bytecode, Import
 from stepgrid.users_code._installed import is_library
@@ -72,8 +72,9 @@ class Fingerprint:
                 self._seen[id(value)] = value, digest(self._describe(value))
             except StepgridWarning:  # The caller has turned warnings into errors.
                 raise
-            except Exception:  # Pickling's protocol runs arbitrary code.
+            except Exception as error:  # Pickling's protocol runs arbitrary code.
                 self.obstacles.append(f"a {type(value).__name__}")
+                logger.debug("A %s cannot be fingerprinted. %s", type(value).__name__, reason(error))
         return self._seen[id(value)][1]
 
     def _describe(self, value: Any) -> Any:

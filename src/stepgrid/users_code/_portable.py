@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from stepgrid._support import digest, reason
+from stepgrid._support import digest, logger, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.users_code._fingerprint import Fingerprint
 from stepgrid.users_code._installed import files_named_in, release_of, unseen_reads
@@ -128,8 +128,10 @@ class Portable:
         late = self._late_modules
         with _standing_in(self._modules), _pickling_by_value(self.code.modules):
             if late:
-                with suppress(Exception):
+                try:
                     return cloudpickle.dumps((self._value, late))
+                except Exception as error:  # Pickling runs arbitrary code.
+                    logger.debug("Workers must import the modules of %s. %s", self._label, reason(error))
             try:
                 # If a module holds something like a lock, the worker must import its own copy afresh.
                 return cloudpickle.dumps((self._value, dict.fromkeys(late)))

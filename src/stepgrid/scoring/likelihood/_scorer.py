@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stepgrid._support import NEVER_CANCELLED, Cancellation, reason
+from stepgrid._support import NEVER_CANCELLED, Cancellation, logger, reason
 from stepgrid.errors import InputError, RunError
 from stepgrid.scoring._attention import attending_with, tree_mask
 from stepgrid.scoring._batch_limits import BatchLimits, to_device
@@ -106,7 +106,9 @@ class Scorer(ABC):
         try:
             with probing(self.model):
                 head = Head(self.model, self.arguments(self._probe(np.ones((1, 1), dtype=int))))
-        except Exception:  # Some models cannot take a single token. Any real fault shows again in scoring.
+        except Exception as error:  # Some models cannot take one token. A real fault shows again in scoring.
+            kind = self.model.config.model_type
+            logger.debug("This %s model is run without a separate head. %s", kind, reason(error))
             return None
         # A few positions will do, and each costs a whole vocabulary's logits at every checkpoint.
         inputs = self.arguments(self._probe(self._probe_ids()[:, :4]))
