@@ -74,7 +74,8 @@ class Catalogue:
             config = spec if isinstance(spec, dict) else read_config(Path(spec))
             if "group" in config:  # lm-eval builds a group rightly only from its index
                 path = None if isinstance(spec, dict) else Path(spec)
-                self.entries[spec := str(spec)] = Entry(config["group"], Kind.GROUP, path, config)
+                spec = str(spec)
+                self.entries[spec] = Entry(config["group"], Kind.GROUP, path, config)
         return self.manager.load([spec])
 
     def _entry(self, name: str) -> Entry | None:

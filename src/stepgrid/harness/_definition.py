@@ -24,31 +24,9 @@ from stepgrid.users_code import Fingerprint, UsersCode, installed_releases, is_l
 _NOT_IN_KEY = {"dataset_path", "dataset_kwargs", "custom_dataset", "tag", "metadata", "task_alias"}
 _NOT_SETTINGS = {"include_path", "confirm_run_unsafe_code", "data_dir", "num_fewshot"}
 _PLAIN_MODULES = (
-    *(
-        "abc",
-        "ast",
-        "builtins",
-        "collections",
-        "copy",
-        "copyreg",
-        "dataclasses",
-        "decimal",
-        "enum",
-        "fractions",
-    ),
-    *(
-        "functools",
-        "_functools",
-        "itertools",
-        "json",
-        "logging",
-        "math",
-        "operator",
-        "re",
-        "regex",
-        "statistics",
-    ),
-    *("string", "sys", "typing", "unicodedata", "warnings"),
+    *("abc", "ast", "builtins", "collections", "copy", "copyreg", "dataclasses", "decimal", "enum"),
+    *("fractions", "functools", "_functools", "itertools", "json", "logging", "math", "operator"),
+    *("re", "regex", "statistics", "string", "sys", "typing", "unicodedata", "warnings"),
     *("datasets", "numpy", "pandas", "sacrebleu", "scipy", "sklearn"),
     *("lm_eval.api", "lm_eval.config", "lm_eval.filters", "lm_eval.utils"),
 )

@@ -75,10 +75,10 @@ class HarnessGroup(Measure):
         raise RunError("A group has no scores of its own. It only combines those of its members.")
 
     def combine(self, members: Mapping[str, Result]) -> Result:
-        entries = {name: own.details for name, own in zip(self._members, members.values(), strict=True)}
+        entries = {name: result.details for name, result in zip(self._members, members.values(), strict=True)}
         with quiet():
             entry = self._group.aggregate(entries)
-        counts = pooled([own.metrics or {} for own in members.values()], by_size=self._by_size)
+        counts = pooled([result.metrics or {} for result in members.values()], by_size=self._by_size)
         return Result(metrics_in(entry) | counts, details=entry)
 
     def _chance(self) -> float | None:
@@ -91,8 +91,8 @@ class HarnessGroup(Measure):
 def _merged(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Members' settings as one. Where they differ, a digest keeps unlike mixtures apart."""
     merged = {}
-    for name in dict.fromkeys(name for own in settings for name in own):
-        values = [own[name] for own in settings if name in own]
+    for name in dict.fromkeys(name for of_member in settings for name in of_member):
+        values = [of_member[name] for of_member in settings if name in of_member]
         same = all(value == values[0] for value in values)
         merged[name] = values[0] if same else f"mixed-{digest(values)[:6]}"
     return merged

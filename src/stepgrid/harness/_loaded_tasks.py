@@ -42,14 +42,14 @@ class LoadedTasks:
     def add_group(self, group: GroupDefinition, options: Options) -> None:
         leaves = [self.tasks[name] for name in group.leaves]
         of_leaves = [self.sections[name] for name in group.leaves]
-        sizes = [own["n-samples"]["effective"] for own in of_leaves]
+        sizes = [section["n-samples"]["effective"] for section in of_leaves]
         measure = HarnessGroup(group, {name: self.tasks[name].info for name in group.leaves}, sizes)
         [task] = prepare_tasks(measure, self.labels[group.name], options, members=leaves)
         sections = {
             "group_subtasks": [self.labels[name] for name in group.children],
             "versions": group.version,
             "higher_is_better": {
-                name: higher for own in of_leaves for name, higher in own["higher_is_better"].items()
+                name: higher for section in of_leaves for name, higher in section["higher_is_better"].items()
             },
         }
         if isinstance(shots := task.info.settings["num_fewshot"], int):
@@ -79,19 +79,16 @@ class TaskCache:
         if any(state_of(kind, place)[0] != state for kind, place, state in facts["sources"]):
             return None
         loaded = LoadedTasks(facts["name"], facts["labels"], facts["notices"])
-        for number, (name, own) in enumerate(facts["tasks"].items()):
+        for number, (name, kept) in enumerate(facts["tasks"].items()):
             answer_key = None
             if f"{number}/gold" in arrays:
                 answer_key = AnswerKey(*(arrays[f"{number}/{part.name}"] for part in fields(AnswerKey)))
             parts = {part: arrays[f"{number}/{part}"] for part in _ARRAYS}
-            items = VectorizedItems(own["metrics"], own["texts"], **parts, answer_key=answer_key)
-            vectorized = VectorizedTask(
-                items, Summariser(**own["summariser"]), Description(**own["description"])
-            )
-            loaded.add_vectorized_task(
-                name, vectorized, own["key"], arrays[f"{number}/item_text"].tobytes() or None, self._options
-            )
-            loaded.sections[name] = own["sections"]
+            items = VectorizedItems(kept["metrics"], kept["texts"], **parts, answer_key=answer_key)
+            task = VectorizedTask(items, Summariser(**kept["summariser"]), Description(**kept["description"]))
+            item_text = arrays[f"{number}/item_text"].tobytes() or None
+            loaded.add_vectorized_task(name, task, kept["key"], item_text, self._options)
+            loaded.sections[name] = kept["sections"]
         for group in facts["groups"]:
             loaded.add_group(GroupDefinition.from_dict(group), self._options)
         return loaded
@@ -105,9 +102,9 @@ class TaskCache:
         tasks, arrays = {}, dict[str, Any]()
         for number, (name, vectorized) in enumerate(loaded.vectorized.items()):
             items = vectorized.items
-            parts = {part: getattr(items, part) for part in _ARRAYS} | (
-                vars(items.answer_key) if items.answer_key else {}
-            )
+            parts = {part: getattr(items, part) for part in _ARRAYS}
+            if items.answer_key:
+                parts |= vars(items.answer_key)
             parts["item_text"] = np.frombuffer(loaded.tasks[name].item_text or b"", np.uint8)
             arrays |= {f"{number}/{part}": array for part, array in parts.items()}
             tasks[name] = {

@@ -63,10 +63,9 @@ class TaskLoader:
             ):
                 found = self._catalogue.load(spec)
                 loaded = LoadedTasks(name, self._labels(name, label, [*found["groups"], *found["tasks"]]))
-                for own, task in found["tasks"].items():
-                    self._add_task(
-                        loaded, own, task, self._usual_shots(own, task, in_group=bool(found["groups"]))
-                    )
+                for task_name, task in found["tasks"].items():
+                    usual_shots = self._usual_shots(task_name, task, in_group=bool(found["groups"]))
+                    self._add_task(loaded, task_name, task, usual_shots)
         except StepgridError:
             raise
         except Exception as error:
@@ -78,9 +77,9 @@ class TaskLoader:
     def _labels(self, name: str | None, label: str | None, names: list[str]) -> dict[str, str]:
         """A label replaces the name of what was asked for, and goes before the names of its members."""
         if label is None or label == names[0]:
-            return {own: own for own in names}
+            return {each: each for each in names}
         is_tag = name is not None and self._catalogue.manager.task_index[name].yaml_path is None
-        return {own: f"{label}/{own}" for own in names} | ({} if is_tag else {names[0]: label})
+        return {each: f"{label}/{each}" for each in names} | ({} if is_tag else {names[0]: label})
 
     def _usual_shots(self, name: str, task: Any, *, in_group: bool) -> int:
         """A group may set its members' shots, and they must not then pass for the plain task."""
@@ -125,14 +124,12 @@ class TaskLoader:
             "higher_is_better": task.higher_is_better(),
             "n-samples": {"original": available, "effective": len(measure.doc_ids)},
         }
-        [loaded.tasks[name]] = prepare_tasks(measure, label, options, code=code)
+        [prepared] = prepare_tasks(measure, label, options, code=code)
+        loaded.tasks[name] = prepared
         if not options.log_samples and (vectorized := measure.vectorized()):
-            loaded.add_vectorized_task(
-                name, vectorized, loaded.tasks[name].info.key, loaded.tasks[name].item_text, options
-            )
-            self._sources.are_all_known &= not (code.modules or code.releases) and reads_only_its_dataset(
-                task
-            )
+            loaded.add_vectorized_task(name, vectorized, prepared.info.key, prepared.item_text, options)
+            runs_other_code = bool(code.modules or code.releases)
+            self._sources.are_all_known &= not runs_other_code and reads_only_its_dataset(task)
 
     def _build_requests(self, task: Any, label: str, chosen_ids: list[int] | None) -> list[str]:
         """Returns what the user should be warned of."""
@@ -159,7 +156,8 @@ def _definition_of(
     task: Any, harness: HarnessOptions, chosen_ids: list[int] | None, usual_shots: int
 ) -> tuple[Description, UsersCode]:
     content, code = task_content(task)
-    if not (is_plain := has_plain_graders(task)):
+    is_plain = has_plain_graders(task)
+    if not is_plain:
         # A pool of processes finds a grader's functions by the name of their module.
         code = replace(code, imported_late=code.modules)
     follows = ["limit", "masked_scoring", "add_bos_token", "max_length"]

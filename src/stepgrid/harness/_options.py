@@ -32,6 +32,8 @@ _REFUSED = {
     "verbosity": "lm-eval's logs are not shown",
     "task_manager": "tasks are indexed once already; give include_path or metadata instead",
 }
+# Options of every task, for which a misspelt name may have been meant.
+_COMMON = ["limit", "dtype", "batch_size", "output_dir", "add_bos_token", "max_length", "think_end_token"]
 _NUMBERS = ("bootstrap_iters", "random_seed", "numpy_random_seed", "torch_random_seed", "fewshot_random_seed")
 
 
@@ -61,16 +63,7 @@ class HarnessOptions:
             if name in known:
                 options[name] = _checked(name, value)
             elif name not in _REFUSED:
-                common = [
-                    "limit",
-                    "dtype",
-                    "batch_size",
-                    "output_dir",
-                    "add_bos_token",
-                    "max_length",
-                    "think_end_token",
-                ]
-                raise InputError(f"There is no option {name!r}. {nearest(name, common + known)}")
+                raise InputError(f"There is no option {name!r}. {nearest(name, _COMMON + known)}")
             elif value not in (None, False):
                 raise InputError(f"The option {name} cannot be honoured: {_REFUSED[name]}.")
         return cls(**options)

@@ -26,9 +26,8 @@ def respond(
     """A response for each request of one kind, and whether its context was cut."""
     if kind == "loglikelihood":
         scores = checkpoint.score(requests)
-        return list(
-            zip(scores.loglikelihoods.tolist(), scores.is_greedy.tolist(), strict=True)
-        ), scores.is_truncated
+        pairs = zip(scores.loglikelihoods.tolist(), scores.is_greedy.tolist(), strict=True)
+        return list(pairs), scores.is_truncated
     if kind == "loglikelihood_rolling":
         scores = checkpoint.score_documents(text for (text,) in requests)
         return scores.loglikelihoods.tolist(), scores.is_truncated
@@ -75,9 +74,8 @@ def readable(prompt: str) -> str:
 def render(prompt: str, tokenizer: Any, template: bool | str) -> str:
     """`template` is True for the tokenizer's default, or the name of one of several."""
     templates = tokenizer.chat_template
-    if not templates or (
-        isinstance(template, str) and not (isinstance(templates, dict) and template in templates)
-    ):
+    names = templates if isinstance(templates, dict) else ()
+    if not templates or (isinstance(template, str) and template not in names):
         raise RunError(f"apply_chat_template={template!r}, but the tokenizer has no such template.")
 
     def apply(messages: list[dict[str, str]], open_turn: bool) -> str:
@@ -104,9 +102,10 @@ def item_text_of(
 ) -> pd.DataFrame:
     by_item = [requests[start:stop] for start, stop in pairwise(offsets.tolist())]
     if answer_key:  # Any further requests ask for the same choices again, with no context.
-        by_item = [own[:count] for own, count in zip(by_item, answer_key.real.sum(1).tolist(), strict=True)]
+        counts = answer_key.real.sum(1).tolist()
+        by_item = [asked[:count] for asked, count in zip(by_item, counts, strict=True)]
     prompts, choices = zip(*map(_prompt_and_choices, by_item), strict=True)
-    docs = pd.DataFrame([own[0].doc for own in by_item], dtype=object)
+    docs = pd.DataFrame([asked[0].doc for asked in by_item], dtype=object)
     return item_text(doc_ids, prompts, choices, answer_key, docs)
 
 
@@ -120,6 +119,5 @@ def _prompt_and_choices(requests: Sequence[Any]) -> tuple[str, list[str]]:
     if len(set(contexts)) > 1:
         by_place = zip(*(re.findall(r"\s*\S+", context) for context in contexts), strict=False)
         prompt = "".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, by_place))
-    return prompt, [
-        context[len(prompt) :] + ending for context, (_, ending) in zip(contexts, scored, strict=True)
-    ]
+    texts = zip(contexts, scored, strict=True)
+    return prompt, [context[len(prompt) :] + ending for context, (_, ending) in texts]

@@ -27,7 +27,8 @@ class Sources:
 
     def note(self, kind: str, place: str | os.PathLike[str]) -> None:
         """Call it before reading. A relative path stays relative, and a path need not exist."""
-        if (source := (kind, os.fspath(place))) not in self.states:
+        source = kind, os.fspath(place)
+        if source not in self.states:
             self.states[source], changed = state_of(*source)
             self.are_all_known &= changed < self._started - SETTLED_NS and self.states[source] is not None
 
@@ -55,10 +56,8 @@ class Sources:
 
     def note_copy(self, path: str, dataset: Any) -> None:
         """With no hub to ask, `datasets` takes the newest copy of a hub dataset that it has."""
-        if any(
-            place.startswith(f"{path}@") and state == "unreachable"
-            for (_, place), state in self.states.items()
-        ):
+        unreachable = [place for (_, place), state in self.states.items() if state == "unreachable"]
+        if any(place.startswith(f"{path}@") for place in unreachable):
             splits = dataset.values() if isinstance(dataset, Mapping) else [dataset]
             files = [Path(file["filename"]) for split in splits for file in getattr(split, "cache_files", ())]
             self.are_all_known &= bool(files)

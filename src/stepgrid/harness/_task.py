@@ -50,10 +50,8 @@ class HarnessTask(Measure):
         self._answer_key = answer_key_of(task, self._requests, self._offsets)
         self._generates = any(request.request_type == "generate_until" for request in self._requests)
         text = item_text_of(self._requests, self._offsets, self.doc_ids, self._answer_key)
-        self._definition, self._grades_anywhere = (
-            replace(definition, item_text=text),
-            definition.grades_anywhere,
-        )
+        self._definition = replace(definition, item_text=text)
+        self._grades_anywhere = definition.grades_anywhere
         alias = task.config.task_alias or self.name
         self._summariser = Summariser(self.name, alias, self.doc_ids, options.bootstrap_iters)
         drop_dataset(task)
@@ -84,9 +82,8 @@ class HarnessTask(Measure):
     def grade(self, output: "_Responses") -> Result:
         for request, responses in zip(self._requests, output.by_request, strict=True):
             request.resps, request.filtered_resps = responses, {}
-        if (
-            not self._grades_anywhere
-        ):  # Other threads draw from these too, so only a main thread may seed them.
+        if not self._grades_anywhere:
+            # Other threads draw from these too, so only a main thread may seed them.
             random.seed(self._options.random_seed)
             np.random.seed(self._options.numpy_random_seed)
         with quiet(), reusing_templates():
@@ -159,9 +156,8 @@ class HarnessTask(Measure):
             try:
                 responses, is_truncated = respond(checkpoint, kind, asked, self._options.torch_random_seed)
             except ItemError as error:
-                raise self._summariser.unscorable(
-                    numbers[error.number], self._offsets, error.problem
-                ) from None
+                number = numbers[error.number]
+                raise self._summariser.unscorable(number, self._offsets, error.problem) from None
             for number, response in zip(numbers, responses, strict=True):
                 by_request[number].append(response)
             truncated |= {self._requests[numbers[i]].doc_id for i in np.flatnonzero(is_truncated)}
@@ -178,14 +174,13 @@ class HarnessTask(Measure):
             for item, (start, stop) in enumerate(pairwise(self._offsets.tolist())):
                 requests = self._requests[start:stop]
                 doc = copy.deepcopy(requests[0].doc) if copies_docs else requests[0].doc
-                own = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
-                for metric, value in own.items():
+                graded = self._task.process_results(doc, [r.filtered_resps[filter_name] for r in requests])
+                for metric, value in graded.items():
                     grades[metric, filter_name][item] = value
                 if arguments:
                     asked = arguments[start:stop]
-                    samples.append(
-                        sample_line(self._task, self.doc_ids[item], requests, asked, filter_name, own)
-                    )
+                    line = sample_line(self._task, self.doc_ids[item], requests, asked, filter_name, graded)
+                    samples.append(line)
         return grades, samples
 
     def _response_columns(self) -> dict[str, Any]:

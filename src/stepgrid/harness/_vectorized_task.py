@@ -89,7 +89,8 @@ class VectorizedTask(Measure):
 
     def grade(self, output: Responses) -> Result:
         items, scores = self.items, output.loglikelihoods
-        grades = {(name, "none"): dict(enumerate(own.tolist())) for name, own in items.grades(output).items()}
+        by_metric = items.grades(output)
+        grades = {(name, "none"): dict(enumerate(values.tolist())) for name, values in by_metric.items()}
         columns: dict[str, Any] = items.answer_key.items(scores) if items.answer_key else {}
         columns["loglikelihoods"] = list_column(scores, items.offsets)
         return self.summariser.result(grades, AGGREGATIONS, columns, output.n_truncated)

@@ -33,17 +33,20 @@ class BatchLimits:
         cls, device: torch.device, batch_size: int | None, features: int = 128, memory: int | None = None
     ) -> "BatchLimits":
         """On a CPU, activations and blocks should stay in cache; a GPU must be kept busy."""
-        narrowness = min(4, max(1, (128 if device.type == "cpu" else 512) // features))
-        if device.type == "cpu":
-            limits = cls(
-                batch_size, 2048 * narrowness, 160, 18_432 * min(3, max(1, 384 // features)), 1536, 512
-            )
-        else:
-            limits = cls(batch_size, 32_768 * narrowness, 4096, 131_072, 4096, 16_384)
+        is_cpu = device.type == "cpu"
+        # A narrow model takes more tokens at once.
+        narrowness = min(4, max(1, (128 if is_cpu else 512) // features))
+        limits = cls(
+            rows=batch_size,
+            tokens=narrowness * (2048 if is_cpu else 32_768),
+            padding=160 if is_cpu else 4096,
+            cached_tokens=18_432 * min(3, max(1, 384 // features)) if is_cpu else 131_072,
+            block_rows=1536 if is_cpu else 4096,
+            block_columns=512 if is_cpu else 16_384,
+        )
         if memory is not None:
-            limits.tokens = min(
-                limits.tokens, max(_FEWEST_TOKENS, memory // (_BYTES_FOR_A_FEATURE * features))
-            )
+            fitting = memory // (_BYTES_FOR_A_FEATURE * features)
+            limits.tokens = min(limits.tokens, max(_FEWEST_TOKENS, fitting))
         return limits
 
     def take(self, widths: Ints) -> int:

@@ -42,7 +42,8 @@ def logits_of(output: Any) -> Tensor:
 
 def output_embeddings(model: Any) -> nn.Module | None:
     with suppress(NotImplementedError, AttributeError):
-        return module if isinstance(module := model.get_output_embeddings(), nn.Module) else None
+        module = model.get_output_embeddings()
+        return module if isinstance(module, nn.Module) else None
     return None
 
 
@@ -59,8 +60,8 @@ def embedding_shape(model: Any) -> tuple[int, int]:
 
 def layers_of(model: Any) -> list[nn.Module]:
     count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    lists = (own for own in model.modules() if isinstance(own, nn.ModuleList) and len(own) == count)
-    return [layer for layers in lists for layer in layers]
+    lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
+    return [layer for layers in lists if len(layers) == count for layer in layers]
 
 
 @contextmanager
@@ -103,9 +104,8 @@ def logits_at(model: Any, wanted: Tensor, **inputs: Any) -> Tensor:
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     """From [row, query, key]. Eager attention would add a boolean mask as ones and zeros."""
-    return allowed.new_zeros(allowed.shape, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)[
-        :, None
-    ]
+    zeros = allowed.new_zeros(allowed.shape, dtype=dtype)
+    return zeros.masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
 
 
 def padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -133,4 +133,4 @@ def stretched_past(config: Any) -> float:
 def _ropes_of(config: Any) -> list[Mapping[str, Any]]:
     """Each type of layer may have parameters of its own."""
     parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    return [parameters, *(own for own in parameters.values() if isinstance(own, Mapping))]
+    return [parameters, *(rope for rope in parameters.values() if isinstance(rope, Mapping))]

@@ -176,8 +176,8 @@ def in_blocks(
     mean = sum(weight[words].sum(0, dtype=torch.float32) for words in parts) / len(weight)
 
     def block(words: slice) -> Linear:
-        own_bias = None if bias is None else bias[words] * BITS_PER_NAT
-        return linear(centred(weight[words], mean).to(weight.dtype), own_bias)
+        bias_in_bits = None if bias is None else bias[words] * BITS_PER_NAT
+        return linear(centred(weight[words], mean).to(weight.dtype), bias_in_bits)
 
     def apply_afresh(words: slice, hidden: Tensor) -> Tensor:
         if hidden.is_cpu:  # Each block would leave a hole in the heap, until they came to a whole head.

@@ -229,9 +229,8 @@ class Fingerprint:
             return self._is_own(sys.modules[name])
         if (spec := importlib.util.find_spec(name)) is None:
             return False
-        return not self._is_library(
-            spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or []), None)
-        )
+        place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or []), None)
+        return not self._is_library(place)
 
 
 def content_of(path: Path) -> Any:

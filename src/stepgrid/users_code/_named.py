@@ -37,9 +37,8 @@ class CodeLoader:
         module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
         if not hasattr(module, name):
             offered = [key for key, value in vars(module).items() if _is_defined_in(module, value)]
-            advice = (
-                nearest(name, offered) if offered else "Define a function or a measure of that name there."
-            )
+            if_none = "Define a function or a measure of that name there."
+            advice = nearest(name, offered) if offered else if_none
             raise InputError(f"{place} has nothing named {name!r}. {advice}")
         return getattr(module, name)
 
@@ -47,16 +46,16 @@ class CodeLoader:
     def surroundings(self, text: str) -> Iterator[None]:
         place = text.rpartition(":")[0]
         folder = Path(place).expanduser().resolve().parent if place.endswith(".py") else Path.cwd()
-        before, own = set(sys.modules), self._modules[folder]
+        before, of_folder = set(sys.modules), self._modules[folder]
         importlib.invalidate_caches()
         sys.path.insert(0, str(folder))
-        sys.modules.update(own)
+        sys.modules.update(of_folder)
         try:
             yield
         finally:
             sys.path.remove(str(folder))
             added = [name for name in set(sys.modules) - before if _lies_in(folder, name)]
-            own.update({name: sys.modules.pop(name) for name in added})
+            of_folder.update({name: sys.modules.pop(name) for name in added})
 
 
 def _lies_in(folder: Path, module_name: str) -> bool:
@@ -73,8 +72,9 @@ def _run_file(path: Path) -> ModuleType:
     """It is compiled from its source, since cached bytecode can miss an edit made within the same second."""
     if not path.is_file():
         raise NotFoundError(f"There is no file {path}. Check the path.")
+    path = path.resolve()
     # The prefix keeps a file called random.py from replacing the module of that name.
-    name = "stepgrid_tasks_" + re.sub(r"\W", "_", (path := path.resolve()).stem)
+    name = "stepgrid_tasks_" + re.sub(r"\W", "_", path.stem)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)

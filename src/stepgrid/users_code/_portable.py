@@ -68,14 +68,14 @@ class UsersCode:
     @classmethod
     def met_by(cls, *fingerprints: Fingerprint, releases: Mapping[str, str] | None = None) -> "UsersCode":
         def all_of(attribute: str) -> frozenset[str]:
-            return frozenset(name for own in fingerprints for name in getattr(own, attribute) if name)
+            return frozenset(name for each in fingerprints for name in getattr(each, attribute) if name)
 
         late, names, files = all_of("imported_late"), all_of("names"), files_named_in(all_of("texts"))
         return cls(
             modules=all_of("own_modules") | late,
             imported_late=late,
             releases=releases or {},
-            described=describe_code([code for own in fingerprints for code in own.own_code]),
+            described=describe_code([code for each in fingerprints for code in each.own_code]),
             names=names,
             files=files,
             unseen_reads=unseen_reads(all_of("libraries"), names, files),
@@ -143,7 +143,8 @@ class Portable:
 
     def _check_releases(self) -> None:
         for name, expected in self.code.releases.items():
-            if (found := release_of(name)).partition("+")[0] != expected.partition("+")[0]:
+            found = release_of(name)
+            if found.partition("+")[0] != expected.partition("+")[0]:
                 raise OtherReleaseError(
                     f"{self._label} uses {name}, which is {expected} for the caller but {found} on this "
                     "worker. Install the same release on both."
@@ -166,14 +167,12 @@ def _pickling_by_value(names: frozenset[str]) -> Iterator[None]:
 @contextmanager
 def _standing_in(modules: Mapping[str, ModuleType | None]) -> Iterator[None]:
     """Put these in place of any that the worker imported earlier. None only takes the earlier one away."""
-    modules = {
-        name: module for name, module in modules.items() if not module or sys.modules.get(name) is not module
-    }
-    earlier = {name: sys.modules.pop(name) for name in modules if name in sys.modules}
-    sys.modules.update({name: module for name, module in modules.items() if module is not None})
+    names = [name for name, module in modules.items() if not module or sys.modules.get(name) is not module]
+    earlier = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    sys.modules.update({name: module for name in names if (module := modules[name]) is not None})
     try:
         yield
     finally:
-        for name in modules:
+        for name in names:
             sys.modules.pop(name, None)
         sys.modules.update(earlier)

@@ -24,6 +24,7 @@ from stepgrid._support import digest, hash_files
 from stepgrid.users_code._installed import READ_BY_COMPILED_CODE, is_library, is_stepgrid
 
 Kind = Literal["file", "presence", "folder", "variable"]
+_Touch = tuple[Kind, Any, bool]  # What an event touches: its kind, its path or name, and whether it is read.
 
 _UNFOLLOWED = "null"  # The record of reads that could not all be followed. It is never current.
 _MOST_NAMES = 1000
@@ -170,7 +171,8 @@ def _state_of(kind: Kind, name: str) -> Any:
         if kind == "presence":
             return os.access(name, os.F_OK)
         if kind == "folder":
-            return sorted(own.name for own in path.iterdir() if not own.name.startswith((".", "__pycache__")))
+            names = (entry.name for entry in path.iterdir())
+            return sorted(entry for entry in names if not entry.startswith((".", "__pycache__")))
         return hash_files(path.parent, [path.name])[path.name] if path.is_file() else None
     except (OSError, ValueError):
         return None
@@ -209,9 +211,8 @@ class _FollowedEnvironment(_ENVIRONMENT):  # type: ignore[misc,valid-type]
 def _followed(check: Callable[..., bool]) -> Callable[..., bool]:
     @wraps(check)
     def checking(path: Any, **options: Any) -> bool:
-        _hear(
-            "checked", (path, _package_of(caller := sys._getframe(1)), _is_library(caller.f_code.co_filename))
-        )
+        caller = sys._getframe(1)
+        _hear("checked", (path, _package_of(caller), _is_library(caller.f_code.co_filename)))
         return check(path, **options)
 
     return checking
@@ -260,9 +261,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "os.fork":  # What the child reads is never heard of here.
             for watch in watches:
                 watch.reads.are_incomplete = True
-        for kind, path, is_read in (
-            _of_import(event, arguments) if _is_importing(caller) else _EVENTS[event](*arguments)
-        ):
+        touched = _of_import(event, arguments) if _is_importing(caller) else _EVENTS[event](*arguments)
+        for kind, path, is_read in touched:
             _note(watches, kind, path, is_read=is_read)
     finally:
         _this_thread.is_noting = False
@@ -295,7 +295,7 @@ def _is_importing(frame: FrameType | None) -> bool:
     return False
 
 
-def _of_import(event: str, arguments: tuple[Any, ...]) -> list[tuple[Kind, Any, bool]]:
+def _of_import(event: str, arguments: tuple[Any, ...]) -> list[_Touch]:
     """A module that is found only as the code runs is in no fingerprint, so it counts as a file."""
     path = arguments[0] if event == "open" and isinstance(arguments[0], str) else ""
     with suppress(ValueError):
@@ -321,12 +321,12 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _opened(path: Any, mode: Any, flags: int) -> list[tuple[Kind, Any, bool]]:
+def _opened(path: Any, mode: Any, flags: int) -> list[_Touch]:
     is_output = flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) or (flags & os.O_CREAT and mode is None)
     return [("file", path, not is_output)]
 
 
-def _checked(path: Any, package: str, is_by_a_library: bool) -> list[tuple[Kind, Any, bool]]:
+def _checked(path: Any, package: str, is_by_a_library: bool) -> list[_Touch]:
     """A library makes sure that a file is there before it has compiled code read it."""
     if not isinstance(path, str | os.PathLike):
         return []
@@ -334,25 +334,24 @@ def _checked(path: Any, package: str, is_by_a_library: bool) -> list[tuple[Kind,
         return [("presence", path, True)]
     if package == "pandas" and Path(path).is_dir():  # A folder of Parquet files.
         inside = [Path(path), *Path(path).rglob("*")]
-        return [("folder" if own.is_dir() else "file", own, True) for own in inside]
-    return (
-        [("file", path, True)] if str(path).endswith(READ_BY_COMPILED_CODE) and Path(path).is_file() else []
-    )
+        return [("folder" if entry.is_dir() else "file", entry, True) for entry in inside]
+    is_read_unseen = str(path).endswith(READ_BY_COMPILED_CODE) and Path(path).is_file()
+    return [("file", path, True)] if is_read_unseen else []
 
 
-def _given_to_program(words: Any) -> list[tuple[Kind, Any, bool]]:
+def _given_to_program(words: Any) -> list[_Touch]:
     """Another program may read any file or variable that its command names."""
     words = list(map(os.fsdecode, [words] if isinstance(words, str | bytes | os.PathLike) else words))
     named = (part for word in words for part in (word, *word.replace("=", " ").split()))
     files = [word for word in named if os.path.isfile(word)]  # noqa: PTH113 (takes any text)
     variables = re.findall(r"\$\{?(\w+)", " ".join(words))
-    return [*(("file", own, True) for own in files), *(("variable", own, True) for own in variables)]
+    return [*(("file", name, True) for name in files), *(("variable", name, True) for name in variables)]
 
 
 _is_library = lru_cache(4096)(is_library)
 
-# From the arguments of each of Python's audit events: what it touches, and whether it reads that.
-_EVENTS: dict[str, Callable[..., list[tuple[Kind, Any, bool]]]] = {
+# From the arguments of each of Python's audit events: what it touches.
+_EVENTS: dict[str, Callable[..., list[_Touch]]] = {
     "open": _opened,
     "checked": _checked,
     "os.fork": list,

@@ -47,7 +47,8 @@ def rival_wins(name: str, race: Race) -> bool:
             calls = race()
             rounds = [list(map(_seconds, calls)) for _ in range(_ROUNDS)]
         usual, rival = map(min, zip(*rounds, strict=True))
-        write_cache(cache_name, verdict := _MARGIN * rival < usual)
+        verdict = _MARGIN * rival < usual
+        write_cache(cache_name, verdict)
     return bool(verdict)
 
 

@@ -38,10 +38,7 @@ def _obstacle_to_cuda(device: torch.device, dtype: str) -> str | None:
         return "it needs Triton, which is not installed"
     if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
         return None
-    if (
-        device.type != "cuda"
-        or torch.version.hip
-        or torch.cuda.get_device_capability(device) < _FIRST_CAPABILITY
-    ):
+    is_nvidia = device.type == "cuda" and not torch.version.hip
+    if not is_nvidia or torch.cuda.get_device_capability(device) < _FIRST_CAPABILITY:
         return "it needs an NVIDIA GPU from Ampere on"
     return None

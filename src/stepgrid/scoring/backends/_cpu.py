@@ -76,8 +76,9 @@ def attend_in_cache(
     if kernel is None:
         return None
     attended = query.new_empty((1, tokens, heads, values.shape[3]))
-    tensors = [own.contiguous() for own in (query.transpose(1, 2), keys, values, *places, attended)]
+    tensors = [tensor.contiguous() for tensor in (query.transpose(1, 2), keys, values, *places, attended)]
     scale_in_bits = BITS_PER_NAT * (features**-0.5 if scale is None else scale)
-    step = _Step(*(own.data_ptr() for own in tensors), tokens, heads, *keys.shape[1:3], scale_in_bits)
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    step = _Step(*pointers, tokens, heads, *keys.shape[1:3], scale_in_bits)
     kernel.attend(ctypes.byref(step), torch.get_num_threads())
     return attended

@@ -24,10 +24,8 @@ class _Head(ctypes.Structure):
     """As in the C file."""
 
     _fields_ = (
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("hidden", "weight", "bias", "peaks", "sums", "argmaxes", "gaps")
-        ),
+        *((name, ctypes.c_void_p) for name in ("hidden", "weight", "bias")),
+        *((name, ctypes.c_void_p) for name in ("peaks", "sums", "argmaxes", "gaps")),
         ("features", ctypes.c_int64),
     )
 
@@ -75,19 +73,18 @@ class FusedSoftmax(SummarisingSoftmax):
         assert kernel
         size, threads, blocks = kernel.panel_size(), torch.get_num_threads(), len(self._weight) // _BLOCK
         n_panels = math.ceil(count / size)
-        segment_blocks = max(
-            1, min(blocks, blocks * math.ceil(n_panels / _PANELS) // (_PIECES_PER_THREAD * threads))
-        )
+        n_runs = math.ceil(n_panels / _PANELS)
+        segment_blocks = max(1, min(blocks, blocks * n_runs // (_PIECES_PER_THREAD * threads)))
         shape = math.ceil(blocks / segment_blocks), n_panels * size  # [segment, position]
         tensors = [head._tensors(head._as_input(hidden), size, shape) for head, hidden in heads]
-        first, *second = (_Head(*(each.data_ptr() for each in own), own[1].shape[1]) for own in tensors)
+        first, *second = (_Head(*map(Tensor.data_ptr, of_head), of_head[1].shape[1]) for of_head in tensors)
         kernel.summarise(
             ctypes.byref(first),
             ctypes.byref(second[0]) if second else None,
             *map(ctypes.c_int64, (n_panels, len(self._weight), segment_blocks * _BLOCK)),
             threads,
         )
-        return [[values[:, :count] for values in own[3:]] for own in tensors]
+        return [[values[:, :count] for values in of_head[3:]] for of_head in tensors]
 
     def _tensors(self, hidden: Tensor, panel_size: int, shape: tuple[int, int]) -> list[Tensor]:
         """All that `_Head` points to, in its order."""
@@ -111,12 +108,9 @@ def _is_the_faster(features: int) -> bool:
     chance = torch.Generator().manual_seed(0)
     hidden, weight = (torch.randn(rows, features, generator=chance) for rows in (500, 4000))
     arguments = hidden / features**0.5, np.arange(len(hidden)), np.arange(len(hidden))
-    fused, in_parts = (
-        FusedSoftmax(weight, None),
-        in_blocks(weight, None, BatchLimits.suited_to(weight.device, None), linear),
-    )
+    fused = FusedSoftmax(weight, None)
+    in_parts = in_blocks(weight, None, BatchLimits.suited_to(weight.device, None), linear)
     calls = partial(fused.pick, *arguments), partial(in_parts.pick, *arguments)
-    agrees = all(
-        torch.allclose(*pair, atol=1e-4) for pair in zip(calls[0]()[:3], calls[1]()[:3], strict=True)
-    )
+    found, expected = (call()[:3] for call in calls)
+    agrees = all(torch.allclose(*pair, atol=1e-4) for pair in zip(found, expected, strict=True))
     return agrees and not rival_wins(f"head of {features}", lambda: calls)

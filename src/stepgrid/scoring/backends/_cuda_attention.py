@@ -21,7 +21,7 @@ def attend_in_trees(
     n_rows, n_heads, width, features = query.shape
     if keys.shape[2] != width:
         raise ValueError("The keys are not those of the queries' own tokens.")
-    query, keys, values = (own if own.stride(3) == 1 else own.contiguous() for own in (query, keys, values))
+    query, keys, values = (x if x.stride(3) == 1 else x.contiguous() for x in (query, keys, values))
     attended = query.new_empty((n_rows, width, n_heads, values.shape[3]))
     block = max(16, triton.next_power_of_2(max(features, values.shape[3])))
     tokens = max(16, min(_TOKENS, _TOKENS * 32 // block))
@@ -45,9 +45,8 @@ def attend_in_trees(
 def _load_tokens(start, token_stride, tokens, width, FEATURES: tl.constexpr, BLOCK: tl.constexpr):
     features = tl.arange(0, BLOCK)
     is_real = (tokens[:, None] < width) & (features[None, :] < FEATURES)
-    return tl.load(start + tokens[:, None] * token_stride + features[None, :], is_real, other=0.0).to(
-        tl.float32
-    )
+    places = start + tokens[:, None] * token_stride + features[None, :]
+    return tl.load(places, is_real, other=0.0).to(tl.float32)
 
 
 @triton.jit(do_not_specialize=["width"])
@@ -75,18 +74,16 @@ def _attend(
         asked = start + tl.arange(0, TOKENS)
         ends = tl.load(subtree_ends + row * width + asked, asked < width, other=0)
         if tl.max(ends) > first:  # Otherwise these keys are all on branches that have ended.
-            own_keys = _load_tokens(keys, key_token, asked, width, FEATURES, BLOCK)
-            scores = tl.dot(queries, tl.trans(own_keys), input_precision="tf32x3")
+            asked_keys = _load_tokens(keys, key_token, asked, width, FEATURES, BLOCK)
+            scores = tl.dot(queries, tl.trans(asked_keys), input_precision="tf32x3")
             is_ancestor = (asked[None, :] <= asking[:, None]) & (asking[:, None] < ends[None, :])
             scores = tl.where(is_ancestor, scores, float("-inf"))
             # The scale comes after the subtraction, since scores can be huge, and yet close together.
             new_peak = tl.maximum(peak, tl.max(scores, 1))
-            weights, fading = (
-                tl.exp2((scores - new_peak[:, None]) * scale),
-                tl.exp2((peak - new_peak) * scale),
-            )
-            own_values = _load_tokens(values, value_token, asked, width, VALUE_FEATURES, BLOCK)
-            weighted = weighted * fading[:, None] + tl.dot(weights, own_values, input_precision="tf32x3")
+            weights = tl.exp2((scores - new_peak[:, None]) * scale)
+            fading = tl.exp2((peak - new_peak) * scale)
+            asked_values = _load_tokens(values, value_token, asked, width, VALUE_FEATURES, BLOCK)
+            weighted = weighted * fading[:, None] + tl.dot(weights, asked_values, input_precision="tf32x3")
             total = total * fading + tl.sum(weights, 1)
             peak = new_peak
         start += TOKENS

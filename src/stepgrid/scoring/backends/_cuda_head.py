@@ -76,11 +76,11 @@ def _summarise(
             FEATURES, ROWS, COLUMNS, BLOCK,
         )  # fmt: skip
         logits = tl.where(words[None, :] < n_words, logits, float("-inf"))
-        own_peak = tl.max(logits, 1)
+        tile_peak = tl.max(logits, 1)
         # Of equal words, the first is the argmax.
-        own_argmax = tl.min(tl.where(logits == own_peak[:, None], words[None, :], n_words), 1)
-        argmax = tl.where(own_peak > peak, own_argmax, argmax)
-        new_peak = tl.maximum(peak, own_peak)
+        tile_argmax = tl.min(tl.where(logits == tile_peak[:, None], words[None, :], n_words), 1)
+        argmax = tl.where(tile_peak > peak, tile_argmax, argmax)
+        new_peak = tl.maximum(peak, tile_peak)
         total = total * tl.exp2(peak - new_peak) + tl.sum(tl.exp2(logits - new_peak[:, None]), 1)
         peak = new_peak
 

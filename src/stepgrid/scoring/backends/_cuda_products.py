@@ -94,10 +94,8 @@ def multiply(x: Halves, weight: Halves, bias: Tensor | None) -> Tensor:
     (n_rows, features), n_columns = x.high.shape, len(weight.high)
     if features != weight.high.shape[1]:
         raise ValueError(f"States of {features} features cannot meet a weight of {weight.high.shape[1]}.")
-    product, tile = (
-        x.high.new_empty((n_rows, n_columns), dtype=torch.float32),
-        tile_for(n_rows, x.high.device),
-    )
+    product = x.high.new_empty((n_rows, n_columns), dtype=torch.float32)
+    tile = tile_for(n_rows, x.high.device)
     grid = (triton.cdiv(n_rows, tile.rows) * triton.cdiv(n_columns, tile.columns),)
     launch(_multiply, grid, *x, *weight, bias, product, n_rows, n_columns, FEATURES=features, **tile.options)
     return product

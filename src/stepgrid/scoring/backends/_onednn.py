@@ -35,7 +35,8 @@ def linear(weight: Tensor, bias: Tensor | None, *, is_hot: bool = True) -> Linea
 def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     multiply = torch.ops.mkldnn._linear_pointwise.default
     if x.ndim == 2:
-        product = multiply(padded := pad_rows(x), weight, bias, "none", [], "")
+        padded = pad_rows(x)
+        product = multiply(padded, weight, bias, "none", [], "")
         return product if padded is x else product[: len(x)]
     return _onednn(weight, bias, x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 

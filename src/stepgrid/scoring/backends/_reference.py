@@ -50,7 +50,7 @@ class Backend:
     def activate(self, model: nn.Module, staged: Callable[[str], Tensor]) -> None:
         """Give a model another checkpoint's weights, by name. Buffers that it still has stay in place."""
         tables = tables_of(model)
-        replace_weights(model, lambda name, own: self._filled(own, staged(name), is_table=name in tables))
+        replace_weights(model, lambda name, old: self._filled(old, staged(name), is_table=name in tables))
 
     def _filled(self, buffer: Tensor, stored: Tensor, *, is_table: bool) -> Tensor:
         arrived = stored.to(self.device, non_blocking=self.device.type == "cuda")
@@ -66,7 +66,7 @@ class Backend:
     def widen(self, model: nn.Module) -> None:
         """Make every weight a plain tensor, which other code may use in any way."""
         if any(isinstance(weight, StoredWeight) for weight in model.parameters()):
-            replace_weights(model, lambda _, own: own.widened() if isinstance(own, StoredWeight) else own)
+            replace_weights(model, lambda _, old: old.widened() if isinstance(old, StoredWeight) else old)
 
     @contextmanager
     def running(self, model: Any, *, hot: Any = None) -> Iterator[None]:
@@ -145,7 +145,8 @@ class RoundingOtherwise(Backend):
 
 def linear_layers(model: nn.Module) -> list[Any]:
     """Those that are known to be a product and a bias, and nothing more."""
-    return [own for own in model.modules() if type(own) in (nn.Linear, Conv1D) and "forward" not in vars(own)]
+    linear = (layer for layer in model.modules() if type(layer) in (nn.Linear, Conv1D))
+    return [layer for layer in linear if "forward" not in vars(layer)]
 
 
 def matrix_of(layer: Any) -> Tensor:

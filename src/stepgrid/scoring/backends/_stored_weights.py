@@ -107,18 +107,19 @@ def replace_weights(model: nn.Module, replacement: Callable[[str, Tensor], Tenso
             for key, weight in table.items():
                 if id(weight) in names:
                     places[names[id(weight)]].append((table, key))
-    for name, own in places.items():
-        table, key = own[0]
+    for name, of_weight in places.items():
+        table, key = of_weight[0]
         old = table[key]
         new = replacement(name, old)
         was_parameter = isinstance(old, nn.Parameter | StoredWeight)
         if was_parameter and not isinstance(new, nn.Parameter | StoredWeight):
             new = nn.Parameter(new, requires_grad=new.is_floating_point())
-        for table, key in own:
+        for table, key in of_weight:
             table[key] = new
 
 
 def tables_of(model: nn.Module) -> set[str]:
     """The names of the weights that may be a `StoredWeight`: plain linear layers' and embeddings'."""
-    tables = {id(own.weight) for own in model.modules() if type(own) in (nn.Linear, Conv1D, nn.Embedding)}
+    kinds = nn.Linear, Conv1D, nn.Embedding
+    tables = {id(layer.weight) for layer in model.modules() if type(layer) in kinds}
     return {name for name, weight in weights_of(model).items() if id(weight) in tables}

@@ -55,10 +55,8 @@ class _Decoder:
         self._waiting = deque(group for group in groups if 2 * self._width_of(group) > width)
         self._rows_in_slot = max(len(group.rows) for group in self._waiting)
         most_rows = min(self._limits.rows or self._limits.tokens, self._limits.tokens)
-        n_slots = min(
-            self._limits.cached_tokens // width, most_rows // self._rows_in_slot, len(self._waiting)
-        )
-        n_slots = max(1, n_slots)
+        fitting = min(self._limits.cached_tokens // width, most_rows // self._rows_in_slot)
+        n_slots = max(1, min(fitting, len(self._waiting)))
 
         self._slots: list[_Group | None] = [None] * n_slots
         self._cache = KVCache(scorer, n_slots, width)
@@ -176,20 +174,17 @@ def _step(
     random_numbers: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The word after each token, or -1, and its log-probability if a guard is going to ask for that."""
-    hidden, backend = cache.read(shape, inputs), scorer.backend
+    hidden = cache.read(shape, inputs)
+    backend, limits, sampler = scorer.backend, scorer.batch_limits, options.sampler
     logprobs = torch.zeros_like(random_numbers)
-    if not (options.sampler or backend.is_guarded):
+    if not (sampler or backend.is_guarded):
         return scorer.softmax.argmax(hidden), logprobs
     words = torch.empty_like(inputs[0])
-    size = max(
-        1, 4 * scorer.batch_limits.block_rows * scorer.batch_limits.block_columns // scorer.head.vocabulary
-    )
+    size = max(1, 4 * limits.block_rows * limits.block_columns // scorer.head.vocabulary)
     for part in (slice(start, start + size) for start in range(0, len(hidden), size)):
         logits = scorer.softmax.logits(hidden[part]).div_(BITS_PER_NAT)
-        if options.sampler:
-            words[part] = options.sampler.draw(
-                logits, random_numbers[part], may_wait=not backend.fixes_shapes
-            )
+        if sampler:
+            words[part] = sampler.draw(logits, random_numbers[part], may_wait=not backend.fixes_shapes)
         else:
             peaks, best = logits.max(1)
             words[part] = torch.where(peaks.isfinite(), best, -1)

@@ -47,13 +47,13 @@ def generate(scorer: Scorer, prompts: Sequence[Sequence[int]], decoding: Decodin
     devices = [model.device] if model.device.type == "cuda" else []
     with torch.random.fork_rng(devices):
         room = longest_own_row(scorer, options, decoding.options) - decoding.max_new_tokens
-        own = {number: prompt for number, prompt in enumerate(prompts) if len(prompt) <= room}
-        answers = scorer.guarded(partial(decode, scorer, own, options), partial(_check_answers, scorer, own))
+        fitting = {number: prompt for number, prompt in enumerate(prompts) if len(prompt) <= room}
+        work = partial(decode, scorer, fitting, options)
+        answers = scorer.guarded(work, partial(_check_answers, scorer, fitting))
         outputs = {number: answer.tokens for number, answer in answers.items()}
-        if others := [number for number in range(len(prompts)) if number not in own]:
-            outputs |= _with_transformers(
-                scorer.on(scorer.backend.unguarded), prompts, others, decoding, options
-            )
+        if others := [number for number in range(len(prompts)) if number not in fitting]:
+            unguarded = scorer.on(scorer.backend.unguarded)
+            outputs |= _with_transformers(unguarded, prompts, others, decoding, options)
     return [outputs[number] for number in range(len(prompts))]
 
 
@@ -136,9 +136,8 @@ def _drawing(options: DecodingOptions, numbers: Sequence[int]) -> Callable[[Tens
 def _longest_padded_row(scorer: Scorer, decoding: Decoding) -> float:
     """Up to what length prompts may be padded. Past it, only those of equal length share a batch."""
     model = scorer.model
-    if scorer.path == "plain" or options_see_padding(
-        model.generation_config.to_diff_dict(), decoding.options
-    ):
+    of_model = model.generation_config.to_diff_dict()
+    if scorer.path == "plain" or options_see_padding(of_model, decoding.options):
         return 0
     check = partial(_neighbour_changes_nothing, model, _pad_id(model, decoding), length=11)
     if not scorer.confirms("padded prompts", check, given=decoding.pad_id):
@@ -210,9 +209,8 @@ def _generate_batch(
         if len(new) != len(prompts):  # These are beams, whose rows change places.
             return torch.tensor([decoding.finished(row) for row in new], device=sequences.device)
         for i, row in enumerate(new):
-            if i not in lengths and (
-                row[-1] in ends or decoding.finished(row) or (limit and len(row) >= limits[i])
-            ):
+            is_full = limit and len(row) >= limits[i]
+            if i not in lengths and (row[-1] in ends or decoding.finished(row) or is_full):
                 lengths[i] = len(row)
         return torch.tensor([i in lengths for i in range(len(new))], device=sequences.device)
 

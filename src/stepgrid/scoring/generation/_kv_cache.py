@@ -62,18 +62,17 @@ class KVCache:
         slots, sizes = np.array(list(pieces)), np.array([len(piece) for piece in pieces.values()])
         of_piece, within = places_in_runs(sizes)
         columns = self.lengths[slots][of_piece] + within
-        inputs = to_device(
-            np.stack([flatten(pieces.values()), columns, slots[of_piece], columns]), self._device
-        )
+        tokens = np.stack([flatten(pieces.values()), columns, slots[of_piece], columns])
+        inputs = to_device(tokens, self._device)
         self._owners[inputs[2], inputs[3]] = _PROMPT
         masks = [self._mask_of_piece(self.lengths[slot], len(piece)) for slot, piece in pieces.items()]
         self.lengths[slots] += sizes
 
         def attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
             attended = []
-            for slot, own, mask in zip(pieces, query.split(sizes.tolist(), 2), masks, strict=True):
+            for slot, queries, mask in zip(pieces, query.split(sizes.tolist(), 2), masks, strict=True):
                 held = np.s_[slot : slot + 1, :, : self.lengths[slot]]
-                attended.append(attention(own, keys[held], values[held], mask, scale).transpose(1, 2))
+                attended.append(attention(queries, keys[held], values[held], mask, scale).transpose(1, 2))
             return torch.cat(attended, 1)
 
         with suppress(_Filled):
@@ -97,9 +96,8 @@ class KVCache:
             return shape, inputs
         most_slots, width = self._owners.shape
         rounded = Shape(*map(_next_power_of_two, shape))
-        fixed = Shape(
-            min(rounded.slots, most_slots), rounded.queries, min(max(rounded.columns, _FEWEST_COLUMNS), width)
-        )
+        n_columns = min(max(rounded.columns, _FEWEST_COLUMNS), width)
+        fixed = Shape(min(rounded.slots, most_slots), rounded.queries, n_columns)
         # The padding repeats the last token, and so writes only what that writes.
         return fixed, np.pad(inputs, [(0, 0), (0, fixed.slots * fixed.queries - len(slots))], mode="edge")
 
@@ -112,9 +110,8 @@ class KVCache:
 
         def attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
             places = self._owners, slots, columns, owners
-            if (
-                attended := self._scorer.backend.attend_in_cache(places, query, keys, values, scale)
-            ) is not None:
+            attended = self._scorer.backend.attend_in_cache(places, query, keys, values, scale)
+            if attended is not None:
                 return attended
             padded = query.new_zeros((shape.slots, query.shape[1], shape.queries, query.shape[3]))
             padded[slots, :, queries] = query[0].transpose(0, 1)
@@ -138,7 +135,8 @@ class KVCache:
         layers = count()
 
         def keep_and_attend(query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-            if (layer := next(layers)) == len(self._layers):
+            layer = next(layers)
+            if layer == len(self._layers):
                 self._layers.append([self._room_for(keys), self._room_for(values)])
             held_keys, held_values = self._layers[layer]
             held_keys[slots, :, columns] = keys[0].transpose(0, 1)

@@ -54,9 +54,8 @@ class Rows:
         self._texts[row, : len(prompt)] = prompt
         self._prompt_lengths[row] = self._lengths[row] = len(prompt)
         if self._options.sampler:
-            self._random_numbers[row] = random_numbers(
-                self._options.seed, number, self._options.max_new_tokens
-            )
+            seed, count = self._options.seed, self._options.max_new_tokens
+            self._random_numbers[row] = random_numbers(seed, number, count)
 
     def move(self, source: range, target: range) -> None:
         lengths = self._prompt_lengths, self._lengths, self._draft_lengths
@@ -112,13 +111,13 @@ class Rows:
 
 def write_drafts(texts: Ints, rows: Ints, lengths: Ints, most: Ints) -> Ints:
     """After each row's text, put what followed the last time that it ended so. Gives the drafts' lengths."""
-    own, n_places = texts[rows, : lengths.max()], lengths.max() - _MATCH
+    written, n_places = texts[rows, : lengths.max()], lengths.max() - _MATCH
     if n_places <= 0:
         return np.zeros_like(rows)
     followers = np.arange(n_places) + _MATCH
     matches = followers < lengths[:, None]
     for back in range(1, _MATCH + 1):
-        matches &= own[:, _MATCH - back : -back] == texts[rows, lengths - back][:, None]
+        matches &= written[:, _MATCH - back : -back] == texts[rows, lengths - back][:, None]
     starts = np.where(matches, followers, 0).max(1)
     counts = np.where(starts > 0, most, 0)
 

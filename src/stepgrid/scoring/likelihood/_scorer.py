@@ -87,7 +87,8 @@ class Scorer(ABC):
         self._probe_width = min(max_length, _PROBE_WIDTH)
         self._probe_real = self._probe_width // 2
         backend = backend or choose_backend(model.device, str(model.dtype).removeprefix("torch.")).unguarded
-        self.backend, self._on_fall_back = backend.unguarded if plain else backend, on_fall_back
+        self.backend = backend.unguarded if plain else backend
+        self._on_fall_back = on_fall_back
         self.batch_limits = BatchLimits.suited_to(model.device, batch_size, embedding_shape(model)[1], memory)
         self.batch_limits.alone_past = rescaled_past(model.config)
         self.head = (None if plain else self._split_head()) or Head(model, None)
@@ -173,7 +174,8 @@ class Scorer(ABC):
         if self.backend.is_guarded:
             limits = replace(self.batch_limits)
             try:
-                check(outcome := work())
+                outcome = work()
+                check(outcome)
                 return outcome
             except InputError:
                 raise

@@ -87,14 +87,14 @@ class TreePlan(RowPlan):
         return inputs, real & self.scored[index]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        own = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "predictions"}
-        return own | {f"predictions.{name}": array for name, array in vars(self.predictions).items()}
+        arrays = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "predictions"}
+        return arrays | {f"predictions.{name}": array for name, array in vars(self.predictions).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> "TreePlan":
         predictions = Targets(*(arrays[f"predictions.{part.name}"] for part in fields(Targets)))
-        own = {name: array for name, array in arrays.items() if "." not in name}
-        return cls(predictions=predictions, sections=own.pop("sections").tolist(), **own)
+        parts = {name: array for name, array in arrays.items() if "." not in name}
+        return cls(predictions=predictions, sections=parts.pop("sections").tolist(), **parts)
 
 
 def pack(requests: Sequence[Request], limits: PackingLimits) -> TreePlan:

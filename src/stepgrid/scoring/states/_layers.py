@@ -76,7 +76,7 @@ def _read_batch(
     if attention and not (attentions and all(weights is not None for weights in attentions)):
         raise RunError(f"This {model.config.model_type} model gives no attention weights.")
     if reduce:  # Some architectures hand out their weights in a way that the hooks do not know.
-        attentions = tuple(own if id(own) in reduced else reduce(own) for own in attentions)
+        attentions = tuple(weights if id(weights) in reduced else reduce(weights) for weights in attentions)
     return LayerBatch(text_ids, ids, mask, in_order(output.hidden_states), attentions)
 
 
@@ -98,12 +98,11 @@ def _reducing(body: Any, reduce: Callable[[Tensor], Tensor] | None) -> Iterator[
                 return attended, smaller
         return output
 
+    # T5 and its kin hand on a position bias in that place.
+    may_hook = reduce and not hasattr(body.config, "relative_attention_num_buckets")
     with ExitStack() as hooks:
-        for module in body.modules() if reduce else ():
-            # T5 and its kin hand on a position bias in that place.
-            if type(module).__name__.endswith("Attention") and not hasattr(
-                body.config, "relative_attention_num_buckets"
-            ):
+        for module in body.modules() if may_hook else ():
+            if type(module).__name__.endswith("Attention"):
                 hooks.enter_context(module.register_forward_hook(shrink, prepend=True))
         yield reduced
 

@@ -54,9 +54,8 @@ class Predictions:
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """A few positions at a time, and their log-probabilities of all tokens: [position, token]."""
         limits = self._scorer.batch_limits
-        size = max(
-            16, min(4 * limits.block_rows * limits.block_columns, _MOST_LOGITS) // self.vocabulary_size
-        )
+        most_logits = min(4 * limits.block_rows * limits.block_columns, _MOST_LOGITS)
+        size = max(16, most_logits // self.vocabulary_size)
         for start in range(0, len(self), size):
             positions = slice(start, min(start + size, len(self)))
             yield positions, self._block(positions)

@@ -47,7 +47,7 @@ class LensReader:
         with ExitStack() as hooks:
             for module in model.modules():
                 if not any(True for _ in module.children()):
-                    hooks.enter_context(module.register_forward_hook(lambda own, *_: later.append(own)))
+                    hooks.enter_context(module.register_forward_hook(lambda leaf, *_: later.append(leaf)))
             for layer in layers_of(model):
                 hooks.enter_context(layer.register_forward_hook(after_layer))
             expected = scorer.hidden(input_ids=ordinary_ids(model, (1, 2)))
@@ -81,12 +81,12 @@ class TextBatch:
     @property
     def token_numbers(self) -> Ints:
         """Each prediction's place among all that the pass makes, in the order of the text."""
-        return flatten(range(own.offset, own.offset + len(own.predicted)) for own in self.windows)
+        return flatten(range(each.offset, each.offset + len(each.predicted)) for each in self.windows)
 
     @property
     def is_of_text(self) -> Bools:
         """For each prediction: false if its target is a BOS that the tokenizer has added."""
-        return np.concatenate([np.array(own.predicted) >= own.kept.start for own in self.windows])
+        return np.concatenate([np.array(each.predicted) >= each.kept.start for each in self.windows])
 
     def predictions_at(self, layer: int) -> Predictions:
         """The logit lens: what the final norm and the head make of one layer's states."""
@@ -101,7 +101,7 @@ class TextBatch:
     def _own_copy(self) -> "TextBatch":
         """For a reader that may write over what it is given."""
         with torch.inference_mode():
-            states = tuple(own.clone() for own in self.states)
+            states = tuple(layer.clone() for layer in self.states)
             if (predictions := copy.copy(self.predictions)) is not None:
                 predictions.targets = predictions.targets.clone()
         return replace(self, windows=list(self.windows), states=states, predictions=predictions)
@@ -149,9 +149,9 @@ def read_windows(scorer: Scorer, windows: Sequence[Window], *, with_states: bool
 def _check_last_window(scorer: Scorer, batch: TextBatch) -> None:
     window = batch.windows[-1]
 
-    def logprobs_in(own: TextBatch) -> Floats:
-        assert own.predictions is not None
-        return own.predictions.logprobs[-len(window.predicted) :].cpu().numpy()
+    def logprobs_in(read: TextBatch) -> Floats:
+        assert read.predictions is not None
+        return read.predictions.logprobs[-len(window.predicted) :].cpu().numpy()
 
     scorer.require_as_reference(
         logprobs_in(batch), lambda other: logprobs_in(_read_batch(other, [window], None))
@@ -163,18 +163,17 @@ def _read_batch(scorer: Scorer, windows: Sequence[Window], lens: LensReader | No
     model, width = scorer.model, windows[0].width
     with scorer.running():
         hidden, layers = _forward(scorer, windows, with_states=lens is not None)
-        if lens and not (layers and all(own.shape[:-1] == (len(windows), width) for own in layers)):
+        if lens and not (layers and all(layer.shape[:-1] == (len(windows), width) for layer in layers)):
             raise RunError(f"This {model.config.model_type} model gives no state for each token and layer.")
         kept = flatten(
             range(row * width + w.kept.start, row * width + w.kept.stop) for row, w in enumerate(windows)
         )
-        states = tuple(_at(own, kept) for own in layers)
+        states = tuple(_at(layer, kept) for layer in layers)
         require_finite(not states or bool(states[-1].isfinite().all()), model)
         if hidden is None:
             return TextBatch(windows, states, None)
-        predictions = Predictions(
-            scorer, _at(hidden, _predicting_places(windows, width)), targets_of(scorer, windows)
-        )
+        predicting = _at(hidden, _predicting_places(windows, width))
+        predictions = Predictions(scorer, predicting, targets_of(scorer, windows))
     return TextBatch(windows, states, predictions, layers, lens)
 
 

@@ -59,7 +59,7 @@ class SpilledStates:
     def _save(self, window: Window, tensors: Sequence[Tensor]) -> None:
         if self._folder is None:
             return
-        content = safetensors.torch.save({str(number): own.cpu() for number, own in enumerate(tensors)})
+        content = safetensors.torch.save({str(number): part.cpu() for number, part in enumerate(tensors)})
         try:
             self._file.seek(self._size)
             if shutil.disk_usage(self._folder()).free - len(content) < self._least_free:
@@ -86,6 +86,7 @@ def _key_of(window: Window) -> _Key:
 
 def _by_window(batch: TextBatch) -> list[tuple[Tensor, ...]]:
     """Each window's states, layer by layer, and then its inputs to the head."""
-    kept, predicted = ([len(getattr(own, name)) for own in batch.windows] for name in ("kept", "predicted"))
+    kept = [len(window.kept) for window in batch.windows]
+    predicted = [len(window.predicted) for window in batch.windows]
     hidden = batch.states[0][:0] if batch.predictions is None else batch.predictions._hidden
-    return list(zip(*(own.split(kept) for own in batch.states), hidden.split(predicted), strict=True))
+    return list(zip(*(layer.split(kept) for layer in batch.states), hidden.split(predicted), strict=True))
