@@ -1,7 +1,6 @@
 """How much work to do at once on a device, sending it there, and doing less when memory runs out."""
 
 import math
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ class BatchLimits:
     block_columns: int
     alone_past: float = math.inf  # a wider row shares its forward pass with no other
     has_run_out: bool = False
+    _is_retrying: bool = False
 
     @classmethod
     def suited_to(
@@ -60,22 +60,23 @@ class BatchLimits:
     @contextmanager
     def halving_if_out_of_memory(self) -> Iterator[None]:
         """A block that runs out of memory ends early, with no error. Its caller's loop must try it again."""
+        if self._is_retrying:  # Only now are the failed block's tensors free of its traceback.
+            torch.cuda.empty_cache()
+            self._is_retrying = False
         try:
             yield
         except (RuntimeError, MemoryError) as error:
             if not _is_out_of_memory(error):
                 raise
-            traceback.clear_frames(error.__traceback__)  # They keep the failed attempt's tensors alive.
             if self.tokens == self.cached_tokens == 1:
                 raise RunError(
                     "Out of memory even with one sequence at a time. "
                     "Use a device with more memory, or dtype='bfloat16', or give a memory_budget."
                 ) from None
-            self.has_run_out = True
+            self.has_run_out = self._is_retrying = True
             self.tokens = max(1, self.tokens // 2)
             self.cached_tokens = max(1, self.cached_tokens // 2)
             self.block_rows = max(16, self.block_rows // 2)
-            torch.cuda.empty_cache()
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

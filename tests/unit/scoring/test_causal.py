@@ -1,5 +1,6 @@
 """The fast scorer against a plain forward pass."""
 
+import gc
 import traceback
 import weakref
 
@@ -136,7 +137,11 @@ def test_a_failed_batch_is_let_go_before_the_cache_is_emptied(monkeypatch):
 
     scorer.model.get_input_embeddings().register_forward_hook(fail_once)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: were_alive.append(failed[0]() is not None))
-    assert_plain(scorer, questions())
+    gc.disable()  # The retry cannot wait for a collection.
+    try:
+        assert_plain(scorer, questions())
+    finally:
+        gc.enable()
     assert were_alive == [False]
 
 
