@@ -30,6 +30,7 @@ from stepgrid.weights import (
 if TYPE_CHECKING:
     from stepgrid.weights import Fetched
 
+
 LoadFunction = Callable[[Path], Any] | str
 _DECIDE_NO_NUMBER = ("_name_or_path", "transformers_version")
 

@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from stepgrid._support import as_list, flag, one_of, real
-from stepgrid.analysis._inputs import (
-    any_by,
-    error_name,
-    has_value,
-    selected_in_full,
-)
+from stepgrid.analysis._inputs import any_by, error_name, has_value, selected_in_full
 from stepgrid.analysis.plots._styles import sizes_as_steps
 from stepgrid.errors import InputError
 from stepgrid.results import DIMENSIONS, group_members

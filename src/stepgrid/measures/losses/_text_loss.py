@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepgrid._support import flag, whole_number
+from stepgrid._support import flag, whole
 from stepgrid.corpora import checked_encoding, existing, read_documents, stem_of
 from stepgrid.errors import RunError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
@@ -57,7 +57,7 @@ class TextLoss(Measure):
     ) -> None:
         self._by_token = flag("by_token", by_token)
         self._path, self._field, self._encoding = existing(path), field, checked_encoding(encoding)
-        self._length = sequence_length and whole_number("sequence_length", sequence_length, least=1)
+        self._length = None if sequence_length is None else whole(1)("sequence_length", sequence_length)
         self._icl_positions = checked_icl_positions(icl, icl_positions, self._length)
 
     def __repr__(self) -> str:

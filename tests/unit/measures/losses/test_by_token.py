@@ -47,3 +47,8 @@ def test_asking_later_computes_them_and_changes_no_metric(kind, run, corpus, val
     np.testing.assert_allclose(
         open_arrays(out, "t", by_token=True)["loss"].mean("token"), plain["loss"][..., 0], rtol=1e-5
     )
+
+
+def test_a_window_of_no_tokens_is_refused(corpus, refused):
+    with refused("sequence_length must be a whole number of 1 or more"):
+        TextLoss(corpus, sequence_length=0)
