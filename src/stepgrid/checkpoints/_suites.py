@@ -48,7 +48,7 @@ class PythiaCheckpoints(Checkpoints):
 
     Args:
         size: Such as "14m" or "1.4b"; 160, "160" and "160M" all mean "160m".
-        step: Also a `range`, "1000..8000" (both ends included), or "log:10" for ten log-spaced steps.
+        step: Also "last", a `range`, "1000..8000" (both ends included), or "log:10" for ten log-spaced ones.
         seed: The standard run is seed 0.
         deduped: The models trained on the deduplicated Pile, as family "pythia-deduped".
         tokens: Selects by the tokens trained on, as in "1e9..2e10" or "..20B" (both ends included).

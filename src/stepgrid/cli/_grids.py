@@ -90,7 +90,7 @@ def add_flags(parser: argparse.ArgumentParser, *, optional: bool = False, or_stu
         + ("; or a study file, STUDY.yaml" if or_study else ""),
     )
     flags = parser.add_argument_group(
-        "checkpoints", "A step is a number, a range such as 1000..8000, or log:N for N log-spaced steps."
+        "checkpoints", "A step is a number, last, a range such as 1000..8000, or log:N for N log-spaced."
     )
     add_labels(flags)
     flags.add_argument("--deduped", action="store_true", help="Pythia trained on the deduplicated Pile")

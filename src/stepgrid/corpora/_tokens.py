@@ -17,6 +17,7 @@ FLAT_TYPES = ("uint16", "uint32", "int32", "int64", "uint8")
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
+# Megatron's codes. 6 and 7 are refused: they are floats, whose width differs between its forks.
 _TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _CHUNK = 2**20
 

@@ -39,6 +39,7 @@ def import_logs(
 ) -> int:
     """Add a run's training log to a results folder, as a task whose metrics are the logged numbers.
 
+    A second value of one name at one step gets `_2`. A tag that several subfolders log gets their names.
     It can be repeated as the run goes on. Returns how many steps were new or had changed.
 
     Args:

@@ -30,7 +30,8 @@ def group(
 
     A group's value is the weighted mean of its members', or for a perplexity the geometric mean. It is NaN
     wherever a member has none. A score of a whole corpus, such as BLEU, is averaged like any other, which is
-    not the score of the pooled items. Counts, whose names start with `n_`, are summed.
+    not the score of the pooled items. Counts, whose names start with `n_`, are summed. A field splits only
+    the metrics that are means over items.
 
     Args:
         by: A field of the items, such as "bias_type", or "phenomenon" for BLiMP's twelve. Or a mapping,

@@ -27,7 +27,7 @@ class SpanCorruption(Recipe):
     sentinels: int = option(100, whole(1), "to add to the tokenizer; a row needs one for each span")
     field: str = option("text", text, "the key of the text in JSON Lines")
     token_dtype: str | None = option(
-        None, one_of(*FLAT_TYPES), "of a token file with no index (default: uint16)"
+        None, one_of(*FLAT_TYPES), "of a token file that does not record its own"
     )
 
     def __post_init__(self) -> None:

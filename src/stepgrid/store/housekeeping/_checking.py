@@ -40,7 +40,8 @@ def compact(dir: str | os.PathLike[str]) -> int:
     """Pack each run's records into one file, and delete the files and rows that no result needs.
 
     Sweeps pack records as they go, so this is seldom needed. Damaged and stray files are
-    moved to `_store/set-aside`. Returns how many fewer files there are.
+    moved to `_store/set-aside`. While that holds records, no file that they might name is deleted.
+    Returns how many fewer files there are.
     """
     store = Store(dir, must_exist=True)
     files, before = store.files, len(store.files.paths())

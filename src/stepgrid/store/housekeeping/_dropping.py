@@ -31,6 +31,8 @@ def drop(
 ) -> pd.DataFrame:
     """Remove cells for good, with their items, text, samples and arrays. It shows what they are, and asks.
 
+    Their samples in lm-checkpoints' tree go too.
+
     Args:
         dir: The results folder.
         status: Only cells that are "failed", "pending" or "done". Where just a failure or a pending cell

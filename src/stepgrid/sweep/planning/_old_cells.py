@@ -83,7 +83,7 @@ def _traits_of(specs: Sequence[Spec], versions: Mapping[Spec, str]) -> dict[Spec
     if unknown := [spec.name for spec, found in traits.items() if not found and versions.get(spec)]:
         warn(
             f"The config and tokenizer of {listing(unknown, 3)} could not be read, so their cells from an "
-            "earlier release stand unchecked. See 'After an upgrade' in docs/results.md."
+            "earlier release stand unchecked. CHANGELOG.md says which may be wrong."
         )
     return traits
 
