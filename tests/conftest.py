@@ -26,7 +26,7 @@ from hypothesis import settings
 
 from stepgrid import LocalCheckpoints, StepgridError, read_harness
 from stepgrid.cli import main
-from stepgrid.runtime._spare_models import SpareModels
+from stepgrid.runtime._model_pool import ModelPool
 from stepgrid.weights import _loading
 
 from support import refusals, tiny
@@ -102,7 +102,7 @@ def published(hub):
 @pytest.fixture
 def loads(monkeypatch):
     """The step of each model that this process loads."""
-    steps, load_model, fill = [], _loading.load_model, SpareModels.fill
+    steps, load_model, fill = [], _loading.load_model, ModelPool.fill
 
     def counting(fetched, *arguments):
         steps.append(fetched.location.step)
@@ -114,7 +114,7 @@ def loads(monkeypatch):
         return model
 
     monkeypatch.setattr(_loading, "load_model", counting)
-    monkeypatch.setattr(SpareModels, "fill", counting_fills)
+    monkeypatch.setattr(ModelPool, "fill", counting_fills)
     return steps
 
 

@@ -8,7 +8,7 @@ from stepgrid.checkpoints._layouts import is_lightnings_last, is_marked_as_whole
 from stepgrid.checkpoints._live_runs import LiveRuns, Values
 from stepgrid.checkpoints._local_grid import LocalCheckpoints
 from stepgrid.checkpoints._local_specs import fetch_named
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
 from stepgrid.checkpoints._trainer_files import have_forked, steps_between_saves

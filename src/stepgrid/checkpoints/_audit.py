@@ -14,7 +14,7 @@ from stepgrid import weights
 from stepgrid._support import listing, quiet, reason
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.suites import SUITES, is_a_shared_start
 from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from stepgrid.weights import Inventory
 
 
-Finding = tuple[Spec, str, str]
-Run = Mapping[Spec, "Inventory"]  # in order of step
+Finding = tuple[CheckpointSpec, str, str]
+Run = Mapping[CheckpointSpec, "Inventory"]  # in order of step
 
 _BOOKKEEPING = {"_name_or_path", "name_or_path", "transformers_version", "use_cache"}
 _GAP = 20  # times the usual distance between branches
@@ -43,7 +43,7 @@ def audit(checkpoints: Iterable[Checkpoint]) -> pd.DataFrame:
     with quiet(), ThreadPoolExecutor(8) as pool:
         found = dict(zip(sources, pool.map(_inventory, sources), strict=True))
         findings: list[Finding] = []
-        runs: dict[tuple[str, str, int], dict[Spec, Inventory]] = defaultdict(dict)
+        runs: dict[tuple[str, str, int], dict[CheckpointSpec, Inventory]] = defaultdict(dict)
         for spec in specs:
             files = found[spec.source]
             if isinstance(files, Exception):
@@ -66,7 +66,7 @@ def _inventory(source: Source) -> "Inventory | Exception":
         return error
 
 
-def _alone(spec: Spec, files: "Inventory") -> Iterator[Finding]:
+def _alone(spec: CheckpointSpec, files: "Inventory") -> Iterator[Finding]:
     loaded = files.weights
     if not loaded:
         yield spec, "no_weights", f"It holds only {listing(files.sizes) or 'an empty folder'}."
@@ -115,7 +115,7 @@ def _twins(grid: Run) -> Iterator[Finding]:
 
 def _odd_sizes(run: Run) -> Iterator[Finding]:
     """A file that was cut short, among steps that agree on its size and have the same config."""
-    sizes: dict[tuple[str, str | None], dict[Spec, int]] = defaultdict(dict)
+    sizes: dict[tuple[str, str | None], dict[CheckpointSpec, int]] = defaultdict(dict)
     for spec, files in run.items():
         for name in files.weights:
             if (size := files.sizes[name]) is not None:
@@ -174,7 +174,7 @@ def _against_the_repo(run: Run, found: Mapping[Source, "Inventory | Exception"])
             yield spec, "gap", f"The repo has no branch between steps {start} and {steps[i]}."
 
 
-def _published_steps(spec: Spec, branch: Branch) -> list[int]:
+def _published_steps(spec: CheckpointSpec, branch: Branch) -> list[int]:
     """All steps of this run, in the grid or not, as far as can be told."""
     for row in SUITES.get(spec.family, ()):
         if row.steps and row.size == spec.size and spec.step in row.steps:

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepgrid import weights
 from stepgrid._support import warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError, StepgridError
 from stepgrid.weights import Branch
@@ -16,7 +16,9 @@ from stepgrid.weights import Branch
 class Checkpoint:
     """One step of one training run. Get it from a grid, by index or by iterating."""
 
-    def __init__(self, spec: Spec, fetched: "weights.Fetched | None" = None, dtype: str = "float32") -> None:
+    def __init__(
+        self, spec: CheckpointSpec, fetched: "weights.Fetched | None" = None, dtype: str = "float32"
+    ) -> None:
         self._spec, self._fetched, self._dtype = spec, fetched, dtype
         # The commits are pinned at the first use, so that the model and the tokenizer come from the same one.
         self._listings = dict(fetched.listings) if fetched else {}
@@ -77,7 +79,7 @@ class Checkpoint:
                 warn(notice)
             yield fetched
 
-    def _unedited_spec(self) -> Spec:
+    def _unedited_spec(self) -> CheckpointSpec:
         """Whoever is given the spec reads the files, and would know nothing of an edit in memory."""
         held = {name: vars(self)[name] for name in ("model", "tokenizer") if name in vars(self)}
         fresh = Checkpoint(self._spec, self._fetched, self._dtype)

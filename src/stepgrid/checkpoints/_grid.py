@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from stepgrid._support import counted, listing, whole_number
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._spec import Spec, how_to_run
+from stepgrid.checkpoints._spec import CheckpointSpec, how_to_run
 from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED, Names, Numbers, Steps, Tokens, hyperparameter_columns, model_name, select
@@ -38,12 +38,12 @@ class Checkpoints(Sequence[Checkpoint]):
         self._specs = _distinct(member._unedited_spec() for member in members)
 
     def _fill(
-        self, specs: Iterable[Spec], device: str | None, clean_cache: bool, trust_remote_code: bool
+        self, specs: Iterable[CheckpointSpec], device: str | None, clean_cache: bool, trust_remote_code: bool
     ) -> None:
         options = how_to_run(device, clean_cache, trust_remote_code)
         self._specs = _distinct(replace(spec, **options) for spec in specs)
 
-    def _with(self, specs: Iterable[Spec]) -> Self:
+    def _with(self, specs: Iterable[CheckpointSpec]) -> Self:
         part = copy.copy(self)
         part._specs = tuple(specs)
         return part
@@ -140,7 +140,7 @@ class Checkpoints(Sequence[Checkpoint]):
         return "\n".join(lines)
 
 
-def specs_of(checkpoints: Iterable[Checkpoint] | Checkpoint) -> tuple[Spec, ...]:
+def specs_of(checkpoints: Iterable[Checkpoint] | Checkpoint) -> tuple[CheckpointSpec, ...]:
     """The members of what a user passed as a grid."""
     grid = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)  # type: ignore[arg-type]
     if not grid:
@@ -148,8 +148,8 @@ def specs_of(checkpoints: Iterable[Checkpoint] | Checkpoint) -> tuple[Spec, ...]
     return grid._specs
 
 
-def _distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
-    seen: dict[Labels, Spec] = {}
+def _distinct(specs: Iterable[CheckpointSpec]) -> tuple[CheckpointSpec, ...]:
+    seen: dict[Labels, CheckpointSpec] = {}
     for spec in specs:
         if other := seen.get(spec.labels):
             raise InputError(

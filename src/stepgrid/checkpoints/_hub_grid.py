@@ -9,7 +9,7 @@ from typing import Any
 from stepgrid import weights
 from stepgrid._support import as_list, listing
 from stepgrid.checkpoints._grid import Checkpoints
-from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
+from stepgrid.checkpoints._spec import CheckpointSpec, Count, in_two_stages, with_counts
 from stepgrid.errors import InputError, NotFoundError, StepgridError
 from stepgrid.labels import (
     LABELS,
@@ -73,7 +73,9 @@ class HubCheckpoints(Checkpoints):
         )
         tokenizer_at = source_named(tokenizer) if tokenizer else None
         specs = [
-            Spec(**labelling.labels_of(values), source=branch, model_name=branch.repo, tokenizer=tokenizer_at)
+            CheckpointSpec(
+                **labelling.labels_of(values), source=branch, model_name=branch.repo, tokenizer=tokenizer_at
+            )
             for values, branch in _branches(repos, revisions, labelling.selectors | labelling.hyperparameters)
         ]
         first, later = in_two_stages(labelling.selectors, tokens)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stepgrid._support import listing, warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.checkpoints._steps import step_in_name, step_in_run, step_of
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE, trainer_state
 from stepgrid.errors import InputError, NotFoundError, RunError
@@ -123,7 +123,9 @@ def _is_a_checkpoint(path: Path) -> bool:
     return format_of(Location(source=path)).is_recognised()
 
 
-def without_unfinished(specs: Sequence[Spec], among: Sequence[Spec]) -> list[Spec]:
+def without_unfinished(
+    specs: Sequence[CheckpointSpec], among: Sequence[CheckpointSpec]
+) -> list[CheckpointSpec]:
     """Leave out a run's last checkpoint if it is being written. Other broken ones fail as cells."""
     last = {spec.run: spec for spec in among}
     with_state = {spec.run for spec in among if (spec.path / TRAINER_STATE).exists()}

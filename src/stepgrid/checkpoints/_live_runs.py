@@ -10,7 +10,7 @@ from typing import Any
 from stepgrid._support import as_list, whole_number
 from stepgrid.checkpoints import _layouts
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
-from stepgrid.checkpoints._spec import Count, Spec, how_to_run, with_counts
+from stepgrid.checkpoints._spec import CheckpointSpec, Count, how_to_run, with_counts
 from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
 from stepgrid.checkpoints._trainer_files import TRAINER_STATE
 from stepgrid.errors import InputError
@@ -77,7 +77,9 @@ class LiveRuns:
 
     def may_select(self, values: Values) -> bool:
         """As far as a checkpoint's path can tell."""
-        spec = Spec(**self._labelling.labels_of({"step": 0, **values}), source=Path(), model_name="")
+        spec = CheckpointSpec(
+            **self._labelling.labels_of({"step": 0, **values}), source=Path(), model_name=""
+        )
         return self._matches(spec, **({} if "step" in values else {"step": None}))
 
     def is_partial(self, path: Path) -> bool:
@@ -91,7 +93,7 @@ class LiveRuns:
         records = [TRAINER_STATE, ACCELERATES_MARK, *([OPTIMIZER] if may_count_saves(path) else [])]
         return [name for name in dict.fromkeys([*names, *records]) if (path / name).exists()]
 
-    def spec_of(self, values: Values, path: Path, held_at: Path | None) -> Spec | None:
+    def spec_of(self, values: Values, path: Path, held_at: Path | None) -> CheckpointSpec | None:
         """None if it turns out not to be selected."""
         if "step" not in self.template.fields:
             values = {**values, "step": step_in_run(self._local.location_of(path, held_at))}
@@ -102,7 +104,7 @@ class LiveRuns:
             select([spec], tokens=self._tokens)  # It says how to state them.
         return spec if self._matches(spec, tokens=self._tokens) else None
 
-    def _matches(self, spec: Spec, **changes: Any) -> bool:
+    def _matches(self, spec: CheckpointSpec, **changes: Any) -> bool:
         """`select` wants each value of a list to match something, so they are tried one by one."""
         for name, given in (self._labelling.selectors | changes).items():
             if given is not None:
@@ -116,7 +118,7 @@ class LiveRuns:
         )
 
 
-def _is_selected(spec: Spec, **selector: Any) -> bool:
+def _is_selected(spec: CheckpointSpec, **selector: Any) -> bool:
     try:
         return bool(select([spec], **selector))
     except InputError:

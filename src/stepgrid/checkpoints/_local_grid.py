@@ -9,7 +9,7 @@ from stepgrid._support import warn
 from stepgrid.checkpoints._grid import Checkpoints
 from stepgrid.checkpoints._layouts import checkpoints_in, without_unfinished
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
-from stepgrid.checkpoints._spec import Count, Spec, in_two_stages, with_counts
+from stepgrid.checkpoints._spec import CheckpointSpec, Count, in_two_stages, with_counts
 from stepgrid.checkpoints._steps import refuse_unless_single_model, unstated_step
 from stepgrid.checkpoints._trainer_files import without_abandoned
 from stepgrid.errors import NotFoundError
@@ -121,7 +121,7 @@ def _refuse_unstated_steps(entries: list[tuple[dict[str, Any], Path]], *, is_giv
         refuse_unless_single_model(path)
 
 
-def _check_which_model(specs: list[Spec]) -> None:
+def _check_which_model(specs: list[CheckpointSpec]) -> None:
     """Each checkpoint is checked as it is loaded. One of each run is checked now, to say so at once."""
     for spec in {spec.run: spec for spec in specs}.values():
         if spec.config and not spec.loader:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgrid._support import reason, warn
 from stepgrid.checkpoints import _layouts
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._trainer_files import tokens_seen
 from stepgrid.errors import InputError, NotFoundError
@@ -61,12 +61,12 @@ class LocalSpecs:
         original = path if held_at else None
         return Location(source=held_at or path, original=original, config=self._config, loader=self._loader)
 
-    def spec_of(self, labels: Mapping[str, Any], path: Path, held_at: Path | None = None) -> Spec:
+    def spec_of(self, labels: Mapping[str, Any], path: Path, held_at: Path | None = None) -> CheckpointSpec:
         """`held_at` is a copy to read in place of `path`."""
         source, name = held_at or path, labels["family"]
         name += "" if labels["size"] == UNNAMED else f"-{labels['size']}"
         name += f"-seed{labels['seed']}" if labels["seed"] else ""
-        return Spec(
+        return CheckpointSpec(
             **labels,
             source=source,
             original=path if held_at else None,

@@ -14,7 +14,7 @@ Count = int | float | Mapping[str, int | float] | None  # One number, or one for
 
 
 @dataclass(frozen=True, slots=True)
-class Spec(Location):
+class CheckpointSpec(Location):
     family: str
     size: str
     seed: int
@@ -64,7 +64,9 @@ def how_to_run(device: str | None, clean_cache: bool, trust_remote_code: bool) -
     }
 
 
-def with_counts(specs: Sequence[Spec], params: Count, tokens_per_step: Count) -> list[Spec]:
+def with_counts(
+    specs: Sequence[CheckpointSpec], params: Count, tokens_per_step: Count
+) -> list[CheckpointSpec]:
     sizes = list(dict.fromkeys(spec.size for spec in specs))
     if params is not None and not isinstance(params, Mapping) and len(sizes) > 1:
         raise InputError(

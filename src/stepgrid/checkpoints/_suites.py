@@ -7,7 +7,7 @@ from typing import Any, Self
 from stepgrid import weights
 from stepgrid._support import installed_plugins, listing, load_plugin, nearest, warn
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.labels import Names, Numbers, Steps, Tokens, match_labels, select
 from stepgrid.suites import MULTIBERTS_STEPS, PYTHIA_STEPS, SUITES, Series
@@ -113,7 +113,7 @@ class MultiBERTCheckpoints(Checkpoints):
         return cls(cls.last_step(), **options)
 
 
-def _members(name: str, size: Names, seed: Numbers, step: Steps, tokens: Tokens) -> list[Spec]:
+def _members(name: str, size: Names, seed: Numbers, step: Steps, tokens: Tokens) -> list[CheckpointSpec]:
     rows = SUITES.get(str(name).lower())
     if not rows:
         return select(_members_of_plugin(name), size=size, seed=seed, step=step, tokens=tokens)
@@ -121,7 +121,7 @@ def _members(name: str, size: Names, seed: Numbers, step: Steps, tokens: Tokens)
         size = match_labels("size", size, list(dict.fromkeys(row.size for row in rows)))
         rows = [row for row in rows if row.size in size]
     specs = [
-        Spec(
+        CheckpointSpec(
             **labels,
             size=row.size,
             source=branch,
@@ -139,7 +139,7 @@ def _members(name: str, size: Names, seed: Numbers, step: Steps, tokens: Tokens)
     return select(specs, size=size, seed=seed, step=step, tokens=tokens)
 
 
-def _members_of_plugin(name: str) -> Sequence[Spec]:
+def _members_of_plugin(name: str) -> Sequence[CheckpointSpec]:
     names = {known.lower(): known for known in suite_names()}
     if str(name).lower() not in names:
         raise InputError(f"There is no suite {name!r}. {nearest(name, list(names.values()))}")

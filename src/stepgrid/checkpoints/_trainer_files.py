@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import listing, warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.labels import STEP_NAME
 from stepgrid.weights import fields_of_saved_object, json_in
 
@@ -64,7 +64,7 @@ def _best_step(state: dict[str, Any]) -> int | None:
     return int(found[1]) if found else None
 
 
-def without_abandoned(specs: Sequence[Spec]) -> list[Spec]:
+def without_abandoned(specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
     """A run that is resumed from an earlier step leaves its later checkpoints there until it passes them.
 
     `specs` are in the order of their steps.
@@ -82,7 +82,7 @@ def without_abandoned(specs: Sequence[Spec]) -> list[Spec]:
     return [spec for spec in specs if spec not in abandoned]
 
 
-def _abandoned_in(run: Sequence[Spec]) -> list[Spec]:
+def _abandoned_in(run: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
     written = {}
     for spec in run:
         with suppress(OSError):

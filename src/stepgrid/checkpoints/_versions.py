@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stepgrid import weights
 from stepgrid._support import counted, digest, hash_files, listing, warn
-from stepgrid.checkpoints._spec import Spec
+from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.errors import StepgridError
 from stepgrid.suites import Labels
 from stepgrid.weights import Branch, is_being_deleted, local_files
@@ -15,7 +15,7 @@ from stepgrid.weights import Branch, is_being_deleted, local_files
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
 
 
-def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
+def current_versions(stored: Mapping[CheckpointSpec, str | None]) -> dict[CheckpointSpec, str]:
     """Each checkpoint's version now. `stored` has the one last scored, which stands if the hub is silent.
 
     It also stands for a checkpoint that a trainer has deleted since. One that is not known is left out.
@@ -46,14 +46,14 @@ def current_versions(stored: Mapping[Spec, str | None]) -> dict[Spec, str]:
     return versions
 
 
-def versions_for_key(specs: Sequence[Spec]) -> list[tuple[Labels, str]]:
+def versions_for_key(specs: Sequence[CheckpointSpec]) -> list[tuple[Labels, str]]:
     """The labels and current version of checkpoints that a user's code holds."""
     cached = {spec: _cached_version(spec) for spec in specs}
     versions = cached | current_versions(dict(cached))
     return [(spec.labels, versions[spec]) for spec in specs]
 
 
-def _cached_version(spec: Spec) -> str:
+def _cached_version(spec: CheckpointSpec) -> str:
     """The commits that the hub cache has, which are what would be loaded if the hub were silent."""
     listings = (
         weights.cached_listing(source.repo, source.revision) if isinstance(source, Branch) else None
@@ -62,7 +62,7 @@ def _cached_version(spec: Spec) -> str:
     return spec.join_versions([found.commit if found else "" for found in listings])
 
 
-def _local_version(spec: Spec, role: str) -> str:
+def _local_version(spec: CheckpointSpec, role: str) -> str:
     try:
         return digest(hash_files(*local_files(spec, role)))
     except OSError:  # the worker will say what is wrong

@@ -22,7 +22,7 @@ from stepgrid.results import (
     TaskInfo,
     place_of_weights,
 )
-from stepgrid.store import Store, describe_call, standing
+from stepgrid.store import Store, current_records, describe_call
 from stepgrid.suites import Run
 
 
@@ -84,7 +84,7 @@ def add_logs(
                 )
             files[run] += of_run
     stored: dict[Run, list[CellResult]] = defaultdict(list)
-    for cell in store.load(standing(records[records["task"] == task])):
+    for cell in store.load(current_records(records[records["task"] == task])):
         stored[cell.checkpoint[:3]].append(cell)
 
     new = []

@@ -36,7 +36,7 @@ from stepgrid.results import (
     with_settings,
     with_settings_in_task,
 )
-from stepgrid.store import ROOT, Store, standing, usual_shots
+from stepgrid.store import ROOT, Store, current_records, usual_shots
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _PLACEHOLDERS = ("family", "size", "seed", "step", "num_fewshot", "_")
@@ -87,7 +87,7 @@ def import_into(
         family = _family_of_table(name, list(tables))
         cells += [cell for cell in cells_of_table(with_numbers(table, name, family), name) if cell.is_done]
     stored = store.records()
-    earlier_imports = store.load(standing(stored[stored["method"] == IMPORTED]))
+    earlier_imports = store.load(current_records(stored[stored["method"] == IMPORTED]))
     shots = usual_shots(stored)
     cells = [
         replace(cell, task=replace(cell.task, usual_shots=shots.get(cell.task.label, 0)))

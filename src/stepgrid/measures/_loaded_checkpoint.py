@@ -244,7 +244,7 @@ class LoadedCheckpoint:
     def per_tokenizer(self, name: Hashable, build: Callable[[], T]) -> T:
         """What `build` returns, worked out once on each worker for all checkpoints that share a tokenizer."""
         with quiet():
-            values = self._shared.tokenizer_plans.values
+            values = self._shared.tokenizer_cache.values
         return self._access.remembered(values, (self._task_key, name), build)
 
     def per_checkpoint(self, name: Hashable, build: Callable[[], T]) -> T:

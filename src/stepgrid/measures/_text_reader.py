@@ -45,7 +45,7 @@ def batches_of_text(
 
     with quiet():
         key = "windows", text.key, shared.kind, most, repr(full_widths)
-        windows = remembered(shared.tokenizer_plans.values, key, build)
+        windows = remembered(shared.tokenizer_cache.values, key, build)
     if not windows:
         raise InputError("The text has no tokens, so there is nothing to read.")
     return scoring.read_windows(scorer, windows, with_states=with_states)

@@ -19,7 +19,7 @@ from stepgrid.measures._scores import (
     flags,
     kept_on_disk,
 )
-from stepgrid.runtime import Access, Loan, RecentPlans, TokenizerPlans, remembered
+from stepgrid.runtime import Access, Loan, RecentPlans, TokenizerCache, remembered
 from stepgrid.scoring import Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
@@ -141,7 +141,7 @@ class TextScorer:
             text = tokenizer.decode([token, token])
             return "\N{REPLACEMENT CHARACTER}" in text or any(stop[-1] in text for stop in stops)
 
-        encoded = self._recent_plans(shared.tokenizer_plans, scorer).get(
+        encoded = self._recent_plans(shared.tokenizer_cache, scorer).get(
             ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
         padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
@@ -175,7 +175,7 @@ class TextScorer:
         self._how, self._latest_scorer = HowScored(method, scorer.path), scorer
         return scorer
 
-    def _recent_plans(self, plans: TokenizerPlans, scorer: "scoring.Scorer") -> RecentPlans:
+    def _recent_plans(self, plans: TokenizerCache, scorer: "scoring.Scorer") -> RecentPlans:
         """A plan serves every model that has the same tokenizer and is packed in the same way."""
         key = "plans", self._task_key, scorer.method, scorer.limits, self.max_length
         return remembered(self._recent, (id(plans), key), lambda: RecentPlans(plans, key))
@@ -183,7 +183,7 @@ class TextScorer:
     def _planned(
         self, scorer: "scoring.Scorer", key: Hashable, count: int, encode: Callable[[], Encoded]
     ) -> PlannedTexts:
-        plans = self._recent_plans(self.shared.tokenizer_plans, scorer)
+        plans = self._recent_plans(self.shared.tokenizer_cache, scorer)
 
         def build() -> PlannedTexts:
             with collecting_rarely():

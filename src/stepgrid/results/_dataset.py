@@ -17,7 +17,7 @@ from stepgrid.labels import hyperparameter_columns
 from stepgrid.results._cell_results import Provenance
 from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
 from stepgrid.results._records import MetricValues, metric_values, reference_steps
-from stepgrid.results._sparse_array import Scattered
+from stepgrid.results._sparse_array import SparseArray
 from stepgrid.results._warnings import twin_names
 
 _MOST_BYTES_AT_ONCE = 200e6  # In a larger Dataset, values are laid out only when they are used.
@@ -104,7 +104,7 @@ class _Layout:
 
     def variable(self, rows: np.ndarray, values: np.ndarray, fill: Any) -> xr.Variable:
         """Values of some rows, spread over all five dimensions: now, on first use, or chunk by chunk."""
-        scattered = Scattered(self._shape, self._places, rows, values, fill)
+        scattered = SparseArray(self._shape, self._places, rows, values, fill)
         if self._chunks is not None:
             return xr.Variable(DIMENSIONS, scattered.in_chunks(self._chunks))
         return xr.Variable(DIMENSIONS, scattered.on_demand() if self._is_large else scattered.whole())

@@ -12,7 +12,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 
-class Scattered(BackendArray):
+class SparseArray(BackendArray):
     def __init__(
         self, shape: tuple[int, ...], places: np.ndarray, rows: np.ndarray, values: np.ndarray, fill: Any
     ) -> None:
@@ -41,7 +41,7 @@ class Scattered(BackendArray):
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._part)
 
-    def __deepcopy__(self, memo: object) -> "Scattered":
+    def __deepcopy__(self, memo: object) -> "SparseArray":
         return self  # It never changes.
 
     def _part(self, key: Sequence[Any]) -> np.ndarray:

@@ -7,5 +7,5 @@ from stepgrid.runtime._access import Access, Loan
 from stepgrid.runtime._copies import copy_of_data, copy_with_own_data, generators_put_back
 from stepgrid.runtime._large_models import check_before_download, may_be_too_large
 from stepgrid.runtime._library_code import LibraryCode, refusing_patches
-from stepgrid.runtime._runtime import BACKENDS, RecentPlans, RunOptions, Runtime, TokenizerPlans, remembered
+from stepgrid.runtime._runtime import BACKENDS, RecentPlans, RunOptions, Runtime, TokenizerCache, remembered
 from stepgrid.runtime._shared_model import SharedModel

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgrid import scoring, weights
 from stepgrid._support import logger
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.runtime._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -25,7 +25,13 @@ def may_be_too_large(file_bytes: int, runtime: Runtime, device: "torch.device") 
 
 
 def check_before_download(
-    spec: Spec, params: int, runtime: Runtime, device: "torch.device", *, generates: bool, is_reference: bool
+    spec: CheckpointSpec,
+    params: int,
+    runtime: Runtime,
+    device: "torch.device",
+    *,
+    generates: bool,
+    is_reference: bool,
 ) -> None:
     room, bytes_each = runtime.room_on(device), runtime.bytes_for_a_weight()
     if is_reference:

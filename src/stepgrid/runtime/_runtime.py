@@ -14,7 +14,7 @@ from stepgrid.runtime._memory import Room
 if TYPE_CHECKING:
     import torch
 
-    from stepgrid.runtime._spare_models import SpareModels, Staged
+    from stepgrid.runtime._model_pool import ModelPool, Staged
 
 
 T = TypeVar("T")
@@ -24,20 +24,20 @@ _STAGED_SHARE = 1 / 8  # Of the host's memory, for each checkpoint that waits.
 
 
 @dataclass
-class TokenizerPlans:
+class TokenizerCache:
     """One tokenizer, and all that has been worked out with it."""
 
     tokenizer: Any
     values: dict[Hashable, Any] = field(default_factory=dict)
 
 
-class PlanCache:
+class TokenizerCaches:
     def __init__(self) -> None:
-        self.of_token_ids = TokenizerPlans(tokenizer=None)  # For work that needs no tokenizer.
-        self._recent: OrderedDict[Hashable, TokenizerPlans] = OrderedDict()
+        self.of_token_ids = TokenizerCache(tokenizer=None)  # For work that needs no tokenizer.
+        self._recent: OrderedDict[Hashable, TokenizerCache] = OrderedDict()
 
-    def of_tokenizer(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> TokenizerPlans:
-        self._recent[key] = plans = self._recent.pop(key, None) or TokenizerPlans(load_tokenizer())
+    def of_tokenizer(self, key: Hashable, load_tokenizer: Callable[[], Any]) -> TokenizerCache:
+        self._recent[key] = plans = self._recent.pop(key, None) or TokenizerCache(load_tokenizer())
         if len(self._recent) > _TOKENIZERS_KEPT:
             self._recent.popitem(last=False)
         return plans
@@ -49,7 +49,7 @@ class RecentPlans:
     So a measure that scores other texts at every step does not fill the memory.
     """
 
-    def __init__(self, plans: TokenizerPlans, key: Hashable) -> None:
+    def __init__(self, plans: TokenizerCache, key: Hashable) -> None:
         self._earlier: dict[Hashable, Any] = plans.values.get(key, {})
         self._own: dict[Hashable, Any] = {}
         plans.values[key] = self._own
@@ -90,15 +90,15 @@ class Runtime:
     ) -> None:
         """`workers_limit` is the memory past which Dask would kill this process."""
         self.options, self.cancellation, self._workers_limit = options, cancellation, workers_limit
-        self.plans = PlanCache()
+        self.plans = TokenizerCaches()
         self._backends: dict[torch.device, scoring.Backend] = {}
         self._rooms: dict[torch.device, Room] = {}
 
     @cached_property
-    def spare_models(self) -> "SpareModels":
-        from stepgrid.runtime._spare_models import SpareModels
+    def model_pool(self) -> "ModelPool":
+        from stepgrid.runtime._model_pool import ModelPool
 
-        return SpareModels()
+        return ModelPool()
 
     def backend_on(self, device: "torch.device") -> "scoring.Backend":
         options = self.options
@@ -121,7 +121,7 @@ class Runtime:
     def stage(self, fetched: "weights.Fetched", device: "torch.device") -> "Staged | None":
         """Read a checkpoint into memory while another is being scored."""
         on_host = self.room_on(device).size if device.type == "cpu" else self._host_memory
-        return self.spare_models.stage(fetched, self.backend_on(device), int(_STAGED_SHARE * on_host))
+        return self.model_pool.stage(fetched, self.backend_on(device), int(_STAGED_SHARE * on_host))
 
     @cached_property
     def _host_memory(self) -> int:

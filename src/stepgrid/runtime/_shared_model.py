@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgrid import scoring, weights
 from stepgrid._support import logger, reason
-from stepgrid.checkpoints import Checkpoint, Spec
+from stepgrid.checkpoints import Checkpoint, CheckpointSpec
 from stepgrid.errors import RunError, StepgridError
 from stepgrid.runtime._copies import copy_on, copy_sharing_weights
 from stepgrid.runtime._large_models import (
@@ -20,12 +20,12 @@ from stepgrid.runtime._large_models import (
     weights_in_files,
 )
 from stepgrid.runtime._library_code import runs_users_code
-from stepgrid.runtime._runtime import Runtime, TokenizerPlans
+from stepgrid.runtime._runtime import Runtime, TokenizerCache
 
 if TYPE_CHECKING:
     import torch
 
-    from stepgrid.runtime._spare_models import Staged
+    from stepgrid.runtime._model_pool import Staged
 
 
 _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
@@ -34,7 +34,7 @@ _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
 class SharedModel:
     def __init__(
         self,
-        spec: Spec,
+        spec: CheckpointSpec,
         fetched: "weights.Fetched",
         device: "torch.device",
         runtime: Runtime,
@@ -123,7 +123,7 @@ class SharedModel:
         self.runtime.room_on(self.device).require(self.spec.model_name, self.params, bytes_each, need, remedy)
 
     @cached_property
-    def tokenizer_plans(self) -> TokenizerPlans:
+    def tokenizer_cache(self) -> TokenizerCache:
         return self.runtime.plans.of_tokenizer(
             self.tokenizer_key, lambda: weights.load_tokenizer(self.fetched)
         )
@@ -134,7 +134,7 @@ class SharedModel:
 
     @property
     def tokenizer(self) -> Any:
-        return self.tokenizer_plans.tokenizer
+        return self.tokenizer_cache.tokenizer
 
     @cached_property
     def max_length(self) -> int:
@@ -209,7 +209,7 @@ class SharedModel:
         if self.outlives_its_files:
             raise RunError("A reference has no private copy. Use copy.deepcopy(checkpoint.reference.model).")
         self.unload()
-        self.runtime.spare_models.free_buffers()
+        self.runtime.model_pool.free_buffers()
         spec = replace(self.spec, device=str(self.device))
         self._private_copies.append(Checkpoint(spec, self.fetched, self.options.model_dtype))
         return self._private_copies[-1]
@@ -227,7 +227,7 @@ class SharedModel:
 
     def pass_on(self) -> None:
         """Unload, and leave the model for the next checkpoint to fill, if only the scorer has used it."""
-        scorer, spares = vars(self).get("scorer"), self.runtime.spare_models
+        scorer, spares = vars(self).get("scorer"), self.runtime.model_pool
         backend = self.runtime.backend_on(self.device)
         # A model that can be packed keeps no state from one forward pass to the next.
         is_stateless = scorer and scorer.path == "packed"
@@ -264,7 +264,7 @@ class SharedModel:
 
     def _load_for_scoring(self) -> Any:
         backend = self.runtime.backend_on(self.device)
-        model = self.runtime.spare_models.fill(self.fetched, backend, self._staged)
+        model = self.runtime.model_pool.fill(self.fetched, backend, self._staged)
         if model is not None:
             return model
         if params := params_if_too_large(self.fetched, self.config, self.runtime, self.device):

@@ -4,7 +4,7 @@ The names in `__all__` are public. They are safe beside a running sweep, and und
 """
 
 from stepgrid.store._calls import AnnouncedCheckpoint, describe_call, pending_records
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._files import ROOT
 from stepgrid.store._folder import Folder
 from stepgrid.store._outputs import safe_file_name, samples_content, samples_file_name

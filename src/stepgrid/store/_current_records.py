@@ -21,7 +21,7 @@ from stepgrid.results import BEFORE_ALL, CELL, CHECKPOINT, IMPORTED, NO_REFERENC
 _OF_A_RESULT = ["error", "commit", "weights", "method", "path", "software", "item_columns", "arrays"]
 
 
-def standing(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFrame:
+def current_records(records: pd.DataFrame, *, with_retired: bool = False) -> pd.DataFrame:
     """A row of `records` for each cell. A cell's import and its computed result both stand.
 
     A part that its task no longer has, such as a renamed condition, is retired. So is an abandoned step.

@@ -55,7 +55,7 @@ class ItemTexts:
         later = max([time, *(file.time + 1 for file in of_task)])
         self._files.write(f"{TEXT}/{_short(key)}-{_short(label)}-{later}", ".parquet", content)
 
-    def standing(self, keys: Iterable[str]) -> Mapping[tuple[str, str], str]:
+    def latest(self, keys: Iterable[str]) -> Mapping[tuple[str, str], str]:
         """The latest file of each task that has one of these keys."""
         files = (file for key in set(keys) for file in self._by_key.get(_short(key), []))
         return {(file.key, file.label): file.path for file in files}

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stepgrid import weights
 from stepgrid._support import Cancellation, quiet, reason
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import StepgridError
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep.planning import prepare
@@ -15,11 +15,11 @@ from stepgrid.weights import Branch, has_weights, needed_files
 _AT_ONCE = 4
 
 
-def download(specs: Sequence[Spec]) -> Iterator[tuple[Spec, str]]:
+def download(specs: Sequence[CheckpointSpec]) -> Iterator[tuple[CheckpointSpec, str]]:
     """Fill the hub cache, and note each branch's commit there. Gives each failure's reason, or ''."""
     cancellation = Cancellation()
 
-    def one(spec: Spec) -> tuple[Spec, str]:
+    def one(spec: CheckpointSpec) -> tuple[CheckpointSpec, str]:
         try:
             with quiet():
                 weights.Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
@@ -41,13 +41,13 @@ def cache_datasets(tasks: Sequence[str]) -> None:
     prepare(tasks, Settings.checked(limit=1))
 
 
-def download_sizes(specs: Sequence[Spec]) -> dict[Spec, int | None]:
+def download_sizes(specs: Sequence[CheckpointSpec]) -> dict[CheckpointSpec, int | None]:
     """About how many bytes each would fetch, or None if the hub will not say.
 
     The hub is asked about one checkpoint of each model, since the others are of much the same size.
     """
     by_model: dict[tuple[str, str], int | None] = {}
-    sizes: dict[Spec, int | None] = {}
+    sizes: dict[CheckpointSpec, int | None] = {}
     for spec in specs:
         if not isinstance(spec.source, Branch) or _is_cached(spec.source):
             sizes[spec] = 0

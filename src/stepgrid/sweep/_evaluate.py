@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid._support import counted, logger, warn
-from stepgrid.checkpoints import Checkpoint, Spec, specs_of
+from stepgrid.checkpoints import Checkpoint, CheckpointSpec, specs_of
 from stepgrid.errors import InputError, RunError
 from stepgrid.results import (
     DIMENSIONS,
@@ -22,7 +22,7 @@ from stepgrid.results import (
     to_frame,
     warn_about_suspect_cells,
 )
-from stepgrid.store import Store, standing
+from stepgrid.store import Store, current_records
 from stepgrid.sweep._session import Session
 from stepgrid.sweep._sinks import Collector, ProgressBar
 from stepgrid.sweep.planning import Evaluator
@@ -154,7 +154,7 @@ class Sweep:
         return build_dataset(cells, order=order, source=store.folder.address if store else None)
 
 
-def describe_grid(specs: Sequence[Spec]) -> str:
+def describe_grid(specs: Sequence[CheckpointSpec]) -> str:
     ends = dict.fromkeys(str(spec.source) for spec in (specs[0], specs[-1]))
     return f"{counted(len(specs), 'checkpoint')}: {' to '.join(ends)}"
 
@@ -164,7 +164,7 @@ def _with_better_stored_results(cells: pd.DataFrame, store: Store) -> pd.DataFra
     wanting = cells[(cells["status"] == "failed") | (cells["reference"] == NO_REFERENCE)]
     if wanting.empty:
         return cells
-    shown = standing(store.records(set(wanting[RUN].itertuples(index=False, name=None))))
+    shown = current_records(store.records(set(wanting[RUN].itertuples(index=False, name=None))))
     is_wanted = are_among(shown, wanting, [*DIMENSIONS, "variant", "key"])
     better = shown[is_wanted & (shown["status"] == "done")].assign(order=-1)
     tables = [from_frame(rows, list(cells)) for rows in (cells, better)]

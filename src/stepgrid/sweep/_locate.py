@@ -12,7 +12,7 @@ import xarray as xr
 
 from stepgrid._support import listing, named_steps, real, warn
 from stepgrid.analysis import Level, emergence, share
-from stepgrid.checkpoints import Checkpoint, Spec, specs_of
+from stepgrid.checkpoints import Checkpoint, CheckpointSpec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.labels import run_name
 from stepgrid.results import RUN, build_dataset, from_frame, metric_values, to_frame, warn_about_suspect_cells
@@ -89,7 +89,7 @@ class Search:
         self._fraction = 1 if fraction == 1 else share("fraction", fraction)
         self._evaluator = Evaluator(task, output_dir, **options)
         self._label = _only_task(self._evaluator)
-        self._runs: dict[Run, list[Spec]] = defaultdict(list)
+        self._runs: dict[Run, list[CheckpointSpec]] = defaultdict(list)
         for spec in sorted(self._specs, key=lambda spec: spec.step):
             self._runs[spec.run].append(spec)
         self._places = {spec.labels: place for run in self._runs.values() for place, spec in enumerate(run)}

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 
 from stepgrid import weights
 from stepgrid._support import sigterm_as_ctrl_c
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError, StorageError
 from stepgrid.results import CellResult
 from stepgrid.store import Store
@@ -46,7 +46,7 @@ class Session:
         check_nesting(evaluator.settings.disk_budget, client)
         self._evaluator, self._store, self._client, self._call = evaluator, evaluator.store, client, call
         self._runs: set[Run] = set()
-        self._waiting: deque[tuple[Plan, Spec]] = deque()
+        self._waiting: deque[tuple[Plan, CheckpointSpec]] = deque()
         self._under_way = 0
         self._has_recorded_call = self._has_stored_text = False
         self._ends_sweep = ""  # Why no further job can succeed.
@@ -145,7 +145,7 @@ class Session:
             store.add_item_text(self._item_text)
         self._has_stored_text = True
 
-    def _job(self, plan: Plan, spec: Spec) -> Job:
+    def _job(self, plan: Plan, spec: CheckpointSpec) -> Job:
         labels = plan.labels_left(spec)
         references = plan.references.of(spec)
         version = plan.versions.get(spec)
@@ -155,7 +155,7 @@ class Session:
         finished = self._load_finished(plan, spec, samples=False) if has_group else []
         return Job(spec, references, labels, version, finished)
 
-    def _load_finished(self, plan: Plan, spec: Spec, *, samples: bool = True) -> list[CellResult]:
+    def _load_finished(self, plan: Plan, spec: CheckpointSpec, *, samples: bool = True) -> list[CellResult]:
         rows = plan.finished_cells(spec)
         if self._store is None or rows.empty:
             return []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepgrid._support import digest
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.interop import Tree
 from stepgrid.results import CellResult, CheckpointLabels
 from stepgrid.store import Folder
@@ -18,7 +18,7 @@ from stepgrid.weights import Branch
 _ALWAYS_PRESENT = ("group_subtasks", "configs", "versions", "n-shot", "higher_is_better", "n-samples")
 
 
-LoadFinished = Callable[[Spec], list[CellResult]]
+LoadFinished = Callable[[CheckpointSpec], list[CellResult]]
 
 
 class TreeSink:
@@ -47,7 +47,7 @@ class TreeSink:
         if all(cell.is_done for cell in result.cells):
             self._write(result.spec, [*load_finished(result.spec), *result.cells])
 
-    def _has_file(self, plan: Plan, spec: Spec) -> bool:
+    def _has_file(self, plan: Plan, spec: CheckpointSpec) -> bool:
         with_samples = []
         if self._log_samples:
             cells = plan.finished_cells(spec)
@@ -55,7 +55,7 @@ class TreeSink:
         labels = CheckpointLabels(*spec.labels)
         return self._tree.has(labels, spec.model_name, spec.short_step, plan.versions[spec], with_samples)
 
-    def _write(self, spec: Spec, oldest_first: Sequence[CellResult]) -> None:
+    def _write(self, spec: CheckpointSpec, oldest_first: Sequence[CellResult]) -> None:
         cells = {cell.task.label: cell for cell in oldest_first}
         revision = spec.source.revision if isinstance(spec.source, Branch) else "main"
         self._tree.write(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from stepgrid import weights
 from stepgrid._support import nearest, reason, reason_with_traceback
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError, NotFoundError, RunError
 from stepgrid.results import (
     CURRENT_RULES,
@@ -33,30 +33,32 @@ class NotInGrid:
     problem: str
 
 
-Resolved = Spec | NotInGrid | None  # None stands for the step before a run's first.
+Resolved = CheckpointSpec | NotInGrid | None  # None stands for the step before a run's first.
 
 
 class References:
-    def __init__(self, specs: Sequence[Spec], tasks: Iterable[Task]) -> None:
+    def __init__(self, specs: Sequence[CheckpointSpec], tasks: Iterable[Task]) -> None:
         self.by_label = {task.label: task.reference for task in tasks if task.reference is not None}
-        self._runs: dict[tuple[str, str, int], list[Spec]] = defaultdict(list)
+        self._runs: dict[tuple[str, str, int], list[CheckpointSpec]] = defaultdict(list)
         for spec in sorted(specs, key=lambda spec: spec.step) if self.by_label else ():
             self._runs[spec.run].append(spec)
 
-    def of(self, spec: Spec) -> dict[str, Resolved]:
+    def of(self, spec: CheckpointSpec) -> dict[str, Resolved]:
         """By the label of each task that has a reference."""
         return {label: self._resolve(spec, reference) for label, reference in self.by_label.items()}
 
-    def of_cells(self, cells: pd.DataFrame, specs: Sequence[Spec]) -> Iterator[tuple[Any, Resolved]]:
+    def of_cells(
+        self, cells: pd.DataFrame, specs: Sequence[CheckpointSpec]
+    ) -> Iterator[tuple[Any, Resolved]]:
         """Each stored cell of a task that has a reference, with what that reference is now."""
         compared = cells[cells["task"].isin(list(self.by_label))]
         for row in compared[["number", "task", "reference"]].itertuples():
             yield row, self.of(specs[row.number])[row.task]
 
-    def _resolve(self, spec: Spec, reference: Reference) -> Resolved:
+    def _resolve(self, spec: CheckpointSpec, reference: Reference) -> Resolved:
         run = self._runs[spec.run]
         match reference:
-            case Spec():
+            case CheckpointSpec():
                 return reference
             case "first":
                 return run[0]
@@ -72,7 +74,7 @@ class References:
         )
 
 
-def identify_reference(reference: Spec, version: str) -> str:
+def identify_reference(reference: CheckpointSpec, version: str) -> str:
     """What a cell's provenance says of its reference. A stored cell is reused only while this matches."""
     return f"{reference.id}@{version}"
 
@@ -109,7 +111,7 @@ class Job:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: CheckpointSpec,
         references: Mapping[str, Resolved],
         labels: Sequence[str] | None = None,
         version: str | None = None,
@@ -146,7 +148,7 @@ class WorkerFault:
 
 @dataclass(frozen=True)
 class JobResult:
-    spec: Spec
+    spec: CheckpointSpec
     cells: Sequence[CellResult]
     notices: Sequence[str] = ()  # Warnings for the caller, who may be on another machine.
     has_bad_input: bool = False  # Whether a cell failed because of an argument or a user's file.
@@ -164,11 +166,11 @@ def lack_behind(error: BaseException | None) -> WorkerFault | None:
     return None
 
 
-def blank_cell(spec: Spec, task: TaskInfo, provenance: Provenance) -> CellResult:
+def blank_cell(spec: CheckpointSpec, task: TaskInfo, provenance: Provenance) -> CellResult:
     return CellResult(CheckpointLabels(*spec.labels), task, provenance=provenance, seconds=0.0)
 
 
-def provenance_of(spec: Spec) -> Provenance:
+def provenance_of(spec: CheckpointSpec) -> Provenance:
     """What is known before the checkpoint has been fetched."""
     return Provenance(source=spec.origin, params=spec.params, tokens=spec.tokens, host=socket.gethostname())
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from stepgrid._support import described, digest, listing, whole_number
-from stepgrid.checkpoints import Checkpoint, Spec, specs_of
+from stepgrid.checkpoints import Checkpoint, CheckpointSpec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.measures import (
     SHARED_SETTINGS,
@@ -28,7 +28,7 @@ from stepgrid.results import TaskInfo, encode_item_text
 from stepgrid.tasks._keys import derive_key, key_for_one_run
 from stepgrid.users_code import Fingerprint, Portable, UsersCode, call_as_user, installed_releases
 
-Reference = str | int | Spec  # "last", "first", "previous", a step, or a given checkpoint.
+Reference = str | int | CheckpointSpec  # "last", "first", "previous", a step, or a given checkpoint.
 _NAMED_REFERENCES = ("last", "first", "previous")
 
 
@@ -122,7 +122,7 @@ def prepare_tasks(
     settings |= description.settings
     defaults = {**SHARED_SETTINGS, **description.defaults}
     if reference is not None:
-        settings["reference"] = reference.id if isinstance(reference, Spec) else reference
+        settings["reference"] = reference.id if isinstance(reference, CheckpointSpec) else reference
         defaults.setdefault("reference", _default_reference(type(measure)))
     variant = {name: value for name, value in settings.items() if value != defaults.get(name)}
     for member in members if description.members else ():  # A group is never shown without their settings.

@@ -4,7 +4,7 @@ import pytest
 from distributed import Client
 
 from stepgrid import local_cluster
-from stepgrid.runtime import SharedModel, _spare_models
+from stepgrid.runtime import SharedModel, _model_pool
 
 from support.differential import Draw, World
 
@@ -26,8 +26,8 @@ def test_every_cell_is_as_it_is_alone(world, client, seed):
 
 
 def model_without_its_config(patch):
-    whole = _spare_models._architecture
-    patch.setattr(_spare_models, "_architecture", lambda *own: whole(*own)[:5])
+    whole = _model_pool._architecture
+    patch.setattr(_model_pool, "_architecture", lambda *own: whole(*own)[:5])
 
 
 def tokenizer_without_its_files(patch):

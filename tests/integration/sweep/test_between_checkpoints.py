@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.runtime._spare_models import SpareModels
+from stepgrid.runtime._model_pool import ModelPool
 from stepgrid.weights import _loading
 
 from support import tiny
@@ -31,7 +31,7 @@ def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
 @pytest.fixture
 def turns(monkeypatch):
     """What each checkpoint finds at its turn. None is scored before the next has been staged."""
-    seen, staged, (stage, fill) = [], threading.Semaphore(0), (SpareModels.stage, SpareModels.fill)
+    seen, staged, (stage, fill) = [], threading.Semaphore(0), (ModelPool.stage, ModelPool.fill)
 
     def staging(*arguments):
         try:
@@ -48,8 +48,8 @@ def turns(monkeypatch):
             turn.addresses = [getattr(weight, "source", weight).data_ptr() for weight in model.parameters()]
         return model
 
-    monkeypatch.setattr(SpareModels, "stage", staging)
-    monkeypatch.setattr(SpareModels, "fill", filling)
+    monkeypatch.setattr(ModelPool, "stage", staging)
+    monkeypatch.setattr(ModelPool, "fill", filling)
     return seen
 
 

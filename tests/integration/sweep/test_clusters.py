@@ -92,10 +92,10 @@ def test_workers_that_join_late_and_share_no_disk_give_the_same_numbers(hub, pub
 def one_thread(tmp_path_factory):
     """A sweep on one worker: the downloads begun at each load, and a 1 for each plan that it received."""
     with stand_in_hub(tmp_path_factory.mktemp("home")) as hub, pytest.MonkeyPatch.context() as monkeypatch:
-        from stepgrid.runtime._spare_models import SpareModels
+        from stepgrid.runtime._model_pool import ModelPool
         from stepgrid.sweep._workload import Workload
 
-        fill, ahead, received = SpareModels.fill, [], []
+        fill, ahead, received = ModelPool.fill, [], []
 
         def counting(workload, state):
             received.append(1)
@@ -108,7 +108,7 @@ def one_thread(tmp_path_factory):
             ahead.append(len(hub.downloads()))
             return fill(*arguments)
 
-        monkeypatch.setattr(SpareModels, "fill", waiting)
+        monkeypatch.setattr(ModelPool, "fill", waiting)
         monkeypatch.setattr(Workload, "__setstate__", counting, raising=False)
         with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
             evaluate(publish_tiny(hub, range(2, 8)), "agreement", **OPTIONS)

@@ -9,7 +9,7 @@ import pytest
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import WeightStats, WordBoundaries
-from stepgrid.runtime._spare_models import SpareModels
+from stepgrid.runtime._model_pool import ModelPool
 
 from support import tiny
 from support.hub import bytes_under
@@ -71,7 +71,7 @@ def test_what_a_killed_process_left_is_removed_by_the_next_run(hub, published, r
 
 
 def test_the_next_download_overlaps_scoring(hub, published, monkeypatch):
-    fill, ahead = SpareModels.fill, []
+    fill, ahead = ModelPool.fill, []
 
     def waiting(*arguments):
         deadline, wanted = time.monotonic() + 20, min(len(ahead) + 2, 3)
@@ -80,7 +80,7 @@ def test_the_next_download_overlaps_scoring(hub, published, monkeypatch):
         ahead.append(len(hub.downloads()))
         return fill(*arguments)
 
-    monkeypatch.setattr(SpareModels, "fill", waiting)
+    monkeypatch.setattr(ModelPool, "fill", waiting)
     sweep(published())
     assert ahead == [2, 3, 3]
 

@@ -8,7 +8,7 @@ from functools import partial
 import pandas as pd
 
 from stepgrid.errors import StepgridWarning
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._files import ROOT, SET_ASIDE, checksum_in
 from stepgrid.store._item_text import TEXT, ItemTexts
 from stepgrid.store._outputs import KINDS, parse_output, paths_of
@@ -27,7 +27,7 @@ def check(dir: str | os.PathLike[str]) -> pd.DataFrame:
     store = Store(dir, must_exist=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", StepgridWarning)  # The table names the same files.
-        cells = standing(store.records())
+        cells = current_records(store.records())
     files = store.files
     for kind in KINDS:
         present = _read_every_file(store, kind)
@@ -55,7 +55,7 @@ def compact(dir: str | os.PathLike[str]) -> int:
         path.startswith(("records/", "edits/")) and path.endswith((".parquet", ".json")) for path in suspects
     ):
         unused = {path for kind in KINDS for path in files.paths(kind)} - files_named_by(records)
-        unused |= set(files.paths(TEXT)) - set(ItemTexts(files).standing(records["key"].unique()).values())
+        unused |= set(files.paths(TEXT)) - set(ItemTexts(files).latest(records["key"].unique()).values())
         unfinished = [path for path in store.folder.files(ROOT, hidden=True) if path.endswith(".partial")]
         for path in [*unused, *unfinished]:
             if store.folder.age(f"{ROOT}/{path}") > _ABANDONED_AFTER:

@@ -10,7 +10,7 @@ from stepgrid._support import as_list, counted, flag, listing, named_steps, one_
 from stepgrid.errors import InputError
 from stepgrid.labels import run_name
 from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN
-from stepgrid.store._current_records import is_outdated, standing
+from stepgrid.store._current_records import current_records, is_outdated
 from stepgrid.store._item_text import ItemTexts
 from stepgrid.store._store import Store
 from stepgrid.store.housekeeping._cells import cell_index, members_of
@@ -55,7 +55,9 @@ def drop(
         raise InputError(
             "Say what to drop, by a label, a setting or a status. To drop all, delete the folder."
         )
-    cells = _selected(standing(records, with_retired=True), members_of(records), selectors, store.folder.name)
+    cells = _selected(
+        current_records(records, with_retired=True), members_of(records), selectors, store.folder.name
+    )
     cells = cells[cells["status"].isin(statuses or _STATUSES)]
     cells = cells[cells["abandoned"] != 0] if only_abandoned else cells
     is_dropped = _is_dropped(records, cells, keeps_hidden_results=bool(statuses))
@@ -138,7 +140,7 @@ def _stays_outdated(records: pd.DataFrame, is_dropped: pd.Series) -> pd.Series:
     """For each record, once `_keep_the_rest_standing` has said again which weights are the current ones."""
     kept, was_outdated = records[~is_dropped], is_outdated(records)
     among_kept = is_outdated(kept).reindex(records.index, fill_value=False)
-    is_restated = among_kept & ~was_outdated & records.index.isin(standing(records).index)
+    is_restated = among_kept & ~was_outdated & records.index.isin(current_records(records).index)
     checkpoints = pd.MultiIndex.from_frame(records[CHECKPOINT])
     return among_kept.mask(checkpoints.isin(checkpoints[is_restated.to_numpy()]), was_outdated)
 
@@ -146,10 +148,10 @@ def _stays_outdated(records: pd.DataFrame, is_dropped: pd.Series) -> pd.Series:
 def _keep_the_rest_standing(store: Store, records: pd.DataFrame, is_dropped: pd.Series) -> None:
     """The dropped records may be the last to have said which definition or weights are the current ones."""
     kept, is_current = records[~is_dropped], ~is_dropped & ~is_outdated(records)
-    before = standing(records).loc[lambda cells: is_current[cells.index]]
+    before = current_records(records).loc[lambda cells: is_current[cells.index]]
     latest = before.query("has_latest_key").index
     lose_their_weights = before.index.intersection(kept.index[is_outdated(kept)])
-    lose_their_key = latest.difference(standing(kept).query("has_latest_key").index)
+    lose_their_key = latest.difference(current_records(kept).query("has_latest_key").index)
     # What is restated last has the current definition.
     for displaced in (lose_their_weights, latest) if len(lose_their_weights) else (lose_their_key,):
         if len(displaced):

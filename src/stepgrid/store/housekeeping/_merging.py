@@ -15,7 +15,7 @@ from stepgrid._support import as_list, counted, listing, warn
 from stepgrid.errors import InputError
 from stepgrid.results import BEFORE_ALL, DIMENSIONS, checkpoint_name, from_frame, to_frame
 from stepgrid.store._calls import describe_call
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._files import checksum_in
 from stepgrid.store._item_text import ItemTexts
 from stepgrid.store._outputs import parse_output
@@ -72,7 +72,7 @@ def _merge_one(source: Store, target: Store) -> pd.DataFrame:
         erase_dropped_rows(target, target.records(), files_named_by(new))
 
     records = to_frame([from_frame(ours), from_frame(new)])
-    merged = standing(records)
+    merged = current_records(records)
     if len(merged):
         labelled = select_rows(merged, {}, target.folder.name)
         warn_about_mixed_cells(labelled)
@@ -83,7 +83,7 @@ def _merge_one(source: Store, target: Store) -> pd.DataFrame:
 
 
 def _new_item_text(source: Store, target: Store, records: pd.DataFrame) -> set[str]:
-    theirs, ours = (ItemTexts(store.files).standing(records["key"].unique()) for store in (source, target))
+    theirs, ours = (ItemTexts(store.files).latest(records["key"].unique()) for store in (source, target))
     return {path for task, path in theirs.items() if task not in ours}
 
 
@@ -114,7 +114,7 @@ def _checked_content(path: str, content: bytes) -> bytes:
 
 def _hidden(records: pd.DataFrame, merged: pd.DataFrame, store_name: str) -> pd.DataFrame:
     """The results that one store showed, and that the merged store does not."""
-    before = standing(records)
+    before = current_records(records)
     before = before[before["status"] == "done"]
     places = cell_index(merged).get_indexer(cell_index(before)) if len(before) else np.empty(0, int)
     before, after = before[places >= 0], merged.iloc[places[places >= 0]]

@@ -10,7 +10,7 @@ from stepgrid._support import nearest
 from stepgrid.errors import InputError
 from stepgrid.labels import plain_label
 from stepgrid.results import checkpoint_name
-from stepgrid.store._current_records import is_outdated, standing
+from stepgrid.store._current_records import current_records, is_outdated
 from stepgrid.store._edits import Rename
 from stepgrid.store._item_text import ItemTexts
 from stepgrid.store._store import Store
@@ -56,7 +56,7 @@ def rename(
     if has_moved.any():
         _copy_item_text(store, records[has_moved], renamed[has_moved])
         store.rename(edit)
-    return len(standing(renamed[has_moved]))
+    return len(current_records(renamed[has_moved]))
 
 
 def _copy_item_text(store: Store, before: pd.DataFrame, after: pd.DataFrame) -> None:

@@ -21,7 +21,7 @@ from stepgrid.results import (
     stored_arrays,
     warn_about_suspect_cells,
 )
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._store import Store
 from stepgrid.store.reading._open_results import SELDOM_READ, selected, with_warnings
 
@@ -105,7 +105,7 @@ def _cells_of_task(store: Store, task: str, selectors: Mapping[str, Any]) -> pd.
     if is_lost.any() and not (cells["arrays"] != "").any():
         raise StorageError(f"The arrays of {task} are missing or damaged. Run the sweep again.")
     if not (cells["arrays"] != "").any():
-        others = standing(records).query("arrays != ''")["task"].unique()
+        others = current_records(records).query("arrays != ''")["task"].unique()
         raise NotFoundError(
             f"{store.folder.name} has no arrays of {task} for this selection. "
             + (

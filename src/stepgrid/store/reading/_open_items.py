@@ -26,7 +26,7 @@ from stepgrid.results import (
     stack,
     stored_names,
 )
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._item_text import TEXT, ItemTexts
 from stepgrid.store._store import Store
 from stepgrid.store.reading._open_results import SELDOM_READ, shown_cells
@@ -112,7 +112,7 @@ def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
     records = store.records(without=SELDOM_READ)
     has_its_reference = are_among(records, dataset.encoding.get("references", []), ["step", "reference"])
     is_behind = (records["reference"] == "") | has_its_reference
-    records = standing(records[is_behind], with_retired=True)
+    records = current_records(records[is_behind], with_retired=True)
     for name in CHECKPOINT:
         records = records[records[name].isin(dataset[name].values)]
     cells = [

@@ -12,7 +12,7 @@ from xarray.backends import BackendEntrypoint
 from stepgrid._support import flag
 from stepgrid.labels import in_family_order
 from stepgrid.results import build_dataset, warn_about_suspect_cells
-from stepgrid.store._current_records import standing
+from stepgrid.store._current_records import current_records
 from stepgrid.store._store import Store, is_store
 from stepgrid.store.migrations import may_be_wrong, warn_about_doubts
 from stepgrid.store.reading._consistency import warn_about_mixed_cells, warn_about_mixed_runs
@@ -64,9 +64,9 @@ def selected(
     if flag("abandoned", selectors.pop("abandoned", False)):
         records = records.assign(abandoned=0)
     if (reference_step := selectors.pop("reference_step", None)) is None:
-        cells = with_like_references(standing(records), records)
+        cells = with_like_references(current_records(records), records)
     else:
-        cells = compared_with(reference_step, standing(records), records)
+        cells = compared_with(reference_step, current_records(records), records)
     return select_cells(cells, selectors, store.folder.name, with_members=with_members)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from stepgrid import checkpoints
 from stepgrid._support import hash_files, named_steps, warn
-from stepgrid.checkpoints import Spec, have_forked
+from stepgrid.checkpoints import CheckpointSpec, have_forked
 from stepgrid.errors import StepgridError
 from stepgrid.labels import run_name
 from stepgrid.results import CHECKPOINT, IMPORTED, are_among, place_of_weights
@@ -23,7 +23,7 @@ from stepgrid.weights import local_files
 
 
 def overtaken_steps(
-    records: pd.DataFrame, versions: Mapping[Spec, str], *, is_live: bool = False
+    records: pd.DataFrame, versions: Mapping[CheckpointSpec, str], *, is_live: bool = False
 ) -> set[Labels]:
     """`versions` are as they are now. A run that `is_live` is being written by a trainer."""
     columns = [*CHECKPOINT, "version", "weights", "abandoned"]
@@ -44,7 +44,7 @@ def overtaken_steps(
     return overtaken
 
 
-def forked_steps(records: pd.DataFrame, specs: Sequence[Spec]) -> set[Labels]:
+def forked_steps(records: pd.DataFrame, specs: Sequence[CheckpointSpec]) -> set[Labels]:
     """Each stored step whose Trainer's log went another way than that of its run's newest save."""
     seen = records[(records["version"] != "") & (records["commit"] == "")].sort_values("time")
     seen = seen.drop_duplicates(CHECKPOINT, keep="last")[[*CHECKPOINT, "source", "abandoned"]]
@@ -64,7 +64,7 @@ def forked_steps(records: pd.DataFrame, specs: Sequence[Spec]) -> set[Labels]:
     return forked
 
 
-def relabelled_steps(records: pd.DataFrame, specs: Sequence[Spec]) -> set[Labels]:
+def relabelled_steps(records: pd.DataFrame, specs: Sequence[CheckpointSpec]) -> set[Labels]:
     """Each stored step whose very weights the grid now has under another step."""
     in_grid = {spec.labels for spec in specs}
     by_path = {(spec.run, spec.original or spec.source): spec for spec in specs}
@@ -104,7 +104,7 @@ def abandoned_versions(records: pd.DataFrame) -> set[tuple[Labels, str]]:
     return {(row[:4], row[4]) for row in rows}
 
 
-def is_replaced(spec: Spec, version: str, held_since: int, records: pd.DataFrame) -> bool:
+def is_replaced(spec: CheckpointSpec, version: str, held_since: int, records: pd.DataFrame) -> bool:
     """Whether the store has seen a later save of a step than the one that an earlier watch left held."""
     is_of_step = are_among(records, [spec.labels], CHECKPOINT) & (records["version"] != "")
     of_this_save = records[is_of_step & (records["version"] == version)]
@@ -112,7 +112,7 @@ def is_replaced(spec: Spec, version: str, held_since: int, records: pd.DataFrame
     return bool(((others["sweep"] > held_since) | (others["time"] > of_this_save["time"].max())).any())
 
 
-def _is_saved_again(spec: Spec, version: str, sightings: Sequence[pd.Series]) -> bool:
+def _is_saved_again(spec: CheckpointSpec, version: str, sightings: Sequence[pd.Series]) -> bool:
     """Another tokenizer or loader, or another folder under the same labels, is no new save."""
     if not isinstance(path := spec.original or spec.source, Path):
         return False
@@ -126,7 +126,7 @@ def _is_saved_again(spec: Spec, version: str, sightings: Sequence[pd.Series]) ->
     return not any(seen.weights and set(seen.weights.split()) <= hashes for seen in sightings)
 
 
-def _is_left_behind(later: pd.Series, saved_again: Spec, *, is_live: bool) -> bool:
+def _is_left_behind(later: pd.Series, saved_again: CheckpointSpec, *, is_live: bool) -> bool:
     path, new = _path_of(later), Path(str(saved_again.source))
     if not path.exists():
         return is_live or later.time < _latest("st_ctime_ns", new)

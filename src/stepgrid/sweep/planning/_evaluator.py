@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from stepgrid._support import collecting_rarely, require_model_libraries, warn
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import ExistsError, InputError
 from stepgrid.results import checkpoint_name
 from stepgrid.store import Store, describe_call, warn_about_mixed_folders
@@ -57,7 +57,7 @@ class Evaluator:
         self._command = command
         self._checked_runs: set[Run] = set()
 
-    def plan(self, specs: Sequence[Spec], among: Sequence[Spec] | None = None) -> Plan:
+    def plan(self, specs: Sequence[CheckpointSpec], among: Sequence[CheckpointSpec] | None = None) -> Plan:
         """`among` is the grid in which a reference such as "last" is looked for, if it is larger."""
         tasks = self.prepared.tasks
         references = References(among or specs, tasks)

@@ -19,7 +19,7 @@ import pandas as pd
 
 from stepgrid import scoring, weights
 from stepgrid._support import counted, digest, listing, quiet, read_cache, warn, write_cache
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.corpora import tokens_around
 from stepgrid.errors import StepgridError
 from stepgrid.results import CURRENT_RULES
@@ -33,9 +33,9 @@ _EMBEDDINGS = re.compile(r"embed|lm_head|wte|shared|\.decoder\.(lora|base_layer)
 def without_wrong_cells(
     cells: pd.DataFrame,
     doubted: pd.Series,
-    specs: Sequence[Spec],
+    specs: Sequence[CheckpointSpec],
     tasks: Mapping[str, Task],
-    versions: Mapping[Spec, str],
+    versions: Mapping[CheckpointSpec, str],
 ) -> pd.DataFrame:
     """`doubted` says which of them readers are warned of. A sweep knows the code too, and so finds more."""
     old = cells[cells["rules"] != CURRENT_RULES]
@@ -58,7 +58,10 @@ def without_wrong_cells(
 
 
 def _wrong_in_first_release(
-    cells: pd.DataFrame, specs: Sequence[Spec], tasks: Mapping[str, Task], versions: Mapping[Spec, str]
+    cells: pd.DataFrame,
+    specs: Sequence[CheckpointSpec],
+    tasks: Mapping[str, Task],
+    versions: Mapping[CheckpointSpec, str],
 ) -> list[Any]:
     exposed = [label for label, task in tasks.items() if task.corrections and not task.is_group]
     old = cells[(cells["rules"] == "") & cells["task"].isin(exposed)]
@@ -70,10 +73,12 @@ def _wrong_in_first_release(
     ]
 
 
-def _traits_of(specs: Sequence[Spec], versions: Mapping[Spec, str]) -> dict[Spec, Traits]:
+def _traits_of(
+    specs: Sequence[CheckpointSpec], versions: Mapping[CheckpointSpec, str]
+) -> dict[CheckpointSpec, Traits]:
     """Each local checkpoint is looked at. So is each on the hub, unless its run's two ends are alike."""
     runs = defaultdict(list)
-    traits: dict[Spec, Traits] = {}
+    traits: dict[CheckpointSpec, Traits] = {}
     for spec in sorted(specs, key=lambda spec: spec.step):
         runs[spec.run].append(spec)
     for run in runs.values():
@@ -88,7 +93,7 @@ def _traits_of(specs: Sequence[Spec], versions: Mapping[Spec, str]) -> dict[Spec
     return traits
 
 
-def _look_at(spec: Spec, version: str | None) -> Traits:
+def _look_at(spec: CheckpointSpec, version: str | None) -> Traits:
     """No weights are fetched. Checkpoints that differ only in their weights are read once."""
     by_version = f"traits/{digest(CURRENT_RULES, spec.origin, version)}"
     if traits := read_cache(by_version):

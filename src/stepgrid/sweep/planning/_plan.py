@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepgrid._support import listing
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.results import CHECKPOINT, NO_REFERENCE, TaskInfo, replaced, to_frame
 from stepgrid.store import AnnouncedCheckpoint, pending_records
 from stepgrid.suites import Labels
@@ -20,19 +20,19 @@ from stepgrid.sweep.planning._stored import Stored
 
 @dataclass(frozen=True)
 class Plan:
-    specs: Sequence[Spec]
+    specs: Sequence[CheckpointSpec]
     labels: Sequence[str]
     references: References
     is_left: np.ndarray  # [checkpoint, task]
     finished: pd.DataFrame  # The stored cells that stand, with the grid's counts of parameters and tokens.
     restated: pd.DataFrame  # Stored results that are to be written again, so that readers are shown them.
     pending: pd.DataFrame  # A record for each cell that is left.
-    versions: Mapping[Spec, str]  # Of the weights that the finished cells belong to.
+    versions: Mapping[CheckpointSpec, str]  # Of the weights that the finished cells belong to.
     notices: Sequence[str]
     abandoned: Collection[Labels]  # Stored steps that their runs turn out to have left behind.
 
     @cached_property
-    def left(self) -> list[Spec]:
+    def left(self) -> list[CheckpointSpec]:
         """The checkpoints that have work left, in the order in which to do it."""
         has_work = set(np.flatnonzero(self.is_left.any(axis=1)).tolist())
         ordered = [spec for spec in coarse_to_fine(self.specs) if self._numbers[spec] in has_work]
@@ -43,7 +43,7 @@ class Plan:
     def n_left(self) -> int:
         return int(self.is_left.sum())
 
-    def labels_left(self, spec: Spec) -> list[str]:
+    def labels_left(self, spec: CheckpointSpec) -> list[str]:
         flags = self.is_left[self._numbers[spec]].tolist()
         return [label for label, is_left in zip(self.labels, flags, strict=True) if is_left]
 
@@ -52,11 +52,11 @@ class Plan:
         columns = [*CHECKPOINT, "key", "source", "version"]
         return pd.concat([records[columns], self.pending[columns], self.restated[columns]])
 
-    def finished_cells(self, spec: Spec) -> pd.DataFrame:
+    def finished_cells(self, spec: CheckpointSpec) -> pd.DataFrame:
         return self.finished.iloc[self._finished_rows.get(self._numbers[spec], [])]
 
     @cached_property
-    def _numbers(self) -> dict[Spec, int]:
+    def _numbers(self) -> dict[CheckpointSpec, int]:
         return {spec: number for number, spec in enumerate(self.specs)}
 
     @cached_property
@@ -65,7 +65,7 @@ class Plan:
 
 
 def make_plan(
-    specs: Sequence[Spec], tasks: Sequence[TaskInfo], references: References, stored: Stored
+    specs: Sequence[CheckpointSpec], tasks: Sequence[TaskInfo], references: References, stored: Stored
 ) -> Plan:
     candidates, versions = stored.candidates, stored.versions
     valid = _of_current_references(candidates[candidates["is_right"]], specs, references, versions)
@@ -111,7 +111,10 @@ def _places(cells: pd.DataFrame, columns: Mapping[str, int]) -> tuple[np.ndarray
 
 
 def _in_changed_runs(
-    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str], is_left: np.ndarray
+    newest: pd.DataFrame,
+    specs: Sequence[CheckpointSpec],
+    versions: Mapping[CheckpointSpec, str],
+    is_left: np.ndarray,
 ) -> np.ndarray:
     """For each checkpoint, whether its run has work left, and has moved or been trained again.
 
@@ -128,11 +131,11 @@ def _in_changed_runs(
 
 
 def _pending(
-    specs: Sequence[Spec],
+    specs: Sequence[CheckpointSpec],
     tasks: Sequence[TaskInfo],
     is_left: np.ndarray,
     is_void: np.ndarray,
-    versions: Mapping[Spec, str],
+    versions: Mapping[CheckpointSpec, str],
 ) -> pd.DataFrame:
     busy = np.flatnonzero(is_left.any(axis=1))
     grid = [
@@ -145,11 +148,14 @@ def _pending(
 
 
 def _of_current_references(
-    cells: pd.DataFrame, specs: Sequence[Spec], references: References, versions: Mapping[Spec, str]
+    cells: pd.DataFrame,
+    specs: Sequence[CheckpointSpec],
+    references: References,
+    versions: Mapping[CheckpointSpec, str],
 ) -> pd.DataFrame:
     outdated = []
     for row, reference in references.of_cells(cells, specs):
-        if isinstance(reference, Spec):
+        if isinstance(reference, CheckpointSpec):
             is_current = row.reference == identify_reference(reference, versions.get(reference, ""))
         else:
             is_current = reference is None and row.reference == NO_REFERENCE
@@ -158,7 +164,9 @@ def _of_current_references(
     return cells.drop(outdated) if outdated else cells
 
 
-def _with_counts_of_grid(cells: pd.DataFrame, specs: Sequence[Spec]) -> tuple[pd.DataFrame, np.ndarray]:
+def _with_counts_of_grid(
+    cells: pd.DataFrame, specs: Sequence[CheckpointSpec]
+) -> tuple[pd.DataFrame, np.ndarray]:
     """`params` and `tokens` decide no number, so a grid that states new ones needs nothing computed."""
     counts, has_changed = {}, np.zeros(len(cells), dtype=bool)
     for name in "params", "tokens":
@@ -169,7 +177,7 @@ def _with_counts_of_grid(cells: pd.DataFrame, specs: Sequence[Spec]) -> tuple[pd
 
 
 def _notices_of_other_sources(
-    newest: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+    newest: pd.DataFrame, specs: Sequence[CheckpointSpec], versions: Mapping[CheckpointSpec, str]
 ) -> list[str]:
     """Two runs can easily get one default label, such as 'checkpoints'."""
     clashes = [
@@ -185,7 +193,7 @@ def _notices_of_other_sources(
     ]
 
 
-def coarse_to_fine(specs: Sequence[Spec]) -> list[Spec]:
+def coarse_to_fine(specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
     runs = defaultdict(list)
     for spec in specs:
         runs[spec.run].append(spec.step)
@@ -193,7 +201,7 @@ def coarse_to_fine(specs: Sequence[Spec]) -> list[Spec]:
     return sorted(specs, key=lambda spec: ranks[spec.run][spec.step])
 
 
-def run_by_run(specs: Sequence[Spec]) -> list[Spec]:
+def run_by_run(specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
     """Each run's checkpoints together, in the order that they already have."""
     places = {run: place for place, run in enumerate(dict.fromkeys(spec.run for spec in specs))}
     return sorted(specs, key=lambda spec: places[spec.run])

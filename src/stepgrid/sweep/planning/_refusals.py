@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepgrid import weights
 from stepgrid._support import listing, quiet
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError
 from stepgrid.measures import context_too_long
 from stepgrid.store import folders_under_one_label
@@ -18,7 +18,7 @@ from stepgrid.sweep.planning._stored import Stored
 from stepgrid.tasks import Task
 
 
-def check_compatibility(specs: Sequence[Spec], tasks: Sequence[Task]) -> None:
+def check_compatibility(specs: Sequence[CheckpointSpec], tasks: Sequence[Task]) -> None:
     """Refuse tasks that some model cannot do, as far as its suite or its config alone can tell."""
     generating = [task.label for task in tasks if task.generates]
     context_length = max((task.context_length or 0 for task in tasks), default=0)
@@ -68,7 +68,7 @@ def refuse_taken_families(plan: Plan, stored: Stored) -> None:
             )
 
 
-def refuse_other_models(specs: Sequence[Spec], stored: Stored) -> None:
+def refuse_other_models(specs: Sequence[CheckpointSpec], stored: Stored) -> None:
     """A load function or another `model_key` makes another model of the same files."""
     done = stored.shown[(stored.shown["status"] == "done") & (stored.shown["number"] >= 0)]
     for number, version in done[["number", "version"]].drop_duplicates().itertuples(index=False):

@@ -12,10 +12,10 @@ import pandas as pd
 
 from stepgrid import checkpoints
 from stepgrid._support import listing, logger, quiet
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.measures import Options
 from stepgrid.results import CHECKPOINT, NO_REFERENCE, are_among, to_frame
-from stepgrid.store import Store, may_be_wrong, standing
+from stepgrid.store import Store, current_records, may_be_wrong
 from stepgrid.suites import Labels
 from stepgrid.sweep._workload import References, Workload
 from stepgrid.sweep.planning._abandoned import forked_steps, overtaken_steps, relabelled_steps
@@ -41,14 +41,19 @@ class Stored:
 
     candidates: pd.DataFrame
     newest: pd.DataFrame
-    versions: Mapping[Spec, str]
+    versions: Mapping[CheckpointSpec, str]
     shown: pd.DataFrame
     records: pd.DataFrame
     abandoned: Collection[Labels] = ()
 
 
 def read_stored(
-    store: Store | None, specs: Sequence[Spec], workload: Workload, references: References, *, overwrite: bool
+    store: Store | None,
+    specs: Sequence[CheckpointSpec],
+    workload: Workload,
+    references: References,
+    *,
+    overwrite: bool,
 ) -> Stored:
     records = store.records({spec.run for spec in specs}) if store else to_frame([])
     grid = pd.MultiIndex.from_tuples([spec.labels for spec in specs])
@@ -65,7 +70,7 @@ def read_stored(
     is_reusable = _claims_outputs(candidates, workload.options) & (not overwrite)
     if store and not overwrite:
         is_reusable &= _has_whole_outputs(store, candidates, workload.options)
-    shown = standing(records)
+    shown = current_records(records)
     is_shown = candidates["id"].isin(shown["id"][shown["has_latest_key"] & (shown["status"] == "done")])
     doubted = may_be_wrong(candidates, records, store.calls) if store else pd.Series(dtype=bool)
     right = without_wrong_cells(_of_current_reads(candidates), doubted, specs, workload.tasks, versions)
@@ -85,8 +90,8 @@ def of_same_tasks(cells: pd.DataFrame, workload: Workload) -> pd.DataFrame:
 
 
 def _versions_now(
-    newest: pd.DataFrame, candidates: pd.DataFrame, specs: Sequence[Spec], references: References
-) -> dict[Spec, str]:
+    newest: pd.DataFrame, candidates: pd.DataFrame, specs: Sequence[CheckpointSpec], references: References
+) -> dict[CheckpointSpec, str]:
     """The hub is asked only about checkpoints that may have something to reuse."""
     last_seen = _versions_of_references(candidates, specs, references)
     with_candidates = set(candidates["number"].unique().tolist())
@@ -99,19 +104,19 @@ def _versions_now(
 
 
 def _versions_of_references(
-    cells: pd.DataFrame, specs: Sequence[Spec], references: References
-) -> dict[Spec, str | None]:
+    cells: pd.DataFrame, specs: Sequence[CheckpointSpec], references: References
+) -> dict[CheckpointSpec, str | None]:
     """The version that each of these cells' references had when they were computed."""
-    versions: dict[Spec, str | None] = {}
+    versions: dict[CheckpointSpec, str | None] = {}
     for row, reference in references.of_cells(cells, specs):
         name, _, version = row.reference.rpartition("@")
-        if isinstance(reference, Spec) and reference.id == name:
+        if isinstance(reference, CheckpointSpec) and reference.id == name:
             versions[reference] = version
     return versions
 
 
 def _of_current_weights(
-    cells: pd.DataFrame, specs: Sequence[Spec], versions: Mapping[Spec, str]
+    cells: pd.DataFrame, specs: Sequence[CheckpointSpec], versions: Mapping[CheckpointSpec, str]
 ) -> pd.DataFrame:
     stored = cells["version"].cat
     current_codes = stored.categories.get_indexer([versions.get(spec) for spec in specs])

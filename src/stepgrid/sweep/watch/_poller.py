@@ -18,7 +18,7 @@ from stepgrid.checkpoints import (
     steps_between_saves,
 )
 from stepgrid.errors import InputError
-from stepgrid.sweep.watch._snapshots import Arrival, Holds, Signature, signature_of
+from stepgrid.sweep.watch._snapshots import Arrival, Signature, Snapshots, signature_of
 from stepgrid.weights import files_under
 
 SETTLING = 2.0  # Seconds for which a checkpoint must lie unchanged, if no file marks it as whole.
@@ -38,19 +38,19 @@ class _Sighting:
     taken: Signature | None = None  # The files that were last passed on.
 
 
-class Lookout:
+class Poller:
     """It only reads the trainer's files. What it finds goes into `news`, for the thread that scores."""
 
     def __init__(
         self,
         grids: Sequence[LiveRuns],
-        holds: Holds,
+        snapshots: Snapshots,
         scored: Collection[Path],
         every: float,
         budget: int | None,
     ) -> None:
         """`scored` are the paths that stored results came from."""
-        self._grids, self._holds, self._every, self._budget = grids, holds, every, budget
+        self._grids, self._snapshots, self._every, self._budget = grids, snapshots, every, budget
         self._scored = set(scored)
         self.news: queue.SimpleQueue[News] = queue.SimpleQueue()
         self.last_change = time.monotonic()  # Or when it last saw something that was yet to be passed on.
@@ -63,7 +63,7 @@ class Lookout:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
-        self.inherited = self._holds.open()
+        self.inherited = self._snapshots.open()
         for arrival in self.inherited:
             self._sightings[arrival.path] = _Sighting({}, 0, taken=arrival.signature)
             self._accounted_for.add(arrival.path)
@@ -154,7 +154,7 @@ class Lookout:
         if seen.taken is None or not _is_part_of(arrival.signature, seen.taken):
             # One that an earlier call scored is most likely done with. It is worth a link, but not a copy.
             is_old = arrival.path in self._scored and "step" in arrival.values and self.last_look < 0
-            would_be_copied = is_old and not self._holds.is_on_disk_of(arrival)
+            would_be_copied = is_old and not self._snapshots.is_on_disk_of(arrival)
             held = arrival if would_be_copied else self._hold(arrival)
             if held is None:
                 return
@@ -173,20 +173,20 @@ class Lookout:
             )
         if (
             self._budget is not None
-            and arrival.size + sum(held.size for held in self._holds.live) > self._budget
+            and arrival.size + sum(held.size for held in self._snapshots.live) > self._budget
         ):
             return None
-        has_copied = self._holds.has_had_to_copy
+        has_copied = self._snapshots.has_had_to_copy
         try:
-            held = self._holds.hold(arrival)
+            held = self._snapshots.hold(arrival)
         except FileNotFoundError:
             raise
         except OSError as error:
             self.news.put(f"{arrival.path} could not be held, so it is read where it is. {reason(error)}")
             return arrival
-        if self._holds.has_had_to_copy and not has_copied:
+        if self._snapshots.has_had_to_copy and not has_copied:
             self.news.put(
-                f"Checkpoints are copied into {self._holds.folder}, since they cannot be linked there. "
+                f"Checkpoints are copied into {self._snapshots.folder}, since they cannot be linked there. "
                 "A hold_dir on the run's own disk would take no time and no room."
             )
         return held
@@ -214,7 +214,7 @@ class Lookout:
             )
 
     def _report_missed(self, what_happened: str) -> None:
-        has_no_room = self._budget is not None and self._holds.live
+        has_no_room = self._budget is not None and self._snapshots.live
         remedy = "Raise disk_budget" if has_no_room else "Start watching sooner, lower `every`"
         self.news.put(f"Missed: {what_happened} before a copy was held. {remedy}, or keep more checkpoints.")
 

@@ -1,7 +1,7 @@
 """Copies of a live run's checkpoints, which outlast the trainer's rotation until they have been scored.
 
-A hold is a folder with the checkpoint in it, under its own name, and a manifest that is written last. So
-a later watch can take over the holds of one that was killed.
+A snapshot is a folder with the checkpoint in it, under its own name, and a manifest that is written last. So
+a later watch can take over the snapshots of one that was killed.
 """
 
 import json
@@ -32,7 +32,7 @@ class Arrival:
     values: Values
     path: Path
     signature: Signature
-    folder: Path | None = None  # Of its hold, if it has one.
+    folder: Path | None = None  # Of its snapshot, if it has one.
 
     @property
     def held_at(self) -> Path | None:
@@ -64,8 +64,8 @@ def signature_of(path: Path, names: Sequence[str]) -> Signature:
     return {name: [status.st_size, status.st_mtime_ns] for name, status in statuses.items()}
 
 
-class Holds:
-    """The holds of one watch. Two threads use it: one makes holds, and the other releases them."""
+class Snapshots:
+    """The snapshots of one watch. Two threads use it: one makes them, and the other releases them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -131,7 +131,7 @@ class Holds:
             self._live.discard(arrival)
 
     def close(self) -> None:
-        """It leaves nothing behind but the holds that are still live."""
+        """It leaves nothing behind but the snapshots that are still live."""
         self._lock.release()
         if not self._live:
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -14,7 +14,7 @@ import xarray as xr
 
 from stepgrid import checkpoints
 from stepgrid._support import byte_count, counted, digest, in_bytes, listing, real, reason, warn
-from stepgrid.checkpoints import LiveRuns, Spec, have_forked, is_lightnings_last
+from stepgrid.checkpoints import CheckpointSpec, LiveRuns, have_forked, is_lightnings_last
 from stepgrid.errors import InputError, RunError
 from stepgrid.labels import RunTemplate, in_family_order
 from stepgrid.results import (
@@ -27,7 +27,7 @@ from stepgrid.results import (
     place_of_weights,
     warn_about_suspect_cells,
 )
-from stepgrid.store import Store, standing
+from stepgrid.store import Store, current_records
 from stepgrid.suites import Labels, Run
 from stepgrid.sweep._session import Session
 from stepgrid.sweep._settings import SETTING_NAMES
@@ -41,8 +41,8 @@ from stepgrid.sweep.planning import (
     of_same_tasks,
     overtaken_steps,
 )
-from stepgrid.sweep.watch._poller import Lookout, News
-from stepgrid.sweep.watch._snapshots import Arrival, Holds
+from stepgrid.sweep.watch._poller import News, Poller
+from stepgrid.sweep.watch._snapshots import Arrival, Snapshots
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -124,11 +124,11 @@ class Watch:
         self._trackers = TrackerSink(trackers + ([] if wandb is None else [WandbRuns(wandb)]))
         budget = options.get("disk_budget")
         budget = None if budget is None else byte_count("disk_budget", budget)
-        self._holds = Holds(_folder_for_holds(grids, self._store, hold_dir))
-        self._lookout = Lookout(
-            grids, self._holds, _scored_paths(self._store), real(0.01)("every", every), budget
+        self._snapshots = Snapshots(_folder_for_snapshots(grids, self._store, hold_dir))
+        self._poller = Poller(
+            grids, self._snapshots, _scored_paths(self._store), real(0.01)("every", every), budget
         )
-        self._waiting: list[tuple[Spec, Arrival]] = []
+        self._waiting: list[tuple[CheckpointSpec, Arrival]] = []
         self._under_way: dict[Labels, Arrival] = {}
         self._failed: deque[Arrival] = deque()
         self._latest: dict[Labels, Arrival] = {}  # The newest save of each step.
@@ -137,7 +137,7 @@ class Watch:
         self._last_result = 0.0
         self.has_failures = False
 
-        self._lookout.start()
+        self._poller.start()
         try:
             self._evaluator = Evaluator(tasks, output_dir, **options)
             _refuse_references_within_the_run(self._evaluator)
@@ -170,23 +170,23 @@ class Watch:
             if not session.is_idle and (result := session.next_result()):
                 session.wait_for_writes()
                 self._finish(result)
-            while self._failed and (len(self._failed) > _FAILURES_KEPT or self._lookout.is_out_of_room):
+            while self._failed and (len(self._failed) > _FAILURES_KEPT or self._poller.is_out_of_room):
                 self._release(self._failed.popleft())
 
     def _is_over(self, session: Session) -> bool:
         if session.has_ended or self._until_idle is None or self._waiting or not session.is_idle:
             return session.has_ended
         # A whole look must have found nothing new after the time was up.
-        deadline = max(self._lookout.last_change, self._last_result) + self._until_idle
+        deadline = max(self._poller.last_change, self._last_result) + self._until_idle
         if time.monotonic() > deadline:
-            self._lookout.wake()
-        return self._lookout.last_look > deadline and self._lookout.news.empty()
+            self._poller.wake()
+        return self._poller.last_look > deadline and self._poller.news.empty()
 
     def _take_news(self, patience: float) -> None:
         news: list[News] = []
         with suppress(queue.Empty):
             while True:
-                news.append(self._lookout.news.get(timeout=0 if news else patience))
+                news.append(self._poller.news.get(timeout=0 if news else patience))
         for item in news:
             if isinstance(item, Exception):
                 raise item
@@ -194,10 +194,10 @@ class Watch:
                 warn(item)
             elif spec := self._spec_of(item):
                 self._waiting.append((spec, item))
-            elif item not in self._lookout.inherited or item.is_still_there():
+            elif item not in self._poller.inherited or item.is_still_there():
                 self._release(item)  # Otherwise it is the only copy, and a wider selection may want it.
 
-    def _spec_of(self, arrival: Arrival) -> Spec | None:
+    def _spec_of(self, arrival: Arrival) -> CheckpointSpec | None:
         """None if it is not to be scored."""
         try:
             spec = self._grids[arrival.grid].spec_of(arrival.values, arrival.path, arrival.held_at)
@@ -206,7 +206,7 @@ class Watch:
             return None
         return spec if spec and self._is_newest_save(spec, arrival) else None
 
-    def _is_newest_save(self, spec: Spec, arrival: Arrival) -> bool:
+    def _is_newest_save(self, spec: CheckpointSpec, arrival: Arrival) -> bool:
         """Lightning saves a step again under another name, and keeps a copy of its latest as last.ckpt."""
         other = self._latest.get(spec.labels, arrival)
         if other.path.parent != arrival.path.parent:
@@ -248,7 +248,7 @@ class Watch:
             self._runs |= new_runs
             self._trackers.send(self._store.load(self._stored_cells(new_runs)))
 
-    def _obsolete_among(self, specs: Sequence[Spec]) -> list[Spec]:
+    def _obsolete_among(self, specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
         """Saves that a later one has replaced, and steps that their run has abandoned."""
         runs = {spec.run for spec in specs}
         records = self._store.records(runs)
@@ -257,7 +257,7 @@ class Watch:
         obsolete = [
             spec
             for spec, version in versions.items()
-            if (arrival := self._under_way[spec.labels]) in self._lookout.inherited
+            if (arrival := self._under_way[spec.labels]) in self._poller.inherited
             and not arrival.is_still_there()
             and is_replaced(spec, version, arrival.held_since, records)
         ]
@@ -269,7 +269,7 @@ class Watch:
         obsolete += [spec for spec, version in versions.items() if (spec.labels, version) in left_behind]
         return obsolete + [spec for spec in specs if spec not in obsolete and self._has_forked(spec)]
 
-    def _has_forked(self, spec: Spec) -> bool:
+    def _has_forked(self, spec: CheckpointSpec) -> bool:
         """Whether the Trainer's newest save went another way than this checkpoint did."""
         save = self._under_way[spec.labels]
         of_run = (arrival for labels, arrival in self._latest.items() if labels[:3] == spec.run)
@@ -288,12 +288,12 @@ class Watch:
             self._failed.append(arrival)
 
     def _release(self, arrival: Arrival) -> None:
-        self._holds.release(arrival)
-        if self._lookout.is_out_of_room:
-            self._lookout.wake()
+        self._snapshots.release(arrival)
+        if self._poller.is_out_of_room:
+            self._poller.wake()
 
     def _stored_cells(self, runs: Collection[Run]) -> pd.DataFrame:
-        return of_same_tasks(standing(self._store.records(runs)), self._evaluator.workload)
+        return of_same_tasks(current_records(self._store.records(runs)), self._evaluator.workload)
 
     def _dataset(self) -> xr.Dataset:
         if not self._runs:
@@ -315,22 +315,22 @@ class Watch:
 
     def _close(self, *, keep_all: bool) -> None:
         """What was not scored stays held. If the watch never began, only what the trainer has deleted."""
-        self._lookout.stop()
-        for arrival in () if keep_all else self._holds.live:
+        self._poller.stop()
+        for arrival in () if keep_all else self._snapshots.live:
             if arrival.is_still_there():
-                self._holds.release(arrival)
-        self._holds.close()
-        if held := self._holds.live:
+                self._snapshots.release(arrival)
+        self._snapshots.close()
+        if held := self._snapshots.live:
             warn(
-                f"{self._holds.folder} still holds {counted(len(held), 'checkpoint')} that did not finish, "
-                f"in {in_bytes(sum(arrival.size for arrival in held))}. Watch again to score them, or "
-                "delete that folder."
+                f"{self._snapshots.folder} still holds {counted(len(held), 'checkpoint')} that did not "
+                f"finish, in {in_bytes(sum(arrival.size for arrival in held))}. Watch again to score them, "
+                "or delete that folder."
             )
-        if keep_all and (unfinished := self._lookout.unfinished):
+        if keep_all and (unfinished := self._poller.unfinished):
             warn(f"Not yet whole, and so left for the next watch: {listing(unfinished, 3)}.")
 
 
-def _folder_for_holds(grids: Sequence[LiveRuns], store: Store, hold_dir: Place | None) -> Path:
+def _folder_for_snapshots(grids: Sequence[LiveRuns], store: Store, hold_dir: Place | None) -> Path:
     """Each combination of runs and results has its own, so that a later watch finds it again."""
     if hold_dir is None and not store.folder.is_local:
         raise InputError(f"{store.folder.name} is not on a disk, so give a hold_dir to hold checkpoints in.")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, announcing_to, logger, quiet, reason, reason_with_traceback
-from stepgrid.checkpoints import Spec
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError, RunError, StorageError
 from stepgrid.results import NO_REFERENCE
 from stepgrid.runtime import SharedModel, check_before_download, may_be_too_large
@@ -57,7 +57,7 @@ class Inputs:
 
 
 class _WantedReference(NamedTuple):
-    spec: Spec
+    spec: CheckpointSpec
     with_weights: bool
     device: str | None
 
@@ -143,14 +143,14 @@ class _Fetching:
             accepted.add((task.label, spec.run))
         return refusals
 
-    def _fetch(self, spec: Spec, **options: Any) -> "weights.Fetched":
+    def _fetch(self, spec: CheckpointSpec, **options: Any) -> "weights.Fetched":
         logger.debug("Fetching %s from %s.", spec.name, spec.source)
         budget = self._workload.disk_budget
         with quiet():
             return weights.Fetcher(spec, budget=budget, cancellation=self._cancellation, **options).fetch()
 
     def _check_fit(
-        self, spec: Spec, download_size: int, *, generates: bool = False, is_reference: bool = False
+        self, spec: CheckpointSpec, download_size: int, *, generates: bool = False, is_reference: bool = False
     ) -> None:
         device, runtime, counts = self._worker.device(spec.device), self._state.runtime, self._state.params
         is_known = spec.params or spec.model_name in counts
@@ -165,7 +165,9 @@ class _Fetching:
 
     def _references_of(self, job: Job, tasks: list[Task]) -> dict[str, SharedModel | Exception]:
         """The worker keeps the latest job's references, since the next job is likely to have the same."""
-        specs = {t.label: spec for t in tasks if isinstance(spec := job.references.get(t.label), Spec)}
+        specs = {
+            t.label: spec for t in tasks if isinstance(spec := job.references.get(t.label), CheckpointSpec)
+        }
         if not specs:
             return {}
         need_weights = {spec for label, spec in specs.items() if self._workload.tasks[label].needs_weights}

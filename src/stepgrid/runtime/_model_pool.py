@@ -34,7 +34,7 @@ class _Layout(NamedTuple):
     sources: dict[str, str]  # The stored tensor for each weight.
 
 
-class SpareModels:
+class ModelPool:
     """Models that a worker has done with, by their architecture. Only `stage` may run beside the others."""
 
     def __init__(self) -> None:
