@@ -1,12 +1,18 @@
 """A sweep as a Dask bag of records."""
 
 import pickle
+import traceback
+from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
+import torch
 import xarray as xr
 
+import stepgrid
 from stepgrid import evaluate, to_bag, to_dataset
+from stepgrid.measures import TextLoss
 
 from support import tiny
 
@@ -39,3 +45,21 @@ def test_a_bags_records_give_the_same_dataset(swept):
 
 def test_a_bag_itself_gives_the_same_dataset(swept):
     xr.testing.assert_identical(to_dataset(swept.bag), swept.dataset)
+
+
+@pytest.mark.parametrize("kind", ["lm-eval's", "several of lm-eval's", "pairs", "a loss"])
+def test_a_forward_pass_is_at_most_twenty_frames_below_the_caller(run, quiz, corpus, kind):
+    pairs = pd.DataFrame({"good": ["The cat is late"], "bad": ["The cat are late"]})
+    tasks = {"lm-eval's": quiz, "several of lm-eval's": [quiz, "agreement"], "pairs": pairs}
+    stacks = []
+
+    def note(module, _):
+        if isinstance(module, torch.nn.Embedding):
+            stacks.append([frame.filename for frame in traceback.extract_stack()])
+
+    note.__module__ = "stepgrid.tests"  # A user's hook would turn the shortcuts off.
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        evaluate(run[:1], tasks.get(kind, TextLoss(corpus)), limit=4)
+    source = str(Path(stepgrid.__file__).parent)
+    of_scoring = stacks[-1]  # The earlier passes confirm shortcuts.
+    assert 10 < sum(file.startswith(source) for file in of_scoring) <= 20
