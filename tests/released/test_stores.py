@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
-from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_items, open_results
+from stepgrid import HubCheckpoints, StepgridWarning, evaluate, measures, open_items, open_results
 from stepgrid import store as housekeeping
+from stepgrid.users_code import Fingerprint
 
 from support import frozen
 from support.store_model import DAMAGES
@@ -140,3 +141,8 @@ def test_its_numbers_are_computed_again_today(released, study, tmp_path):
         f.sort_values(order, ignore_index=True).drop(columns="loglikelihoods") for f in (items, old_items)
     )
     pd.testing.assert_frame_equal(items, old_items, check_like=True, rtol=1e-4, atol=1e-4)
+
+
+def test_the_classes_that_users_measures_refer_to_go_into_keys_as_they_did():
+    classes = [getattr(measures, name) for name in ("Measure", "Description", "Result", "TextLoss", "Pairs")]
+    assert Fingerprint().of(classes) == "34d7aec9152ba147719468dbcbe74e71"
