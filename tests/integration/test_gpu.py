@@ -11,9 +11,9 @@ import xarray as xr
 from distributed import Client
 
 from stepgrid import LocalCheckpoints, evaluate, local_cluster, recipes, to_bag
-from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import internals, tiny
+from support.inside import CausalScorer
 from support.interrupting import interrupt_each_save
 from support.recipes import files_of
 from support.scoring import questions

@@ -6,7 +6,7 @@ import sys
 
 def test_help_loads_no_model_library():
     script = (
-        "import sys, stepgrid.cli._main as m\n"
+        "import sys, stepgrid.cli as m\n"
         "try: m.main(['--help'])\n"
         "finally: assert not {'torch', 'transformers', 'lm_eval'} & set(sys.modules)"
     )

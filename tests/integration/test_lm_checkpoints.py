@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from stepgrid import PythiaCheckpoints, evaluate
-from stepgrid.cli._main import evaluate_checkpoints
+from stepgrid.cli import evaluate_checkpoints
 
 from support import tiny
 from support.hub import bytes_under

@@ -3,12 +3,12 @@
 import pytest
 
 from support import refusals
+from support.inside import download
 
 
 @pytest.fixture(scope="session")
 def real():
     """Hands back a grid of the real hub once its files are cached, or skips."""
-    from stepgrid.sweep._download import download
 
     def cached(grid):
         for spec, refusal in download(grid._specs):

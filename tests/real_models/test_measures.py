@@ -3,14 +3,13 @@
 import pytest
 
 from stepgrid import HubCheckpoints, PythiaCheckpoints, evaluate
-from stepgrid.corpora._spans import Markers
 from stepgrid.measures import SpanLoss
-from stepgrid.measures.tokenizers._base import Pieces
 
 from support.any_model import (
     assert_masked_scores_equal_the_plain_loop,
     assert_surprisal_is_summed_over_tokens,
 )
+from support.inside import Markers, Pieces
 from support.losses import span_loss_by_hand
 
 

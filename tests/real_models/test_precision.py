@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from stepgrid import PythiaCheckpoints
-from stepgrid.scoring import CausalScorer, Request, choose_backend
 
 from support.cuda import DEVICE, cuda_scorer, in_large_tiles
+from support.inside import CausalScorer, Request, choose_backend
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from stepgrid import HubCheckpoints
-from stepgrid.measures.simplification._formulas import RewardSettings
-from stepgrid.measures.simplification._judges import NUMBER, Entities
-from stepgrid.measures.simplification._reward import Reward, model_versions
+
+from support.inside import NUMBER, Entities, Reward, RewardSettings, model_versions
 
 CPU = torch.device("cpu")
 SOURCE = (

@@ -25,7 +25,7 @@ def interrupted(_):
 
 def write_store(hub, folder, store):
     from stepgrid import HubCheckpoints, evaluate
-    from stepgrid.cli._main import main
+    from stepgrid.cli import main
 
     from support import frozen
 

@@ -13,9 +13,9 @@ import xarray as xr
 
 from stepgrid import HubCheckpoints, StepgridWarning, evaluate, measures, open_items, open_results
 from stepgrid import store as housekeeping
-from stepgrid.users_code import Fingerprint
 
 from support import frozen
+from support.inside import Fingerprint
 from support.store_model import DAMAGES
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 cell with no stored item scores")

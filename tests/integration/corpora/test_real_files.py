@@ -3,11 +3,9 @@
 import pytest
 
 from stepgrid import evaluate
-from stepgrid.corpora._tokens import open_tokens
 from stepgrid.measures import TextLoss, WordAcquisition
-from stepgrid.measures.tokenizers._segmentation import read_morphemes
-from stepgrid.recipes._growing import _vocabulary
 
+from support.inside import growing_vocabulary, open_tokens, read_morphemes
 from support.preparing import key_of
 
 
@@ -45,7 +43,9 @@ def test_megatrons_inputs_and_targets_read_as_they_were_written(folder):
 
 def test_title_lines_are_dropped(shared):
     text = [(shared / "corpora" / "wikitext-2-valid.txt").read_text()]
-    with_titles, without = (_vocabulary.normalised_lines(text, drop_titles=drop) for drop in (False, True))
+    with_titles, without = (
+        growing_vocabulary.normalised_lines(text, drop_titles=drop) for drop in (False, True)
+    )
     assert len(with_titles) - len(without) == 620
 
 

@@ -7,10 +7,10 @@ import pytest
 from lm_eval.api import metrics
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.harness._grades import standard_error
 from stepgrid.measures import TextLoss
 
 from support import tiny
+from support.inside import standard_error
 from support.reference import compare_with_lm_eval, lm_eval_results
 from support.tasks import DOCUMENTS, GENERATION, STORIES
 

@@ -7,10 +7,9 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from stepgrid.measures import ItemError
-from stepgrid.measures._encoding import Encoder
-from stepgrid.scoring.likelihood._causal import CausalScorer
 
 from support import tiny
+from support.inside import CausalScorer, Encoder
 
 words = st.sampled_from([*tiny.TEXT.split()[:8], " ", " ", "\n", "é", "<bos>", "<eos>"])
 texts = st.lists(words, max_size=14).map("".join)

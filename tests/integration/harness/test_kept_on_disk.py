@@ -12,26 +12,33 @@ import xarray as xr
 from huggingface_hub import constants
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
-from stepgrid._support import _prepared_cache, read_prepared, write_prepared
-from stepgrid.harness import _loading, _sources
-from stepgrid.measures import _scores
-from stepgrid.scoring import CausalScorer
-from stepgrid.sweep._settings import Settings
-from stepgrid.sweep.planning._entries import prepare
 
 from support import tiny
+from support.inside import (
+    CausalScorer,
+    Settings,
+    harness_loading,
+    harness_sources,
+    measures_scores,
+    prepare,
+    read_prepared,
+    support_prepared_cache,
+    write_prepared,
+)
 from support.preparing import prepared_task
 
 
 @pytest.fixture(autouse=True)
 def work(hub, tmp_path, monkeypatch):
     """What had to be done afresh: "load" for each request to lm-eval, and "plan" for each plan."""
-    done, load, plan = [], _loading.TaskLoader.load, CausalScorer.plan
-    monkeypatch.setattr(_loading.TaskLoader, "load", lambda *own: done.append("load") or load(*own))
+    done, load, plan = [], harness_loading.TaskLoader.load, CausalScorer.plan
+    monkeypatch.setattr(harness_loading.TaskLoader, "load", lambda *own: done.append("load") or load(*own))
     monkeypatch.setattr(CausalScorer, "plan", lambda *own: done.append("plan") or plan(*own))
-    monkeypatch.setattr(_sources, "SETTLED_NS", 0)
-    monkeypatch.setattr(_scores, "LEAST_TOKENS_KEPT", 0)
-    monkeypatch.setattr(_sources.Sources, "note_lm_eval", lambda own: own.note("files", tmp_path / "lm_eval"))
+    monkeypatch.setattr(harness_sources, "SETTLED_NS", 0)
+    monkeypatch.setattr(measures_scores, "LEAST_TOKENS_KEPT", 0)
+    monkeypatch.setattr(
+        harness_sources.Sources, "note_lm_eval", lambda own: own.note("files", tmp_path / "lm_eval")
+    )
     monkeypatch.chdir(tmp_path)
     return done
 
@@ -134,18 +141,18 @@ def test_other_options_give_another_task(study, options):
 
 def test_a_change_to_stepgrid_or_a_library_breaks_every_key(run, study, work, monkeypatch):
     evaluate(run[:1], "quiz", **study)
-    monkeypatch.setattr(_prepared_cache, "code_version", lambda: "another")
+    monkeypatch.setattr(support_prepared_cache, "code_version", lambda: "another")
     evaluate(run[:1], "quiz", **study)
     assert work == ["load", "plan"] * 2
 
 
 def test_the_version_of_the_code_follows_files_and_libraries(tmp_path, monkeypatch):
-    version = _prepared_cache.code_version.__wrapped__
-    monkeypatch.setattr(_prepared_cache, "__file__", str(tmp_path / "package" / "_support" / "own.py"))
+    version = support_prepared_cache.code_version.__wrapped__
+    monkeypatch.setattr(support_prepared_cache, "__file__", str(tmp_path / "package" / "_support" / "own.py"))
     versions = [version()]
     write("package/scoring/packing.py", {})
     versions.append(version())
-    monkeypatch.setattr(_prepared_cache.metadata, "version", lambda _: "99")
+    monkeypatch.setattr(support_prepared_cache.metadata, "version", lambda _: "99")
     assert len({*versions, version()}) == 3
 
 
@@ -165,7 +172,7 @@ def test_a_relative_path_means_another_file_in_another_folder(tmp_path, monkeypa
 
 
 def test_a_file_that_has_only_just_changed_is_not_trusted(quiz, work, monkeypatch):
-    monkeypatch.setattr(_sources, "SETTLED_NS", 600 * 10**9)
+    monkeypatch.setattr(harness_sources, "SETTLED_NS", 600 * 10**9)
     prepared_task(quiz), prepared_task(quiz)
     assert work == ["load"] * 2
 
@@ -299,7 +306,7 @@ def test_a_damaged_entry_is_made_again(run, study, home, place):
 
 
 def test_the_entry_that_has_gone_unused_for_longest_makes_room(home, monkeypatch):
-    monkeypatch.setattr(_prepared_cache, "MOST_BYTES", 25_000)
+    monkeypatch.setattr(support_prepared_cache, "MOST_BYTES", 25_000)
     for key in "ab":
         write_prepared(key, "x" * 10_000, {})
     for entry in home.glob("stepgrid/prepared/*"):

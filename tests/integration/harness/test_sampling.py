@@ -3,11 +3,10 @@
 import pytest
 
 from stepgrid import evaluate, open_items
-from stepgrid.harness import _definition
 from stepgrid.measures import Measure
-from stepgrid.tasks import _keys
 
 from support import tiny
+from support.inside import harness_definition, tasks_keys
 from support.tasks import GENERATION, STORIES
 
 
@@ -45,7 +44,7 @@ def test_only_sampled_cells_are_computed_again_when_the_method_changes(
     )
     options = {"gen_kwargs": "temperature=0.7,do_sample=True"} if samples and not is_measure else {}
     evaluate(run[:1], task, out, **options)
-    for module in _definition, _keys:
+    for module in harness_definition, tasks_keys:
         monkeypatch.setattr(module, "SAMPLING_METHOD", "another")
     evaluate(run[:1], task, out, **options)
     assert len(loads) == 1 + samples

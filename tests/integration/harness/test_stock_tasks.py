@@ -7,11 +7,9 @@ import pytest
 import xarray as xr
 
 from stepgrid import StepgridWarning, evaluate, open_items
-from stepgrid.harness._task import HarnessTask
-from stepgrid.harness._vectorized_task import VectorizedItems, VectorizedTask
-from stepgrid.scoring import Scorer
 
 from support import tiny
+from support.inside import HarnessTask, Scorer, VectorizedItems, VectorizedTask
 from support.preparing import prepared_task
 from support.tasks import STORIES
 

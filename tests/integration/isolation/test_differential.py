@@ -4,9 +4,9 @@ import pytest
 from distributed import Client
 
 from stepgrid import local_cluster
-from stepgrid.runtime import SharedModel, _model_pool
 
 from support.differential import Draw, World
+from support.inside import SharedModel, runtime_model_pool
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +26,8 @@ def test_every_cell_is_as_it_is_alone(world, client, seed):
 
 
 def model_without_its_config(patch):
-    whole = _model_pool._architecture
-    patch.setattr(_model_pool, "_architecture", lambda *own: whole(*own)[:5])
+    whole = runtime_model_pool._architecture
+    patch.setattr(runtime_model_pool, "_architecture", lambda *own: whole(*own)[:5])
 
 
 def tokenizer_without_its_files(patch):

@@ -13,10 +13,9 @@ import transformers
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, import_logs, open_results, store, watch
 from stepgrid.measures import TextLoss
-from stepgrid.sweep import Watch
-from stepgrid.sweep.watch import _poller
 
 from support import tiny
+from support.inside import Watch, watch_poller
 from support.watching import held_in
 
 OPTIONS = {"every": 0.05, "until_idle": 0.3, "progress": False}
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Other steps of their run")
 def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("text.txt").write_text(tiny.TEXT)
-    monkeypatch.setattr(_poller, "SETTLING", 0.1)
+    monkeypatch.setattr(watch_poller, "SETTLING", 0.1)
 
 
 def save(step, seed=None, losses=None, *, is_broken=False):

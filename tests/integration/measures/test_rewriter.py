@@ -5,10 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepgrid.measures.simplification import _rewriter
-from stepgrid.measures.simplification._rewriter import Bans, Rewriter
-
 from support import tiny
+from support.inside import Bans, Rewriter, simplification_rewriter
 
 KINDS = [("gpt2", {}), ("gpt_neox", {}), ("gpt_neox", {"is_prefix_lm": True}), ("bloom", {}), ("t5", {})]
 
@@ -62,14 +60,14 @@ def test_greedy_rewrites_equal_a_plain_loop(kind, changes):
 @pytest.mark.parametrize(("kind", "changes"), KINDS)
 def test_samples_are_scored_as_they_were_drawn_with_their_end_token(monkeypatch, kind, changes):
     model = tiny.model(kind, vocab_size=3, **changes)  # so that outputs end, and run into the bans
-    rewriter, drawn, draw = Rewriter(model, tiny.tokenizer(), "", 30), [], _rewriter._drawn
+    rewriter, drawn, draw = Rewriter(model, tiny.tokenizer(), "", 30), [], simplification_rewriter._drawn
 
     def recording(logits):
         chosen = draw(logits - torch.tensor([3.0, 0, 0]))  # the end comes later
         drawn.append((logits.log_softmax(1).gather(1, chosen)[:, 0], logits.min()))
         return chosen
 
-    monkeypatch.setattr(_rewriter, "_drawn", recording)
+    monkeypatch.setattr(simplification_rewriter, "_drawn", recording)
     torch.manual_seed(0)
     sources = [[1, 2, 2, 1, 1, 1, 2, 1, 2, 2, 2, 2][: 9 + n % 3] for n in range(24)]
     outputs = rewriter.write(sources, 1.7)

@@ -14,10 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import TextLoss
-from stepgrid.recipes._growing import _merging, _vocabulary
-from stepgrid.recipes._growing._vocabulary import Vocabulary
 
 from support import tiny
+from support.inside import Vocabulary, growing_merging, growing_vocabulary
 from support.recipes import logged, sentences
 
 
@@ -26,8 +25,10 @@ def tokens_of(checkpoint):
 
 
 def test_each_round_merges_by_the_present_models_shifted_predictions(kitchen, monkeypatch):
-    trainer, seen, merge_best = kitchen.trainer("GrowingTokens", merges=5), [], _merging.merge_best
-    monkeypatch.setattr(_merging, "merge_best", lambda *given: (seen.append(given[1]), merge_best(*given)))
+    trainer, seen, merge_best = kitchen.trainer("GrowingTokens", merges=5), [], growing_merging.merge_best
+    monkeypatch.setattr(
+        growing_merging, "merge_best", lambda *given: (seen.append(given[1]), merge_best(*given))
+    )
     for round_ in range(2):
         for done in range(3):
             trainer.step(done)
@@ -154,17 +155,17 @@ def test_a_fixed_tokenizer_encodes_the_training_text(kitchen):
 
 def test_bpe_equals_the_librarys_whole_or_in_steps(shared):
     text = (shared / "corpora" / "shakespeare.txt").read_text()[:60_000]
-    lines = _vocabulary.normalised_lines([text, "in 1599, 1599 or 1599"] * 5, drop_titles=False)
+    lines = growing_vocabulary.normalised_lines([text, "in 1599, 1599 or 1599"] * 5, drop_titles=False)
     whole, stepwise = (Vocabulary(across_spaces=False, bpe=True) for _ in range(2))
     plain = Tokenizer(models.BPE())
     plain.pre_tokenizer = whole._core().pre_tokenizer
     options = {"min_frequency": 15, "initial_alphabet": whole.tokens[6:], "show_progress": False}
     plain.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=69 + 60, **options))
-    _merging.continue_bpe(whole, lines, 75 + 60, 15)
+    growing_merging.continue_bpe(whole, lines, 75 + 60, 15)
     for size in 95, 115, 135:
-        _merging.continue_bpe(stepwise, lines, size, 15)
+        growing_merging.continue_bpe(stepwise, lines, size, 15)
     assert set(whole.tokens[6:]) == set(plain.get_vocab()) and stepwise.tokens == whole.tokens
-    _merging.continue_bpe(whole, lines, 30_000, 15)
+    growing_merging.continue_bpe(whole, lines, 30_000, 15)
     assert len(whole) < 5000 and whole.tokenizer().tokenize("in 1599,") == ["in", "Ġ", "1599", ","]
 
 

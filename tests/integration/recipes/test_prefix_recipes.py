@@ -8,10 +8,10 @@ import torch
 from transformers import GPT2Tokenizer
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate
-from stepgrid.corpora._tokens import open_tokens
 from stepgrid.measures import SpanLoss, TargetLoss
 
 from support import tiny
+from support.inside import open_tokens
 from support.losses import plain_losses
 from support.recipes import logged, sentences
 

@@ -15,9 +15,8 @@ from filelock import FileLock
 
 from stepgrid import LocalCheckpoints, evaluate, recipes
 from stepgrid.cli import main
-from stepgrid.recipes import _loop
-from stepgrid.recipes._trainer import Trainer
 
+from support.inside import Trainer, recipes_loop
 from support.interrupting import interrupt_each_save
 from support.recipes import files_of, logged, weights
 
@@ -67,7 +66,7 @@ def test_a_killed_run_resumes_to_the_same_files(kitchen, unbroken, tmp_path, nam
 )
 def test_a_run_stopped_after_every_step_is_the_same(kitchen, tmp_path, monkeypatch, name, changes):
     kitchen.train(name, tmp_path / "whole", **changes)
-    monkeypatch.setattr(_loop, "_MOST_LOST", 0)
+    monkeypatch.setattr(recipes_loop, "_MOST_LOST", 0)
     interrupt_each_save(monkeypatch)
     steps = LocalCheckpoints(tmp_path / "whole")[-1].step
     for _ in range(steps + 1):

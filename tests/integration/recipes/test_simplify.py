@@ -10,12 +10,9 @@ import torch
 
 from stepgrid import open_items, open_results
 from stepgrid.cli import main
-from stepgrid.measures.simplification._formulas import GUARDRAILS, WEIGHTS
-from stepgrid.measures.simplification._rewriter import Rewriter
-from stepgrid.recipes._simplify import _adversary
-from stepgrid.recipes._trainer import weights_of
 
 from support import tiny
+from support.inside import GUARDRAILS, WEIGHTS, Rewriter, simplify_adversary, weights_of
 from support.recipes import logged, sentences
 
 
@@ -41,7 +38,7 @@ def test_a_rollback_restores_the_optimizer_too(kitchen, monkeypatch):
 
 @pytest.mark.parametrize("autocast", [False, True])
 def test_the_discriminator_learns(kitchen, monkeypatch, autocast):
-    monkeypatch.setattr(_adversary, "_RATE", 3e-3)
+    monkeypatch.setattr(simplify_adversary, "_RATE", 3e-3)
     trainer, texts = kitchen.trainer("Simplify", autocast=autocast), sentences(300)
     with trainer.precision():
         assert trainer._adversary.add(texts[:100], [text.upper() for text in texts[100:]]) < 0.1
@@ -69,7 +66,7 @@ def test_the_discriminators_best_epoch_wins_and_it_starts_afresh(kitchen, monkey
         return right * (5 if len(epochs) == 2 else -5)
 
     monkeypatch.setattr(discriminator, "logits", worse_but_in_the_second_epoch)
-    assert _adversary.fit(discriminator, texts, [1] * 4 + [0] * 16) < 0.01
+    assert simplify_adversary.fit(discriminator, texts, [1] * 4 + [0] * 16) < 0.01
     final = weights_of(discriminator.model)
     assert [all(torch.equal(final[n], own[n]) for n in own) for own in [original, *epochs]] == [
         False,

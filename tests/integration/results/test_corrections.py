@@ -10,9 +10,9 @@ from tokenizers import processors
 from stepgrid import HubCheckpoints, LocalCheckpoints, StepgridWarning, evaluate
 from stepgrid.measures import TextLoss, WeightStats
 from stepgrid.store import Store
-from stepgrid.sweep import _workload
 
 from support import tiny
+from support.inside import sweep_workload
 
 GENERATING = {
     "output_type": "generate_until",
@@ -36,7 +36,7 @@ def recomputed(out, monkeypatch):
 
     def sweep(grid, tasks):
         with monkeypatch.context() as earlier:
-            earlier.setattr(_workload, "CURRENT_RULES", "")
+            earlier.setattr(sweep_workload, "CURRENT_RULES", "")
             evaluate(grid, tasks, out)
         for _ in range(2):
             evaluate(grid, tasks, out)

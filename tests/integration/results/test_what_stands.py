@@ -6,12 +6,10 @@ import pandas as pd
 import pytest
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, open_items, open_results, store
-from stepgrid.checkpoints import specs_of
 from stepgrid.measures import Pairs
-from stepgrid.sweep._session import Session
-from stepgrid.sweep.planning._evaluator import Evaluator
 
 from support import lab, tiny
+from support.inside import Evaluator, Session, specs_of
 from support.lab import Score
 
 FIRST = [Score(step, 1, 0) for step in (1, 2, 3)]

@@ -3,9 +3,9 @@
 import pytest
 
 from stepgrid import evaluate, suite
-from stepgrid.suites._table import SUITES
 
 from support import tiny
+from support.inside import SUITES
 
 
 def sources(grid):

@@ -13,10 +13,9 @@ from distributed import Client
 
 from stepgrid import LocalCheckpoints, StepgridWarning, evaluate, local_cluster, open_results
 from stepgrid.measures import Description, Measure
-from stepgrid.sweep.cluster import _supervision
-from stepgrid.sweep.worker import _activity
 
 from support import lab
+from support.inside import cluster_supervision, worker_activity
 from support.stand_in import publish_tiny, stand_in_hub
 
 # Each is run on a worker. The check of a device is the same for a CPU as for a GPU.
@@ -48,9 +47,9 @@ def cluster_client(hub):
 
 @pytest.fixture
 def client(cluster_client, monkeypatch):
-    monkeypatch.setattr(_supervision, "LONG_JOB", 1)
-    monkeypatch.setattr(_supervision, "GRACE", 2)
-    monkeypatch.setitem(_activity.SLOW_AFTER, "with others like it", 2)
+    monkeypatch.setattr(cluster_supervision, "LONG_JOB", 1)
+    monkeypatch.setattr(cluster_supervision, "GRACE", 2)
+    monkeypatch.setitem(worker_activity.SLOW_AFTER, "with others like it", 2)
     cluster_client.wait_for_workers(2)
     cluster_client.run(exec, "import stepgrid.sweep.worker._job, stepgrid.weights._loading")
     return cluster_client

@@ -7,22 +7,19 @@ from types import SimpleNamespace
 import pytest
 
 from stepgrid import LocalCheckpoints, evaluate
-from stepgrid.runtime._model_pool import ModelPool
-from stepgrid.weights import _loading
 
 from support import tiny
+from support.inside import ModelPool, scoring_causal, weights_loading
 
 
 def test_each_tokenizer_gets_its_own_plan_and_no_more(tmp_path, monkeypatch):
-    from stepgrid.scoring.likelihood import _causal
-
     for step, size in enumerate([300, 360, 300, 360]):
         tiny.save(tmp_path / f"checkpoint-{step}", tiny.model(seed=step), tiny.tokenizer(size=size))
     grid = LocalCheckpoints(tmp_path)
     alone = [evaluate(checkpoint, "agreement", limit=8)["margin"].item() for checkpoint in grid]
-    plans, pack = [], _causal.pack
+    plans, pack = [], scoring_causal.pack
     monkeypatch.setattr(
-        _causal, "pack", lambda requests, *rest: plans.append(len(requests)) or pack(requests, *rest)
+        scoring_causal, "pack", lambda requests, *rest: plans.append(len(requests)) or pack(requests, *rest)
     )
     assert evaluate(grid, "agreement", limit=8)["margin"].values.ravel().tolist() == alone
     assert plans.count(16) == 2  # Any other is the small tree on which packing is confirmed.
@@ -71,7 +68,7 @@ def test_the_next_checkpoint_is_read_ahead_into_the_same_buffers(tmp_path, turns
 
 def test_any_other_model_is_freed_before_the_next_is_loaded(tmp_path, monkeypatch):
     run = LocalCheckpoints(tiny.run(tmp_path, kind="bloom"))
-    models, load_model = [], _loading.load_model
+    models, load_model = [], weights_loading.load_model
 
     def tracking(*arguments):
         assert not any(reference() is not None for reference in models)
@@ -79,6 +76,6 @@ def test_any_other_model_is_freed_before_the_next_is_loaded(tmp_path, monkeypatc
         models.extend([weakref.ref(model), weakref.ref(model.lm_head.weight)])
         return model
 
-    monkeypatch.setattr(_loading, "load_model", tracking)
+    monkeypatch.setattr(weights_loading, "load_model", tracking)
     assert (evaluate(run, "agreement", limit=2)["status"] == "done").all()
     assert [reference() for reference in models] == [None] * 6

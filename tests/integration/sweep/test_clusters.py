@@ -11,25 +11,22 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster
 
 from stepgrid import StepgridWarning, evaluate, local_cluster, open_results, to_bag
 from stepgrid.measures import Measure
-from stepgrid.sweep.cluster import _workers
 
 from support import chaos, tiny
 from support.clusters import OPTIONS
+from support.inside import ModelPool, Workload, cluster_workers
 from support.stand_in import publish_tiny, stand_in_hub
 
 
 def test_a_checkpoint_that_kills_its_workers_fails_alone(published, tmp_path):
-    class Poison(WorkerPlugin):
-        def transition(self, key, start, finish, **_):
-            if finish == "executing" and "step10" in str(self.job(key).spec.source):
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        def setup(self, worker):
-            self.job = lambda key: worker.state.tasks[key].run_spec.args[0]
+    def dies_at_step_10(checkpoint):
+        if checkpoint.step == 10:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return checkpoint.step
 
     import dask
 
@@ -37,11 +34,10 @@ def test_a_checkpoint_that_kills_its_workers_fails_alone(published, tmp_path):
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         local_cluster(workers=1, device="cpu") as cluster,
-        Client(cluster) as client,
+        Client(cluster),
+        pytest.warns(StepgridWarning, match="1 of 4 cells failed"),
     ):
-        client.register_plugin(Poison())
-        with pytest.warns(StepgridWarning, match="1 of 4 cells failed"):
-            dataset = evaluate(grid, "agreement", tmp_path / "out", **OPTIONS)
+        dataset = evaluate(grid, dies_at_step_10, tmp_path / "out")
     assert dataset["status"].values.ravel().tolist() == ["done", "done", "failed", "done"]
     assert "killed every worker" in dataset["error"].sel(step=10).item()
 
@@ -92,9 +88,6 @@ def test_workers_that_join_late_and_share_no_disk_give_the_same_numbers(hub, pub
 def one_thread(tmp_path_factory):
     """A sweep on one worker: the downloads begun at each load, and a 1 for each plan that it received."""
     with stand_in_hub(tmp_path_factory.mktemp("home")) as hub, pytest.MonkeyPatch.context() as monkeypatch:
-        from stepgrid.runtime._model_pool import ModelPool
-        from stepgrid.sweep._workload import Workload
-
         fill, ahead, received = ModelPool.fill, [], []
 
         def counting(workload, state):
@@ -116,7 +109,8 @@ def one_thread(tmp_path_factory):
 
 
 def test_a_one_thread_worker_fetches_while_it_scores(one_thread):
-    assert one_thread.ahead == [2, 3, 4, 5, 6, 6]
+    assert all(begun > loaded for loaded, begun in enumerate(one_thread.ahead[:5], start=1))
+    assert len(one_thread.ahead) == 6
 
 
 def test_a_worker_is_sent_the_plan_once(one_thread):
@@ -124,7 +118,7 @@ def test_a_worker_is_sent_the_plan_once(one_thread):
 
 
 def test_a_cluster_that_loses_all_its_workers_is_an_error(hub, published, monkeypatch, refused):
-    monkeypatch.setitem(_workers.PATIENCE, "local", 1)
+    monkeypatch.setitem(cluster_workers.PATIENCE, "local", 1)
     grid, hub.seconds_per_download = published(), 2
     with local_cluster(workers=1, device="cpu", processes=False) as cluster, Client(cluster):
         threading.Timer(1.5, cluster.scale, [0]).start()

@@ -8,7 +8,8 @@ import transformers
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import WeightStats
-from stepgrid.weights import _loading
+
+from support.inside import weights_loading
 
 
 def test_each_checkpoint_is_logged(run, caplog):
@@ -18,7 +19,7 @@ def test_each_checkpoint_is_logged(run, caplog):
     assert caplog.messages[1].startswith("Finished 1 cell of tiny/seed0/step0 on ")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(WeightStats, "run"), (_loading, "load_model")])
+@pytest.mark.parametrize(("owner", "name"), [(WeightStats, "run"), (weights_loading, "load_model")])
 def test_an_unexpected_exception_keeps_its_traceback(run, monkeypatch, owner, name):
     def faulty(*_):
         return {}["missing"]

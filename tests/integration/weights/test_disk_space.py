@@ -9,10 +9,10 @@ import pytest
 
 from stepgrid import StepgridWarning, evaluate
 from stepgrid.measures import WeightStats, WordBoundaries
-from stepgrid.runtime._model_pool import ModelPool
 
 from support import tiny
 from support.hub import bytes_under
+from support.inside import ModelPool
 from support.tasks import sweep
 
 

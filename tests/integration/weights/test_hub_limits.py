@@ -3,9 +3,9 @@
 import pytest
 
 from stepgrid import HubCheckpoints, StepgridWarning, evaluate, open_results
-from stepgrid.weights.hub import _client
 
 from support import lab, tiny
+from support.inside import hub_client
 from support.tasks import sweep
 
 EXPLANATION = "You've downloaded 9 TB over the last 30 days."
@@ -48,7 +48,7 @@ def test_a_rate_limit_that_does_not_lift_names_the_token(hub, published, refused
 @pytest.mark.parametrize("where", ["refs", "revision"])
 def test_a_request_that_gets_no_answer_is_made_again(hub, published, monkeypatch, where):
     published([2])
-    monkeypatch.setattr(_client, "_TIMEOUT", 0.5)
+    monkeypatch.setattr(hub_client, "_TIMEOUT", 0.5)
     hub.fail(where, "hang")
     assert sweep(HubCheckpoints("lab/tiny"))["status"].item() == "done"
     assert hub.faults[0][2] == 0

@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import xarray as xr
 
-from stepgrid._support import Cancellation
-from stepgrid._support._cancellation import Cancelled
-from stepgrid.weights import Fetcher
-
 from support.hub import bytes_under
+from support.inside import Cancellation, Cancelled, Fetcher
 from support.tasks import sweep
 
 
