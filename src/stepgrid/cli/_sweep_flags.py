@@ -98,7 +98,9 @@ def keep_help_brief(parser: argparse.ArgumentParser, *also_shown: str) -> None:
     parser.add_argument("--help-all", action=ShowAll, nargs=0, help=f"also show the flags for {_RARE}")
 
 
-def run_job(job: Any, values: Mapping[str, Any], *, verbose: bool, has_work: bool = True) -> xr.Dataset:
+def run_where_asked(
+    job: Any, values: Mapping[str, Any], *, verbose: bool, has_work: bool = True
+) -> xr.Dataset:
     """A sweep, a watch or a search, in this process or on the cluster that a study's values ask for."""
     scheduler, workers, device = map(values.get, ("scheduler", "workers", "device"))
     progress = values.get("progress", True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepgrid import measures
 from stepgrid.cli._flags import SEVERAL, add_all, flag_of, given
-from stepgrid.corpora import TABLE_SUFFIXES, format_of
+from stepgrid.corpora import TABLE_SUFFIXES, suffix_of
 from stepgrid.errors import InputError
 from stepgrid.measures import Choices, Pairs, pairs_or_choices
 from stepgrid.sweep import Labelled
@@ -100,8 +100,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def tasks_from(arguments: argparse.Namespace, *, required: bool = True) -> list[Labelled]:
     options, tasks = _FileOptions(arguments), []
     for label, name in map(_labelled, names_in(arguments.tasks)):
-        is_table = format_of(Path(name)) in TABLE_SUFFIXES or (
-            arguments.first and Path(name).is_file() and format_of(Path(name)) not in (".yaml", ".yml")
+        is_table = suffix_of(Path(name)) in TABLE_SUFFIXES or (
+            arguments.first and Path(name).is_file() and suffix_of(Path(name)) not in (".yaml", ".yml")
         )
         tasks.append(Labelled(label, options.build(options.kind_of_stimuli(), name) if is_table else name))
     for flag, (measure, _) in _FILE_MEASURES.items():

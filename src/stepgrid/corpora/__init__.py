@@ -2,7 +2,7 @@
 
 from stepgrid.corpora._cells import MISSING, Unreadable, refuse_unclear_numbers
 from stepgrid.corpora._conllu import CONLLU_SUFFIXES, read_conllu
-from stepgrid.corpora._decoding import checked_encoding, existing, format_of, parse_json, read_text, stem_of
+from stepgrid.corpora._decoding import checked_encoding, existing, parse_json, read_text, stem_of, suffix_of
 from stepgrid.corpora._documents import lines_of, read_documents, word_spans
 from stepgrid.corpora._examples import Examples, locate_examples, read_examples, tokens_around
 from stepgrid.corpora._spans import Lengths, Markers, corrupt, shuffled, tokenised

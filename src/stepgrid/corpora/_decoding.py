@@ -24,7 +24,7 @@ _DETECTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp
 _NAME_IT = "Save it as UTF-8, or name its encoding with encoding= (--encoding)."
 
 
-def format_of(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     """The suffix that says what a file holds: ".csv" for both a.CSV and a.csv.gz."""
     return _unpacked(path).suffix.lower()
 

@@ -14,11 +14,11 @@ from stepgrid.corpora._cells import whole_characters
 from stepgrid.corpora._decoding import (
     check_size,
     chunks_of,
-    format_of,
     json_lines,
     parse_json,
     read_bytes,
     read_text,
+    suffix_of,
 )
 from stepgrid.corpora._table import field_of, plain_name
 from stepgrid.corpora._table_formats import TABLE_SUFFIXES, read_table
@@ -50,7 +50,7 @@ _WORD = regex.compile(
 def read_documents(path: Path, field: str = "text", encoding: str | None = None) -> list[str]:
     """A text file is one document, and so is each row of JSON Lines or a table. Blank ones are left out."""
     files = _data_files(path) if path.is_dir() else [path]
-    prose = (file for file in files if format_of(file) in _PROSE and len(files) > 1)
+    prose = (file for file in files if suffix_of(file) in _PROSE and len(files) > 1)
     for size_so_far in accumulate(len(chunk) for file in prose for chunk in chunks_of(file)):
         check_size(path, size_so_far)  # Before any is held.
     documents, size = [], 0
@@ -73,7 +73,7 @@ def _data_files(folder: Path) -> list[Path]:
     )
     notes = {path for path in visible if _ABOUT_THE_DATA.fullmatch(path.name)}
     data = {path for path in visible if path not in notes and _is_readable(path)}
-    markdown = {path for path in visible if format_of(path) == ".md"}
+    markdown = {path for path in visible if suffix_of(path) == ".md"}
     if data and data <= markdown and len(notes) + len(data) == len(visible):
         data = markdown  # Among other Markdown, a README is text too.
     if left_out := [path.relative_to(folder) for path in visible if path not in data]:
@@ -87,15 +87,15 @@ def _data_files(folder: Path) -> list[Path]:
 def _is_readable(file: Path) -> bool:
     if not file.is_file():  # It is a link to a folder, or to nothing.
         return False
-    if format_of(file) in (*_READABLE, *_NOT_TEXT):
-        return format_of(file) in _READABLE
+    if suffix_of(file) in (*_READABLE, *_NOT_TEXT):
+        return suffix_of(file) in _READABLE
     with suppress(InputError):
         return _starts_with_an_object(read_bytes(file)[: 10**7].decode("utf-8-sig", "replace"))
     return False
 
 
 def _documents_in(file: Path, field: str, encoding: str | None) -> list[str]:
-    suffix = format_of(file)
+    suffix = suffix_of(file)
     if suffix in _NOT_TEXT:
         raise InputError(
             f"{file} is not a corpus of text. Give a text file, JSON Lines, a table, or a folder of those."

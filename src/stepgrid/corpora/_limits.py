@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stepgrid.corpora._decoding import MOST_BYTES, check_size, chunks_of, format_of, open_bytes
+from stepgrid.corpora._decoding import MOST_BYTES, check_size, chunks_of, open_bytes, suffix_of
 from stepgrid.corpora._sheets import TITLE_ROWS, Row, field_limit, layout_of
 from stepgrid.corpora._table import MOST_CHARACTERS
 from stepgrid.errors import InputError
@@ -44,7 +44,7 @@ def check_text_table(
         size, lines = size + len(chunk), lines + (chunk.count(b"\n") or chunk.count(b"\r"))
     if size < _SMALL:
         return
-    if format_of(path) in (".json", ".jsonl", ".ndjson"):
+    if suffix_of(path) in (".json", ".jsonl", ".ndjson"):
         _check_json(path, of_documents=of_documents)
     elif lines > MOST_ROWS or not of_documents:
         longest = MOST_BYTES if of_documents else _LONG

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from stepgrid._support import listing, require_extra
 from stepgrid.corpora._cells import as_shown
-from stepgrid.corpora._decoding import MOST_BYTES, check_size, format_of, read_bytes, read_text
+from stepgrid.corpora._decoding import MOST_BYTES, check_size, read_bytes, read_text, suffix_of
 from stepgrid.errors import InputError
 
 Row = Sequence[Any]
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def layout_of(path: Path, lines: Sequence[str], is_header: Callable[[Row], bool]) -> Layout:
     """The delimiter is the one that makes a header of some line."""
-    delimiters = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
+    delimiters = "\t,;|" if suffix_of(path) == ".tsv" else ",;\t|"
     early = [f"{line[:100_000]}\n" for line in lines[: 2 * TITLE_ROWS]]
     candidates = [
         _as_header(early, start, delimiter)
@@ -86,7 +86,7 @@ def _without_repeats_of(header: Row, rows: Iterable[tuple[int, Row]]) -> Rows:
 
 def delimited_with_no_header(path: Path, encoding: str | None) -> Rows:
     """The delimiter is the one that gives every row the same number of cells, and the most."""
-    text, is_tsv = read_text(path, encoding), format_of(path) == ".tsv"
+    text, is_tsv = read_text(path, encoding), suffix_of(path) == ".tsv"
     first_line = text.lstrip("\n").partition("\n")[0]
     readings, single_column, failure = [], [], None
     for delimiter in "\t" if is_tsv else "\t,;|":

@@ -15,11 +15,11 @@ from stepgrid.corpora._cells import is_empty
 from stepgrid.corpora._decoding import (
     chunks_of,
     existing,
-    format_of,
     json_lines,
     parse_json,
     read_bytes,
     read_text,
+    suffix_of,
 )
 from stepgrid.corpora._limits import check_parquet, check_shape, check_text_table
 from stepgrid.corpora._table import Table, plain_name
@@ -71,7 +71,7 @@ def read_table(
             raise
         except Exception as error:  # Each format's library has faults of its own.
             raise InputError(
-                f"{source} is damaged, or is not a {format_of(source)} file. {reason(error)}"
+                f"{source} is damaged, or is not a {suffix_of(source)} file. {reason(error)}"
             ) from error
     if is_header is None:
         table.header = list(map(str, range(max(map(len, table.rows)))))
@@ -81,7 +81,7 @@ def read_table(
 def _read_file(
     path: Path, is_header: IsHeader, encoding: str | None, of_words: bool, of_documents: bool
 ) -> Table:
-    suffix = format_of(path)
+    suffix = suffix_of(path)
     if suffix == ".parquet":
         return _parquet(path)
     if suffix == ".xls":
@@ -151,7 +151,7 @@ def _json(path: Path, is_header: IsHeader, encoding: str | None) -> Table:
     text = whole.strip()
     if text.startswith("{") and re.match(r"[^\n]*\}[ \t]*(\n\s*\ufeff?\{|$)", text):
         records = json_lines(whole, path)
-        content = records[0][1] if len(records) == 1 and format_of(path) == ".json" else None
+        content = records[0][1] if len(records) == 1 and suffix_of(path) == ".json" else None
     else:
         content, records = parse_json(text or "[]", str(path)), []
     if content is not None:

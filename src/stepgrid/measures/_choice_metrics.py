@@ -1,4 +1,4 @@
-"""Smooth measures of a choice between answers, which move long before accuracy does, and the items' text."""
+"""What tasks of choice share: smooth metrics that move long before accuracy does, pooling, and item text."""
 
 import math
 from collections.abc import Mapping, Sequence

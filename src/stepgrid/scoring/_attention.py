@@ -57,7 +57,7 @@ def attention(
 
 
 def tree_mask(subtree_ends: Tensor, dtype: torch.dtype) -> Tensor:
-    """[row, 1, query, key]. A query sees the keys in whose subtree it lies. See `_packing.py`."""
+    """[row, 1, query, key]. A query sees the keys in whose subtree it lies. See `plan/_packing.py`."""
     columns = torch.arange(subtree_ends.shape[1], device=subtree_ends.device)
     queries = columns[:, None]
     return additive_mask((columns <= queries) & (queries < subtree_ends[:, None, :]), dtype)

@@ -1,4 +1,4 @@
-"""No shortcut is taken until it agrees with a plain forward pass, and no number comes from a broken model.
+"""Checks on a scorer: shortcuts against a plain pass, back ends against the reference, and broken models.
 
 Whatever a guarded back end scores, `reference` scores a sample of it again. Here is how that sample is
 chosen, and how far apart the two may be.

@@ -1,4 +1,4 @@
-"""Public suites of training checkpoints, as rows of data."""
+"""The row of each public suite, and what is to be expected of the first steps of its runs."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -114,7 +114,7 @@ def evaluate(
 
 
 class Sweep:
-    """Building one checks every argument and makes the plan, but fetches and writes nothing."""
+    """Building one checks every argument and makes the plan, but fetches no weights and stores nothing."""
 
     def __init__(
         self,

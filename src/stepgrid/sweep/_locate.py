@@ -68,7 +68,7 @@ def locate(
 
 
 class Search:
-    """Building one checks every argument and reads the store, but fetches and writes nothing."""
+    """Building one checks every argument and reads the store, but fetches no weights and stores nothing."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Figures, with matplotlib."""
+"""`plot`, which checks its arguments and picks the kind of figure."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any

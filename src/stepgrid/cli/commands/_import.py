@@ -10,7 +10,7 @@ import pandas as pd
 from stepgrid._support import counted
 from stepgrid.cli._flags import flag_of, given
 from stepgrid.cli.commands._store import merge_and_report
-from stepgrid.corpora import checked_encoding, existing, format_of, read_table
+from stepgrid.corpora import checked_encoding, existing, read_table, suffix_of
 from stepgrid.errors import InputError
 from stepgrid.interop import add_logs, import_into, is_log_file
 from stepgrid.labels import RunTemplate
@@ -79,7 +79,7 @@ def _import_results(
     tables = {
         path: _read_scores(path, arguments.encoding)
         for path in paths
-        if format_of(Path(path)) in (".csv", ".tsv")
+        if suffix_of(Path(path)) in (".csv", ".tsv")
     }
     files = [path for path in paths if path not in tables]
     stores = [str(found) for path in files for found in stores_under(Path(path).expanduser())]

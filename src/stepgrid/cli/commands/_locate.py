@@ -8,7 +8,7 @@ import xarray as xr
 from stepgrid._support import printable
 from stepgrid.cli import _sweep_flags, _tables
 from stepgrid.cli._study import study_from
-from stepgrid.cli._sweep_flags import run_job
+from stepgrid.cli._sweep_flags import run_where_asked
 from stepgrid.labels import run_name
 from stepgrid.results import RUN
 from stepgrid.sweep import Search
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         search = Search(
             study.grid(), study.tasks, arguments.metric, output, command=arguments.typed, **options
         )
-        _show(run_job(search, study.values, verbose="verbose" in arguments))
+        _show(run_where_asked(search, study.values, verbose="verbose" in arguments))
     return int(search.has_failures)
 
 

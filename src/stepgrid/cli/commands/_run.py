@@ -6,7 +6,7 @@ from pathlib import Path
 from stepgrid._support import counted, in_bytes, listing, reason, warn
 from stepgrid.cli import _flags, _sweep_flags, _tables
 from stepgrid.cli._study import Study, study_from
-from stepgrid.cli._sweep_flags import run_job
+from stepgrid.cli._sweep_flags import run_where_asked
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.interop import add_logs
 from stepgrid.store import Store, describe_call
@@ -43,10 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
         job: Sweep | Watch
         if is_live:
             with Watch(study.live_runs(), study.tasks, output, **options, **study.watch_options) as job:
-                dataset = run_job(job, study.values, verbose=verbose)
+                dataset = run_where_asked(job, study.values, verbose=verbose)
         else:
             job = Sweep(study.grid(), study.tasks, output, **options)
-            dataset = run_job(job, study.values, verbose=verbose, has_work=bool(job.plan.left))
+            dataset = run_where_asked(job, study.values, verbose=verbose, has_work=bool(job.plan.left))
         if dataset:
             _tables.show(dataset)
         if output and study.values.get("logs"):

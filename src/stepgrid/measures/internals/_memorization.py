@@ -12,11 +12,11 @@ from stepgrid.corpora import (
     Documents,
     checked_encoding,
     existing,
-    format_of,
     is_token_file,
     open_tokens,
     read_documents,
     stem_of,
+    suffix_of,
 )
 from stepgrid.errors import InputError
 from stepgrid.measures._encoding import require_ids_below
@@ -87,7 +87,7 @@ class Memorization(Measure):
             return self._cut(file.documents())
         documents = read_documents(self._path, self._field, self._encoding)
         self._is_one_stream = (
-            len(documents) == 1 and self._path.is_file() and format_of(self._path) not in TABLE_SUFFIXES
+            len(documents) == 1 and self._path.is_file() and suffix_of(self._path) not in TABLE_SUFFIXES
         )
         return documents
 

@@ -14,10 +14,10 @@ from stepgrid.corpora import (
     CONLLU_SUFFIXES,
     TABLE_SUFFIXES,
     Source,
-    format_of,
     plain_name,
     read_conllu,
     read_table,
+    suffix_of,
 )
 from stepgrid.errors import InputError
 
@@ -43,9 +43,9 @@ class Example(NamedTuple):
 def read_examples(
     source: Source, label: str | None, field: str | None, encoding: str | None
 ) -> list[Example]:
-    if isinstance(source, Path) and format_of(source) in CONLLU_SUFFIXES:
+    if isinstance(source, Path) and suffix_of(source) in CONLLU_SUFFIXES:
         return _labelled_words(source, label or "upos", encoding)
-    if isinstance(source, Path) and format_of(source) not in (*TABLE_SUFFIXES, ".xls"):
+    if isinstance(source, Path) and suffix_of(source) not in (*TABLE_SUFFIXES, ".xls"):
         raise InputError(
             f"{source} is neither CoNLL-U nor a table. End its name in .conllu, or in .csv, .tsv or .jsonl."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from stepgrid._support import listing, one_of
-from stepgrid.corpora import TABLE_SUFFIXES, Table, format_of, plain_name, read_text
+from stepgrid.corpora import TABLE_SUFFIXES, Table, plain_name, read_text, suffix_of
 from stepgrid.errors import InputError
 from stepgrid.measures.stimuli._base import Source, Stimuli, refuse_numbered_rows, warn_of_spaces
 from stepgrid.measures.stimuli._item_set import Item
@@ -74,7 +74,7 @@ class Pairs(Stimuli):
         return is_labelled or any(all(map(has, columns)) for columns in self._columns)
 
     def _read(self) -> Table:
-        if not (self._first and isinstance(self._source, Path)) or format_of(self._source) in TABLE_SUFFIXES:
+        if not (self._first and isinstance(self._source, Path)) or suffix_of(self._source) in TABLE_SUFFIXES:
             return super()._read()
         numbered = enumerate(read_text(self._source, self._encoding).split("\n"), 1)
         lines = {number: line for number, line in numbered if line.strip()}

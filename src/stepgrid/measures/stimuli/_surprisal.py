@@ -14,7 +14,6 @@ from stepgrid.corpora import (
     TABLE_SUFFIXES,
     Source,
     checked_encoding,
-    format_of,
     is_frame,
     lines_of,
     plain_name,
@@ -22,6 +21,7 @@ from stepgrid.corpora import (
     read_table,
     read_text,
     stem_of,
+    suffix_of,
     table_source,
     word_spans,
 )
@@ -199,4 +199,4 @@ class Surprisal(Measure):
 
 
 def _is_table(source: Source) -> bool:
-    return not isinstance(source, Path) or format_of(source) in TABLE_SUFFIXES
+    return not isinstance(source, Path) or suffix_of(source) in TABLE_SUFFIXES

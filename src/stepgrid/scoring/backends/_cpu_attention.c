@@ -1,4 +1,4 @@
-/* Attention of a step's new tokens over the cache of keys and values. See _kv_cache.py for its layout.
+/* Attention of a step's new tokens over the cache of keys and values. See generation/_kv_cache.py.
  *
  * Each token reads only the columns that it may see, so there is no padding and no mask. FEATURES and
  * VALUE_FEATURES are given to the compiler.

@@ -1,4 +1,4 @@
-"""The `cuda` back end: float32's accuracy from tensor cores. The reference checks all of its work."""
+"""The `cuda` back end: float32's accuracy from tensor cores. The reference checks a sample of its work."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Attention over rows of prefix trees, with no mask in memory. See `_packing.py` for the trees.
+"""Attention over rows of prefix trees, with no mask in memory. See `plan/_packing.py`.
 
 Each product is three of TensorFloat-32, which is how torch's own kernel reaches float32's accuracy.
 """

@@ -12,7 +12,7 @@ from typing import Any
 
 from stepgrid import harness
 from stepgrid._support import installed_plugins, listing, load_plugin, logger, warn
-from stepgrid.corpora import TABLE_SUFFIXES, format_of, is_frame
+from stepgrid.corpora import TABLE_SUFFIXES, is_frame, suffix_of
 from stepgrid.errors import InputError
 from stepgrid.measures import Measure, pairs_or_choices
 from stepgrid.runtime import refusing_patches
@@ -157,7 +157,7 @@ class _Finder:
         )
 
     def _find_by_name(self, label: str | None, name: str) -> Labelled:
-        suffix = format_of(Path(name))
+        suffix = suffix_of(Path(name))
         if suffix in (*TABLE_SUFFIXES, ".xls"):
             return Labelled(label, pairs_or_choices(name))
         if suffix in _NEED_A_MEASURE:

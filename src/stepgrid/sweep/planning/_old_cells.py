@@ -1,10 +1,6 @@
 """Finding the stored cells that a fault of an earlier release may have made wrong.
 
 `store/migrations` describes the faults. This file reads what they depend on from the checkpoints.
-
-A change of key would compute every cell again. Instead, each cell records the rules that it was computed
-under. One from before these corrections is computed again only if a fault could have touched both its task
-and its checkpoint.
 """
 
 import json

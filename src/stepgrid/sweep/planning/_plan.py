@@ -1,4 +1,4 @@
-"""Which cells are left to compute, and in which order. Planning reads no file and asks no hub."""
+"""Which cells are left to compute, and in which order. It is worked out from tables, and reads nothing."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence

@@ -1,7 +1,4 @@
-"""What the store already holds of a sweep, and which weights its checkpoints have now.
-
-This is all the reading that planning needs: of the store, of local files and of the hub.
-"""
+"""What the store already holds of a sweep, and which weights its checkpoints have now."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import dask
-import dask.bag
 import pyarrow as pa
 from dask.delayed import Delayed
 

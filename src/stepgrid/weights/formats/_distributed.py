@@ -1,4 +1,4 @@
-"""A folder from torch.distributed.checkpoint (DCP), as torchtitan, FSDP and Lightning's shards are saved."""
+"""A folder from torch.distributed.checkpoint (DCP), as FSDP writes it, and torchtitan's names for a Llama."""
 
 import math
 import warnings

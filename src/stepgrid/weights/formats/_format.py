@@ -49,7 +49,7 @@ class Format(ABC):
         """By the names of its files, even while they are being written."""
 
     def weight_files(self) -> list[str]:
-        """As paths within its folder."""
+        """As paths within its folder. A format of folders must list them: they make the version."""
         return []
 
     def is_marked_as_whole(self) -> bool:

@@ -11,6 +11,7 @@ from stepgrid.weights.formats._olmo_core import OlmoCore
 from stepgrid.weights.formats._state_files import StateFile
 from stepgrid.weights.formats._transformers import AccelerateState, SavedModel
 
+# The first that recognises a path has it. `StateFile` takes any file, so other formats of files go before it.
 FORMATS: list[type[Format]] = [
     AccelerateState,
     SavedModel,
