@@ -1,4 +1,4 @@
-"""Tables of item scores and of item text, as they are stored: a few column types, and several tasks a file."""
+"""Tables of item scores and of item text, as they are stored: a few column types, several tasks a file."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping

@@ -29,7 +29,7 @@ from stepgrid.sweep.planning._stored import read_stored
 
 
 class Evaluator:
-    """It checks every argument, but fetches no weights and stores nothing. A `Session` carries its plans out."""
+    """It checks every argument, but fetches no weights and stores nothing. A `Session` does that."""
 
     def __init__(
         self,
