@@ -58,7 +58,7 @@ def _with_labels(dataset: xr.Dataset, name: str, selector: Any) -> xr.Dataset:
     if name == "step":
         run = [KnownByLabels(("", "", 0, step)) for step in np.ravel(dataset["step"]).tolist()]
         labels: list[Any] = [checkpoint.labels[3] for checkpoint in select(run, step=selector)]
-        is_one = np.ndim(selector) == 0 and isinstance(step_rules(selector)[0], int)
+        is_one = np.ndim(selector) == 0 and len(labels) == 1 and isinstance(step_rules(selector)[0], int)
     elif name in DIMENSIONS:
         labels = match_labels(name, selector, np.ravel(dataset[name]).tolist())
         is_one = np.ndim(selector) == 0 and len(labels) == 1

@@ -180,3 +180,11 @@ def test_seeds_may_differ_a_little_in_their_tokens(tmp_path, out, other, expecte
         save_state(tmp_path / f"seed{seed}", [{"step": 1, "loss": 1.0, "num_input_tokens_seen": tokens}])
     import_logs(tmp_path / "seed{seed}", out)
     np.testing.assert_equal(open_results(out)["tokens"].item(), expected)
+
+
+def test_the_last_step_is_a_checkpoints_unless_there_is_only_a_log(run, tmp_path, out):
+    evaluate(run[:2], lambda _: 1, out)
+    for family in "tiny", "other":
+        import_logs(save_state(tmp_path / family), out, family=family)
+    assert open_results(out, family="tiny", step=[0, "last"])["step"].values.tolist() == [0, 10]
+    assert open_results(out, family="other", step="last")["step"].values.tolist() == [20]

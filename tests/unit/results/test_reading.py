@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 from stepgrid import evaluate, open_items, open_results
+from stepgrid import store as housekeeping
 
 from support import tiny
 from support.tasks import GENERATION, STORIES
@@ -118,10 +119,18 @@ def test_each_item_has_only_the_columns_of_its_kind_of_task(items):
     assert frame["response"].notna().sum() == frame["loglikelihoods"].isna().sum() == 15
 
 
-@pytest.mark.parametrize("step", ["last", "log:2", "5..", range(11), [0, "100.."], 10])
+@pytest.mark.parametrize("step", ["last", "log:2", "5..", range(11), [0, "100.."], {0, 10}, 10])
 def test_a_grid_a_store_and_a_dataset_select_the_same_steps(run, tmp_path, step):
     dataset = evaluate(run, lambda checkpoint: checkpoint.step, tmp_path)
-    expected = [checkpoint.step for checkpoint in run.sel(step=step)]
+    expected = sorted(checkpoint.step for checkpoint in run.sel(step=step))
     assert open_results(tmp_path, step=step)["step"].values.tolist() == expected
     [axes] = dataset.dynamics.plot("value", step=step).axes
     assert sorted({*np.concatenate([line.get_xdata() for line in axes.lines])}) == expected
+
+
+@pytest.mark.parametrize("step", ["last", "log:2", 10])
+def test_a_drop_removes_the_steps_that_the_same_selection_shows(run, tmp_path, step):
+    evaluate(run[:2], {"short": lambda _: 1}, tmp_path)
+    evaluate(run, {"long": lambda _: 2}, tmp_path)
+    shown = open_results(tmp_path, task="short", step=step)["step"].values.tolist()
+    assert housekeeping.drop(tmp_path, task="short", step=step, yes=True)["step"].tolist() == shown

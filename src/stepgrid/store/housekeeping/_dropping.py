@@ -9,7 +9,7 @@ import pandas as pd
 from stepgrid._support import as_list, counted, flag, listing, named_steps, one_of, printable
 from stepgrid.errors import InputError
 from stepgrid.labels import run_name
-from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN
+from stepgrid.results import CHECKPOINT, DIMENSIONS, RUN, are_among
 from stepgrid.store._current_records import current_records, is_outdated
 from stepgrid.store._item_text import ItemTexts
 from stepgrid.store._store import Store
@@ -110,7 +110,9 @@ def _selected(
     selected = select_rows(cells, selectors, store_name)
     if selectors.get("task") is None:
         return selected
-    others = select_rows(cells, {**selectors, "task": None}, store_name)
+    others = select_rows(cells, {**selectors, "task": None, "step": None}, store_name)
+    if selectors.get("step") is not None:  # Among other tasks, "last" could mean another step.
+        others = others[are_among(others, selected, CHECKPOINT)]
     labels, groups = set(), selected
     while len(groups):
         labels |= set(groups["task"].unique())

@@ -15,14 +15,15 @@ from stepgrid.labels import (
     hyperparameter_names,
     match_labels,
     match_tokens,
-    means_last,
     select,
+    step_rules,
 )
 from stepgrid.results import (
     CHECKPOINT,
     DIMENSIONS,
     IMPORTED,
     LOGGED,
+    RUN,
     are_among,
     checkpoint_name,
     members_among,
@@ -69,28 +70,37 @@ def select_rows(
     if cells.empty:
         raise NotFoundError(f"{store_name} has no results yet.")
     hyperparameters = hyperparameters_among(selectors, cells)
+    if hyperparameters:
+        cells = _at_checkpoints(cells, select(_checkpoints_of(cells), hyperparameters=hyperparameters))
     if (tokens := selectors.get("tokens")) is not None:
         # An imported result may not know the tokens that another task of its checkpoint does.
         cells = cells.assign(tokens=cells.groupby(CHECKPOINT, observed=True)["tokens"].transform("max"))
     cells = _select_tasks(
         cells, {k: v for k, v in selectors.items() if k not in ("tokens", *hyperparameters)}, with_members
     )
-    labels = {name: selectors[name] for name in CHECKPOINT if selectors.get(name) is not None}
-    if labels or hyperparameters:
-        cells = _select_checkpoints(cells, labels, hyperparameters)
+    if of_runs := {name: selectors[name] for name in RUN if selectors.get(name) is not None}:
+        cells = _at_checkpoints(cells, select(_checkpoints_of(cells), **of_runs))
+    if selectors.get("step") is not None:
+        cells = _at_steps(cells, selectors["step"])
     return cells if tokens is None else _with_tokens(cells, tokens)
 
 
-def _select_checkpoints(
-    cells: pd.DataFrame, labels: Mapping[str, Any], hyperparameters: Mapping[str, Any]
-) -> pd.DataFrame:
-    candidates = cells[CHECKPOINT]
-    is_scored = cells["method"] != LOGGED
-    if means_last(labels.get("step")) and is_scored.any():  # A log may go further than the checkpoints.
-        candidates = candidates[is_scored]
-    known = list(map(KnownByLabels, candidates.drop_duplicates().itertuples(index=False, name=None)))
-    chosen = [checkpoint.labels for checkpoint in select(known, **labels, hyperparameters=hyperparameters)]
-    return cells[are_among(cells, chosen, CHECKPOINT)]
+def _at_steps(cells: pd.DataFrame, selector: Any) -> pd.DataFrame:
+    """A training log may go further than the checkpoints, so the last or log-spaced steps are theirs."""
+    everywhere = _checkpoints_of(cells)
+    scored = _checkpoints_of(cells[cells["method"] != LOGGED]) or everywhere
+    chosen = []
+    for rule in step_rules(selector):
+        chosen += select(scored if isinstance(rule, str) else everywhere, step=rule)
+    return _at_checkpoints(cells, chosen)
+
+
+def _checkpoints_of(cells: pd.DataFrame) -> list[KnownByLabels]:
+    return list(map(KnownByLabels, cells[CHECKPOINT].drop_duplicates().itertuples(index=False, name=None)))
+
+
+def _at_checkpoints(cells: pd.DataFrame, checkpoints: Iterable[KnownByLabels]) -> pd.DataFrame:
+    return cells[are_among(cells, [checkpoint.labels for checkpoint in checkpoints], CHECKPOINT)]
 
 
 def hyperparameters_among(selectors: Mapping[str, Any], cells: pd.DataFrame) -> dict[str, Any]:
