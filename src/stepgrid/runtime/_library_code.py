@@ -54,7 +54,7 @@ class LibraryCode:
         """Libraries keep caches and flags in the same places, and a module gains names as it is used."""
         for owner, before in self._owners:
             now = vars(owner)
-            # This is quick, but an array that has been replaced has no answer.
+            # This is quick, but an array or a tensor that has been replaced has no answer.
             with suppress(ValueError, TypeError, RuntimeError):
                 if now == before:
                     continue

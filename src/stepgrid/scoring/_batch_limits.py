@@ -68,6 +68,7 @@ class BatchLimits:
         except (RuntimeError, MemoryError) as error:
             if not _is_out_of_memory(error):
                 raise
+            error.__traceback__ = None  # Python 3.12 would keep its frames, and so the batch, in a cycle.
             if self.tokens == self.cached_tokens == 1:
                 raise RunError(
                     "Out of memory even with one sequence at a time. "

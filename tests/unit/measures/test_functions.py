@@ -1,9 +1,12 @@
 """Users' functions as tasks."""
 
+import gc
 import sys
 import threading
+import weakref
 
 import pytest
+import torch
 
 from stepgrid import StepgridWarning, evaluate
 
@@ -54,3 +57,23 @@ def test_failures_stay_in_their_cells(run):
         strict=True,
     ):
         assert sign in error
+
+
+def test_what_a_failed_task_held_is_freed_before_the_next_task(run, monkeypatch):
+    monkeypatch.setattr(gc, "left_behind", [], raising=False)  # A library's module is in no key.
+
+    def fails(_):
+        tensor = torch.ones(3)
+        gc.left_behind.append(weakref.ref(tensor))
+        raise ValueError
+
+    def counts_tensors(_):
+        return sum(reference() is not None for reference in gc.left_behind)
+
+    gc.disable()
+    try:
+        with pytest.warns(StepgridWarning, match="1 of 2 cells failed"):
+            dataset = evaluate(run[:1], [fails, counts_tensors])
+    finally:
+        gc.enable()
+    assert (len(gc.left_behind), dataset["value"].sel(task="counts_tensors").item()) == (1, 0)

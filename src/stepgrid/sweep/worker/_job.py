@@ -228,6 +228,7 @@ class _RunningJob:
             self._ungraded.pop(label, None)
             self._has_bad_input |= isinstance(why, InputError)
             self._worker_fault = self._worker_fault or lack_behind(why)
+            error.__traceback__ = None  # Its frames hold the task's tensors, and are in a cycle.
         self.activity.label = ""
         self._seconds[label] += time.monotonic() - start
 
