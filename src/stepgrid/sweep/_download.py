@@ -18,12 +18,16 @@ _AT_ONCE = 4
 def download(specs: Sequence[CheckpointSpec]) -> Iterator[tuple[CheckpointSpec, str]]:
     """Fill the hub cache, and note each branch's commit there. Gives each failure's reason, or ''."""
     cancellation = Cancellation()
+    refusals: list[Exception] = []
 
     def one(spec: CheckpointSpec) -> tuple[CheckpointSpec, str]:
+        if refusals:  # The caller hears of it only once the earlier downloads have ended.
+            raise refusals[0]
         try:
             with quiet():
                 weights.Fetcher(spec, keep=True, cancellation=cancellation).fetch().release()
-        except weights.AllowanceError:
+        except weights.AllowanceError as error:
+            refusals.append(error)
             raise
         except (StepgridError, OSError) as error:
             return spec, reason(error)
