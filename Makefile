@@ -14,7 +14,7 @@ PYTEST := $(NO_SPINNING) PYTHONPATH=$(CURDIR)/tests/support/startup $(BIN)/pytes
 # Most installed modules are never imported, so each is compiled at its first use, and then kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick lowest test lint docs gpu-check trainers
+.PHONY: demo quick lowest test full lint docs gpu-check trainers
 
 demo: $(READY)
 	$(BIN)/stepgrid run pythia --size 14m --seed 0 --step 0 512 1000 8000 143000 --tasks agreement --output results
@@ -26,7 +26,10 @@ lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest $(PARALLEL) tests/unit
 
 test: $(READY)
-	$(PYTEST)
+	$(PYTEST) --durations 20 -m "not full"
+
+full: $(READY)
+	$(PYTEST) --durations 20
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -7,6 +7,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.full
+
 
 def test_the_check_runs_with_no_network_and_no_test_data(tmp_path):
     script = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"

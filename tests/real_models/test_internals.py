@@ -22,7 +22,7 @@ from stepgrid.measures import (
 
 STEPS = [0, 512, 1000, 8000, 143000]
 
-pytestmark = pytest.mark.filterwarnings("ignore::stepgrid.StepgridWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::stepgrid.StepgridWarning")]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,8 @@ from nbclient import NotebookClient
 
 from stepgrid import PythiaCheckpoints
 
+pytestmark = pytest.mark.full
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -12,6 +12,8 @@ from stepgrid import PythiaCheckpoints
 from support.cuda import DEVICE, cuda_scorer, in_large_tiles
 from support.inside import CausalScorer, Request, choose_backend
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def checkpoint(real):

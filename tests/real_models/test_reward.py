@@ -7,6 +7,8 @@ from stepgrid import HubCheckpoints
 
 from support.inside import NUMBER, Entities, Reward, RewardSettings, model_versions
 
+pytestmark = pytest.mark.full
+
 CPU = torch.device("cpu")
 SOURCE = (
     "Authorities in Brazil have announced substantial restrictions on agricultural expansion, "

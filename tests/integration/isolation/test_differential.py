@@ -36,7 +36,10 @@ def tokenizer_without_its_files(patch):
 
 @pytest.mark.parametrize(
     ("spoil", "oddity"),
-    [(model_without_its_config, "another config"), (tokenizer_without_its_files, "another tokenizer")],
+    [
+        pytest.param(model_without_its_config, "another config", marks=pytest.mark.full),
+        (tokenizer_without_its_files, "another tokenizer"),
+    ],
 )
 def test_it_notices_a_field_that_is_missing_from_a_key(world, monkeypatch, spoil, oddity):
     draws = (Draw(world, seed) for seed in range(200))

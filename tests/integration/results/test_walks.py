@@ -5,7 +5,7 @@ import pytest
 from support.store_model import Walk
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 5))])
 def test_the_store_shows_what_a_simple_model_of_it_does(tmp_path, seed):
     assert Walk(tmp_path, seed).take(60).total() == 60
 
