@@ -1,7 +1,6 @@
 """Plumbing that every package uses: argument checks, messages, files, hashing and cancellation."""
 
 from stepgrid._support._allocator import (
-    prime_allocator,
     release_free_memory,
     tune_allocator_for_scoring,
     tune_allocator_for_training,

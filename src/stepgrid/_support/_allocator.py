@@ -8,18 +8,7 @@ import ctypes
 import platform
 from functools import cache
 
-import numpy as np
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-
-
-def prime_allocator() -> None:
-    """Get the effect of `tune_allocator_for_scoring` in a caller's process, without changing a setting.
-
-    glibc keeps blocks for reuse up to the size of the largest that has been freed, which can be 32 MiB at
-    most. Until then it maps each tensor afresh, which costs scoring a tenth of its speed.
-    """
-    np.empty(32 * 2**20 - 2**14, dtype=np.uint8)
 
 
 def tune_allocator_for_scoring() -> None:

@@ -18,7 +18,6 @@ from stepgrid import weights
 from stepgrid._support import (
     Cancellation,
     announce,
-    prime_allocator,
     release_free_memory,
     tune_allocator_for_scoring,
 )
@@ -156,8 +155,6 @@ class WorkerState:
         with holding(self._device, cancellation):
             if self._worker and self._worker.nanny:
                 _undo_nannys_limits(self._worker)
-            else:
-                prime_allocator()
             was_inside, _this_thread.is_inside_task = is_inside_task(), True
             try:
                 yield
