@@ -195,15 +195,18 @@ def _absolute(kind: Kind, name: str) -> tuple[Kind, str]:
 
 
 class _FollowedEnvironment(_ENVIRONMENT):  # type: ignore[misc,valid-type]
-    """The class of `os.environ` while a user's code runs."""
+    """The class of `os.environ` while a user's code runs.
+
+    That may end while another thread is in one of these methods, after which `super()` would fail.
+    """
 
     def __getitem__(self, name: str) -> str:
         for watch in _watches_of_caller(sys._getframe(1)):
             watch.reads.note_reading("variable", name)
-        return super().__getitem__(name)
+        return _ENVIRONMENT.__getitem__(self, name)
 
     def __setitem__(self, name: str, value: str) -> None:
-        super().__setitem__(name, value)
+        _ENVIRONMENT.__setitem__(self, name, value)
         for watch in _watches_of_caller(sys._getframe(1)):
             watch.reads.note_writing("variable", name)
 
