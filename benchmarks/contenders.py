@@ -95,7 +95,7 @@ def run_stepgrid(run, task, output, *, device, warm_up=False, watch_scorer=True,
 
 def watched_scorer():
     """Gives a list that gains each call. Operations are two for each weight and token, with no attention."""
-    scorer = importlib.import_module("stepgrid.scoring.likelihood._scorer").Scorer
+    scorer = importlib.import_module("stepgrid.scoring").Scorer
     score, calls = scorer.score, []
 
     def watched(self, plan):
