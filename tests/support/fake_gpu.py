@@ -107,7 +107,7 @@ def scorer_on_fake_gpu(mode, is_mixed):
 def score_and_generate(scorer):
     plan = scorer.plan([Request([1, 2, 3], [number, 5, 6]) for number in range(80)])
     with scorer.running():
-        hidden = scorer._forward(scorer._kept_batch(plan, slice(None)))
+        hidden = scorer.forward(scorer._kept_batch(plan, slice(None)))
         picks = scorer._pick(hidden, plan.predictions.positions, plan.predictions.targets)
         assert all(values.device == GPU for values in picks)
 

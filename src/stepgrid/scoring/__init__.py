@@ -1,4 +1,4 @@
-"""Token ids in; log-probabilities, text, states and attention out. No tasks, files or Dask."""
+"""Token ids in; log-probabilities, text, states and gradients out. No tasks, files or Dask."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ from stepgrid._support import lazy_exports
 from stepgrid.scoring.plan import (
     SAMPLING_METHOD,
     Bools,
+    Edit,
     Floats,
     Ints,
     MaskedRequest,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         replace_weights,
         weights_of,
     )
+    from stepgrid.scoring.edits import Editor, EditsInTurn, Places, Trace, require_token_by_token, traces
     from stepgrid.scoring.generation import Decoding, generate, options_see_padding
     from stepgrid.scoring.likelihood import (
         CausalScorer,
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
         Scorer,
         Seq2SeqScorer,
         require_custom_masks,
+        score_with_gradients,
     )
     from stepgrid.scoring.states import (
         LayerBatch,

@@ -3,7 +3,6 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_right
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -33,7 +32,7 @@ from stepgrid.scoring._confirming import (
 from stepgrid.scoring._softmax import Picks, Softmax
 from stepgrid.scoring.backends import Backend, RoundingOtherwise, choose_backend
 from stepgrid.scoring.likelihood._head import Head
-from stepgrid.scoring.plan import Floats, Ints, RowPlan, Targets, TokenLogprobs, offsets_of
+from stepgrid.scoring.plan import Bools, Floats, Ints, RowPlan, Targets, TokenLogprobs, offsets_of
 
 T = TypeVar("T")
 
@@ -41,17 +40,30 @@ _PROBE_WIDTH = 13  # Tokens, of which the second half stands for padding.
 _MOST_TOKENS_KEPT = 2**22  # Of one plan, as batches on the device. Each takes up to 32 bytes.
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     inputs: dict[str, Tensor]
     shape: tuple[int, ...]
     scored: Tensor  # Places in the flattened batch.
     counts: Ints  # Of each row's scored places.
 
+    def repeated(self, times: int) -> "Batch":
+        """One copy below another."""
+        rows, width = self.shape
+        starts = rows * width * torch.arange(times, device=self.scored.device)
+        inputs = {name: torch.cat([tensor] * times) for name, tensor in self.inputs.items()}
+        scored = (starts[:, None] + self.scored).flatten()
+        return Batch(inputs, (times * rows, width), scored, np.tile(self.counts, times))
 
-class _Scored(NamedTuple):
+
+class Scored(NamedTuple):
     picks: Picks
     batches: list[slice]  # Of rows.
     offsets: Ints  # [row + 1] into the scored positions.
+
+    def logprobs_of(self, plan: RowPlan) -> TokenLogprobs:
+        order = plan.predictions.of_token
+        logprobs, is_argmax = self.picks.logprobs().numpy(), self.picks.is_argmax.numpy()
+        return TokenLogprobs(logprobs[order], is_argmax[order], plan.predictions.offsets)
 
 
 class Scorer(ABC):
@@ -61,6 +73,7 @@ class Scorer(ABC):
     path = "padded"  # Or "packed", or "plain".
     window: float = math.inf  # Past this length, a sequence needs the model's own mask, or changes its RoPE.
     limits: Hashable = None  # Scorers with the same method and limits can share plans.
+    scored_ahead: Callable[[RowPlan], TokenLogprobs | None] | None = None  # See `edits/_in_turn.py`.
 
     def __init__(
         self,
@@ -162,6 +175,7 @@ class Scorer(ABC):
         if backend is self.backend:
             return self
         other = copy.copy(self)
+        other.scored_ahead = None
         other._switch_to(backend)
         return other
 
@@ -193,13 +207,14 @@ class Scorer(ABC):
         require_agreement(found, expected, lambda: logprobs_of(self.on(otherwise)))
 
     def score(self, plan: RowPlan) -> TokenLogprobs:
-        self._check_ids(plan)
-        picks = self.guarded(partial(self._score_all, plan), partial(self._check_sample, plan)).picks
-        order = plan.predictions.of_token
-        logprobs, is_argmax = picks.logprobs().numpy(), picks.is_argmax.numpy()
-        return TokenLogprobs(logprobs[order], is_argmax[order], plan.predictions.offsets)
+        self.check_ids(plan)
+        if self.scored_ahead and (found := self.scored_ahead(plan)):
+            return found
+        return self.guarded(partial(self._score_all, plan), partial(self.check_sample, plan)).logprobs_of(
+            plan
+        )
 
-    def _score_all(self, plan: RowPlan) -> _Scored:
+    def _score_all(self, plan: RowPlan) -> Scored:
         """A GPU is given all of the plan's work before its first answer is waited for."""
         limits = self.batch_limits
         batches: list[slice] = []
@@ -210,11 +225,10 @@ class Scorer(ABC):
         with self.running():
             while row < len(plan.widths):
                 self.cancellation.check()
-                section_end = plan.sections[bisect_right(plan.sections, row)]
-                rows = slice(row, row + limits.take(plan.widths[row:section_end]))
+                rows = plan.batch_from(row, limits.take)
                 with limits.halving_if_out_of_memory():
                     batch = self._kept_batch(plan, rows)
-                    held.append(self._forward(batch))
+                    held.append(self.forward(batch))
                     batches.append(rows)
                     counts.append(batch.counts)
                     row = rows.stop
@@ -222,26 +236,26 @@ class Scorer(ABC):
                 if row == len(plan.widths) or n_held >= 2 * limits.block_rows:
                     picks.append(self._pick_from(n_picked, torch.cat(held), plan.predictions))
                     held, n_picked = [], n_picked + n_held
-        return _Scored(self._read(picks), batches, offsets_of(np.concatenate(counts)))
+        return Scored(self.read(picks), batches, offsets_of(np.concatenate(counts)))
 
     def _pick_from(self, first: int, hidden: Tensor, predictions: Targets) -> Picks:
         """`hidden` is of the scored positions from `first` on."""
-        part = slice(*np.searchsorted(predictions.positions, [first, first + len(hidden)]))
+        part = predictions.between(first, first + len(hidden))
         picks = self._pick(hidden, predictions.positions[part] - first, predictions.targets[part])
         # On a CPU it costs nothing to learn early that the model is broken.
-        return self._read([picks]) if hidden.is_cpu else picks
+        return self.read([picks]) if hidden.is_cpu else picks
 
     def _pick(self, hidden: Tensor, positions: Ints, targets: Ints) -> Picks:
         while True:
             with self.batch_limits.halving_if_out_of_memory():
                 return self.softmax.pick(hidden, positions, targets)
 
-    def _read(self, parts: Sequence[Picks]) -> Picks:
+    def read(self, parts: Sequence[Picks]) -> Picks:
         picks = Picks.joined_on_cpu(parts)
         require_finite(bool(picks.logprobs().isfinite().all()), self.model)
         return picks
 
-    def _check_sample(self, plan: RowPlan, scored: _Scored) -> None:
+    def check_sample(self, plan: RowPlan, scored: Scored) -> None:
         rows, predictions = sample_of_rows(plan.widths, scored.batches), plan.predictions
         positions = np.concatenate([np.arange(*scored.offsets[row : row + 2]) for row in rows])
         chosen = np.flatnonzero(np.isin(predictions.positions, positions))
@@ -251,7 +265,7 @@ class Scorer(ABC):
             with scorer.running():
                 hidden = scorer._states_of_rows(plan, rows)
                 picks = scorer._pick(hidden, places, predictions.targets[chosen])
-            return scorer._read([picks]).for_comparison()
+            return scorer.read([picks]).for_comparison()
 
         found = Picks(*(values[chosen] for values in scored.picks))
         self.require_as_reference(found.for_comparison(), logprobs_of)
@@ -263,7 +277,7 @@ class Scorer(ABC):
             while len(waiting):
                 size = 1 if self.path == "plain" else limits.count(width, limits.tokens)
                 with limits.halving_if_out_of_memory():
-                    states.append(self._forward(self._new_batch(plan, waiting[:size])))
+                    states.append(self.forward(self.batch_of(*plan.batch(waiting[:size]))))
                     waiting = waiting[size:]
         return torch.cat(states)
 
@@ -288,7 +302,7 @@ class Scorer(ABC):
                 arguments[name] = additive_mask(tensor, self.model.dtype) if tensor.ndim == 3 else tensor
         return arguments
 
-    def _forward(self, batch: _Batch) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         """The head's input at the scored positions: [position, feature]."""
         inputs = dict(batch.inputs)
         skips_mask = "subtree_ends" in inputs and self.may_skip_tree_mask and self.backend.has_tree_kernel
@@ -307,23 +321,22 @@ class Scorer(ABC):
     def _with_no_mask(self, subtree_ends: Tensor, backend: Backend) -> AbstractContextManager[None]:
         return attending_with(self.model, partial(backend.attend_in_trees, subtree_ends))
 
-    def _kept_batch(self, plan: RowPlan, rows: slice) -> _Batch:
+    def _kept_batch(self, plan: RowPlan, rows: slice) -> Batch:
         """It stays on the device for the next checkpoint."""
         if self.batch_limits.has_run_out:
             plan.batches.clear()
         key = self.model.device, rows.start, rows.stop
-        batch = plan.batches.get(key) or self._new_batch(plan, rows)
+        batch = plan.batches.get(key) or self.batch_of(*plan.batch(rows))
         # Only packed models are known to leave their inputs as they are.
         if self.path == "packed" and len(plan.tokens) <= _MOST_TOKENS_KEPT:
             plan.batches[key] = batch
         return batch
 
-    def _new_batch(self, plan: RowPlan, rows: slice | Ints) -> _Batch:
-        inputs, is_scored = plan.batch(rows)
+    def batch_of(self, inputs: Mapping[str, np.ndarray], is_scored: Bools) -> Batch:
         scored = to_device(np.flatnonzero(is_scored), self.model.device)
-        return _Batch(self._on_device(inputs), is_scored.shape, scored, is_scored.sum(1))
+        return Batch(self._on_device(inputs), is_scored.shape, scored, is_scored.sum(1))
 
-    def _check_ids(self, plan: RowPlan) -> None:
+    def check_ids(self, plan: RowPlan) -> None:
         readable = embedding_shape(self.model)[0]
         for ids, size in (plan.tokens, readable), (plan.predictions.targets, self.head.vocabulary):
             require_known_ids(int(ids.min()), int(ids.max()), size)

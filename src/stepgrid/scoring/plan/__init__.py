@@ -1,5 +1,6 @@
 """Laying requests out as rows for a model. It needs no torch, and depends on no weights."""
 
+from stepgrid.scoring.plan._edit import PLACES, Edit
 from stepgrid.scoring.plan._packing import PackingLimits, TreePlan, pack
 from stepgrid.scoring.plan._row_plan import (
     SAMPLING_METHOD,

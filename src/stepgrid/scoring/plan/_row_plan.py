@@ -1,7 +1,8 @@
 """What goes into a scorer, and what comes out. No torch: plans depend on no weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -71,6 +72,10 @@ class Targets:
         pairs, of_token = np.unique(positions.astype(np.int64) * base + targets, return_inverse=True)
         return cls(pairs // base, pairs % base, of_token, offsets)
 
+    def between(self, first: int, stop: int) -> slice:
+        """The predictions that are made at a range of the scored positions."""
+        return slice(*np.searchsorted(self.positions, [first, stop]))
+
 
 @dataclass(frozen=True)
 class RowPlan(ABC):
@@ -85,6 +90,17 @@ class RowPlan(ABC):
     def batches(self) -> dict[Hashable, Any]:
         """Where a scorer keeps the batches that it has made of this plan, on its device."""
         return {}
+
+    def batch_from(self, row: int, take: Callable[[Ints], int]) -> slice:
+        """`take` is given the widths of the rows that could go in the batch, and says how many do."""
+        section_end = self.sections[bisect_right(self.sections, row)]
+        return slice(row, row + take(self.widths[row:section_end]))
+
+    def batches_within(self, take: Callable[[Ints], int]) -> Iterator[slice]:
+        rows = slice(0, 0)
+        while rows.stop < len(self.widths):
+            rows = self.batch_from(rows.stop, take)
+            yield rows
 
     @abstractmethod
     def batch(self, rows: slice | Ints) -> tuple[dict[str, np.ndarray], Bools]:
