@@ -88,3 +88,31 @@ def test_curves_with_one_peak_are_named_by_how_much_they_change():
     [panel] = plot(converging("matrix", [f"layers.{n}.weight" for n in range(20)]), "cka").axes
     assert panel.get_legend().get_title().get_text() == "Most changed\n(matrix)"
     assert legend_of(panel)[:2] == ["layers.19.weight", "layers.18.weight"]
+
+
+@pytest.fixture
+def effects(arrays):
+    """One head hurts more than any helps."""
+    arrays["score"][0, 1, 0, 2, 3, 0] = -2
+    return arrays.sel(size=["large"])
+
+
+def test_a_signed_effect_counts_by_its_size_on_a_scale_around_zero(effects):
+    panel, bar = plot(effects, "score", kind="heatmap").axes
+    assert panel.images[0].get_array()[3, 2] == -2
+    assert (panel.images[0].get_clim(), bar.get_ylabel()) == ((-2, 2), "score, strongest over head")
+    assert legend_of(plot(effects, "score").axes[0])[:2] == ["3.0", "1.3"]
+
+
+def test_maps_have_layer_by_head_for_each_step(effects, refused):
+    *maps, _ = plot(effects, "score", kind="maps").axes
+    assert [panel.get_title().rpartition(" ")[2] for panel in maps] == ["0", "10", "1k"]
+    np.testing.assert_array_equal(maps[2].images[0].get_array(), effects["score"][0, 0, 0, 2])
+    assert (maps[0].get_xlabel(), maps[0].get_ylabel(), maps[0].images[0].get_clim()) == (
+        "head",
+        "layer",
+        (-2, 2),
+    )
+    assert plot(effects, "score", kind="heatmap", step=1000).axes[0].images[0].get_array().shape == (4, 5)
+    with refused("needs two dimensions"):
+        plot(effects, "by_layer", kind="maps")

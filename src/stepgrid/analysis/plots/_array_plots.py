@@ -12,7 +12,7 @@ from matplotlib import colormaps, colors
 
 from stepgrid._support import as_list, listing, nearest
 from stepgrid.analysis._inputs import any_by, selected
-from stepgrid.analysis.plots._figures import AXES, Layout, label_columns, panels, set_x_axis
+from stepgrid.analysis.plots._figures import Layout, label_columns, panels, set_title, set_x_axis, short
 from stepgrid.analysis.plots._styles import DISTINCT_COLOURS
 from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED, hyperparameter_named
@@ -25,6 +25,7 @@ _MOST_IN_A_LEGEND = 13
 _MOST_LAYERS = 130
 _STRONGEST = 5
 _MOST_ROW_LABELS = 33
+_MOST_TICKS_ON_A_MAP = 12
 
 
 class _Run(NamedTuple):
@@ -38,11 +39,14 @@ def plot_array(arrays: xr.Dataset, name: str, kind: str, layout: Layout, selecto
         raise InputError(f"None of the selected cells has a value for {name}.")
     if any(x not in run.values.coords or run.values[x].isnull().any() for run in runs):
         raise InputError(f"Some of these checkpoints' {x} are not known. Plot against x='step'.")
+    is_one_step = all(run.values.shape[0] == 1 and run.values.ndim == 3 for run in runs)
+    if kind == "maps" or (kind == "heatmap" and is_one_step and _are_signed(runs)):
+        return _maps(runs, layout)
     if kind == "heatmap":
         return _heat_maps(runs, layout)
     figure, axes = panels(len(runs), layout, (5, 3.2), 0, _OF_RUNS, min(2, len(runs)), most=_MOST_RUNS)
     for panel, run in zip(axes, runs, strict=True):
-        _draw_curves(panel, run, layout)
+        _draw_curves(panel, run, layout, is_signed=_are_signed(runs))
     return figure
 
 
@@ -89,9 +93,9 @@ def _without_padding(values: xr.DataArray) -> xr.DataArray:
 
 def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
     first, x = runs[0].values, layout.x
-    rows = [run.values.max(run.values.dims[2:]) for run in runs]
-    finite = np.concatenate([shown.values[np.isfinite(shown.values)] for shown in rows])
-    scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
+    is_signed = _are_signed(runs)
+    rows = [_strongest(run.values) if is_signed else run.values.max(run.values.dims[2:]) for run in runs]
+    palette, scale = _colours_for(rows, is_signed=is_signed)
     longest = max(len(str(label)) for label in first[first.dims[1]].values[:_MOST_ROW_LABELS])
     size = (
         3.8 + 0.06 * longest,
@@ -99,7 +103,6 @@ def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
     )
     figure, axes = panels(len(runs), layout, size, 0.8, _OF_RUNS, most=_MOST_RUNS)
     for panel, run, shown in zip(axes, runs, rows, strict=True):
-        palette = colormaps["viridis"].with_extremes(bad="0.9")
         image = panel.imshow(
             shown.values.T, palette, scale, aspect="auto", interpolation="nearest", origin="lower"
         )
@@ -107,15 +110,58 @@ def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
         ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_ROW_LABELS))
         panel.set_yticks(ticks, labels[ticks].astype(str), fontsize=8)
         label_columns(panel, shown[x].values)
-        panel.set(title=run.name, xlabel=AXES[x], ylabel=shown.dims[1])
+        panel.set(title=run.name, xlabel=layout.x_label, ylabel=shown.dims[1])
     reduced = [str(dim) for dim in first.dims[2:] if first.sizes[dim] > 1]
-    figure.colorbar(
-        image, ax=axes, label=f"{first.name}, largest over {listing(reduced)}" if reduced else first.name
-    )
+    summary = f", {'strongest' if is_signed else 'largest'} over {listing(reduced)}" if reduced else ""
+    figure.colorbar(image, ax=axes, label=f"{first.name}{summary}")
     return figure
 
 
-def _draw_curves(panel: Any, run: _Run, layout: Layout) -> None:
+def _maps(runs: list[_Run], layout: Layout) -> Any:
+    first = runs[0].values
+    if first.ndim != 3:
+        raise InputError(
+            f"A map needs two dimensions, such as layer and head, but {first.name} has "
+            f"{listing(first.dims[1:])}. Use kind='heatmap'."
+        )
+    maps = [(run.name, at_step) for run in runs for at_step in run.values]
+    palette, scale = _colours_for([run.values for run in runs], is_signed=_are_signed(runs))
+    figure, axes = panels(len(maps), layout, (2.9, 2.7), 1, f"step=, {_OF_RUNS}")
+    for panel, (name, shown) in zip(axes, maps, strict=True):
+        image = panel.imshow(
+            shown.values, palette, scale, aspect="auto", interpolation="nearest", origin="lower"
+        )
+        for axis, dim in zip((panel.yaxis, panel.xaxis), shown.dims, strict=True):
+            ticks = range(0, shown.sizes[dim], math.ceil(shown.sizes[dim] / _MOST_TICKS_ON_A_MAP))
+            axis.set_ticks(ticks, shown[dim].values[ticks].astype(str))
+            axis.set_label_text(dim)
+        set_title(panel, f"{name}, {layout.x} {short(shown[layout.x].item())}".lstrip(", "))
+    figure.colorbar(image, ax=axes, label=first.name)
+    return figure
+
+
+def _are_signed(runs: list[_Run]) -> bool:
+    """Whether the measure says so, or the values lie on both sides of 0 by more than noise."""
+    low, high = min(float(run.values.min()) for run in runs), max(float(run.values.max()) for run in runs)
+    return bool(runs[0].values.attrs.get("signed", -low > 0.1 * high > 0))
+
+
+def _strongest(values: xr.DataArray) -> xr.DataArray:
+    """Over all but the first two dimensions, the value that is furthest from 0."""
+    highest, lowest = values.max(values.dims[2:]), values.min(values.dims[2:])
+    return highest.where(highest >= -lowest, lowest)
+
+
+def _colours_for(arrays: list[xr.DataArray], *, is_signed: bool) -> tuple[Any, Any]:
+    finite = np.concatenate([array.values[np.isfinite(array.values)] for array in arrays])
+    if not is_signed:
+        scale = colors.Normalize(finite.min(initial=np.inf), finite.max(initial=-np.inf))
+        return colormaps["viridis"].with_extremes(bad="0.9"), scale
+    reach = np.abs(finite).max(initial=0) or 1
+    return colormaps["RdBu_r"].with_extremes(bad="0.6"), colors.Normalize(-reach, reach)
+
+
+def _draw_curves(panel: Any, run: _Run, layout: Layout, *, is_signed: bool) -> None:
     values, dims, x = run.values, run.values.dims[1:], layout.x
     curves, positions = values.values.reshape(len(values), -1).T, values[x].values
     if len(curves) > _MOST_CURVES:
@@ -129,14 +175,16 @@ def _draw_curves(panel: Any, run: _Run, layout: Layout) -> None:
         tinted, tints = np.arange(len(curves)), list(colormaps["viridis"](np.linspace(0.88, 0, len(curves))))
         named = np.unique(np.linspace(0, len(curves) - 1, _MOST_IN_A_LEGEND).round().astype(int))
     else:
-        reason, named = _outstanding(curves)
+        reason, named = _outstanding(np.abs(curves) if is_signed else curves)
         tinted, tints, title = named, list(DISTINCT_COLOURS), f"{reason}\n({title})"
     for rank, (number, tint) in enumerate(zip(tinted, tints, strict=False)):
         lines[number].set(color=tint, lw=1.4, marker="o", ms=2.5, zorder=3 + 1 / (1 + rank))
     handles, labels = [lines[number] for number in named], [_wrapped(names[number]) for number in named]
     panel.legend(handles, labels, title=title, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+    if is_signed:
+        panel.axhline(0, color="0.3", lw=0.8, zorder=1)
     set_x_axis(panel, positions, layout.xscale)
-    panel.set(title=run.name, xlabel=AXES[x], ylabel=values.name)
+    panel.set(title=run.name, xlabel=layout.x_label, ylabel=values.name)
     panel.grid(color="0.92", lw=0.6)
     panel.set_axisbelow(True)
 

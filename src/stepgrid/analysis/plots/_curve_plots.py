@@ -13,11 +13,11 @@ from matplotlib.patches import Patch
 from stepgrid.analysis._inputs import any_by, chance_level, mean_over_seeds, name_of_model, wants_log_scale
 from stepgrid.analysis.curves import emergence
 from stepgrid.analysis.plots._figures import (
-    AXES,
     Layout,
     add_legend,
     label_columns,
     panels,
+    set_axis_of_values,
     set_log_y_axis,
     set_title,
     set_x_axis,
@@ -63,9 +63,9 @@ def plot_curves(
                 c for c in chart.curves if not style.columns or style.columns.group_of[c.model] == column
             ]
             _draw(panel, chart._replace(curves=shown), style)
-            set_x_axis(panel, positions, layout.xscale)
+            (set_axis_of_values if layout.is_across_families else set_x_axis)(panel, positions, layout.xscale)
             set_title(panel, ", ".join(filter(None, [chart.task, title])))
-            panel.set_xlabel(AXES[layout.x])
+            panel.set_xlabel(layout.x_label)
     if layout.ax is None and (layout.sharey or layout.width):
         _drop_repeated_labels(axes, layout)
     has_chance = any(np.isfinite(chart.chance) for chart in charts)
@@ -158,7 +158,7 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         label_columns(panel, values[layout.x].values)
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
         space = "\n" if layout.width else " "
-        panel.set(title=name_of_model(values), xlabel=f"{AXES[layout.x]}{space}(dots mark emergence)")
+        panel.set(title=name_of_model(values), xlabel=f"{layout.x_label}{space}(dots mark emergence)")
     if layout.width:  # The panels need all of that.
         figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / height)
     else:

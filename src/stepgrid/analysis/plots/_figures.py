@@ -44,6 +44,11 @@ class Layout:
     ax: Any = None
     sharey: bool = False
     width: float | None = None
+    is_across_families: bool = False  # Whether `x` is such as a learning rate.
+
+    @property
+    def x_label(self) -> str:
+        return AXES.get(self.x, self.x)
 
 
 class _Figure(Figure):
@@ -163,6 +168,19 @@ def set_x_axis(panel: Any, positions: np.ndarray, scale: str = "log") -> None:
     left, right = transform.transform(np.array([positions.min(), last], dtype=float))
     margin = 0.04 * (right - left) or 0.5
     panel.set_xlim(transform.inverted().transform(np.array([left - margin, right + margin])))
+
+
+def set_axis_of_values(panel: Any, positions: np.ndarray, scale: str) -> None:
+    """For a hyperparameter, whose values may be small or negative. A few get a tick each."""
+    values = np.unique(positions)
+    if scale == "log" and values[0] <= 0:
+        panel.set_xscale("symlog", linthresh=np.abs(values[values != 0]).min(initial=1))
+    else:
+        panel.set_xscale(scale)
+    places = panel.xaxis.get_transform().transform(values.astype(float))
+    if len(values) <= _MOST_TICKS and (np.diff(places) > np.ptp(places) / 9).all():
+        panel.set_xticks(values, [f"{value:.3g}" for value in values])
+        panel.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def set_log_y_axis(panel: Any) -> None:

@@ -25,13 +25,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--at", **_flags.SEVERAL, metavar="DIM=LABELS", help="a part of it, such as layer=2,3"
     )
     parser.add_argument(
-        "--x", choices=["step", "tokens", "flops", "params"], default="step", help="default: step"
+        "--x", default="step", help="step (the default), tokens, flops, params, or such as lr"
     )
-    parser.add_argument("--xscale", choices=["log", "linear"], default="log", help="default: log")
+    parser.add_argument("--xscale", choices=["log", "linear"], help="default: log, if the values suit it")
     parser.add_argument("--sharey", action="store_true", help="give all panels of a metric one y axis")
     parser.add_argument("--width", type=float, metavar="INCHES", help="as printed, such as 3.25 for a column")
     _flags.add_group(parser)
-    parser.add_argument("--kind", choices=["curves", "heatmap"], default="curves", help="default: curves")
+    parser.add_argument(
+        "--kind", choices=["curves", "heatmap", "maps"], default="curves", help="default: curves"
+    )
     parser.add_argument("--hue", metavar="NAME", help="what colours show: family, size or a hyperparameter")
     parser.add_argument("--col", metavar="NAME", help="likewise, what columns of panels show")
 
