@@ -9,7 +9,7 @@ import psutil
 from distributed import Client
 
 from stepgrid import LocalCheckpoints, evaluate, local_cluster
-from stepgrid.sweep.planning._plan import coarse_to_fine
+from stepgrid.sweep.planning._order import coarse_to_fine
 
 from common import machine, table
 from support import tiny

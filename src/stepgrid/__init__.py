@@ -1,12 +1,12 @@
 """Evaluate a grid of training checkpoints on Dask, and get one labelled xarray Dataset.
 
-The public API is the names below and those of `stepgrid.measures`, `.analysis`, `.store` and `.recipes`.
-Importing it loads neither torch, transformers nor lm-eval.
+The public API is the names below and those of `stepgrid.measures`, `.transforms`, `.analysis`, `.store` and
+`.recipes`. Importing it loads neither torch, transformers nor lm-eval.
 """
 
 from importlib import metadata as _metadata
 
-from stepgrid import analysis, measures, store
+from stepgrid import analysis, measures, store, transforms
 from stepgrid.checkpoints import (
     Checkpoint,
     Checkpoints,
@@ -49,5 +49,6 @@ __all__ = [
     "suite",
     "to_bag",
     "to_dataset",
+    "transforms",
     "watch",
 ]

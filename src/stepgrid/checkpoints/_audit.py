@@ -14,7 +14,7 @@ from stepgrid import weights
 from stepgrid._support import listing, quiet, reason
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._grid import specs_of
-from stepgrid.checkpoints._spec import CheckpointSpec
+from stepgrid.checkpoints._spec import CheckpointSpec, intact_specs
 from stepgrid.errors import NotFoundError, StepgridError
 from stepgrid.suites import SUITES, is_a_shared_start
 from stepgrid.weights import Branch, Source, has_tokenizer, tokenizer_files
@@ -36,7 +36,7 @@ def audit(checkpoints: Iterable[Checkpoint]) -> pd.DataFrame:
     Returns a row for each finding, with `family`, `size`, `seed`, `step`, `finding` and `detail`.
     A clean grid gives no rows. docs/checkpoints.md lists the findings.
     """
-    order = {spec: i for i, spec in enumerate(specs_of(checkpoints))}
+    order = {spec: i for i, spec in enumerate(intact_specs(specs_of(checkpoints)))}
     specs = sorted(order, key=lambda spec: spec.step)
     mains = {Branch(s.source.repo) for s in specs if isinstance(s.source, Branch)}
     sources = list({*(spec.source for spec in specs), *mains})

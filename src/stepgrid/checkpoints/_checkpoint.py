@@ -7,9 +7,11 @@ from typing import Any
 
 from stepgrid import weights
 from stepgrid._support import warn
+from stepgrid.checkpoints._given_transforms import given_in
 from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.checkpoints._versions import versions_for_key
 from stepgrid.errors import InputError, StepgridError
+from stepgrid.labels import ingredients_of
 from stepgrid.weights import Branch
 
 
@@ -59,7 +61,12 @@ class Checkpoint:
         """The transformers model: float32, in eval mode, on the grid's device or else the CPU."""
         device = weights.choose_device(self._spec.device or "cpu")
         with self._files(with_weights=True) as fetched:
-            return weights.load_model(fetched, device, self._dtype)
+            model = weights.load_model(fetched, device, self._dtype)
+            for derivation in self._spec.derivations:
+                holder = Checkpoint(self._spec, fetched, self._dtype)
+                holder.model = model
+                model = given_in(derivation).applied_to(holder, map(Checkpoint, derivation.parents))
+            return model
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -89,7 +96,7 @@ class Checkpoint:
                 raise InputError(
                     f"The {name} of {self._spec.name} is no longer what its files hold, and a sweep scores "
                     f"the files. To score your changes, save them with {name}.save_pretrained(folder) and "
-                    "use LocalCheckpoints(folder), or make them in a Measure's `run`. To score the files, "
+                    "use LocalCheckpoints(folder), or make them in grid.transform. To score the files, "
                     "take the checkpoint from its grid again."
                 )
         return self._spec
@@ -97,7 +104,7 @@ class Checkpoint:
     def _stepgrid_identity(self) -> Any:
         """For the key of code that holds it. Other weights that are in memory would not match, and so go."""
         [(labels, version)] = versions_for_key([self._spec])
-        if self._loaded_versions - {version}:
+        if self._loaded_versions - {ingredients_of(version)[0]}:
             self._listings, self._loaded_versions = {}, set()
             for name in "config", "model", "tokenizer":
                 vars(self).pop(name, None)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from stepgrid._support import counted, listing, whole_number
+from stepgrid.checkpoints._chains import Chain
 from stepgrid.checkpoints._checkpoint import Checkpoint
 from stepgrid.checkpoints._spec import CheckpointSpec, how_to_run
 from stepgrid.checkpoints._versions import versions_for_key
@@ -90,6 +91,25 @@ class Checkpoints(Sequence[Checkpoint]):
         labels: dict[str, Any] = {"family": family, "size": size, "seed": seed, "step": step}
         return self._with(select(self._specs, **labels, tokens=tokens, hyperparameters=hyperparameters))
 
+    def transform(self, *transforms: Any, label: str | None = None) -> "Checkpoints":
+        """The same checkpoints with a changed model, as a family of their own, such as `pythia[bits=4]`.
+
+        Args:
+            *transforms: Applied in order. Each is one of `stepgrid.transforms`, a function that edits the
+                model of the `Checkpoint` that it is given, or the name of either, as in "mine.py:name".
+            label: In place of the transforms' own labels, as in `pythia[transform=control]`.
+        """
+        return self._transformed(Chain(transforms, label))
+
+    def _transformed(self, chain: Chain) -> "Checkpoints":
+        specs = chain.specs_from(self._specs)
+        if self and not specs:
+            raise InputError(
+                "No step of this grid has all the checkpoints that the transform needs, such as those before "
+                "it. Select more steps first."
+            )
+        return Checkpoints(map(Checkpoint, specs))
+
     def split(self, n: int) -> list[Self]:
         """Up to `n` consecutive parts, none empty, whose lengths differ by one at most."""
         n = min(whole_number("n", n, least=1), len(self))
@@ -151,7 +171,12 @@ def specs_of(checkpoints: Iterable[Checkpoint] | Checkpoint) -> tuple[Checkpoint
 def _distinct(specs: Iterable[CheckpointSpec]) -> tuple[CheckpointSpec, ...]:
     seen: dict[Labels, CheckpointSpec] = {}
     for spec in specs:
-        if other := seen.get(spec.labels):
+        if (other := seen.get(spec.labels)) and spec.derivation:
+            raise InputError(
+                f"Two checkpoints would be {spec.name}. Leave one out, or tell the transforms apart with "
+                "grid.transform(..., label=...)."
+            )
+        if other:
             raise InputError(
                 f"Both {other.source} and {spec.source} claim to be {model_name(spec.family, spec.size)}, "
                 f"seed {spec.seed}, step {spec.step}. Leave one out, or give it another family or seed."

@@ -1,16 +1,27 @@
 """What a checkpoint is called and where it is. It is small and immutable, and travels to workers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stepgrid._support import device_name, listing, whole_number
 from stepgrid.errors import InputError
-from stepgrid.labels import Tokens, step_id, step_name
+from stepgrid.labels import Tokens, step_id, step_name, with_transform
 from stepgrid.suites import MULTIBERTS_STEPS, Labels, Run
 from stepgrid.weights import Location
 
 Count = int | float | Mapping[str, int | float] | None  # One number, or one for each size.
+
+
+@dataclass(frozen=True, slots=True)
+class Derivation:
+    """How a transformed checkpoint is made from another."""
+
+    source: "CheckpointSpec" = field(hash=False)  # The checkpoint before this transform.
+    parents: "tuple[CheckpointSpec, ...]" = field(hash=False)  # Those whose weights the transform reads too.
+    description: str  # For people. It names the transform's fields and parents, and holds none of its code.
+    key: str = ""  # A sweep works it out, and sends workers that in place of `given`.
+    given: Any = field(default=None, compare=False, repr=False)  # A `GivenTransform`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +36,44 @@ class CheckpointSpec(Location):
     step_unit: int = 1
     masked: bool | None = None  # Known only where the suite says so.
     device: str | None = None
+    derivation: Derivation | None = None  # If there is one, the files are those of `intact`.
+
+    @property
+    def derivations(self) -> list[Derivation]:
+        """In the order in which they are applied."""
+        return [*self.derivation.source.derivations, self.derivation] if self.derivation else []
+
+    @property
+    def intact(self) -> "CheckpointSpec":
+        """As it is before any transform."""
+        return self.derivation.source.intact if self.derivation else self
+
+    @property
+    def ingredients(self) -> list["CheckpointSpec"]:
+        """Every intact checkpoint whose weights go into it, its own first."""
+        parents = (parent for derivation in self.derivations for parent in derivation.parents)
+        return [self.intact, *(each for parent in parents for each in parent.ingredients)]
+
+    @property
+    def transform_keys(self) -> list[str]:
+        """Of all transforms that go into it, including its parents'."""
+        of_parents = (
+            key for each in self.derivations for parent in each.parents for key in parent.transform_keys
+        )
+        return list(dict.fromkeys([*(derivation.key for derivation in self.derivations), *of_parents]))
+
+    @property
+    def origin(self) -> str:
+        descriptions = (derivation.description for derivation in self.derivations)
+        return " + ".join([super(CheckpointSpec, self).origin, *descriptions])
+
+    def version_from(self, of_ingredients: Iterator[str]) -> str:
+        """Given the version of each of its `ingredients`."""
+        version = next(of_ingredients)
+        for derivation in self.derivations:
+            of_parents = [parent.version_from(of_ingredients) for parent in derivation.parents]
+            version = with_transform(version, derivation.key, of_parents)
+        return version
 
     @property
     def labels(self) -> Labels:
@@ -53,6 +102,11 @@ class CheckpointSpec(Location):
     def short_step(self) -> int:
         """The step as the publisher's names give it."""
         return self.step // self.step_unit
+
+
+def intact_specs(specs: Iterable[CheckpointSpec]) -> list[CheckpointSpec]:
+    """All whose files these need, each once."""
+    return list(dict.fromkeys(each for spec in specs for each in spec.ingredients))
 
 
 def how_to_run(device: str | None, clean_cache: bool, trust_remote_code: bool) -> dict[str, Any]:

@@ -1,15 +1,21 @@
 """Find out which version of its weights each checkpoint has now, without downloading them."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from stepgrid import weights
 from stepgrid._support import counted, digest, hash_files, listing, warn
+from stepgrid.checkpoints._given_transforms import GivenTransform, with_keys
 from stepgrid.checkpoints._spec import CheckpointSpec
 from stepgrid.errors import StepgridError
+from stepgrid.labels import ingredients_of
 from stepgrid.suites import Labels
+from stepgrid.users_code import Fingerprint
 from stepgrid.weights import Branch, is_being_deleted, local_files
 
 _WORTH_LISTING = 8  # branches of one repo, above which one listing beats asking for each
@@ -20,6 +26,23 @@ def current_versions(stored: Mapping[CheckpointSpec, str | None]) -> dict[Checkp
 
     It also stands for a checkpoint that a trainer has deleted since. One that is not known is left out.
     """
+    if not any(spec.derivation for spec in stored):
+        return _of_intact(stored)
+    of_ingredients: dict[CheckpointSpec, str | None] = {}
+    for spec, version in stored.items():
+        before = ingredients_of(version or "")
+        known = before if len(before) == len(spec.ingredients) else before[:1]
+        for ingredient, last_scored in zip_longest(spec.ingredients, known):
+            of_ingredients[ingredient] = of_ingredients.get(ingredient) or last_scored
+    now = _of_intact(of_ingredients)
+    return {
+        spec: spec.version_from(now[each] for each in spec.ingredients)
+        for spec in stored
+        if all(each in now for each in spec.ingredients)
+    }
+
+
+def _of_intact(stored: Mapping[CheckpointSpec, str | None]) -> dict[CheckpointSpec, str]:
     branches = {source for spec in stored for source in spec.parts.values() if isinstance(source, Branch)}
     commits = _commits(branches)
     if silent := branches - set(commits):
@@ -48,9 +71,17 @@ def current_versions(stored: Mapping[CheckpointSpec, str | None]) -> dict[Checkp
 
 def versions_for_key(specs: Sequence[CheckpointSpec]) -> list[tuple[Labels, str]]:
     """The labels and current version of checkpoints that a user's code holds."""
-    cached = {spec: _cached_version(spec) for spec in specs}
+    cached = {each: _cached_version(each) for spec in specs for each in spec.ingredients}
     versions = cached | current_versions(dict(cached))
-    return [(spec.labels, versions[spec]) for spec in specs]
+    keyed = map(partial(with_keys, key_of=_key_by_code), specs)
+    return [(spec.labels, spec.version_from(versions[each] for each in spec.ingredients)) for spec in keyed]
+
+
+def _key_by_code(given: GivenTransform) -> str:
+    fingerprint = Fingerprint(paths_by_content=True)
+    with given.surroundings():
+        key = fingerprint.of(given.transform)
+    return uuid.uuid4().hex if fingerprint.obstacles else key
 
 
 def _cached_version(spec: CheckpointSpec) -> str:

@@ -35,3 +35,4 @@ from stepgrid.labels._selecting import (
     token_spans,
 )
 from stepgrid.labels._templates import STEP_NAME, RunTemplate, Template
+from stepgrid.labels._versions import ingredients_of, transform_keys_in, transforms_in, with_transform

@@ -25,6 +25,16 @@ from stepgrid.measures.internals import (
     Similarity,
     WeightStats,
 )
+from stepgrid.measures.interventions import (
+    Ablation,
+    Gradients,
+    HeadAblation,
+    Patching,
+    Sharpness,
+    checked_text,
+    read_text_for_means,
+    require_heads,
+)
 from stepgrid.measures.losses import SpanLoss, TargetLoss, TextLoss, TokenLoss
 from stepgrid.measures.simplification import (
     MAX_TOKENS,
@@ -36,6 +46,7 @@ from stepgrid.measures.simplification import (
 )
 from stepgrid.measures.stimuli import Choices, Pairs, ReadingTimes, Surprisal, pairs_or_choices
 from stepgrid.measures.tokenizers import Morphemes, VocabularyOverlap, WordAcquisition, WordBoundaries
+from stepgrid.scoring import Edit
 
 if TYPE_CHECKING:
     from stepgrid.measures.simplification import Discriminator, Reward, Rewriter, model_versions
@@ -45,7 +56,10 @@ __getattr__ = lazy_exports(__name__)
 __all__ = [
     "Choices",
     "Description",
+    "Edit",
     "Geometry",
+    "Gradients",
+    "HeadAblation",
     "HeadScores",
     "LoadedCheckpoint",
     "LogitLens",
@@ -54,9 +68,11 @@ __all__ = [
     "Morphemes",
     "NgramDivergence",
     "Pairs",
+    "Patching",
     "Probe",
     "ReadingTimes",
     "Result",
+    "Sharpness",
     "Similarity",
     "Simplification",
     "SpanLoss",

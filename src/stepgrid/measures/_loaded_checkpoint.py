@@ -1,6 +1,7 @@
 """A checkpoint as a measure sees it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgrid import scoring
@@ -12,7 +13,7 @@ from stepgrid.measures._scores import Generations, Scores
 from stepgrid.measures._text_reader import LEFT_TO_RIGHT, Reader, TextToRead, batches_of_text, needs_states
 from stepgrid.measures._text_scorer import TextScorer, as_ids, sequence_of
 from stepgrid.runtime import Access
-from stepgrid.scoring import windows_of_requests
+from stepgrid.scoring import Edit, Request, windows_of_requests
 
 if TYPE_CHECKING:
     import torch
@@ -35,11 +36,12 @@ class LoadedCheckpoint:
         *,
         reference: "LoadedCheckpoint | None" = None,
         reading: "tuple[TextToRead, Callable[[LoadedCheckpoint], Reader]] | None" = None,
+        parents: Callable[[], Iterator[Mapping[str, "torch.Tensor"]]] = lambda: iter(()),
     ) -> None:
         self._access, self._shared, self._reference = access, access.shared, reference
         self._task_key, self._options = task_key, options
         self._text_scorer = TextScorer(access, task_key, options)
-        self._reading = reading
+        self._reading, self._parents = reading, parents
 
     def __repr__(self) -> str:
         return f"LoadedCheckpoint({self._shared.spec.name})"
@@ -197,9 +199,11 @@ class LoadedCheckpoint:
         return self._task_key in self._shared.done_ahead and not self._may_have_changed_a_model()
 
     def _may_have_changed_a_model(self) -> bool:
-        return any(
-            checkpoint._access.may_have_changed_model for checkpoint in (self, self._reference) if checkpoint
-        )
+        return any(checkpoint._is_edited for checkpoint in (self, self._reference) if checkpoint)
+
+    @property
+    def _is_edited(self) -> bool:
+        return self._access.may_have_changed_model or bool(self._shared.edit_blocks)
 
     def read_again(self, batch: "scoring.TextBatch") -> "scoring.TextBatch":
         """This model's states and predictions for the windows of another's batch. Use it on `reference`.
@@ -211,8 +215,7 @@ class LoadedCheckpoint:
                 f"The text is read in windows of {width} tokens, but {self.model_name} takes at most "
                 f"{self.max_length}. Give a sequence_length below that."
             )
-        is_edited = self._access.may_have_changed_model
-        states = scoring.SpilledStates(None) if is_edited else self._shared.spilled_states
+        states = scoring.SpilledStates(None) if self._is_edited else self._shared.spilled_states
         return states.read(self._text_scorer.scorer(), batch.windows)
 
     def layers(
@@ -237,9 +240,74 @@ class LoadedCheckpoint:
         else:
             rows, text_ids = list(map(as_ids, texts)), list(range(len(texts)))
             require_context_length(self, max(map(len, rows)))
+        self._text_scorer.note_rows(lambda: rows)
         for batch in scoring.read_layers(self._access.scorer(), rows, text_ids, attention=attention):
             self.check_cancelled()
             yield batch
+
+    @property
+    def places(self) -> "scoring.Places":
+        """Which layers have which of the places that an `Edit` can name, and how many heads."""
+        return self._access.places
+
+    @contextmanager
+    def editing(self, *edits: Edit) -> Iterator[None]:
+        """Within the block, all that is scored, read or generated has these edits, and so has `model`.
+
+        An edit gets whichever tokens share a pass, which may include padding and probes. So it must go by
+        each token's own values and position alone. In return it keeps every shortcut of the scorer.
+        """
+        with self._access.editing(edits):
+            yield
+
+    def under_each(self, edits: Sequence[Edit], work: Callable[[], T]) -> list[T]:
+        """What `work` returns with one edit at a time, as if in `editing`.
+
+        If it scores the same texts each time, the layers below an edit are computed once, and a pass takes
+        many edits.
+        """
+        self._text_scorer.scorer()
+        return self._access.under_each(list(edits), work)
+
+    def trace(
+        self, rows: Iterable[Sequence[int]], keep: Iterable[tuple[str, int]] = ()
+    ) -> Iterator["scoring.Trace"]:
+        """The values at some places for rows of token ids, batch by batch. Each batch can be run with edits.
+
+        Args:
+            keep: Each a place and a layer, such as ("head", 3).
+        """
+        ids = list(map(as_ids, sequence_of(rows)))
+        if not (ids and all(ids)):
+            raise RunError("Give at least one row to trace, and at least one token in each.")
+        require_context_length(self, max(map(len, ids)))
+        return scoring.traces(self._text_scorer.scorer(), self.places, ids, list(keep))
+
+    def score_with_gradients(
+        self, texts: Iterable[str | Sequence[Any]], *, twice: bool = False
+    ) -> tuple["torch.Tensor", ...]:
+        """For each text, its tokens' log-probabilities, as a tensor that depends on `model`'s parameters.
+
+        Work with them under `torch.enable_grad()`. All of the texts' activations are held at once.
+
+        Args:
+            texts: As for `score`, or pairs of token ids as for `score_tokens`.
+            twice: Whether the gradient will be differentiated in turn, which takes a slower attention.
+        """
+        _ = self.model  # Its weights are plain tensors from then on, and the scorer runs that very model.
+        with quiet():
+            requests = self._text_scorer.requests_of_any(texts)
+        return scoring.score_with_gradients(self._text_scorer.scorer(), requests, twice=twice)
+
+    def windows(self, documents: Iterable[str], *, window: int | None = None) -> list[Request]:
+        """The (context, continuation) pairs of token ids in which `score_documents` scores these."""
+        require_context_length(self, window)
+        with quiet():
+            return self._text_scorer.encoder.documents(tuple(sequence_of(documents)), window).requests
+
+    def parents(self) -> Iterator[Mapping[str, "torch.Tensor"]]:
+        """In a transform: the state dict of each checkpoint that its `parents` named. Take them in turn."""
+        return self._parents()
 
     def per_tokenizer(self, name: Hashable, build: Callable[[], T]) -> T:
         """What `build` returns, worked out once on each worker for all checkpoints that share a tokenizer."""
@@ -252,11 +320,12 @@ class LoadedCheckpoint:
 
         A worker holds a run's reference from one step to the next, so use this on `reference`.
         """
-        return self._access.remembered(self._shared.values, (self._task_key, name), build)
+        editors = tuple(block.editor for block in self._shared.edit_blocks)
+        return self._access.remembered(self._shared.values, (self._task_key, name, editors), build)
 
     def private_copy(self) -> Checkpoint:
         """A `Checkpoint` with a model and a tokenizer of its own, which may be changed in any way."""
-        return self._shared.private_copy()
+        return self._access.private_copy()
 
     def warn(self, message: str) -> None:
         """Warn the caller, once for the whole sweep, even from another machine."""

@@ -48,6 +48,7 @@ def batches_of_text(
         windows = remembered(shared.tokenizer_cache.values, key, build)
     if not windows:
         raise InputError("The text has no tokens, so there is nothing to read.")
+    text_scorer.note_rows(lambda: (window.ids[: window.width] for window in windows))
     return scoring.read_windows(scorer, windows, with_states=with_states)
 
 

@@ -20,7 +20,7 @@ from stepgrid.measures._scores import (
     kept_on_disk,
 )
 from stepgrid.runtime import Access, Loan, RecentPlans, TokenizerCache, remembered
-from stepgrid.scoring import Request, flatten
+from stepgrid.scoring import MaskedRequest, Request, flatten
 
 _MOST_PLANNED_IDS = 2**22  # A plan takes some 40 bytes for each token id, and a token file can be huge.
 _UNBOUNDED_POSITIONS = ("rope_parameters", "alibi", "state_size")
@@ -95,6 +95,7 @@ class TextScorer:
     def token_ids(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> Scores:
         requests = self.requests_of(pairs)
         scorer = self.scorer()
+        self.note_rows(lambda: requests)
 
         def plan() -> PlannedTexts:
             encoded = Encoded(requests, list(range(len(requests))), set())
@@ -144,6 +145,7 @@ class TextScorer:
         encoded = self._recent_plans(shared.tokenizer_cache, scorer).get(
             ("prompts", new_tokens, texts), lambda: self.encoder.prompts(texts, new_tokens)
         )
+        self.note_rows(lambda: encoded.requests)
         padding = (tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0)
         pad_id = next(token for token in padding if token is not None)
         decoding = scoring.Decoding(
@@ -169,6 +171,11 @@ class TextScorer:
                 "was left out, since the text goes on. lm-eval keeps it, and so gives other numbers."
             )
 
+    def note_rows(self, rows: Callable[[], Iterable[Any]]) -> None:
+        """They are requests or token ids. Seldom does anything ask for them."""
+        if self.shared.rows_read is not None:
+            self.shared.rows_read += map(_ids_read_for, rows())
+
     def scorer(self) -> "scoring.Scorer":
         scorer = self._access.scorer()
         method = f"masked-{self._options.masked_scoring}" if self.shared.kind == "masked" else scorer.method
@@ -184,6 +191,7 @@ class TextScorer:
         self, scorer: "scoring.Scorer", key: Hashable, count: int, encode: Callable[[], Encoded]
     ) -> PlannedTexts:
         plans = self._recent_plans(self.shared.tokenizer_cache, scorer)
+        self.note_rows(lambda: encode().requests)
 
         def build() -> PlannedTexts:
             with collecting_rarely():
@@ -196,6 +204,15 @@ class TextScorer:
 
         # A user's measure may score other texts at every step, which would crowd the disk to no purpose.
         return plans.get(key, build if isinstance(self._access, Loan) else read_or_build)
+
+    def requests_of_any(self, texts: Iterable[Any]) -> list[Any]:
+        """Of texts, or of pairs of token ids."""
+        given = list(sequence_of(texts))
+        if not given:
+            raise RunError("Give at least one text to score.")
+        if isinstance(given[0], str) or isinstance(given[0][0], str):
+            return self.encoder.pairs(list(map(_as_pair, given))).requests
+        return self.requests_of(given)
 
     def requests_of(self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> list[Request]:
         requests = [Request(as_ids(context), as_ids(continuation)) for context, continuation in pairs]
@@ -229,6 +246,12 @@ def _as_pair(text: Any) -> tuple[str, str]:
         case str():
             return "", text
     raise RunError(f"Each text must be a string or a pair of strings, not {text!r:.80}.")
+
+
+def _ids_read_for(row: Any) -> list[int]:
+    if isinstance(row, Request):
+        return [*row.context, *row.continuation[:-1]]
+    return as_ids(row.tokens if isinstance(row, MaskedRequest) else row)
 
 
 def as_ids(ids: Any) -> list[int]:

@@ -12,6 +12,7 @@ from stepgrid.results._cell_results import (
     CheckpointLabels,
     Provenance,
     TaskInfo,
+    hashes_of_files,
     place_of_weights,
     software_versions,
 )

@@ -119,6 +119,11 @@ def place_of_weights(source: str) -> str:
     return source.partition(" + ")[0]
 
 
+def hashes_of_files(weights: str) -> str:
+    """A record's `weights` without the mark that each has if the model was transformed."""
+    return " ".join(hashed.partition(":")[0] for hashed in weights.split())
+
+
 @cache
 def software_versions() -> str:
     """The versions of the libraries that shape a number, as JSON."""

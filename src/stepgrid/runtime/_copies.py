@@ -4,8 +4,9 @@ import copy
 import dataclasses
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -79,24 +80,44 @@ def copy_with_own_data(value: T) -> T:
 
 def copy_sharing_weights(model: Any) -> Any:
     """Its modules, hooks, buffers and configs are its own. Its parameters' values take no new memory."""
-    return _copy_with(model, lambda weight: weight.detach())
+    return _copy_with(model, lambda weight: weight if _is_stored(weight) else weight.detach())
 
 
 def copy_on(device: "torch.device", model: Any) -> Any:
     """It shares nothing."""
+    return _copy_with(model, partial(copy_of_weight, device)).to(device)
 
-    def copied(weight: "torch.Tensor") -> "torch.Tensor":
-        values = weight.widened() if isinstance(weight, scoring.StoredWeight) else weight.detach()
-        return values.to(device, copy=True)
 
-    return _copy_with(model, copied).to(device)
+def copy_of_weight(device: "torch.device", weight: Any) -> "torch.Tensor":
+    values = weight.widened() if _is_stored(weight) else weight.detach()
+    return values.to(device, copy=True)
+
+
+class CopiedWeights(Mapping[str, "torch.Tensor"]):
+    """A model's state dict. Each look-up makes a copy on the device."""
+
+    def __init__(self, model: Any, device: "torch.device") -> None:
+        self._weights, self._device = model.state_dict(keep_vars=True), device
+
+    def __getitem__(self, name: str) -> "torch.Tensor":
+        return copy_of_weight(self._device, self._weights[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+
+def _is_stored(weight: Any) -> bool:
+    return isinstance(weight, scoring.StoredWeight)
 
 
 def _copy_with(model: Any, values_of: Any) -> Any:
     import torch
 
-    weights = {
-        id(weight): torch.nn.Parameter(values_of(weight), requires_grad=weight.is_floating_point())
-        for weight in model.parameters()
-    }
-    return copy.deepcopy(model, memo=weights)
+    def copied(weight: Any) -> Any:
+        values = values_of(weight)
+        return values if _is_stored(values) else torch.nn.Parameter(values, weight.is_floating_point())
+
+    return copy.deepcopy(model, memo={id(weight): copied(weight) for weight in model.parameters()})

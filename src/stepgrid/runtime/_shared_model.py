@@ -1,9 +1,10 @@
 """One fetched checkpoint on a worker. Its parts load on first use, and serve all of its tasks."""
 
+import copy
 import gc
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from stepgrid import scoring, weights
 from stepgrid._support import logger, reason
 from stepgrid.checkpoints import Checkpoint, CheckpointSpec
 from stepgrid.errors import RunError, StepgridError
-from stepgrid.runtime._copies import copy_on, copy_sharing_weights
+from stepgrid.runtime._copies import CopiedWeights, copy_on, copy_sharing_weights
 from stepgrid.runtime._large_models import (
     FOR_GENERATION,
     FOR_OTHER_FORMATS,
@@ -31,6 +32,14 @@ if TYPE_CHECKING:
 _DEFAULT_MAX_LENGTH = 2048  # lm-eval's
 
 
+@dataclass(eq=False)
+class EditBlock:
+    """Some edits, for as long as they hold."""
+
+    editor: "scoring.Editor"
+    scorer: "scoring.Scorer | None" = None  # Of the model with these edits and the earlier ones.
+
+
 class SharedModel:
     def __init__(
         self,
@@ -47,6 +56,11 @@ class SharedModel:
         self.values: dict[Hashable, Any] = {}  # What measures keep for as long as this checkpoint is held.
         self.done_ahead: dict[Hashable, Any] = {}  # Work that was shared with other tasks, by the task's key.
         self.may_spill = False  # Whether its states are worth keeping on disk, and may be kept there.
+        self.is_read_late = False  # Whether it is held as files that last, since memory is short.
+        self.rows_read: list[list[int]] | None = (
+            None  # If a list, it gets the token ids of all that is scored.
+        )
+        self.edit_blocks: list[EditBlock] = []
         self._may_pass_on = True
         self._load_failure: Exception | None = None
         self._model_in_host_memory: Any = None
@@ -74,7 +88,7 @@ class SharedModel:
 
             # Whichever cell needs it first loads it, and must neither affect that nor be affected.
             with scoring.default_torch_state(self.device), torch.no_grad():
-                return self._load_once(self._load_for_scoring)
+                return self._with_edits(self._load_once(self._load_for_scoring))
         model, self._may_pass_on = self._model_in_host_memory, False
         if model.device != self.device:
             self.backend.hold(model.to(self.device))
@@ -95,11 +109,26 @@ class SharedModel:
         if self.outlives_its_files:  # It could not be loaded again.
             return copy_on(self.device, self._model_in_host_memory)
         model = self.plain_model()
-        if self.spec.loader or self.spec.base or hasattr(self.config, "quantization_config"):
-            self.unload()  # A copy of such a model may still refer to the original's parts.
+        if not self.can_be_copied:
+            self.unload()
             return model
         self._lent_weights = self._lent_weights or _checksums_of(model)
         return copy_sharing_weights(model)
+
+    @property
+    def can_be_copied(self) -> bool:
+        """A copy of any other model may still refer to the original's parts."""
+        return not (self.spec.loader or self.spec.base or hasattr(self.config, "quantization_config"))
+
+    def model_to_transform(self) -> tuple[Any, bool]:
+        """A model with modules of its own, and whether its weights are still this one's."""
+        if self.outlives_its_files:
+            return copy_on(self.device, self._model_in_host_memory), False
+        model = self.model
+        if self.can_be_copied:
+            return copy_sharing_weights(model), True
+        self.unload()
+        return model, False
 
     def take_back_weights(self) -> bool:
         """Whether they are as they were lent. If not, the next task loads them again."""
@@ -147,6 +176,33 @@ class SharedModel:
     @cached_property
     def scorer(self) -> "scoring.Scorer":
         return self.new_scorer(self.model)
+
+    @cached_property
+    def places(self) -> "scoring.Places":
+        return scoring.Places(self.model)
+
+    @contextmanager
+    def editing(self, block: EditBlock) -> Iterator[None]:
+        """The edits hold for any model that is loaded, lent or copied within the block."""
+        self.edit_blocks.append(block)
+        try:
+            yield
+        finally:
+            block.editor.close()
+            self.edit_blocks = [other for other in self.edit_blocks if other is not block]
+
+    def scorer_with_edits(self) -> "scoring.Scorer":
+        if not self.edit_blocks:
+            return self.scorer
+        block = self.edit_blocks[-1]
+        if block.scorer is None or block.scorer.model is not self.model:
+            block.scorer = self.new_scorer(self.model)
+        return block.scorer
+
+    def _with_edits(self, model: Any) -> Any:
+        for block in self.edit_blocks:
+            block.editor.attach(model)
+        return model
 
     @cached_property
     def spilled_states(self) -> "scoring.SpilledStates":
@@ -204,15 +260,40 @@ class SharedModel:
             if self.spec.loader:  # It may fill the very same module for the next checkpoint.
                 self._model_in_host_memory = copy_on(cpu, self._model_in_host_memory)
 
+    def in_memory(self) -> "SharedModel":
+        """One that `is_read_late` is read afresh for each use."""
+        if not self.is_read_late:
+            return self
+        loaded = SharedModel(self.spec, self.fetched, self.device, self.runtime)
+        loaded.read_into_memory(with_weights=True)
+        self.fetched.check_unchanged()
+        return loaded
+
+    def weights_by_name(self) -> Mapping[str, "torch.Tensor"]:
+        """Of one that is in memory. They are read where they are, and so take no room on the device."""
+        return CopiedWeights(self._model_in_host_memory, self.device)
+
     def private_copy(self) -> Checkpoint:
         """A checkpoint that loads a model and a tokenizer of its own. It replaces ours on the device."""
         if self.outlives_its_files:
             raise RunError("A reference has no private copy. Use copy.deepcopy(checkpoint.reference.model).")
         self.unload()
         self.runtime.model_pool.free_buffers()
+        checkpoint = self.as_checkpoint()
+        self._private_copies.append(checkpoint)
+        if self.edit_blocks:
+            self._with_edits(checkpoint.model)
+        return checkpoint
+
+    def as_checkpoint(self, model: Any = None) -> Checkpoint:
+        """Unless it is given a model, it loads one."""
         spec = replace(self.spec, device=str(self.device))
-        self._private_copies.append(Checkpoint(spec, self.fetched, self.options.model_dtype))
-        return self._private_copies[-1]
+        checkpoint = Checkpoint(spec, self.fetched, self.options.model_dtype)
+        if model is not None:
+            checkpoint.model = model
+        if self.outlives_its_files and weights.can_tokenize(self.fetched):
+            checkpoint.tokenizer = copy.deepcopy(self.tokenizer)
+        return checkpoint
 
     def drop_private_copies(self) -> None:
         """A traceback or a global may still refer to a copy, but must not keep its model alive."""
@@ -229,18 +310,22 @@ class SharedModel:
         """Unload, and leave the model for the next checkpoint to fill, if only the scorer has used it."""
         scorer, spares = vars(self).get("scorer"), self.runtime.model_pool
         backend = self.runtime.backend_on(self.device)
+        is_unused = "model" in vars(self) and "places" not in vars(self)  # Only copies of it have run.
         # A model that can be packed keeps no state from one forward pass to the next.
-        is_stateless = scorer and scorer.path == "packed"
+        is_stateless = scorer.path == "packed" if scorer else is_unused
         if is_stateless and self._may_pass_on and spares.keep(self.model, self.fetched, backend):
-            del self.model, self.scorer
+            self._forget_model()
         else:
             spares.expect_none(self.fetched, backend)
             self.unload()
 
-    def unload(self) -> None:
+    def _forget_model(self) -> None:
         self._lent_weights = None
-        for name in "scorer", "model":
+        for name in "scorer", "places", "model":
             vars(self).pop(name, None)
+
+    def unload(self) -> None:
+        self._forget_model()
         if self.device.type == "cuda":
             import torch
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stepgrid import weights
 from stepgrid._support import Cancellation, quiet, reason
-from stepgrid.checkpoints import CheckpointSpec
+from stepgrid.checkpoints import CheckpointSpec, intact_specs
 from stepgrid.errors import StepgridError
 from stepgrid.sweep._settings import Settings
 from stepgrid.sweep.planning import prepare
@@ -46,13 +46,14 @@ def cache_datasets(tasks: Sequence[str]) -> None:
 
 
 def download_sizes(specs: Sequence[CheckpointSpec]) -> dict[CheckpointSpec, int | None]:
-    """About how many bytes each would fetch, or None if the hub will not say.
+    """About how many bytes each intact checkpoint that these need would fetch,
+     or None if the hub will not say.
 
     The hub is asked about one checkpoint of each model, since the others are of much the same size.
     """
     by_model: dict[tuple[str, str], int | None] = {}
     sizes: dict[CheckpointSpec, int | None] = {}
-    for spec in specs:
+    for spec in intact_specs(specs):
         if not isinstance(spec.source, Branch) or _is_cached(spec.source):
             sizes[spec] = 0
             continue

@@ -125,7 +125,7 @@ class Sweep:
     ) -> None:
         specs = specs_of(checkpoints)
         self._evaluator = Evaluator(tasks, output_dir, **options)
-        self.plan = self._evaluator.plan(specs)
+        self.plan = self._evaluator.plan(self._evaluator.keyed(specs))
         self.has_failures = False
         self._call = self._evaluator.describe_call("evaluate", describe_grid(specs))
 

@@ -14,6 +14,8 @@ from stepgrid.sweep.worker import Inputs, SlowCells, WorkerState, current_worker
 class InProcessExecutor:
     """While one checkpoint is scored, a thread fetches the next."""
 
+    n_lanes = 1
+
     def __init__(self, workload: Workload, announce: Callable[[str], None]) -> None:
         with collecting_rarely():
             importlib.import_module("torch")  # Two threads must not be the first to import it at once.

@@ -83,12 +83,12 @@ class Search:
         higher_is_better: bool | None = None,
         **options: Any,
     ) -> None:
-        self._specs, self._metric, self._higher_is_better = specs_of(checkpoints), metric, higher_is_better
+        grid, self._metric, self._higher_is_better = specs_of(checkpoints), metric, higher_is_better
         self._threshold = None if threshold is None else real(-math.inf)("threshold", threshold)
         self._chance = None if chance is None else real(-math.inf)("chance", chance)
         self._fraction = 1 if fraction == 1 else share("fraction", fraction)
         self._evaluator = Evaluator(task, output_dir, **options)
-        self._label = _only_task(self._evaluator)
+        self._specs, self._label = self._evaluator.keyed(grid), _only_task(self._evaluator)
         self._runs: dict[Run, list[CheckpointSpec]] = defaultdict(list)
         for spec in sorted(self._specs, key=lambda spec: spec.step):
             self._runs[spec.run].append(spec)

@@ -18,11 +18,15 @@ from stepgrid.sweep._in_process import InProcessExecutor
 from stepgrid.sweep._sinks import InBackground, Sink, StoreSink, WarningSink, log_result
 from stepgrid.sweep._tree_sink import TreeSink
 from stepgrid.sweep._workload import Job, JobResult, Workload
-from stepgrid.sweep.planning import Evaluator, Plan, abandon
+from stepgrid.sweep.planning import Bundle, Evaluator, Plan, abandon, bundles_of, job_for, parents_of
 from stepgrid.sweep.worker import check_nesting, is_inside_task
 
 
 class Executor(Protocol):
+    @property
+    def n_lanes(self) -> int:
+        """How many workers there are, or are to be."""
+
     def has_room(self) -> bool:
         """Whether another job could be started, or fetched, without a wait."""
 
@@ -46,7 +50,8 @@ class Session:
         check_nesting(evaluator.settings.disk_budget, client)
         self._evaluator, self._store, self._client, self._call = evaluator, evaluator.store, client, call
         self._runs: set[Run] = set()
-        self._waiting: deque[tuple[Plan, CheckpointSpec]] = deque()
+        self._waiting: deque[tuple[Plan, Bundle]] = deque()
+        self._arrived: deque[JobResult] = deque()  # A job's companions, which are given out one by one.
         self._under_way = 0
         self._has_recorded_call = self._has_stored_text = False
         self._ends_sweep = ""  # Why no further job can succeed.
@@ -61,11 +66,10 @@ class Session:
             writers = [StoreSink(self._store, self._runs, self._item_text).receive, self._tree.receive]
         has_users_code = any(
             task.runs_users_code or task.grading == "on a main thread" for task in evaluator.prepared.tasks
-        )
+        ) or any(transform.code.modules for transform in evaluator.workload.transforms.values())
         self._writing = InBackground(writers, has_users_code=has_users_code)
         self._warnings = WarningSink(has_store=bool(self._store))
-        # A warning may be raised as an error, so results are kept before they are reported.
-        self._sinks: list[Sink] = [self._writing.receive, log_result, self._warnings.receive, *sinks]
+        self._sinks: list[Sink] = [log_result, self._warnings.receive, *sinks]
 
     def __enter__(self) -> Self:
         weights.clear_dead_leases()
@@ -105,22 +109,37 @@ class Session:
             self._store.tidy(runs)
             self._tree.add(plan, partial(self._load_finished, plan))
         left = [spec for spec in plan.specs if plan.labels_left(spec)] if in_order else plan.left
-        self._waiting.extend((plan, spec) for spec in left)
+        downloads_parents = any(isinstance(parent.source, weights.Branch) for parent in parents_of(left))
+        n_lanes = self._executor.n_lanes if downloads_parents else 1
+        self._waiting.extend((plan, bundle) for bundle in bundles_of(left, n_lanes))
 
     def next_result(self) -> JobResult | None:
         """None if a cluster has finished nothing within about a second. The session must not be idle."""
-        while self._waiting and self._executor.has_room():
-            self._executor.submit(self._job(*self._waiting.popleft()))
-            self._under_way += 1
-        if (result := self._executor.next_result()) is None:
-            return None
+        if not self._arrived:
+            self._submit_what_fits()
+            if (together := self._executor.next_result()) is None:
+                return None
+            self._keep(together)
         self._under_way -= 1
+        result = self._arrived.popleft()
         for sink in self._sinks:
             sink(result)
-        if result.ends_sweep:  # Only the jobs that are under way are still waited for.
-            self._ends_sweep = self._ends_sweep or result.ends_sweep
-            self._waiting.clear()
         return result
+
+    def _submit_what_fits(self) -> None:
+        while self._waiting and self._executor.has_room():
+            plan, bundle = self._waiting.popleft()
+            self._executor.submit(job_for(bundle, partial(self._job, plan)))
+            self._under_way += len(bundle.specs)
+
+    def _keep(self, together: JobResult) -> None:
+        # A warning may be raised as an error, so results are kept before any is reported.
+        for result in together, *together.companions:
+            self._writing.receive(result)
+            self._arrived.append(result)
+        if together.ends_sweep:  # Only the jobs that are under way are still waited for.
+            self._ends_sweep = self._ends_sweep or together.ends_sweep
+            self._waiting.clear()
 
     def wait_for_writes(self) -> None:
         self._writing.wait()

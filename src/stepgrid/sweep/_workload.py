@@ -10,9 +10,10 @@ from typing import Any
 import pandas as pd
 
 from stepgrid import weights
-from stepgrid._support import nearest, reason, reason_with_traceback
+from stepgrid._support import digest, nearest, reason, reason_with_traceback
 from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError, NotFoundError, RunError
+from stepgrid.labels import transforms_in
 from stepgrid.results import (
     CURRENT_RULES,
     CellResult,
@@ -23,7 +24,7 @@ from stepgrid.results import (
 )
 from stepgrid.sweep._settings import Settings
 from stepgrid.tasks import Reference, Task
-from stepgrid.users_code import OtherReleaseError
+from stepgrid.users_code import OtherReleaseError, Portable
 
 _LACKS = (ImportError, FileNotFoundError, PermissionError, OtherReleaseError)
 
@@ -85,7 +86,9 @@ class Workload:
     This and `Job` are plain classes because Dask searches dataclasses and tuples for tasks of its own.
     """
 
-    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
+    def __init__(self, tasks: Sequence[Task], settings: Settings, transforms: Mapping[str, Portable]) -> None:
+        """`transforms` are by their keys."""
+        self.transforms = transforms
         self.name = f"stepgrid-{uuid.uuid4().hex}"
         self.tasks = {task.label: replace(task, item_text=None) for task in tasks}
         self.options, self.run_options = settings.options, settings.run_options
@@ -107,6 +110,8 @@ class Job:
         version: The weights that the other tasks were computed with.
         finished: The results of those other tasks, if a group needs them.
         given_up: Why some tasks are not to be tried again, by label. Each has cost a worker.
+        companions: Jobs on the same files, under other transforms. They share this one's fetch and load.
+        parents_of_next, lane: As in `Bundle`.
     """
 
     def __init__(
@@ -120,6 +125,23 @@ class Job:
         self.spec, self.references = spec, references
         self.labels, self.version, self.finished = labels, version, finished
         self.given_up: dict[str, str] = {}
+        self.companions: Sequence[Job] = ()
+        self.parents_of_next: Sequence[CheckpointSpec] = ()
+        self.lane: int | None = None
+
+    @property
+    def with_companions(self) -> list["Job"]:
+        return [self, *self.companions]
+
+    @property
+    def by_name(self) -> dict[str, "Job"]:
+        """It and its companions, by the names of their checkpoints."""
+        return {job.spec.name: job for job in self.with_companions}
+
+    def with_all_tasks(self) -> "Job":
+        whole = Job(self.spec, self.references)
+        whole.given_up = self.given_up
+        return whole
 
     def refuse_if_given_up(self, label: str) -> None:
         if label in self.given_up:
@@ -154,6 +176,14 @@ class JobResult:
     has_bad_input: bool = False  # Whether a cell failed because of an argument or a user's file.
     worker_fault: WorkerFault | None = None
     ends_sweep: str = ""  # Why no further job can succeed.
+    companions: Sequence["JobResult"] = ()
+
+    @classmethod
+    def together(cls, results: Sequence["JobResult"]) -> "JobResult":
+        """Of a job and its companions. The first speaks for all of what was wrong with the worker."""
+        faults = [result.worker_fault for result in results if result.worker_fault]
+        fault = min(faults, key=lambda fault: fault.is_a_lack, default=None)
+        return replace(results[0], worker_fault=fault, companions=results[1:])
 
 
 def lack_behind(error: BaseException | None) -> WorkerFault | None:
@@ -175,14 +205,15 @@ def provenance_of(spec: CheckpointSpec) -> Provenance:
     return Provenance(source=spec.origin, params=spec.params, tokens=spec.tokens, host=socket.gethostname())
 
 
-def with_weights(provenance: Provenance, fetched: "weights.Fetched", device: str) -> Provenance:
-    """What is known once it has."""
-    listing = fetched.listings.get("model")
+def with_weights(provenance: Provenance, fetched: "weights.Fetched", version: str, device: str) -> Provenance:
+    """What is known once it has. A transformed model's hashes are marked, to tell it from the intact."""
+    listing, transforms = fetched.listings.get("model"), transforms_in(version)
+    mark = f":{digest(transforms)[:16]}" if transforms else ""
     return replace(
         provenance,
-        version=fetched.version,
+        version=version,
         commit=listing.commit if listing else "",
-        weights=" ".join(fetched.weight_hashes),
+        weights=" ".join(hashed + mark for hashed in fetched.weight_hashes if version),
         software=software_versions(),
         rules=CURRENT_RULES,
         device=device,
@@ -193,16 +224,22 @@ def failed_cell(blank: CellResult, error: BaseException) -> CellResult:
     return replace(blank, status="failed", error=reason_with_traceback(error))
 
 
-def failed_job(job: Job, workload: Workload, error: BaseException, provenance: Provenance) -> JobResult:
-    cells = [
-        failed_cell(blank_cell(job.spec, task.info, provenance), error) for task in workload.tasks_of(job)
-    ]
-    return JobResult(
-        job.spec,
-        cells,
-        has_bad_input=isinstance(error, InputError),
-        ends_sweep=reason(error) if isinstance(error, weights.AllowanceError) else "",
-    )
+def failed_job(job: Job, workload: Workload, error: BaseException, *, host: str | None = None) -> JobResult:
+    """With its companions. By default it failed on this host."""
+    results = []
+    for each in job.with_companions:
+        provenance = provenance_of(each.spec)
+        provenance = provenance if host is None else replace(provenance, host=host)
+        blanks = (blank_cell(each.spec, task.info, provenance) for task in workload.tasks_of(each))
+        results.append(
+            JobResult(
+                each.spec,
+                [failed_cell(blank, error) for blank in blanks],
+                has_bad_input=isinstance(error, InputError),
+                ends_sweep=reason(error) if isinstance(error, weights.AllowanceError) else "",
+            )
+        )
+    return JobResult.together(results)
 
 
 def timeout_message(seconds: float) -> str:

@@ -29,11 +29,9 @@ def set_up(
         )
 
         def access_to(model: SharedModel) -> Access:
-            if code is None:
-                return Access(model)
-            loan = Loan(model, code)
-            afterwards.callback(loan.end)
-            return loan
+            access = Loan(model, code) if code else Access(model)
+            afterwards.callback(access.end)
+            return access
 
         if code:
             afterwards.callback(_undo_changes, task, shared, code)
@@ -62,19 +60,23 @@ def reads_followed(
         code,
         mentioned=task.code.files,
         left_out=own_files,
-        checkpoint=_identity_at(task, models),
+        checkpoint=_identity_at(task.info.key, models),
     )
 
 
-def _identity_at(task: Task, models: Sequence[SharedModel | None]) -> str:
-    return "/".join([task.info.key, *(f"{model.spec.source}" for model in models if model)])
+def _identity_at(key: str, models: Sequence[SharedModel | None]) -> str:
+    return "/".join([key, *(f"{model.spec.source}" for model in models if model)])
 
 
 def with_reads(task: Task, stage: str, cell: CellResult, *models: SharedModel | None) -> CellResult:
-    """The cell depends on what its task has read, and on what the functions that loaded its models have."""
-    loaders = [model.spec.loader.digest for model in models if model and model.spec.loader]
-    tasks = [f"{key}/{stage}" for key in (task.info.key, *task.shares_code_with)]
-    reads = record_of_reads([*tasks, _identity_at(task, models), *loaders], cell.provenance.reads)
+    """The cell depends on what its task has read, and on what the code that made its models has."""
+    loaders = [
+        spec.loader.digest for model in models if model for spec in model.spec.ingredients if spec.loader
+    ]
+    transforms = [key for model in models if model for key in model.spec.transform_keys]
+    keys = task.info.key, *task.shares_code_with
+    tasks = [identity for key in keys for identity in (f"{key}/{stage}", _identity_at(key, models))]
+    reads = record_of_reads([*tasks, *loaders, *transforms], cell.provenance.reads)
     return replace(cell, provenance=replace(cell.provenance, reads=reads))
 
 

@@ -6,14 +6,16 @@ A stored result is reused while its key matches. Every measure's key is derived 
 import dataclasses
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import digest, listing, warn
+from stepgrid.checkpoints import name_of
 from stepgrid.measures import Description, Measure, is_built_in
 from stepgrid.scoring import SAMPLING_METHOD
 from stepgrid.store import KEY_LAYOUTS, is_store
+from stepgrid.transforms import Transform
 from stepgrid.users_code import Fingerprint, UsersCode, content_of, installed_releases
 
 
@@ -28,9 +30,36 @@ def derive_key(
     kind = type(measure)
     if is_built_in(kind):
         return _built_in_key(kind, description.content, dict(settings), member_keys), UsersCode()
+    return _key_by_code(measure, description, settings, member_keys, label)
+
+
+def key_of_transform(transform: Transform) -> tuple[str, UsersCode]:
+    """Of a prepared one. Even a built-in may hold the user's code, such as a function that picks heads."""
+    return _key_by_code(transform, Description(), {}, [], type(transform).__name__)
+
+
+def key_of_function(function: Callable[..., Any]) -> tuple[str, UsersCode]:
+    """Of one that is a transform."""
+    fingerprint = Fingerprint()
+    of_code = fingerprint.of(function)
+    code = UsersCode.met_by(fingerprint, releases=installed_releases(fingerprint.libraries))
+    if obstacles := [*fingerprint.obstacles, *code.unseen_reads]:
+        return key_for_one_run(name_of(function), obstacles), code
+    return digest(of_code, code.releases), code
+
+
+def _key_by_code(
+    measure: Any,
+    description: Description,
+    settings: Mapping[str, Any],
+    member_keys: Sequence[str],
+    label: str,
+) -> tuple[str, UsersCode]:
+    """`measure` may be a transform."""
+    kind = type(measure)
     code, values = Fingerprint(), Fingerprint(paths_by_content=True)
     # The class is walked even if it states a version, to find the modules that must travel with it.
-    of_class = code.of(kind)
+    of_class = kind.__name__ if is_built_in(kind) else code.of(kind)
     of_values = values.of(_values_of(measure, description))
     counted = [values] if _states_version(measure) else [code, values]
     releases = installed_releases(name for fingerprint in counted for name in fingerprint.libraries)
@@ -40,7 +69,7 @@ def derive_key(
         obstacles += met.unseen_reads
     if obstacles:
         return key_for_one_run(label, obstacles), met
-    versions = [vars(base).get("version") for base in kind.__mro__ if issubclass(base, Measure)]
+    versions = [vars(base).get("version") for base in kind.__mro__ if issubclass(base, Measure | Transform)]
     identity = of_class if code in counted else kind.__qualname__
     sampling = [SAMPLING_METHOD] if "do_sample" in code.keywords | values.keywords else []
     key = digest(identity, list(map(repr, versions)), settings, of_values, member_keys, releases, *sampling)

@@ -43,6 +43,8 @@ def run_task(
     """Fill in `blank`, which has the cell's labels and provenance, or raise."""
     import torch
 
+    if task.needs_weights and shared.spec.derivation:
+        _ = shared.model  # A fault in a transform is none of the measure's.
     with (
         task.measure.opened() as prepared,
         scoring.default_torch_state(shared.device),

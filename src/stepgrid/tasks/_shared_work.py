@@ -8,7 +8,7 @@ A task whose reader fails is left out, and meets the same fault again when it re
 import pickle
 import random
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -55,16 +55,16 @@ class SharedWork:
 
 
 def shared_work(
-    tasks: Sequence[Task], shared: SharedModel, references: Mapping[str, SharedModel | None]
+    tasks: Sequence[Task], shared: SharedModel, reference_of: Callable[[Task], SharedModel | None]
 ) -> dict[str, SharedWork]:
-    """By the label of the first task. `references` has an entry for each task that is to read a text."""
+    """By the label of the first task."""
     by_text: dict[Hashable, list[Task]] = defaultdict(list)
     for task in tasks:
-        if task.label in references:
+        if task.text_key:
             by_text[task.text_key].append(task)
     work = [SharedWork(bundle, partial(_score_together, bundle, shared)) for bundle in _bundles_of(tasks)]
     work += [
-        SharedWork(group, partial(_read_together, group, shared, references)) for group in by_text.values()
+        SharedWork(group, partial(_read_together, group, shared, reference_of)) for group in by_text.values()
     ]
     return {each.tasks[0].label: each for each in work if len(each.tasks) > 1}
 
@@ -104,7 +104,7 @@ class _Reading(NamedTuple):
 
 
 def _read_together(
-    tasks: Sequence[Task], shared: SharedModel, references: Mapping[str, SharedModel | None]
+    tasks: Sequence[Task], shared: SharedModel, reference_of: Callable[[Task], SharedModel | None]
 ) -> None:
     import torch
 
@@ -114,7 +114,7 @@ def _read_together(
         cells = []
         for task in ordered:
             with task.measure.opened() as prepared:
-                setting_up = set_up(task, prepared, shared, references[task.label])
+                setting_up = set_up(task, prepared, shared, reference_of(task))
                 cells.append((task, *afterwards.enter_context(setting_up)))
         draws = _random_states(shared.device)
         readings = [reading for cell in cells if (reading := _start(*cell))]

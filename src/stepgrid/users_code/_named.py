@@ -31,6 +31,11 @@ class CodeLoader:
     def __init__(self) -> None:
         self._modules: dict[Path, dict[str, ModuleType]] = defaultdict(dict)  # By folder, and then by name.
 
+    @staticmethod
+    def absolute(text: str) -> str:
+        """The same name, whatever the working folder comes to be."""
+        return str(Path(text).expanduser().absolute()) if ".py:" in text else text
+
     def load(self, text: str) -> Any:
         """Call it within `surroundings`."""
         place, _, name = text.rpartition(":")

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         peek_config,
         quiet_transformers,
         tokenizer_id,
+        without_weights,
     )
     from stepgrid.weights.formats import StoredTensor, read_state_file, values_of
     from stepgrid.weights.hub import (

@@ -64,6 +64,13 @@ class Fetched:
         return [on_disk.get(role, part.folder) for role, part in self.parts.items() if role != "tokenizer"]
 
     @property
+    def is_temporary(self) -> bool:
+        """Whether `release` deletes any of its files."""
+        return any(
+            self.lease and part.folder.is_relative_to(self.lease.folder) for part in self.parts.values()
+        )
+
+    @property
     def weight_hashes(self) -> list[str]:
         """Of the checkpoint's own weight files: an adapter's base is shared by design."""
         part = self.parts["model"]

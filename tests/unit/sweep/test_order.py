@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stepgrid import PythiaCheckpoints
-from stepgrid.sweep.planning._plan import coarse_to_fine
+from stepgrid.sweep.planning._order import coarse_to_fine
 
 
 @pytest.fixture(scope="module")

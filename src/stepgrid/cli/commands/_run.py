@@ -79,7 +79,11 @@ def _describe(plan: Plan) -> None:
     total = None if None in fetched else sum(filter(None, fetched))
     print(f"To fetch: {counted(len(fetched), 'checkpoint')}" + (f", {_amount(total)}." if fetched else "."))
     rows = [
-        [str(spec.source), _amount(sizes[spec]), listing(plan.labels_left(spec), 3)]
+        [
+            f"{spec.source}" + (f" as {spec.family}" if spec.derivation else ""),
+            _amount(sizes[spec.intact]),
+            listing(plan.labels_left(spec), 3),
+        ]
         for spec in plan.left[:_ROWS_SHOWN]
     ]
     print()

@@ -71,7 +71,7 @@ class HeadScores(Measure):
             )
 
     def run(self, checkpoint: LoadedCheckpoint) -> Result:
-        drawn = checkpoint.per_tokenizer("tokens", lambda: self._draw(checkpoint)).tolist()
+        drawn = checkpoint.per_tokenizer(repr(self), lambda: self._draw(checkpoint)).tolist()
         before, after = ends_of_row(checkpoint)
         rows = [[*before, *tokens, *tokens, *after] for tokens in drawn]
         sums: Any = 0

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from stepgrid._support import listing, warn
-from stepgrid.labels import split_family
-from stepgrid.results import CHECKPOINT, IMPORTED, RUN, checkpoint_name, place_of_weights
+from stepgrid.labels import split_family, transform_keys_in
+from stepgrid.results import CHECKPOINT, IMPORTED, RUN, checkpoint_name, hashes_of_files, place_of_weights
 
 
 def warn_about_mixed_cells(cells: pd.DataFrame) -> None:
@@ -17,6 +17,7 @@ def warn_about_mixed_cells(cells: pd.DataFrame) -> None:
     done = cells.loc[cells["status"] == "done", [*CHECKPOINT, "task", "key", "version", "reads"]]
     _warn_about_mixed_definitions(done)
     _warn_about_mixed_weights(done)
+    _warn_about_mixed_transforms(done)
     _warn_about_mixed_reads(done)
 
 
@@ -77,6 +78,7 @@ def _warn_about_retraining(cells: pd.DataFrame, records: pd.DataFrame) -> None:
     """Where some of a local run's weights were replaced, the steps not seen since are in doubt."""
     is_local = (records["weights"] != "") & (records["commit"] == "") & (records["status"] == "done")
     scored = records.loc[is_local, [*CHECKPOINT, "weights", "order", "sweep"]].sort_values("order")
+    scored["weights"] = scored["weights"].map(hashes_of_files)
     firsts = scored.drop_duplicates([*CHECKPOINT, "weights"])
     replacements = firsts[firsts.duplicated(CHECKPOINT) & (firsts["sweep"] != 0)]
     if replacements.empty:
@@ -112,6 +114,17 @@ def _warn_about_mixed_weights(done: pd.DataFrame) -> None:
         warn(
             f"The weights of {listing(map(checkpoint_name, mixed.itertuples()), 3)} changed after "
             "some of their tasks were scored. Evaluate those tasks again to mend that."
+        )
+
+
+def _warn_about_mixed_transforms(done: pd.DataFrame) -> None:
+    keys = defaultdict(set)
+    for family, version in done[["family", "version"]].drop_duplicates().itertuples(index=False):
+        keys[family].add(transform_keys_in(version))
+    if families := [family for family, found in keys.items() if len(found - {frozenset()}) > 1]:
+        warn(
+            f"The cells of {listing(families, 3)} mix two versions of its transform: its code or its files "
+            "differed. Evaluate the whole grid again."
         )
 
 

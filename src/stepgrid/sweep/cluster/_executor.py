@@ -8,7 +8,7 @@ from distributed import Client, KilledWorker
 
 from stepgrid._support import logger
 from stepgrid.errors import RunError
-from stepgrid.sweep._workload import Job, JobResult, Workload, failed_job, lack_behind, provenance_of
+from stepgrid.sweep._workload import Job, JobResult, Workload, failed_job, lack_behind
 from stepgrid.sweep.cluster._dispatch import Dispatcher, Ticket
 from stepgrid.sweep.cluster._supervision import Supervisor
 from stepgrid.sweep.cluster._workers import Workers
@@ -30,6 +30,11 @@ class ClusterExecutor:
         # Dask blames every job on a dead worker. Each is run again alone, where only a culprit fails.
         self._suspects: deque[Ticket] = deque()
 
+    @property
+    def n_lanes(self) -> int:
+        self._workers.refresh()
+        return max(1, len(self._workers.usable), self._workers.n_asked_for)
+
     def has_room(self) -> bool:
         self._workers.refresh()
         is_trying_a_suspect = any(ticket.is_alone for ticket in self._jobs.sent.values())
@@ -37,7 +42,9 @@ class ClusterExecutor:
 
     def submit(self, job: Job) -> None:
         self._submitted += 1
-        self._jobs.send(Ticket(job, priority=-self._submitted))
+        choices = sorted(self._workers.choices())
+        worker = choices[job.lane % len(choices)] if job.lane is not None and choices else None
+        self._jobs.send(Ticket(job, priority=-self._submitted), to=worker)
 
     def next_result(self) -> JobResult | None:
         if not self._jobs:
@@ -53,13 +60,14 @@ class ClusterExecutor:
             return result if self._supervisor.accepts(ticket, address, result) else None
         if isinstance(outcome, KilledWorker) and not ticket.is_alone:
             logger.info("Workers died while they had %s, so it will be tried alone.", ticket.job.spec.name)
-            self._suspects.append(ticket)
+            self._suspects += (replace(ticket, job=job) for job in ticket.job.with_companions)
+            ticket.job.companions = ()
             return None
         error = RunError(_KILLED_EVERY_WORKER) if isinstance(outcome, KilledWorker) else outcome
         return self._failed(ticket.job, error)
 
     def _failed(self, job: Job, error: Exception) -> JobResult:
-        return failed_job(job, self._workload, error, replace(provenance_of(job.spec), host=""))
+        return failed_job(job, self._workload, error, host="")
 
     def close(self) -> None:
         self._jobs.close()

@@ -82,11 +82,12 @@ class Supervisor:
         if len(broken) < 2:
             return
         given_up = {culprit.label: f"It broke the GPU of each worker that tried it. {culprit.error}"}
-        if reporter.job.spec.name == culprit.checkpoint:
-            reporter.job.given_up |= given_up
+        if job := reporter.job.by_name.get(culprit.checkpoint):
+            job.given_up |= given_up
         for future, ticket in list(self._jobs.sent.items()):
-            if ticket.job.spec.name == culprit.checkpoint and culprit.label not in ticket.job.given_up:
-                ticket.job.given_up |= given_up
+            job = ticket.job.by_name.get(culprit.checkpoint)
+            if job and culprit.label not in job.given_up:
+                job.given_up |= given_up
                 ticket.failed_on.add(address)
                 self._jobs.send(self._jobs.withdraw(future))
 
@@ -126,7 +127,7 @@ class Supervisor:
     def _enforce_timeout(self, worker: Worker) -> None:
         if self._timeout is None or worker.address in self._workers.set_aside:
             return
-        futures = {ticket.job.spec.name: future for future, ticket in self._jobs.sent.items()}
+        futures = {name: future for future, ticket in self._jobs.sent.items() for name in ticket.job.by_name}
         for stuck in worker.activities:
             is_ours = stuck.sweep == self._sweep and stuck.checkpoint in futures
             if is_ours and stuck.label and stuck.on_task > self._timeout + GRACE:
@@ -135,7 +136,7 @@ class Supervisor:
                     f"the worker at {worker.address} is {'restarted' if worker.can_restart else 'set aside'}."
                 )
                 ticket = self._jobs.withdraw(futures[stuck.checkpoint])
-                ticket.job.given_up[stuck.label] = timeout_message(self._timeout)
+                ticket.job.by_name[stuck.checkpoint].given_up[stuck.label] = timeout_message(self._timeout)
                 self._workers.restart(worker.address, stuck)
                 self._jobs.send(ticket)
                 return

@@ -82,9 +82,11 @@ class Workers:
     @property
     def are_more_to_come(self) -> bool:
         """Whether the cluster has asked for workers that have not joined, as from a batch queue."""
-        cluster = self._client.cluster
-        n_asked_for = len(getattr(cluster, "plan", ()))
-        return not isinstance(cluster, LocalCluster) and n_asked_for > len(self.by_address)
+        return not isinstance(self._client.cluster, LocalCluster) and self.n_asked_for > len(self.by_address)
+
+    @property
+    def n_asked_for(self) -> int:
+        return len(getattr(self._client.cluster, "plan", ()))
 
     def choices(self, without: Collection[str] = ()) -> set[str]:
         """The workers to send a job to. One that a long job holds up is taken only if all are."""

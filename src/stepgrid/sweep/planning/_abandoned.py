@@ -16,7 +16,7 @@ from stepgrid._support import hash_files, named_steps, warn
 from stepgrid.checkpoints import CheckpointSpec, have_forked
 from stepgrid.errors import StepgridError
 from stepgrid.labels import run_name
-from stepgrid.results import CHECKPOINT, IMPORTED, are_among, place_of_weights
+from stepgrid.results import CHECKPOINT, IMPORTED, are_among, hashes_of_files, place_of_weights
 from stepgrid.store import Store
 from stepgrid.suites import Labels
 from stepgrid.weights import local_files
@@ -123,7 +123,9 @@ def _is_saved_again(spec: CheckpointSpec, version: str, sightings: Sequence[pd.S
         hashes = set(hash_files(*local_files(spec, "model")).values())
     except (OSError, StepgridError):
         return True
-    return not any(seen.weights and set(seen.weights.split()) <= hashes for seen in sightings)
+    return not any(
+        seen.weights and set(hashes_of_files(seen.weights).split()) <= hashes for seen in sightings
+    )
 
 
 def _is_left_behind(later: pd.Series, saved_again: CheckpointSpec, *, is_live: bool) -> bool:

@@ -1,5 +1,6 @@
 """From what users put in `tasks` to prepared tasks, before any checkpoint is touched."""
 
+import copy
 import inspect
 import os
 from collections import defaultdict
@@ -12,12 +13,13 @@ from typing import Any
 
 from stepgrid import harness
 from stepgrid._support import installed_plugins, listing, load_plugin, logger, warn
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.corpora import TABLE_SUFFIXES, is_frame, suffix_of
 from stepgrid.errors import InputError
-from stepgrid.measures import Measure, pairs_or_choices
+from stepgrid.measures import HeadAblation, Measure, pairs_or_choices
 from stepgrid.runtime import refusing_patches
 from stepgrid.sweep._settings import Settings, refuse_unused_options
-from stepgrid.tasks import Function, Task, files_of, prepare_tasks
+from stepgrid.tasks import Function, PreparedTransforms, Task, files_of, prepare_tasks, with_heads_ablated
 from stepgrid.users_code import CodeLoader, names_code
 
 FIELD_MARK = ", field "  # Between a file and the one of its columns that a task reads.
@@ -51,6 +53,7 @@ class PreparedTasks:
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label, for lm-eval's files.
     harness_names: set[str] = field(default_factory=set)
     with_default_labels: list[Task] = field(default_factory=list)
+    transforms: PreparedTransforms = field(default_factory=PreparedTransforms)
 
 
 def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
@@ -58,14 +61,25 @@ def prepare(tasks: Any, settings: Settings) -> PreparedTasks:
     with refusing_patches() if any(map(_may_run_users_code, asked)) else nullcontext():
         prepared = _prepare(asked, settings)
     prepared.tasks = [
-        replace(task, shares_code_with=_sharing_code(task, prepared.tasks)) for task in prepared.tasks
+        replace(
+            task,
+            shares_code_with=[*task.shares_code_with, *_sharing_code(task, prepared.tasks)],
+            reference=prepared.transforms.keyed([task.reference])[0]
+            if isinstance(task.reference, CheckpointSpec)
+            else task.reference,
+        )
+        for task in prepared.tasks
     ]
     return prepared
 
 
 def _may_run_users_code(entry: Labelled) -> bool:
-    task = entry.task
+    task = _innermost(entry.task)
     return names_code(task) if isinstance(task, str) else not type(task).__module__.startswith("stepgrid.")
+
+
+def _innermost(task: Any) -> Any:
+    return _innermost(task.task) if isinstance(task, HeadAblation | Labelled) else task
 
 
 def _sharing_code(task: Task, tasks: list[Task]) -> list[str]:
@@ -83,17 +97,14 @@ def _prepare(asked: list[Labelled], settings: Settings) -> PreparedTasks:
     code = CodeLoader()
     finder = _Finder(settings, code)
     # Every name is looked up before any data is read, so a typo costs no wait.
-    found = [
-        (_Finder(settings.with_changes(entry.settings), code) if entry.settings else finder).find(entry)
-        for entry in asked
-    ]
+    found = [finder.for_entry(entry).find(entry) for entry in asked]
     overridden: set[str] = set()
     for given, entry in zip(asked, found, strict=True):
         changes = {**given.settings, **entry.settings}
         own_settings = settings.with_changes(changes) if changes else settings
-        is_named_code = isinstance(given.task, str) and names_code(given.task)
-        with code.surroundings(given.task) if is_named_code else nullcontext():
-            added = _add(prepared, entry, own_settings, _files_of(given.task, entry.task))
+        named = _innermost(given.task)
+        with code.surroundings(named) if isinstance(named, str) and names_code(named) else nullcontext():
+            added = _add(prepared, entry, own_settings, _files_of(named, _innermost(entry.task)))
         refuse_unused_options(own_settings, list(changes), added)
         overridden.update(changes)
         if given.label is None and not given.complete:
@@ -139,10 +150,23 @@ class _Finder:
         self._settings, self._code = settings, code
 
     def find(self, entry: Labelled) -> Labelled:
-        task = entry.task
         if entry.complete:
-            with self._code.surroundings(task):
-                return entry.complete(self._code.load(task))
+            with self._code.surroundings(entry.task):
+                entry = entry.complete(self._code.load(entry.task))
+        found = self._find(entry)
+        if not isinstance(found.task, HeadAblation):
+            return found
+        ablation = copy.copy(found.task)
+        [given] = _entries_of([ablation.task])
+        inner = self.for_entry(given).find(given)
+        ablation.task = inner
+        return replace(found, task=ablation, settings={**found.settings, **given.settings, **inner.settings})
+
+    def for_entry(self, entry: Labelled) -> "_Finder":
+        return _Finder(self._settings.with_changes(entry.settings), self._code) if entry.settings else self
+
+    def _find(self, entry: Labelled) -> Labelled:
+        task = entry.task
         if isinstance(task, str | os.PathLike):
             return self._find_by_name(entry.label, os.fspath(task))
         if is_frame(task):
@@ -218,7 +242,13 @@ def _files_of(given: Any, found: Any) -> list[str]:
 def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: list[str]) -> list[Task]:
     """Prepare one entry, add it to `prepared`, and return its tasks."""
     name = entry.label
-    if isinstance(entry.task, Measure):
+    if isinstance(entry.task, HeadAblation):
+        alone = PreparedTasks()
+        tasks = with_heads_ablated(
+            entry.task, _add(alone, entry.task.task, settings, []), entry.label, settings.options
+        )
+        prepared.harness_names |= alone.harness_names
+    elif isinstance(entry.task, Measure):
         tasks = prepare_tasks(entry.task, entry.label, settings.options)
     elif callable(entry.task):
         function = Function(entry.task)

@@ -26,6 +26,7 @@ from stepgrid.sweep.planning._refusals import (
     refuse_taken_labels,
 )
 from stepgrid.sweep.planning._stored import read_stored
+from stepgrid.sweep.planning._transform_checks import check_transforms, refuse_other_transforms
 
 
 class Evaluator:
@@ -51,11 +52,15 @@ class Evaluator:
         self.store = None if output_dir is None else Store(output_dir)
         with collecting_rarely():
             self.prepared = prepare(tasks, self.settings)
-        self.workload = Workload(self.prepared.tasks, self.settings)
+        self.workload = Workload(self.prepared.tasks, self.settings, self.prepared.transforms.by_key)
         self._output_dir, self._skip_if_exists, self._overwrite = output_dir, skip_if_exists, overwrite
         self._options = {"skip_if_exists": skip_if_exists, "overwrite": overwrite, **options}
         self._command = command
         self._checked_runs: set[Run] = set()
+
+    def keyed(self, specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
+        """As `plan` takes them: their transforms have been prepared, and are known by their keys."""
+        return self.prepared.transforms.keyed(specs)
 
     def plan(self, specs: Sequence[CheckpointSpec], among: Sequence[CheckpointSpec] | None = None) -> Plan:
         """`among` is the grid in which a reference such as "last" is looked for, if it is larger."""
@@ -71,6 +76,7 @@ class Evaluator:
             refuse_taken_labels(with_files, self.store.records())  # A label means the same in every run.
         if not self._overwrite:
             refuse_other_models(specs, stored)
+            refuse_other_transforms(specs, stored)
         plan = make_plan(specs, [task.info for task in tasks], references, stored)
         # A run's later plans would only repeat what its first has said.
         unchecked = [spec for spec in plan.left if spec.run not in self._checked_runs]
@@ -85,14 +91,17 @@ class Evaluator:
         if len(plan.finished) and not self._skip_if_exists:
             raise _already_exists(self._output_dir, plan.finished)
         check_compatibility(unchecked, tasks)
+        check_transforms(unchecked, self.workload.transforms)
         return plan
 
     def describe_call(self, function: str, checkpoints: str) -> Mapping[str, Any]:
         """What the store is to record of how its results came about."""
+        code = {task.label: task.code for task in self.prepared.tasks}
+        code |= {f"transform-{key}": transform.code for key, transform in self.workload.transforms.items()}
         return describe_call(
             f"{function}(<{checkpoints}>, {self.prepared.names})",
             self._options,
-            {task.label: task.code.described for task in self.prepared.tasks if task.code.described},
+            {name: each.described for name, each in code.items() if each.described},
             self._command,
         )
 

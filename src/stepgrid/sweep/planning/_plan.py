@@ -1,9 +1,8 @@
 """Which cells are left to compute, and in which order. It is worked out from tables, and reads nothing."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from stepgrid.results import CHECKPOINT, NO_REFERENCE, TaskInfo, replaced, to_fr
 from stepgrid.store import AnnouncedCheckpoint, pending_records
 from stepgrid.suites import Labels
 from stepgrid.sweep._workload import References, identify_reference
+from stepgrid.sweep.planning._order import in_order_of_work
 from stepgrid.sweep.planning._stored import Stored
 
 
@@ -35,9 +35,8 @@ class Plan:
     def left(self) -> list[CheckpointSpec]:
         """The checkpoints that have work left, in the order in which to do it."""
         has_work = set(np.flatnonzero(self.is_left.any(axis=1)).tolist())
-        ordered = [spec for spec in coarse_to_fine(self.specs) if self._numbers[spec] in has_work]
-        # A worker holds one run's reference at a time, so taking turns between runs would reload them all.
-        return run_by_run(ordered) if self.references.by_label else ordered
+        ordered = in_order_of_work(self.specs, has_references=bool(self.references.by_label))
+        return [spec for spec in ordered if self._numbers[spec] in has_work]
 
     @property
     def n_left(self) -> int:
@@ -191,31 +190,3 @@ def _notices_of_other_sources(
         f"Under the same labels as stored results from elsewhere, {listing(clashes, 2)}. "
         "open_results shows only the newest: if these are different runs, give each a family."
     ]
-
-
-def coarse_to_fine(specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
-    runs = defaultdict(list)
-    for spec in specs:
-        runs[spec.run].append(spec.step)
-    ranks = {run: _ranks(tuple(sorted(steps))) for run, steps in runs.items()}
-    return sorted(specs, key=lambda spec: ranks[spec.run][spec.step])
-
-
-def run_by_run(specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
-    """Each run's checkpoints together, in the order that they already have."""
-    places = {run: place for place, run in enumerate(dict.fromkeys(spec.run for spec in specs))}
-    return sorted(specs, key=lambda spec: places[spec.run])
-
-
-@lru_cache(maxsize=8)
-def _ranks(steps: tuple[int, ...]) -> dict[int, int]:
-    """The last step, then always the one furthest from those taken, on a linear and a log axis."""
-    logs = np.log1p(steps) - np.log1p(steps[0])
-    place = np.linspace(0, 1, len(steps)) + logs / (logs[-1] or 1)
-    gap = np.full(len(steps), np.inf)
-    ranks, pick = {}, len(steps) - 1
-    for rank in range(len(steps)):
-        ranks[steps[pick]] = rank
-        np.minimum(gap, np.abs(place - place[pick]), out=gap)
-        pick = int(gap.argmax())
-    return ranks

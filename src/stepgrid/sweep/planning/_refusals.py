@@ -10,6 +10,7 @@ from stepgrid import weights
 from stepgrid._support import listing, quiet
 from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError
+from stepgrid.labels import ingredients_of
 from stepgrid.measures import context_too_long
 from stepgrid.store import folders_under_one_label
 from stepgrid.sweep.planning._entries import FIELD_MARK
@@ -24,7 +25,7 @@ def check_compatibility(specs: Sequence[CheckpointSpec], tasks: Sequence[Task]) 
     context_length = max((task.context_length or 0 for task in tasks), default=0)
     if not (generating or context_length):
         return
-    one_of_each_model = {(spec.family, spec.size): spec for spec in specs}
+    one_of_each_model = {(spec.intact.family, spec.size): spec.intact for spec in specs}
     for spec in one_of_each_model.values():
         with quiet():
             config = weights.peek_config(spec) if context_length or spec.masked is None else None
@@ -71,8 +72,9 @@ def refuse_taken_families(plan: Plan, stored: Stored) -> None:
 def refuse_other_models(specs: Sequence[CheckpointSpec], stored: Stored) -> None:
     """A load function or another `model_key` makes another model of the same files."""
     done = stored.shown[(stored.shown["status"] == "done") & (stored.shown["number"] >= 0)]
-    for number, version in done[["number", "version"]].drop_duplicates().itertuples(index=False):
-        spec, now = specs[number], stored.versions.get(specs[number], "")
+    for number, whole in done[["number", "version"]].drop_duplicates().itertuples(index=False):
+        spec = specs[number]
+        version, now = (ingredients_of(each)[0] for each in (whole, stored.versions.get(spec, "")))
         is_of_same_files = (
             bool(version) and "+model-" in version and version.split("+")[0] == now.split("+")[0]
         )

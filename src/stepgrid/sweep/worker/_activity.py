@@ -51,6 +51,8 @@ class SlowCells:
         for cell in (cell for cell in result.cells if cell.is_done):
             kind = result.spec.model_name, cell.task.label
             self._longest[kind] = max(self._longest.get(kind, 0), cell.seconds or 0)
+        for companion in result.companions:
+            self.learn(companion)
 
     def check(self, reports: Iterable[Activity], worker: str = "") -> None:
         for report in reports:

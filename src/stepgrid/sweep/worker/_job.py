@@ -3,9 +3,9 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,10 @@ from dask.delayed import Delayed
 
 from stepgrid import scoring, weights
 from stepgrid._support import Cancellation, TimedOut, logger, reason, time_limit
+from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import InputError, RunError
-from stepgrid.results import NO_REFERENCE, CellResult, Provenance
-from stepgrid.runtime import SharedModel
+from stepgrid.results import NO_REFERENCE, CellResult
+from stepgrid.runtime import SharedModel, remembered
 from stepgrid.sweep._workload import (
     Culprit,
     Job,
@@ -35,7 +36,7 @@ from stepgrid.sweep._workload import (
 from stepgrid.sweep.worker._activity import Activity
 from stepgrid.sweep.worker._inputs import Inputs, fetch_inputs
 from stepgrid.sweep.worker._state import WorkerState, holding
-from stepgrid.tasks import SharedWork, Task, Ungraded, combine_task, run_task, shared_work
+from stepgrid.tasks import SharedWork, Task, Ungraded, combine_task, run_task, shared_work, transformed
 
 
 def run_job(
@@ -53,54 +54,94 @@ def run_job(
             try:
                 inputs = prefetched.result() if prefetched else fetch_inputs(job, workload, worker, waiting)
             except Exception as error:
-                return _failed(job, workload, worker, error, provenance_of(job.spec))
-            running = _RunningJob(inputs, workload, worker)
-            to_the_end.enter_context(worker.reporting(running.activity))
+                return _failed(job, workload, worker, error)
+            running = [_RunningJob(each, inputs, workload, worker) for each in inputs.jobs]
+            for each in running:
+                to_the_end.enter_context(worker.reporting(each.activity))
             try:
-                running.run_tasks(waiting)
+                _run_in_turn(running, inputs, workload, worker, waiting)
             except Exception as error:
-                return _failed(inputs.job, workload, worker, error, running.provenance)
+                return _failed(job, workload, worker, error)
             finally:
                 inputs.release()
-            running.grade()  # It is still admitted, so that jobs cannot pile up behind a slow grader.
-        running.combine_groups()
-        return running.result()
+            running[-1].grade()  # It is still admitted, so that jobs cannot pile up behind a slow grader.
+        for each in running:
+            each.combine_groups()
+        return JobResult.together([each.result() for each in running])
 
 
-def _failed(
-    job: Job, workload: Workload, worker: WorkerState, error: Exception, provenance: Provenance
-) -> JobResult:
+def _failed(job: Job, workload: Workload, worker: WorkerState, error: Exception) -> JobResult:
     fault = WorkerFault(reason(error), not isinstance(error, weights.TooLargeError), culprit=worker.culprit)
     return replace(
-        failed_job(job, workload, error, provenance),
+        failed_job(job, workload, error),
         notices=list(worker.state_of(workload).announcements),
         worker_fault=fault if isinstance(error, weights.HostError) else lack_behind(error),
     )
 
 
+def _run_in_turn(
+    running: Sequence["_RunningJob"],
+    inputs: Inputs,
+    workload: Workload,
+    worker: WorkerState,
+    waiting: Cancellation,
+) -> None:
+    """One load serves them all. Only the last is left to grade, so that outputs cannot pile up."""
+    if inputs.fetched is None:
+        for each in running:
+            each.fail_for_want_of_references()
+        return
+    spec = inputs.jobs[0].spec.intact
+    runtime = worker.state_of(workload).runtime
+    intact = SharedModel(spec, inputs.fetched, worker.device(spec.device), runtime, inputs.staged)
+    with worker.turn_on_device(waiting):
+        worker.device(spec.device)  # The job before this one may have broken it.
+        worker.make_way_for_next_job()
+        try:
+            for each in running:
+                each.run_tasks(intact)
+                if each is not running[-1]:
+                    each.grade()
+        finally:
+            if all(each.has_run_cleanly for each in running):
+                intact.pass_on()
+            else:
+                intact.unload()
+
+
 class _RunningJob:
-    def __init__(self, inputs: Inputs, workload: Workload, worker: WorkerState) -> None:
-        self._inputs, self._job, self._workload, self._worker = inputs, inputs.job, workload, worker
+    def __init__(self, job: Job, inputs: Inputs, workload: Workload, worker: WorkerState) -> None:
+        self._inputs, self._job, self._workload, self._worker = inputs, job, workload, worker
         self._state = worker.state_of(workload)
-        self._tasks = workload.tasks_of(inputs.job)
+        self._tasks = workload.tasks_of(job)
         self._cells: dict[str, CellResult] = {}
         self._ungraded: dict[str, Any] = {}  # What each measure that grades has returned.
         self._seconds: dict[str, float] = defaultdict(float)
         self._timed_out: set[str] = set()
         self._has_bad_input = False
         self._worker_fault: WorkerFault | None = None
-        self.provenance = provenance_of(inputs.job.spec)
-        self.activity = Activity(workload.name, inputs.job.spec.name, inputs.job.spec.model_name)
+        self._models: dict[Any, SharedModel] = {}  # Its references, by their specs.
+        self._with_the_model = ExitStack()
+        self.provenance = provenance_of(job.spec)
+        self.activity = Activity(workload.name, job.spec.name, job.spec.model_name)
 
-    def run_tasks(self, waiting: Cancellation) -> None:
+    @property
+    def has_run_cleanly(self) -> bool:
+        return sum(cell.is_done for cell in self._cells.values()) == len(self._tasks_on_model)
+
+    @property
+    def _tasks_on_model(self) -> list[Task]:
+        """A function's own model replaces the shared one, so the tasks that share go first."""
+        return sorted((task for task in self._tasks if not task.is_group), key=lambda task: task.is_function)
+
+    def fail_for_want_of_references(self) -> None:
+        for task in self._tasks_on_model:
+            self._run_task(task, None)
+
+    def run_tasks(self, intact: SharedModel) -> None:
         """If a trainer deletes the checkpoint or the GPU breaks, the cells that had finished are kept."""
-        # A function's own model replaces the shared one, so the tasks that share go first.
-        tasks = sorted((task for task in self._tasks if not task.is_group), key=lambda task: task.is_function)
-        if self._inputs.fetched is None:
-            for task in tasks:
-                self._run_task(task, None)
-            return
-        with self._turn_with_model(self._inputs.fetched, len(tasks), waiting) as shared:
+        tasks = self._tasks_on_model
+        with self._turn_with_model(intact) as shared:
             work = self._shared_work(tasks, shared)
             for number, task in enumerate(tasks):
                 if task.label in work:
@@ -117,7 +158,7 @@ class _RunningJob:
                     break
 
     def grade(self) -> None:
-        """The device and the checkpoint's files have been let go by now."""
+        """It needs neither the device nor the checkpoint's files."""
         for label in list(self._ungraded):
             ungraded = Ungraded(self._cells[label], self._ungraded.pop(label))
             turn = holding(self._state.turn_to_grade, self._state.cancellation)
@@ -148,36 +189,41 @@ class _RunningJob:
         return JobResult(self._job.spec, cells, notices, self._has_bad_input, self._worker_fault)
 
     @contextmanager
-    def _turn_with_model(
-        self, fetched: "weights.Fetched", n_tasks: int, waiting: Cancellation
-    ) -> Iterator[SharedModel]:
-        spec = self._job.spec
-        device = self._worker.device(spec.device)
-        self.provenance = with_weights(self.provenance, fetched, weights.describe_device(device))
-        shared = SharedModel(spec, fetched, device, self._state.runtime, self._inputs.staged)
-        with self._worker.turn_on_device(waiting):
-            self._worker.device(spec.device)  # The job before this one may have broken it.
-            self._worker.make_way_for_next_job()
-            self.activity.has_started, self.activity.on_device = True, time.monotonic()
-            try:
+    def _turn_with_model(self, intact: SharedModel) -> Iterator[SharedModel]:
+        spec, version = self._job.spec, self._inputs.version_of(self._job)
+        self.provenance = with_weights(
+            self.provenance, intact.fetched, version, weights.describe_device(intact.device)
+        )
+        self.activity.has_started, self.activity.on_device = True, time.monotonic()
+        try:
+            with self._with_the_model:
+                shared = self._transformed(spec, intact)
                 yield shared
-            finally:
-                self.activity.on_device = None
-                if sum(cell.is_done for cell in self._cells.values()) == n_tasks:
-                    shared.pass_on()
-                else:
-                    shared.unload()
+        finally:
+            self.activity.on_device = None
+            self._models.clear()
         for label, cell in self._cells.items():
             provenance = replace(cell.provenance, params=spec.params or shared.params)
             self._cells[label] = replace(cell, provenance=provenance)
 
+    def _transformed(self, spec: CheckpointSpec, intact: SharedModel) -> SharedModel:
+        if not spec.derivation:
+            return intact
+        model = transformed(spec, intact, self._workload.transforms, self._inputs.held_model)
+        return self._with_the_model.enter_context(closing(model))
+
+    def _reference_of(self, task: Task) -> SharedModel | None:
+        spec = self._job.references.get(task.label)
+        if not isinstance(spec, CheckpointSpec):
+            return None
+        held = self._inputs.held_model(spec.intact)
+        return remembered(self._models, spec, lambda: self._transformed(spec, held.in_memory()))
+
     def _shared_work(self, tasks: list[Task], shared: SharedModel) -> dict[str, SharedWork]:
         if self._job.given_up:  # One of the tasks has cost a worker, and must not take others with it.
             return {}
-        readers = [task for task in tasks if task.text_key and self._inputs.can_run(task)]
-        return shared_work(
-            tasks, shared, {task.label: self._inputs.reference_model(task) for task in readers}
-        )
+        runnable = [task for task in tasks if self._inputs.can_run(self._job, task)]
+        return shared_work(runnable, shared, self._reference_of)
 
     def _do_shared(self, work: SharedWork, shared: SharedModel) -> None:
         """If it fails, each task does its own, and so the fault goes to the one that has it."""
@@ -196,18 +242,16 @@ class _RunningJob:
         self._state.cancellation.check()
         self._worker.release_memory_now_and_then()
         logger.debug("Running %s on %s.", task.label, self._job.spec.name)
-        provenance = replace(self.provenance, reference=self._inputs.reference_text(task))
+        provenance = replace(self.provenance, reference=self._inputs.reference_text(self._job, task))
         blank = blank_cell(self._job.spec, task.info, provenance)
         with self._attempt(blank), time_limit(self._workload.timeout):
             self._job.refuse_if_given_up(task.label)
-            if refusal := self._inputs.refusals.get(task.label):
-                raise refusal
-            reference = self._inputs.reference_model(task)
+            self._inputs.require_for(self._job, task)
             if provenance.reference == NO_REFERENCE:  # There is nothing to compare a first step with.
                 self._cells[task.label] = replace(blank, items=pa.table({}), samples=[])
                 return
             assert shared is not None
-            outcome = run_task(task, blank, shared, reference)
+            outcome = run_task(task, blank, shared, self._reference_of(task))
             if isinstance(outcome, Ungraded):
                 self._ungraded[task.label], outcome = outcome.output, outcome.cell
             self._cells[task.label] = outcome
@@ -250,7 +294,7 @@ class _RunningJob:
         shared.fetched.check_unchanged()
         if task.label in self._timed_out:  # It may have been stopped half way through changing a model.
             shared.unload()
-            if isinstance(reference := self._inputs.references.get(task.label), SharedModel):
+            if reference := self._models.get(self._job.references.get(task.label)):
                 reference.set_aside("A task that was using it was stopped by the timeout.")
 
     def _fail(self, tasks: list[Task], error: Exception) -> None:
