@@ -2,13 +2,14 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import as_list, whole_number
 from stepgrid.checkpoints import _layouts
+from stepgrid.checkpoints._chains import Chain
 from stepgrid.checkpoints._local_specs import LoadFunction, LocalSpecs, default_family
 from stepgrid.checkpoints._spec import CheckpointSpec, Count, how_to_run, with_counts
 from stepgrid.checkpoints._steps import OPTIMIZER, may_count_saves, step_in_name, step_in_run
@@ -21,7 +22,13 @@ Values = Mapping[str, Any]  # What fills a template's placeholders, and the step
 
 
 class LiveRuns:
-    """It takes the arguments of `LocalCheckpoints`, but nothing need exist yet."""
+    """It takes the arguments of `LocalCheckpoints`, but nothing need exist yet.
+
+    Attributes:
+        chains: The transforms to score each checkpoint under. None stands for the intact one.
+    """
+
+    chains: Sequence[Chain | None] = (None,)
 
     def __init__(
         self,

@@ -4,12 +4,20 @@ import argparse
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from stepgrid._support import nearest
-from stepgrid.checkpoints import Checkpoints, HubCheckpoints, LiveRuns, LocalCheckpoints, suite, suite_names
+from stepgrid.checkpoints import (
+    Chain,
+    Checkpoints,
+    HubCheckpoints,
+    LiveRuns,
+    LocalCheckpoints,
+    suite,
+    suite_names,
+)
 from stepgrid.cli._flags import LABEL_FLAGS, SEVERAL, add_all, add_labels, flag_of, given, lists_by_name
 from stepgrid.errors import InputError
 from stepgrid.labels import LABELS, UNNAMED, RunTemplate, Template, one_label
@@ -37,6 +45,7 @@ class NamedGrid:
     kind: str  # One of KINDS.
     name: str
     options: Mapping[str, Any]
+    chain: Chain | None = field(default=None, compare=False)  # Its transforms.
 
     @property
     def hyperparameters(self) -> list[str]:
@@ -68,6 +77,9 @@ class NamedGrid:
         return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
 
     def build(self) -> Checkpoints:
+        return self._intact()._transformed(self.chain) if self.chain else self._intact()
+
+    def _intact(self) -> Checkpoints:
         if self.kind != "suite":
             return KINDS[self.kind](self.name, **self.options)
         taken = {name: value for name, value in self.options.items() if name in self.option_names}

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid._support import as_list, flag, real, whole
-from stepgrid.checkpoints import Checkpoints, LiveRuns, suite_names
+from stepgrid.checkpoints import Chain, Checkpoints, LiveRuns, suite_names
 from stepgrid.cli import _grids, _tasks
 from stepgrid.cli._flags import given
 from stepgrid.cli._grids import NamedGrid
 from stepgrid.cli._study_tasks import checked_settings, task_in
+from stepgrid.cli._study_transforms import chain_in
 from stepgrid.cli._yaml import Entry
 from stepgrid.errors import InputError
 from stepgrid.labels import match_labels
@@ -48,7 +49,11 @@ class Study:
         return Checkpoints([checkpoint for grid in self._opened(NamedGrid.build) for checkpoint in grid])
 
     def live_runs(self) -> list[LiveRuns]:
-        return self._opened(NamedGrid.live)
+        """Entries that differ only in their transforms are one run, which is held once."""
+        named, opened = [grid for grid, _ in self.grids], self._opened(NamedGrid.live)
+        for grid, runs in zip(named, opened, strict=True):
+            runs.chains = list(dict.fromkeys(other.chain for other in named if other == grid))
+        return [runs for number, runs in enumerate(opened) if named.index(named[number]) == number]
 
     def _opened(self, open_one: Callable[[NamedGrid], Any]) -> list[Any]:
         opened = []
@@ -140,17 +145,24 @@ def _grid_in(entry: Entry, defaults: Mapping[str, Any], flags: Mapping[str, Any]
         grid = NamedGrid("suite" if is_suite else "path", entry.text(), {})
     else:
         kind, name = entry.one_key_of(_grids.KINDS, "a grid")
-        grid = NamedGrid(kind, name, {key: value for key, value in entry.value.items() if key != kind})
+        options = {key: value for key, value in entry.value.items() if key not in (kind, "transform", "as")}
+        grid = NamedGrid(kind, name, options, _chain_of(entry.entries()))
     with entry.blamed():
         names = [*grid.option_names, *grid.hyperparameters]
     names += [f"family_{name}" for name in grid.hyperparameters if name in grid.option_names]
     if isinstance(entry.node, Mapping):
-        _check_names(entry.entries([grid.kind, *names], f"a grid with `{grid.kind}`"))
+        _check_names(entry.entries([grid.kind, *names, "transform", "as"], f"a grid with `{grid.kind}`"))
     fixed = grid.fixed_labels
     if not all(_selects(name, flags[name], label) for name, label in fixed.items() if name in flags):
         return None
     overrides = {name: value for name, value in flags.items() if name in names and name not in fixed}
     return replace(grid, options={**defaults, **grid.options, **overrides})
+
+
+def _chain_of(keys: Mapping[str, Entry]) -> Chain | None:
+    if "as" in keys and "transform" not in keys:
+        raise keys["as"].error("`as` labels a grid's transform. To label the grid itself, give `family`.")
+    return chain_in(keys["transform"], keys.get("as")) if "transform" in keys else None
 
 
 def _check_names(entries: Mapping[str, Entry]) -> None:

@@ -1,7 +1,7 @@
 """The tasks and measures of a study file, each with its own options."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,8 @@ def task_in(entry: Entry, overridden: Collection[str]) -> Labelled:
     if isinstance(entry.node, str):
         measure = _built_in_measures().get(entry.node)
         return Labelled(None, _made(entry, measure, {}) if measure else entry.text())
+    if isinstance(entry.node, Mapping) and entry.node.get("measure") == "HeadAblation":
+        return _head_ablation(entry, overridden)
     kind, name = entry.one_key_of(["task", "measure"], "a task")
     if kind == "task":
         keys = entry.entries([kind, _LABEL, *TASK_SETTING_NAMES], f"the task {name}")
@@ -33,6 +35,19 @@ def task_in(entry: Entry, overridden: Collection[str]) -> Labelled:
         return _measure(entry, overridden, name, load_plugin("measures", name))
     advice = nearest(name, [*_built_in_measures(), *plugins])
     raise entry.error(f"There is no measure {name!r}. {advice} Name your own as FILE.py:NAME.")
+
+
+def _head_ablation(entry: Entry, overridden: Collection[str]) -> Labelled:
+    """Its `task` is written as any other entry of `tasks` is."""
+    keys = entry.entries(
+        ["measure", _LABEL, "task", "to", "text", *TASK_SETTING_NAMES], "the measure HeadAblation"
+    )
+    if "task" not in keys:
+        raise entry.error("HeadAblation needs the key 'task'.")
+    task = task_in(keys["task"], overridden)
+    arguments: dict[str, Any] = {name: keys[name].value for name in ("to", "text") if name in keys}
+    ablation = _made(entry, measures.HeadAblation, {"task": task, **arguments})
+    return Labelled(keys[_LABEL].text() if _LABEL in keys else None, ablation, _settings(keys, overridden))
 
 
 def _built_in_measures() -> dict[str, Any]:

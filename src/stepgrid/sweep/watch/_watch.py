@@ -4,7 +4,7 @@ import os
 import queue
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +14,14 @@ import xarray as xr
 
 from stepgrid import checkpoints
 from stepgrid._support import byte_count, counted, digest, in_bytes, listing, real, reason, warn
-from stepgrid.checkpoints import CheckpointSpec, LiveRuns, have_forked, is_lightnings_last
+from stepgrid.checkpoints import (
+    Chain,
+    CheckpointSpec,
+    LiveRuns,
+    have_forked,
+    is_lightnings_last,
+    parents_named_in,
+)
 from stepgrid.errors import InputError, RunError
 from stepgrid.labels import RunTemplate, in_family_order
 from stepgrid.results import (
@@ -41,6 +48,7 @@ from stepgrid.sweep.planning import (
     of_same_tasks,
     overtaken_steps,
 )
+from stepgrid.sweep.watch._families import Families
 from stepgrid.sweep.watch._poller import News, Poller
 from stepgrid.sweep.watch._snapshots import Arrival, Snapshots
 
@@ -65,6 +73,8 @@ def watch(
     hold_dir: Place | None = None,
     tensorboard: Place | None = None,
     wandb: str | None = None,
+    transform: Any = None,
+    intact: bool = False,
     **options: Any,
 ) -> xr.Dataset:
     """Evaluate a run's checkpoints as the trainer completes them, until Ctrl-C or `until_idle`.
@@ -82,6 +92,9 @@ def watch(
             On the run's own disk they are hard links, and anywhere else copies.
         tensorboard: A folder of TensorBoard logs to add each result to.
         wandb: A W&B project to send each result to.
+        transform: One, or a list that is applied in order, as in `Checkpoints.transform`. The checkpoints
+            that an average needs stay held.
+        intact: With a `transform`, score the checkpoints without it too.
         **options: Those of `LocalCheckpoints` and of `evaluate`. `disk_budget` also bounds what is held.
     """
     if not isinstance(path, str | os.PathLike):
@@ -90,6 +103,9 @@ def watch(
     fields = set(RunTemplate(path).fields) - set(SETTING_NAMES)
     names = [name for name in options if name in (*LiveRuns.OPTIONS, *fields) or name.startswith("family_")]
     runs = LiveRuns(path, **{name: options.pop(name) for name in names})
+    if transform is not None:
+        chain = Chain(transform if isinstance(transform, list | tuple) else [transform])
+        runs.chains = [None, chain] if intact else [chain]
     of_watch: dict[str, Any] = {
         "every": every,
         "hold_dir": hold_dir,
@@ -123,13 +139,14 @@ class Watch:
         trackers: list[Tracker] = [] if tensorboard is None else [TensorBoardLogs(tensorboard)]
         self._trackers = TrackerSink(trackers + ([] if wandb is None else [WandbRuns(wandb)]))
         budget = options.get("disk_budget")
-        budget = None if budget is None else byte_count("disk_budget", budget)
+        self._budget = None if budget is None else byte_count("disk_budget", budget)
         self._snapshots = Snapshots(_folder_for_snapshots(grids, self._store, hold_dir))
         self._poller = Poller(
-            grids, self._snapshots, _scored_paths(self._store), real(0.01)("every", every), budget
+            grids, self._snapshots, _scored_paths(self._store), real(0.01)("every", every), self._budget
         )
         self._waiting: list[tuple[CheckpointSpec, Arrival]] = []
-        self._under_way: dict[Labels, Arrival] = {}
+        self._under_way: dict[CheckpointSpec, list[Arrival]] = {}  # Each with its own, and then its parents'.
+        self._done_with: set[Arrival] = set()  # They go once no transform needs them.
         self._failed: deque[Arrival] = deque()
         self._latest: dict[Labels, Arrival] = {}  # The newest save of each step.
         self._saved_again: set[Arrival] = set()
@@ -141,6 +158,7 @@ class Watch:
         try:
             self._evaluator = Evaluator(tasks, output_dir, **options)
             _refuse_references_within_the_run(self._evaluator)
+            self._families = Families(grids, self._evaluator)
         except BaseException:
             self._close(keep_all=False)
             raise
@@ -225,30 +243,59 @@ class Watch:
 
     def _start_what_waits(self, session: Session) -> None:
         """A step that is saved again waits for all of its run before it, since it may make those obsolete."""
-        ready, waiting, self._waiting = [], self._waiting, []
+        ready: list[tuple[CheckpointSpec, Arrival]] = []
+        waiting, self._waiting = self._waiting, []
         for spec, arrival in waiting:
             is_behind_another = any(other.run == spec.run for other, _ in self._waiting)
-            run_is_busy = any(labels[:3] == spec.run for labels in self._under_way)
+            run_is_busy = any(other.intact.run == spec.run for other in [*self._under_way, *dict(ready)])
             if is_behind_another or (arrival in self._saved_again and run_is_busy):
                 self._waiting.append((spec, arrival))
             else:
-                self._under_way[spec.labels] = arrival
-                ready.append(spec)
-        for spec in self._obsolete_among(ready) if ready else ():
-            ready.remove(spec)
-            self._runs.add(spec.run)
-            self._release(self._under_way.pop(spec.labels))
-        if not ready:
+                ready.append((spec, arrival))
+        if ready:
+            self._start(ready, session)
+            for _, arrival in ready:
+                self._release(arrival)
+
+    def _start(self, ready: Sequence[tuple[CheckpointSpec, Arrival]], session: Session) -> None:
+        candidates = self._families.of(ready, for_good=False)
+        obsolete = self._obsolete_among({spec: arrivals[0] for spec, arrivals in candidates.items()})
+        self._runs |= {spec.run for spec in obsolete}
+        left_out = {spec.intact for spec in obsolete}
+        made = self._families.of(
+            [(spec, arrival) for spec, arrival in ready if spec not in left_out], for_good=True
+        )
+        self._require_room_for_parents()
+        if not (specs := self._without_other_windows(made)):
             return
-        plan = self._evaluator.plan(ready)
+        plan = self._evaluator.plan(specs)
         session.add(plan, in_order=True)
-        for spec in set(ready) - set(plan.left):
-            self._release(self._under_way.pop(spec.labels))
-        if new_runs := {spec.run for spec in ready} - self._runs:
+        self._under_way |= {spec: made[spec] for spec in plan.left}
+        if new_runs := {spec.run for spec in specs} - self._runs:
             self._runs |= new_runs
             self._trackers.send(self._store.load(self._stored_cells(new_runs)))
 
-    def _obsolete_among(self, specs: Sequence[CheckpointSpec]) -> list[CheckpointSpec]:
+    def _require_room_for_parents(self) -> None:
+        sizes = [arrival.size for arrival in self._families.needed if arrival.folder]
+        if sizes and self._budget is not None and sum(sizes) + max(sizes) > self._budget:
+            raise InputError(
+                f"disk_budget is {in_bytes(self._budget)}, which leaves no room for another checkpoint "
+                f"beside the {len(sizes)} that the transforms need. Raise it."
+            )
+
+    def _without_other_windows(self, made: Mapping[CheckpointSpec, list[Arrival]]) -> list[CheckpointSpec]:
+        """A step that an earlier watch averaged keeps its result, though its parents may have gone since."""
+        records = self._store.records({spec.run for spec in made if len(spec.ingredients) > 1})
+        done = records.loc[records["status"] == "done", [*CHECKPOINT, "source", "order"]].sort_values("order")
+        parents = {row[:4]: parents_named_in(row.source) for row in done.itertuples(index=False)}
+        return [
+            spec
+            for spec, arrivals in made.items()
+            if arrivals[0] in self._saved_again
+            or parents.get(spec.labels) in (None, parents_named_in(spec.origin))
+        ]
+
+    def _obsolete_among(self, specs: Mapping[CheckpointSpec, Arrival]) -> list[CheckpointSpec]:
         """Saves that a later one has replaced, and steps that their run has abandoned."""
         runs = {spec.run for spec in specs}
         records = self._store.records(runs)
@@ -257,7 +304,7 @@ class Watch:
         obsolete = [
             spec
             for spec, version in versions.items()
-            if (arrival := self._under_way[spec.labels]) in self._poller.inherited
+            if (arrival := specs[spec]) in self._poller.inherited
             and not arrival.is_still_there()
             and is_replaced(spec, version, arrival.held_since, records)
         ]
@@ -267,11 +314,12 @@ class Watch:
             records = self._store.records(runs)
         left_behind = abandoned_versions(records)
         obsolete += [spec for spec, version in versions.items() if (spec.labels, version) in left_behind]
-        return obsolete + [spec for spec in specs if spec not in obsolete and self._has_forked(spec)]
+        return obsolete + [
+            spec for spec in specs if spec not in obsolete and self._has_forked(spec.intact, specs[spec])
+        ]
 
-    def _has_forked(self, spec: CheckpointSpec) -> bool:
+    def _has_forked(self, spec: CheckpointSpec, save: Arrival) -> bool:
         """Whether the Trainer's newest save went another way than this checkpoint did."""
-        save = self._under_way[spec.labels]
         of_run = (arrival for labels, arrival in self._latest.items() if labels[:3] == spec.run)
         newest = max(of_run, key=lambda arrival: arrival.saved)
         is_passed = save.values.get("step", 0) > newest.values.get("step", 0)
@@ -280,15 +328,20 @@ class Watch:
         return has_forked
 
     def _finish(self, result: JobResult) -> None:
-        arrival, self._last_result = self._under_way.pop(result.spec.labels), time.monotonic()
-        is_obsolete = self._latest[result.spec.labels] is not arrival
-        if is_obsolete or all(cell.is_done for cell in result.cells):
-            self._release(arrival)
-        else:
+        arrival, self._last_result = self._under_way.pop(result.spec)[0], time.monotonic()
+        is_obsolete = self._latest[result.spec.intact.labels] is not arrival
+        if not (is_obsolete or arrival in self._failed or all(cell.is_done for cell in result.cells)):
+            self._done_with.discard(arrival)
             self._failed.append(arrival)
+        self._release()
 
-    def _release(self, arrival: Arrival) -> None:
-        self._snapshots.release(arrival)
+    def _release(self, *arrivals: Arrival) -> None:
+        """Each goes as soon as nothing that is under way, or yet to come, needs it."""
+        self._done_with.update(arrivals)
+        in_use = self._families.needed.union(*self._under_way.values())
+        for arrival in self._done_with - in_use:
+            self._done_with.remove(arrival)
+            self._snapshots.release(arrival)
         if self._poller.is_out_of_room:
             self._poller.wake()
 
@@ -316,15 +369,17 @@ class Watch:
     def _close(self, *, keep_all: bool) -> None:
         """What was not scored stays held. If the watch never began, only what the trainer has deleted."""
         self._poller.stop()
-        for arrival in () if keep_all else self._snapshots.live:
+        only_parents = self._done_with.difference(*self._under_way.values())
+        for arrival in only_parents if keep_all else self._snapshots.live:
             if arrival.is_still_there():
                 self._snapshots.release(arrival)
         self._snapshots.close()
         if held := self._snapshots.live:
+            why = "later steps' transforms need" if only_parents.issuperset(held) else "did not finish"
             warn(
-                f"{self._snapshots.folder} still holds {counted(len(held), 'checkpoint')} that did not "
-                f"finish, in {in_bytes(sum(arrival.size for arrival in held))}. Watch again to score them, "
-                "or delete that folder."
+                f"{self._snapshots.folder} still holds {counted(len(held), 'checkpoint')} that {why}, in "
+                f"{in_bytes(sum(arrival.size for arrival in held))}. Watch again to go on, or delete that "
+                "folder."
             )
         if keep_all and (unfinished := self._poller.unfinished):
             warn(f"Not yet whole, and so left for the next watch: {listing(unfinished, 3)}.")
