@@ -8,33 +8,43 @@ import argparse
 import sys
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 import transformers
 
 from common import machine, table
 from support.architectures import KINDS, Findings, build, compare
+from support.edited_architectures import CHECKS, compare_edits
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="default: all")
-    names, rows, is_sound = parser.parse_args().names, [], True
+    parser.add_argument("--edits", action="store_true", help="check the places to read and edit instead")
+    arguments, rows, is_sound = parser.parse_args(), [], True
+    names = arguments.names
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
     for kind, (known, _) in KINDS.items():
-        found = []
+        by_check = defaultdict(list)
         for name in (name for name in known if name in names or not names):
             with tempfile.TemporaryDirectory() as folder:
-                model = build(name, kind)
-                found.append(compare(model, kind, folder) if model else Findings("not built"))
-            print(f"{kind} {name}: {found[-1].verdict} {found[-1].detail}", file=sys.stderr)
-        counts = Counter(one.verdict for one in found)
-        largest = max((one.error for one in found), default=0)
-        row = {verdict: counts[verdict] for verdict in ("agrees", "refused", "WRONG", "not built")}
-        rows.append({"Kind": kind, **row, "Largest difference": f"{largest:.1e}"})
-        is_sound &= not counts["WRONG"]
+                if not (model := build(name, kind)):
+                    findings = dict.fromkeys(CHECKS if arguments.edits else ["scores"], Findings("not built"))
+                elif arguments.edits:
+                    findings = compare_edits(model, kind, folder)
+                else:
+                    findings = {"scores": compare(model, kind, folder)}
+            for check, found in findings.items():
+                by_check[check].append(found)
+                print(f"{kind} {name}, {check}: {found.verdict} {found.detail}", file=sys.stderr)
+        for check, found in by_check.items():
+            counts = Counter(one.verdict for one in found)
+            row = {verdict: counts[verdict] for verdict in ("agrees", "refused", "WRONG", "not built")}
+            largest = max(one.error for one in found)
+            rows.append({"Kind": kind, "Check": check, **row, "Largest difference": f"{largest:.1e}"})
+            is_sound &= not counts["WRONG"]
     table(rows)
     print(machine())
     return int(not is_sound)

@@ -22,6 +22,7 @@ from huggingface_hub import constants
 
 from stepgrid import LocalCheckpoints, evaluate, open_results
 from stepgrid.measures import Choices, Description, Geometry, Measure, Pairs, Surprisal, TextLoss, WeightStats
+from stepgrid.transforms import Ablate, Average, Edit, Interpolate, Noise, Quantize, Steer, Transform
 
 from support import tiny
 
@@ -35,10 +36,19 @@ ODDITIES = "none", "zeros at the start", "another config", "another tokenizer", 
 class Run(NamedTuple):
     kind: str
     oddity: str
+    transform: str = ""
+
+    @property
+    def folder(self):
+        return f"{self.kind}-{self.oddity.replace(' ', '-')}"
 
     @property
     def family(self):
-        return f"{self.kind}-{self.oddity.replace(' ', '-')}"
+        return f"{self.folder}[transform={self.transform}]" if self.transform else self.folder
+
+    @property
+    def steps(self):
+        return STEPS[1:] if "average" in self.transform else STEPS
 
 
 def silence_third_token(module, inputs, output):
@@ -111,6 +121,36 @@ def zeroes_its_model(checkpoint):
     return total
 
 
+def shrinks_at_random(checkpoint):
+    for weight in checkpoint.model.parameters():
+        weight.data.mul_(1 - 0.1 * torch.rand(()))
+
+
+class Hooks(Transform):
+    """It never takes its hook away."""
+
+    def apply(self, checkpoint):
+        checkpoint.model.get_input_embeddings().register_forward_hook(silence_third_token)
+
+
+class EditsOnePosition(Transform):
+    def apply(self, checkpoint):
+        return checkpoint.editing(Edit("residual", 1, lambda values, at: values * (at != 2)[:, None]))
+
+
+TRANSFORMS = {
+    "ablate": [Ablate(mlps=[0], text=TEXTS)],
+    "steer": [Steer(range(32), layer=1, scale=0.05)],
+    "average": [Average(last=2)],
+    "interpolate": [Interpolate("first", alpha=0.3)],
+    "quantize": [Quantize(bits=4)],
+    "noise-then-average": [Noise(0.1), Average(last=2), EditsOnePosition()],
+    "function": [shrinks_at_random],
+    "hooks": [Hooks()],
+    "position": [EditsOnePosition()],
+}
+
+
 class World:
     """The runs and tasks to draw from. A cell's value alone is worked out once."""
 
@@ -141,11 +181,14 @@ class World:
         }
 
     def grid(self, run):
+        if run.transform and run not in self._grids:
+            intact = self.grid(run._replace(transform=""))
+            self._grids[run] = intact.transform(*TRANSFORMS[run.transform], label=run.transform)
         if run not in self._grids:
             for step in STEPS:
-                tiny.save(self.folder / run.family / f"checkpoint-{step}", *_model_and_tokenizer(run, step))
+                tiny.save(self.folder / run.folder / f"checkpoint-{step}", *_model_and_tokenizer(run, step))
             load = load_with_hook if run.oddity == "hooked" else None
-            self._grids[run] = LocalCheckpoints(self.folder / run.family, load=load)
+            self._grids[run] = LocalCheckpoints(self.folder / run.folder, load=load)
         return self._grids[run]
 
     def alone(self, run, step, label):
@@ -153,7 +196,7 @@ class World:
         if (run, step, label) not in self._alone:
             with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
                 patch.setattr(constants, "HF_HOME", home)
-                checkpoint, task = self.grid(run)[STEPS.index(step)], {label: self.tasks[label]}
+                checkpoint, task = self.grid(run)[run.steps.index(step)], {label: self.tasks[label]}
                 dataset = _quietly([checkpoint], task, backend="reference", batch_size=1)
             self._alone[run, step, label] = _metrics_of(dataset)
         return self._alone[run, step, label]
@@ -182,10 +225,12 @@ class Draw:
         for _ in range(self._chance.randint(0, 2)):
             is_sibling = self._chance.random() < 0.7
             self.runs.append(self._run_of(self.runs[0].kind if is_sibling else self._chance.choice(KINDS)))
+        for transform in self._chance.sample(list(TRANSFORMS), self._chance.choice([0, 0, 1, 3])):
+            self.runs.append(self._chance.choice(self.runs)._replace(transform=transform))
         self.runs = list(dict.fromkeys(self.runs))
         possible = world.for_any_model if any(run.kind in MASKED for run in self.runs) else world.tasks
         self.labels = self._chance.sample(list(possible), self._chance.randint(1, 5))
-        self.checkpoints = [(run, step) for run in self.runs for step in self._some_of(STEPS)]
+        self.checkpoints = [(run, step) for run in self.runs for step in self._some_of(run.steps)]
         self.n_earlier_sweeps = self._chance.choice([0, 0, 1, 2])
         self.is_on_workers = self._chance.random() < 0.25
 
@@ -215,7 +260,7 @@ class Draw:
         ]
 
     def _sweep(self, checkpoints, labels, out, client):
-        grid = [self._world.grid(run)[STEPS.index(step)] for run, step in checkpoints]
+        grid = [self._world.grid(run)[run.steps.index(step)] for run, step in checkpoints]
         self._chance.shuffle(grid)
         tasks = {label: self._world.tasks[label] for label in labels}
         options = {"batch_size": self._chance.choice([None, None, 1, 2, 7])}
@@ -227,6 +272,7 @@ class Draw:
                 "Sweeps": 1 + self.n_earlier_sweeps,
                 "Cells": len(self.checkpoints) * len(self.labels),
                 "Draws with several runs": len(self.runs) > 1,
+                "Draws with transforms": any(run.transform for run in self.runs),
                 "Draws that resume": self.n_earlier_sweeps > 0,
                 "Draws on two workers": self.is_on_workers,
             }
