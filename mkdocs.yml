@@ -48,6 +48,7 @@ nav:
       - own-runs.md
       - measures.md
       - internals.md
+      - interventions.md
       - writing-a-measure.md
       - clusters.md
       - backends.md

@@ -10,7 +10,14 @@ from unittest import mock
 
 from stepgrid.cli._main import build_parser
 
-PUBLIC_PACKAGES = ["stepgrid", "stepgrid.measures", "stepgrid.analysis", "stepgrid.store", "stepgrid.recipes"]
+PUBLIC_PACKAGES = [
+    "stepgrid",
+    "stepgrid.measures",
+    "stepgrid.transforms",
+    "stepgrid.analysis",
+    "stepgrid.store",
+    "stepgrid.recipes",
+]
 # Users get these from `table` and `scaling_law`, and never import them.
 RETURNED = {
     "stepgrid.analysis": ["stepgrid.analysis._table.Table", "stepgrid.analysis.scaling._law.ScalingLaw"]
