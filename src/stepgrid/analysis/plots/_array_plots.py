@@ -113,7 +113,7 @@ def _heat_maps(runs: list[_Run], layout: Layout) -> Any:
         panel.set(title=run.name, xlabel=layout.x_label, ylabel=shown.dims[1])
     reduced = [str(dim) for dim in first.dims[2:] if first.sizes[dim] > 1]
     summary = f", {'strongest' if is_signed else 'largest'} over {listing(reduced)}" if reduced else ""
-    figure.colorbar(image, ax=axes, label=f"{first.name}{summary}")
+    figure.colorbar(image, ax=axes, label=_name_of(first) + summary)
     return figure
 
 
@@ -136,8 +136,12 @@ def _maps(runs: list[_Run], layout: Layout) -> Any:
             axis.set_ticks(ticks, shown[dim].values[ticks].astype(str))
             axis.set_label_text(dim)
         set_title(panel, f"{name}, {layout.x} {short(shown[layout.x].item())}".lstrip(", "))
-    figure.colorbar(image, ax=axes, label=first.name)
+    figure.colorbar(image, ax=axes, label=_name_of(first))
     return figure
+
+
+def _name_of(values: xr.DataArray) -> str:
+    return str(values.attrs.get("long_name", values.name))
 
 
 def _are_signed(runs: list[_Run]) -> bool:
@@ -184,7 +188,7 @@ def _draw_curves(panel: Any, run: _Run, layout: Layout, *, is_signed: bool) -> N
     if is_signed:
         panel.axhline(0, color="0.3", lw=0.8, zorder=1)
     set_x_axis(panel, positions, layout.xscale)
-    panel.set(title=run.name, xlabel=layout.x_label, ylabel=values.name)
+    panel.set(title=run.name, xlabel=layout.x_label, ylabel=_name_of(values))
     panel.grid(color="0.92", lw=0.6)
     panel.set_axisbelow(True)
 

@@ -124,7 +124,9 @@ class HeadAblation(Measure):
         ablated = pd.DataFrame([result.metrics for result in results[1:]], index)
         scores = [name for name in intact if name not in _NO_SCORES and "_stderr" not in name]
         changes = (ablated.reindex(columns=scores) - pd.Series(intact)[scores]).to_xarray()
-        arrays = {name: changes[name].assign_attrs(signed=True) for name in scores}
+        arrays = {
+            name: changes[name].assign_attrs(signed=True, long_name=f"change in {name}") for name in scores
+        }
         if not self._is_member:
             return Result(intact, arrays=arrays)
         for_group = [{"metrics": result.metrics, "details": result.details} for result in results]
