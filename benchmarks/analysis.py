@@ -1,8 +1,10 @@
-"""Importing the Pythia paper's files, opening their report, and item analyses over 50 million rows."""
+"""Importing the Pythia paper's files, opening their report, item analyses, and a comparison's growth."""
 
 import argparse
+import multiprocessing
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -74,8 +76,33 @@ def items(folder):
     table(rows)
 
 
+def _compare_rows(folder, n_items):
+    """Two learning rates x 5 seeds x 10 steps x 2 tasks, in a real store."""
+    chance, store = np.random.default_rng(0), Store(folder)
+    for lr, seed, step in np.ndindex(2, 5, 10):
+        labels = CheckpointLabels(f"runs[lr={lr}]", "s", seed, step)
+        items = {"doc_id": np.arange(n_items), "acc": (chance.random(n_items) < 0.5 + lr / 100).astype(float)}
+        store.add(
+            [CellResult(labels, TaskInfo(task, "made-up"), items=to_item_table(items)) for task in "ab"]
+        )
+    start = time.perf_counter()
+    found = analysis.paired_comparison(open_items(folder), a={"lr": 1}, b={"lr": 0})
+    assert (found["n_items"] * 10).sum() == 200 * n_items
+    return time.perf_counter() - start, peak_gigabytes()
+
+
+def comparison(folder):
+    """Each size runs in a process of its own."""
+    rows = []
+    for millions in 2.5, 5, 10, 20:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, peak = pool.submit(_compare_rows, folder / str(millions), int(millions * 5000)).result()
+        rows.append({"Million rows": millions, "Seconds": f"{seconds:.1f}", "Peak, GB": f"{peak:.2f}"})
+    table(rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (report, items)}
+    parts = {part.__name__: part for part in (report, items, comparison)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     require_data()

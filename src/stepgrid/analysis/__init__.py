@@ -6,11 +6,20 @@ Those of a Dataset are also methods of `ds.dynamics`. Nothing here imports torch
 from stepgrid.analysis import _accessor  # It registers ds.dynamics.
 from stepgrid.analysis._inputs import check_metric, share
 from stepgrid.analysis._table import table
+from stepgrid.analysis.comparing import (
+    compare_results,
+    decision_accuracy,
+    paired_comparison,
+    plot_differences,
+    seed_item_bootstrap,
+    variance_components,
+)
 from stepgrid.analysis.curves import (
     Level,
     breakpoints,
     decline,
     emergence,
+    errors_against_chance,
     group,
     monotonicity,
     noise,
@@ -25,8 +34,6 @@ from stepgrid.analysis.items import (
     forgetting_events,
     item_agreement,
     learned_at,
-    paired_comparison,
-    seed_item_bootstrap,
 )
 from stepgrid.analysis.plots import plot
 from stepgrid.analysis.report import render
@@ -36,6 +43,7 @@ __all__ = [
     "acquisition_agreement",
     "age_of_acquisition",
     "breakpoints",
+    "decision_accuracy",
     "decline",
     "emergence",
     "forgetting_events",
@@ -47,10 +55,12 @@ __all__ = [
     "outlier_runs",
     "paired_comparison",
     "plot",
+    "plot_differences",
     "scaling_law",
     "seed_item_bootstrap",
     "seed_spread",
     "signal_to_noise",
     "table",
     "twins",
+    "variance_components",
 ]

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _table, curves, plots, scaling
+from stepgrid.analysis import _table, comparing, curves, plots, scaling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Dynamics:
     outlier_runs = _method(curves.outlier_runs)
     twins = _method(curves.twins)
     breakpoints = _method(curves.breakpoints)
+    decision_accuracy = _method(comparing.decision_accuracy)
     group = _method(curves.group)
     scaling_law = _method(scaling.scaling_law)
     table = _method(_table.table)

@@ -20,7 +20,15 @@ from stepgrid.labels import (
     select,
     step_rules,
 )
-from stepgrid.results import CHECKPOINT, COUNTS, DIMENSIONS, LOGGED, metric_names
+from stepgrid.results import (
+    CHECKPOINT,
+    DIMENSIONS,
+    DIRECTION_OF,
+    LOGGED,
+    is_perplexity,
+    is_score,
+    metric_names,
+)
 
 
 def check_metric(dataset: xr.Dataset, metric: str) -> None:
@@ -142,15 +150,53 @@ def reduced(
     return xr.Dataset({name: stacked.isel(result=i) for i, name in enumerate(names)})
 
 
+def direction(dataset: xr.Dataset, metric: str) -> int:
+    """1 if higher is better, -1 if lower is, and 0 if that is not known.
+
+    A metric such as `1 - ds["acc"]` has the attributes of `acc`. It takes that metric's direction only as
+    far as it rises or falls with it. A user states a direction as True or False, and stepgrid as 1 or 0.
+    """
+    stated = dataset[metric].attrs.get("higher_is_better")
+    sources = _made_from(dataset[metric], metric)
+    if isinstance(stated, bool) or not sources:
+        return 0 if stated is None else 1 if stated else -1
+    [(source, higher), *others] = sources.items()
+    if others or source not in dataset:
+        return 0
+    pairs = np.stack([each.values.ravel() for each in xr.broadcast(dataset[source], dataset[metric])])
+    pairs = np.unique(pairs[:, np.isfinite(pairs).all(0)], axis=1)
+    slopes = set(np.sign(np.diff(pairs[1]))) - {0}
+    is_a_function_of_it = np.diff(pairs[0]).all()
+    return int(slopes.pop()) * (1 if higher else -1) if is_a_function_of_it and len(slopes) == 1 else 0
+
+
+def is_a_skill(metric: str) -> bool:
+    """A bias has a direction, but is not something that a model learns, loses or is best at."""
+    return metric not in ("pct_stereotype", "likelihood_diff", "likelihood_difference")
+
+
+def _made_from(values: xr.DataArray, metric: str) -> dict[str, int]:
+    """The metrics that it was worked out from, with their directions. Empty if it is as it was measured."""
+    marks = {name: higher for name, higher in values.attrs.items() if str(name).startswith(DIRECTION_OF)}
+    sources = {name.removeprefix(DIRECTION_OF): higher for name, higher in marks.items()}
+    return {} if list(sources) == [metric] else sources
+
+
 def sign(dataset: xr.Dataset, metric: str, higher_is_better: bool | None) -> int:
-    if higher_is_better is None:
-        higher_is_better = dataset[metric].attrs.get("higher_is_better")
-    if higher_is_better is None:
-        warn(
-            f"It is not known which way {metric} improves, so higher is taken as better. "
-            "Pass higher_is_better=."
+    """As `direction`, for an analysis that needs one."""
+    if higher_is_better is not None:
+        return 1 if higher_is_better else -1
+    if known := direction(dataset, metric):
+        return known
+    if sources := _made_from(dataset[metric], metric):
+        raise InputError(
+            f"{metric} was worked out from {listing(sources)}, and there is no telling which way it "
+            "improves. Pass higher_is_better=."
         )
-    return 1 if higher_is_better is None or higher_is_better else -1
+    warn(
+        f"It is not known which way {metric} improves, so higher is taken as better. Pass higher_is_better=."
+    )
+    return 1
 
 
 def standard_error(dataset: xr.Dataset, metric: str) -> xr.DataArray | None:
@@ -166,13 +212,13 @@ def error_name(dataset: xr.Dataset, metric: str) -> str | None:
 
 def scores_in(dataset: xr.Dataset) -> list[str]:
     """The metrics, without standard errors and counts."""
-    return [name for name in metric_names(dataset) if "_stderr" not in name and name not in COUNTS]
+    return [name for name in metric_names(dataset) if is_score(name)]
 
 
 def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
     """NaN unless the metric is a share of right choices."""
     applies = metric == "gold_prob" or (metric.partition("_")[0] == "acc" and "_stderr" not in metric)
-    if applies and "chance" in dataset.coords:
+    if applies and "chance" in dataset.coords and not _made_from(dataset[metric], metric):
         return dataset["chance"].reset_coords(drop=True)
     return xr.DataArray(np.nan)
 
@@ -187,13 +233,33 @@ def share(name: str, value: float) -> float:
     return value
 
 
-def wants_log_scale(metric: str) -> bool:
-    """A perplexity is the exponential of a loss, and falls through orders of magnitude."""
-    return ("perplexity" in metric.lower() or "ppl" in metric.lower().split("_")) and "_stderr" not in metric
+def mean_over_seeds(values: xr.DataArray, *, are_runs: bool = True) -> xr.DataArray:
+    """For a perplexity it is the geometric mean, which one slow seed does not swamp.
+
+    It is NaN at a step that one of a model's seeds lacks, where it would jump though no run does. Without
+    `are_runs`, what lies along the steps is different models, each with seeds of its own.
+    """
+    if is_perplexity(str(values.name)) and not (values <= 0).any():
+        mean = xr.ufuncs.exp(xr.ufuncs.log(values).mean("seed")).assign_attrs(values.attrs)
+    else:
+        mean = values.mean("seed", keep_attrs=True)
+    if not (are_runs and "step" in values.dims):
+        return mean
+    return mean.where(values.count("seed") == values.notnull().any("step").sum("seed"))
 
 
-def mean_over_seeds(values: xr.DataArray) -> xr.DataArray:
-    """For a perplexity it is the geometric mean, which one slow seed does not swamp."""
-    if wants_log_scale(str(values.name)) and not (values <= 0).any():
-        return xr.ufuncs.exp(xr.ufuncs.log(values).mean("seed")).assign_attrs(values.attrs)
-    return values.mean("seed", keep_attrs=True)
+def seed_means(dataset: xr.Dataset, metric: str) -> xr.Dataset:
+    """A metric's mean over seeds, with its count of items and its error over both seeds and items."""
+    values, of_items = dataset[metric], standard_error(dataset, metric)
+    means, n_seeds = mean_over_seeds(values), values.count("seed")
+    with np.errstate(all="ignore"):
+        spread = xr.ufuncs.log(values) if is_perplexity(metric) else values
+        variance = (
+            ((spread - spread.mean("seed")) ** 2).sum("seed") / (n_seeds - 1).where(n_seeds > 1) / n_seeds
+        )
+    errors = variance**0.5 * (means if is_perplexity(metric) else 1)
+    if of_items is not None:  # All seeds have the same items, so this part does not shrink with their number.
+        of_items = of_items.mean("seed")
+        errors = xr.ufuncs.hypot(errors.fillna(0), of_items).fillna(errors)
+    counts = {"n_items": dataset["n_items"].max("seed")} if "n_items" in dataset else {}
+    return xr.Dataset({metric: means, f"{metric}_stderr": errors.drop_attrs(), **counts})

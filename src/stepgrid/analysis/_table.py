@@ -21,11 +21,10 @@ from stepgrid.analysis._inputs import (
     name_of_model,
     selected_in_full,
     standard_error,
-    wants_log_scale,
 )
 from stepgrid.errors import InputError
 from stepgrid.labels import means_last
-from stepgrid.results import group_members, main_metrics
+from stepgrid.results import group_members, is_perplexity, main_metrics
 from stepgrid.store import Folder
 
 _LATEX = str.maketrans(
@@ -260,7 +259,7 @@ def _summary(checkpoint: xr.Dataset, metric: str) -> dict[str, tuple[float, floa
     values, of_items = checkpoint[metric].compute(), standard_error(checkpoint, metric)
     means, seeds = mean_over_seeds(values).values, values.count("seed").values
     by_seed = pd.DataFrame(values.values)
-    errors = means * np.log(by_seed).sem().to_numpy() if wants_log_scale(metric) else by_seed.sem().to_numpy()
+    errors = means * np.log(by_seed).sem().to_numpy() if is_perplexity(metric) else by_seed.sem().to_numpy()
     if of_items is not None:
         errors = np.where(seeds == 1, np.fmax.reduce(of_items.values, 0), errors)
     return dict(zip(values["task"].values, zip(means, errors, seeds.tolist(), strict=True), strict=True))

@@ -1,9 +1,11 @@
 """Flags that several commands share, and the selections that they describe."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -11,7 +13,7 @@ import xarray as xr
 from stepgrid import analysis
 from stepgrid.errors import InputError
 from stepgrid.labels import match_labels, plain_label
-from stepgrid.store import open_results
+from stepgrid.store import Folder, open_results
 
 
 def number(text: str) -> float:
@@ -140,3 +142,18 @@ def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value := json.loads(text), dict):
         raise ValueError(text)
     return value
+
+
+def draw_without_a_screen() -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+
+
+def write_figure(figure: Any, output: Path) -> None:
+    image, form = io.BytesIO(), output.suffix[1:].lower()
+    if form not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{output} is no known kind of image. End the name in .pdf, .png or .svg.")
+    figure.savefig(image, format=form, dpi=200)
+    Folder(output.parent).write(output.name, image.getvalue())
+    print(f"Wrote {output}")

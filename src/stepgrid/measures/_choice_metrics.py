@@ -77,12 +77,13 @@ def pooled(metrics: Sequence[Mapping[str, float]], *, by_size: bool | None) -> d
     totals = {name: float(sum(m[name] for m in metrics)) for name in COUNTS}
     if by_size is None:
         return totals
-    weights = [m["n_items"] if by_size else 1 for m in metrics]
-    return totals | {
-        name: float(np.average([m[name] for m in metrics], weights=weights))
-        for name in CHOICE_METRICS
-        if all(name in m for m in metrics)
-    }
+    shares = np.array([m["n_items"] if by_size else 1 for m in metrics], dtype=float)
+    shares /= shares.sum()
+    for name in (name for name in CHOICE_METRICS if all(name in m for m in metrics)):
+        totals[name] = float(shares @ [m[name] for m in metrics])
+        errors = [m.get(f"{name}_stderr", math.nan) for m in metrics]
+        totals[f"{name}_stderr"] = float(np.linalg.norm(shares * errors))
+    return totals
 
 
 def list_column(values: Floats, offsets: Ints) -> pa.Array:

@@ -64,6 +64,7 @@ from stepgrid.results._names import (
     COUNTS,
     CURRENT_RULES,
     DIMENSIONS,
+    DIRECTION_OF,
     IMPORTED,
     LOGGED,
     NO_REFERENCE,
@@ -71,8 +72,19 @@ from stepgrid.results._names import (
     RUN,
     SHARED_METRICS,
     checkpoint_name,
+    is_score,
     metric_name,
     with_settings,
+)
+from stepgrid.results._pooling import (
+    BY_ITEM,
+    columns_for,
+    has_values,
+    is_perplexity,
+    summarise_items,
+    unusual_pooling,
+    usual_count,
+    weighted_values,
 )
 from stepgrid.results._records import (
     FORMAT_1_COLUMNS,

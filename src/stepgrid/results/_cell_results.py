@@ -100,6 +100,7 @@ class CellResult:
     status: str = "done"
     error: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    pooling: Mapping[str, str | None] = field(default_factory=dict)  # See `_pooling.py`.
     provenance: Provenance = field(default_factory=Provenance)
     method: str = ""  # How the model was scored, such as "causal".
     scoring_path: str = ""  # "packed" or "padded".

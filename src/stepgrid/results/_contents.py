@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid.labels import plain_label
-from stepgrid.results._names import CHOICE_METRICS, COUNTS, DIMENSIONS
+from stepgrid.results._names import CHOICE_METRICS, DIMENSIONS, is_score
 
 _HEADLINES = [
     "acc",
@@ -63,7 +63,7 @@ def main_metric_among(names: Iterable[str]) -> str | None:
 
 
 def _ranked(names: Iterable[str]) -> list[str]:
-    scores = [n for n in names if "_stderr" not in n and n not in [*COUNTS, *CHOICE_METRICS]]
+    scores = [n for n in names if is_score(n) and n not in CHOICE_METRICS]
     return sorted(scores, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
 
 

@@ -15,7 +15,16 @@ from stepgrid._support import listing
 from stepgrid.errors import InputError
 from stepgrid.labels import hyperparameter_columns
 from stepgrid.results._cell_results import Provenance
-from stepgrid.results._names import CHECKPOINT, CHOICE_METRICS, DIMENSIONS, LOGGED, RESERVED, SHARED_METRICS
+from stepgrid.results._names import (
+    CHECKPOINT,
+    CHOICE_METRICS,
+    DIMENSIONS,
+    DIRECTION_OF,
+    LOGGED,
+    RESERVED,
+    SHARED_METRICS,
+)
+from stepgrid.results._pooling import unusual_pooling
 from stepgrid.results._records import MetricValues, metric_values, reference_steps
 from stepgrid.results._sparse_array import SparseArray
 from stepgrid.results._warnings import twin_names
@@ -168,7 +177,11 @@ def _metric_variables(
         rows, values = metrics.get(name, MetricValues(np.empty(0, int), np.empty(0)))
         variables[name] = layout.variable(rows, values, np.nan)
         if name in directions:
-            variables[name].attrs["higher_is_better"] = directions[name]
+            # Arithmetic keeps attributes, so the second says which metric the first is true of.
+            variables[name].attrs = {
+                "higher_is_better": directions[name],
+                DIRECTION_OF + name: directions[name],
+            }
     return variables
 
 
@@ -227,7 +240,9 @@ def _attrs(cells: pd.DataFrame, abouts: Mapping[str, Mapping[str, Any]]) -> dict
         for name, version in Provenance.facts_in(text).items():
             versions[name].add(version)
     groups = {task: about["members"] for task, about in abouts.items() if about["members"]}
+    pooling = unusual_pooling(cells)
     return {
+        **({"pooling": json.dumps(pooling, sort_keys=True)} if pooling else {}),
         **{name: ", ".join(sorted(found)) for name, found in sorted(versions.items())},
         "settings": json.dumps({task: a["settings"] for task, a in abouts.items()}, sort_keys=True),
         "groups": json.dumps(groups, sort_keys=True),

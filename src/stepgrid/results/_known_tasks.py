@@ -8,8 +8,12 @@ from stepgrid.labels import plain_label
 
 RENAMED_METRICS = {"ppl": "perplexity", "ppl_stderr": "perplexity_stderr"}
 
-_HIGHER = re.compile(r"acc|em$|exact|f1|mcc|mc\d|bleu|rouge|chrf")
-_LOWER = re.compile(r".*perplexity|ppl$|bits_per_byte|likelihood_diff|pct_stereotype|ter$")
+_HIGHER = re.compile(
+    r"acc(?!um|el)|(val|eval|test|train)_acc|em$|exact|f1|mcc|mc\d|bleu|rouge|chrf|pass@|gold_prob|margin$"
+)
+_LOWER = re.compile(
+    r"(.*[\W_])?(loss|nll|ppl|bpb)([\W_](?!scal|weight|coef).*)?$|.*perplexity|bits_per_|likelihood_diff|pct_stereotype|ter$"
+)
 
 # Tasks of multiple choice, by their number of choices. ARC has four in all but a handful of items.
 _CHOICES = {
@@ -71,5 +75,5 @@ def directions_of(metrics: Iterable[str], stated: Mapping[str, Any]) -> dict[str
         if isinstance(stated.get(name), bool):
             directions[name] = stated[name]
         elif _HIGHER.match(name) or _LOWER.match(name):
-            directions[name] = bool(_HIGHER.match(name))
+            directions[name] = not _LOWER.match(name)
     return directions

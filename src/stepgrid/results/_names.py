@@ -21,11 +21,17 @@ _TEXTS = ["status", "error", "method"]
 _COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
 RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take one of these names.
 
+DIRECTION_OF = "direction_of_"  # With a metric's name, an attribute of that metric.
 CURRENT_RULES = "3"  # The edition of the rules of scoring. The first release recorded none.
 NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".
 IMPORTED = "imported"  # The method and the key of a cell that stepgrid did not compute.
 LOGGED = "logged"  # The method of a cell that comes from a training log. Its key is IMPORTED.
 BEFORE_ALL = -(2**62)  # The `order` of what format 1 announced, which never hides a record.
+
+
+def is_score(metric: str) -> bool:
+    """Any metric but a standard error or a count."""
+    return "_stderr" not in metric and metric not in (*COUNTS, "n_tokens", "n_words", "n_bytes")
 
 
 def metric_name(metric: str, filter_name: str = "none") -> str:

@@ -58,7 +58,7 @@ _SINCE_FORMAT_2 = {
     "writer": pa.int64(),
     "order": pa.int64(),
 }
-_SINCE_FORMAT_3 = {"reads": _TEXT, "abandoned": pa.int8()}
+_SINCE_FORMAT_3 = {"reads": _TEXT, "pooling": _TEXT, "abandoned": pa.int8()}
 SCHEMA = pa.schema(_PUBLIC | _PRIVATE | _SINCE_FORMAT_2 | _SINCE_FORMAT_3)
 FORMAT_1_COLUMNS = frozenset(_PUBLIC | _PRIVATE)
 _STEP = re.compile(r"/step(\d+)@[^@]*$")  # See `identify_reference`.
@@ -142,6 +142,7 @@ def _to_row(cell: CellResult) -> dict[str, Any]:
         "status": cell.status,
         "error": cell.error,
         "metrics": dict(cell.metrics),
+        "pooling": json.dumps(cell.pooling) if cell.pooling else "",
         "method": cell.method,
         "path": cell.scoring_path,
         "seconds": cell.seconds,
@@ -157,6 +158,7 @@ def _from_row(row: Mapping[str, Any]) -> CellResult:
         status=row["status"],
         error=row["error"] or "",
         metrics=dict(row["metrics"] or {}),
+        pooling=json.loads(row["pooling"] or "{}"),
         provenance=Provenance(**known),
         method=row["method"] or "",
         scoring_path=row["path"] or "",

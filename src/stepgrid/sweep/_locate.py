@@ -3,19 +3,20 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from stepgrid._support import listing, named_steps, real, warn
-from stepgrid.analysis import Level, emergence, share
+from stepgrid.analysis import Level, emergence, errors_against_chance, share
 from stepgrid.checkpoints import Checkpoint, CheckpointSpec, specs_of
 from stepgrid.errors import InputError
 from stepgrid.labels import run_name
-from stepgrid.results import RUN, build_dataset, from_frame, metric_values, to_frame, warn_about_suspect_cells
+from stepgrid.results import RUN, build_dataset, from_frame, from_table, to_frame, warn_about_suspect_cells
 from stepgrid.suites import Run
 from stepgrid.sweep._bisection import Bisection
 from stepgrid.sweep._evaluate import describe_grid, report_failures
@@ -54,7 +55,8 @@ def locate(
         checkpoints: A grid. Its runs are searched side by side.
         task: One task or group, as in `evaluate`.
         metric: Such as "acc".
-        threshold: The level. By default it is `fraction` of the way from chance to the best value seen.
+        threshold: The level. By default it is `fraction` of the way from chance to the best value seen,
+            and a run that ends within three standard errors of chance never reaches it.
         output_dir: A results folder. What it has is reused, and what is scored is added to it.
         chance, higher_is_better: As in `emergence`.
         progress: Print a line for each result.
@@ -96,11 +98,12 @@ class Search:
         self._searches = {run: Bisection(len(specs)) for run, specs in self._runs.items()}
         self._under_way = dict.fromkeys(self._runs, 0)
         self._collector = Collector()
+        self._metrics: dict[tuple[Run, int], Mapping[str, float]] = {}  # By run and place.
         self._stored = to_frame([])
         self._reuse(self._evaluator.plan(self._specs))
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
-        call = self._evaluator.describe_call("locate", describe_grid(self._specs))
+        call = self._evaluator.describe_call("locate", describe_grid(self._specs), self._specs)
         sinks: list[Sink] = [self._collector.receive]
         if progress:
             sinks.append(partial(print_lines, metric=self._metric))
@@ -116,9 +119,13 @@ class Search:
         [cell] = [cell for cell in result.cells if cell.task.label == self._label]
         if cell.is_done and cell.metrics:
             _ = self._level  # A misspelt metric should cost only one checkpoint.
-        value = cell.metrics.get(self._metric, math.nan)
-        self._searches[result.spec.run].record(self._places[result.spec.labels], value)
+        self._note(result.spec, cell.metrics, is_new=True)
         self._under_way[result.spec.run] -= 1
+
+    def _note(self, spec: CheckpointSpec, metrics: Mapping[str, float], *, is_new: bool) -> None:
+        place = self._places[spec.labels]
+        self._metrics[spec.run, place] = metrics
+        self._searches[spec.run].record(place, metrics.get(self._metric, math.nan), is_new=is_new)
 
     @property
     def has_failures(self) -> bool:
@@ -127,12 +134,8 @@ class Search:
     def _reuse(self, plan: Plan) -> None:
         cells = plan.finished[plan.finished["task"] == self._label]
         self._stored = to_frame([from_frame(self._stored), from_frame(cells)])
-        values = np.full(len(cells), math.nan)
-        for rows, found in metric_values(cells, [self._metric]).values() if len(cells) else ():
-            values[rows] = found
-        for number, value in zip(cells["number"], values, strict=True):
-            spec = plan.specs[number]
-            self._searches[spec.run].record(self._places[spec.labels], value, is_new=False)
+        for number, cell in zip(cells["number"], from_table(from_frame(cells)), strict=True):
+            self._note(plan.specs[number], cell.metrics, is_new=False)
 
     def _go_on(self, session: Session, runs: Sequence[Run]) -> None:
         """Start on the next checkpoints of those runs that are not waiting for any."""
@@ -155,11 +158,14 @@ class Search:
         search = self._searches[run]
         if ends := search.ends():
             return ends
-        place = search.next_place(self._is_past)
+        place = search.next_place(partial(self._is_past, run))
         return [] if place is None else [place]
 
-    def _is_past(self, values: np.ndarray) -> np.ndarray:
-        return self._level.against(values)[1]
+    def _is_past(self, run: Run, values: np.ndarray) -> np.ndarray:
+        """`values` are all that are known of the run, in order."""
+        known = pd.DataFrame([self._metrics[run, place] for place in sorted(self._searches[run].values)])
+        errors = errors_against_chance(known.to_xarray(), self._metric, xr.DataArray(self._level.chance))
+        return self._level.against(values, np.broadcast_to(errors, len(values)))[1]
 
     @cached_property
     def _level(self) -> Level:
@@ -194,13 +200,13 @@ class Search:
 
     def _warn_about_doubts(self, run: Run, search: Bisection) -> None:
         steps, name = [spec.step for spec in self._runs[run]], run_name(*run)
-        if dissenting := search.dissenting(self._is_past):
+        if dissenting := search.dissenting(partial(self._is_past, run)):
             warn(
                 f"{name} does not cross the level just once: it was past it at "
                 f"{named_steps((steps[place] for place in dissenting), 3)}, and then fell back. Bisection "
                 "assumes one crossing, so evaluate the whole run before relying on this."
             )
-        before, first = search.bracket(self._is_past)
+        before, first = search.bracket(partial(self._is_past, run))
         if before is not None and first is not None and first - before > 1:
             warn(
                 f"The bracket of {name} is not tight: it holds {named_steps(steps[before + 1 : first], 3)}, "

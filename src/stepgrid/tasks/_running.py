@@ -22,7 +22,7 @@ from stepgrid.measures import (
     as_result,
     require_context_length,
 )
-from stepgrid.results import RESERVED, CellResult, metric_name, to_array_set, to_item_table
+from stepgrid.results import RESERVED, CellResult, metric_name, summarise_items, to_array_set, to_item_table
 from stepgrid.runtime import SharedModel, copy_of_data
 from stepgrid.tasks._isolation import measure_for_one_cell, reads_followed, set_up, with_reads
 from stepgrid.tasks._task import Task
@@ -108,7 +108,8 @@ def combine_task(
         with _with_users_traceback(task):
             returned = call_as_user(measure.combine, results)
     cell = _filled(with_reads(task, "grade", blank), as_result(returned, task.label), options)
-    return replace(cell, method=members[0].method)
+    pooling = {name: count for member in members for name, count in member.pooling.items()}
+    return replace(cell, method=members[0].method, pooling=cell.pooling or pooling)
 
 
 def check_suits(task: Task, measure: Measure, checkpoint: LoadedCheckpoint) -> None:
@@ -135,14 +136,17 @@ def _with_users_traceback(task: Task) -> Iterator[None]:
 
 def _filled(blank: CellResult, result: Result, options: Options) -> CellResult:
     metrics, items = _checked_metrics(result.metrics, blank.task.label), _checked_items(result.items)
+    pooling: dict[str, str | None] = {}
     if len(items):
-        metrics.setdefault("n_items", len(items))
+        pooling, errors_and_counts = summarise_items(metrics, items)
+        metrics = {"n_items": len(items)} | metrics | errors_and_counts
     samples = [
         line if isinstance(line, str) else json.dumps(line, default=str) for line in result.samples or ()
     ]
     return replace(
         blank,
         metrics=metrics,
+        pooling=pooling,
         items=items if options.items else None,
         arrays=_checked_arrays(result.arrays),
         samples=samples if options.log_samples else None,

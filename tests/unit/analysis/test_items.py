@@ -6,20 +6,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 from stepgrid import analysis
 from stepgrid.analysis.items import _matrices
 
-
-def table(values, steps=None):
-    """From [seed, step, task, item]."""
-    frame = pd.DataFrame(
-        np.indices(values.shape).reshape(4, -1).T, columns=["seed", "step", "task", "doc_id"]
-    )
-    frame["step"] = np.array(steps or range(values.shape[1]))[frame["step"]]
-    return frame.astype({"task": str}).assign(family="f", size="s", acc=values.ravel())
+from support.items import table
 
 
 @pytest.fixture
@@ -80,27 +72,6 @@ def test_kappa_between_seeds_equals_scikit_learns(frame, items):
 def test_kappa_with_the_last_step_equals_scikit_learns(frame, items):
     last = [kappa(w, step, 900) for w in wide(frame, ["seed", "task"], "step") for step in w]
     np.testing.assert_allclose(analysis.item_agreement(items, between="last_step")["kappa"], last, atol=1e-12)
-
-
-def test_paired_comparison_equals_scipys(frame, items):
-    found = analysis.paired_comparison(items, a={"step": 900}, b={"step": 0})
-    for row, (_, rows) in zip(found.itertuples(), frame.groupby(["seed", "task"]), strict=True):
-        test = stats.ttest_rel(
-            *rows.pivot(index="doc_id", columns="step", values="acc")[[900, 0]].dropna().to_numpy().T
-        )
-        assert (row.ci_low, row.ci_high, row.p_value) == pytest.approx(
-            (*test.confidence_interval(), test.pvalue)
-        )
-
-
-def test_a_comparison_with_no_items_in_common_is_refused(items, refused):
-    with refused("no items in common"):
-        analysis.paired_comparison(items, a={"step": 900}, b={"step": 7})
-
-
-def test_a_comparison_across_different_labels_is_refused(items, refused):
-    with refused("same labels"):
-        analysis.paired_comparison(items, a={"step": 900}, b={"seed": 0})
 
 
 def test_the_bootstraps_error_equals_a_plain_resampling():

@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid._support import one_of, real
-from stepgrid.analysis._inputs import selected, wants_log_scale, with_all_dimensions
+from stepgrid.analysis._inputs import selected, with_all_dimensions
 from stepgrid.errors import InputError
-from stepgrid.results import RUN
+from stepgrid.results import RUN, is_perplexity
 
 # In units of ln n. benchmarks/breakpoints.py calibrates the first.
 _PENALTIES = {"smooth": 4.0, "constant": 2.0}
@@ -49,7 +49,7 @@ def breakpoints(
     for place in np.argwhere(values.notnull().any("step").values):
         labels = [values[name].values[at] for name, at in zip(values.dims, place, strict=False)]
         curve = values.values[*place]
-        curve = np.log(curve) if wants_log_scale(metric) and not (curve <= 0).any() else curve
+        curve = np.log(curve) if is_perplexity(metric) and not (curve <= 0).any() else curve
         steps, curve = values["step"].values[np.isfinite(curve)], curve[np.isfinite(curve)]
         if len(curve) < 2 * _LEAST_POINTS[segments] or not np.ptp(curve):
             continue

@@ -11,9 +11,21 @@ import xarray as xr
 
 from stepgrid._support import listing, nearest, warn
 from stepgrid.analysis._inputs import error_name, scores_in, with_all_dimensions
+from stepgrid.analysis.curves._weights import with_counts
 from stepgrid.errors import InputError
 from stepgrid.labels import plain_label
-from stepgrid.results import CHECKPOINT, DIMENSIONS, blimp_phenomenon, members_by_group
+from stepgrid.results import (
+    BY_ITEM,
+    CHECKPOINT,
+    DIMENSIONS,
+    blimp_phenomenon,
+    columns_for,
+    has_values,
+    is_perplexity,
+    members_by_group,
+    usual_count,
+    weighted_values,
+)
 from stepgrid.store import item_text_behind, items_behind
 
 _MOST_VALUES = 1000
@@ -36,6 +48,7 @@ def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[st
     values |= {task: by_item["value"].iloc[0] for task, by_item in fields.items() if task not in mixed}
     if not mixed:
         return dataset, values
+    dataset = with_counts(dataset)
     parts, of_parts = _split(with_all_dimensions(dataset), mixed)
     parts = parts.squeeze([name for name in CHECKPOINT if name not in dataset.dims])
     of_mixed = dataset.sel(task=list(mixed))
@@ -43,10 +56,12 @@ def parts_by_field(dataset: xr.Dataset, field: str) -> tuple[xr.Dataset, dict[st
         warn(f"A task can be split only by metrics that are means of its items. Left out: {listing(lost)}.")
     whole = dataset[list(parts)].sel(task=list(values))
     joined = xr.concat([whole, parts], "task", coords="minimal", compat="override", data_vars="all")
-    settings = json.loads(dataset.attrs.get("settings", "{}"))
-    settings |= {part: settings.get(task, {}) for part, (task, _) in of_parts.items()}
+    for name in {"settings", "pooling"} & set(dataset.attrs):
+        by_task = json.loads(dataset.attrs[name])
+        of_each = {part: by_task.get(task, {}) for part, (task, _) in of_parts.items()}
+        joined.attrs[name] = json.dumps(by_task | of_each)
     values |= {part: value for part, (_, value) in of_parts.items()}
-    return joined.assign_attrs(settings=json.dumps(settings)), values
+    return joined, values
 
 
 def _is_empty(dataset: xr.Dataset, name: str) -> bool:
@@ -104,9 +119,12 @@ def _split(
     """A task for each value within each of these tasks, and the task and value that each stands for."""
     dataset = dataset.sel(task=list(fields))
     items = items_behind(dataset)
-    metrics = [name for name in scores_in(dataset) if name in items.columns]
+    metrics = [name for name in scores_in(dataset) if has_values(items, name)]
+    columns = dict.fromkeys(
+        name for metric in metrics for name in columns_for(metric) if name in items.columns
+    )
     values = dask.delayed(pd.concat(fields, names=["task", "doc_id"])["value"])
-    checkpoints = items[[*DIMENSIONS, "doc_id", *metrics]].to_delayed()
+    checkpoints = items[[*DIMENSIONS, "doc_id", *columns]].to_delayed()
     summaries = dask.compute(*(dask.delayed(_summary)(rows, values, metrics) for rows in checkpoints))
     by_value = pd.concat(summaries).to_xarray()
     parts, sources = [], dict[str, tuple[str, str]]()
@@ -126,23 +144,45 @@ def _split(
 def _summary(items: pd.DataFrame, values: pd.Series, metrics: list[str]) -> pd.DataFrame:
     """A row for each cell and value."""
     labelled = items.join(values.rename(_VALUE), on=["task", "doc_id"])
-    groups = labelled.astype(dict.fromkeys(metrics, float)).groupby([*DIMENSIONS, _VALUE])
-    columns = {"n_items": groups.size()}
+    groups = labelled.groupby([*DIMENSIONS, _VALUE])
+    sizes, numbers = groups.size(), groups.ngroup().fillna(groups.ngroups).to_numpy(int)
+    columns: dict[str, Any] = {"n_items": sizes}
+
+    def sums(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(numbers, np.nan_to_num(terms, posinf=np.inf, neginf=-np.inf), len(sizes) + 1)
+
     for metric in metrics:
-        columns |= {f"{name} {metric}": groups[metric].agg(name) for name in ("mean", "sem", "count")}
+        scores, weights = weighted_values(items, metric)
+        count, weight = sums(~np.isnan(scores)), sums(weights * ~np.isnan(scores))
+        with np.errstate(all="ignore"):
+            mean = sums(weights * scores) / weight
+            error = np.sqrt(sums((weights * (scores - mean[numbers])) ** 2) * count / (count - 1)) / weight
+        columns |= {
+            f"mean {metric}": mean[:-1],
+            f"error {metric}": error[:-1],
+            f"weight {metric}": weight[:-1],
+        }
     return pd.DataFrame(columns)
 
 
 def _part(whole: xr.Dataset, by_value: xr.Dataset, value: str, metrics: list[str]) -> xr.Dataset:
-    """A metric is kept only where it is the mean of its items' values, which a perplexity is not."""
+    """A metric is kept only where its items, taken together, give the whole task's value."""
     by_value = by_value.reindex({name: whole[name].values for name in CHECKPOINT})
     of_value = by_value.sel({_VALUE: value}, drop=True)
     part = whole[["status"]].assign(n_items=of_value["n_items"].where(whole["status"] == "done"))
     for metric in metrics:
-        counts = by_value[f"count {metric}"]
-        overall = (by_value[f"mean {metric}"] * counts).sum(_VALUE) / counts.sum(_VALUE)
+        weights, mean, error = (
+            by_value[f"weight {metric}"],
+            of_value[f"mean {metric}"],
+            of_value[f"error {metric}"],
+        )
+        overall = (by_value[f"mean {metric}"] * weights).sum(_VALUE) / weights.sum(_VALUE)
+        if is_perplexity(metric):
+            overall, mean, error = xr.ufuncs.exp(overall), xr.ufuncs.exp(mean), xr.ufuncs.exp(mean) * error
         is_mean = abs(overall - whole[metric]) <= 1e-6 * (1 + abs(overall))
-        part[metric] = of_value[f"mean {metric}"].where(is_mean).assign_attrs(whole[metric].attrs)
+        part[metric] = mean.where(is_mean).assign_attrs(whole[metric].attrs)
         if name := error_name(whole, metric):
-            part[name] = of_value[f"sem {metric}"].where(is_mean)
+            part[name] = error.where(is_mean)
+        if (count := usual_count(metric, metrics)) in whole and count != BY_ITEM:
+            part[count] = of_value[f"weight {metric}"].where(is_mean)
     return part

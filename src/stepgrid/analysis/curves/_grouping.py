@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stepgrid._support import as_list, listing, one_of
-from stepgrid.analysis._inputs import any_by, error_name, has_value, scores_in, selected, wants_log_scale
+from stepgrid._support import as_list, one_of
+from stepgrid.analysis._inputs import error_name, scores_in, selected
 from stepgrid.analysis.curves._fields import parts_by_field
+from stepgrid.analysis.curves._weights import refuse_unpooled, shares_by_metric, with_counts
 from stepgrid.errors import InputError
 from stepgrid.labels import match_labels, plain_label
-from stepgrid.results import main_metric, members_by_group
+from stepgrid.results import BY_ITEM, is_perplexity, main_metric, members_by_group
 
 Groups = dict[str, list[str]]  # The labels of each group's members.
 
@@ -28,16 +29,15 @@ def group(
 ) -> xr.Dataset:
     """Pool tasks, and return a Dataset whose tasks are the groups, with standard errors, counts and chance.
 
-    A group's value is the weighted mean of its members', or for a perplexity the geometric mean. It is NaN
-    wherever a member has none. A score of a whole corpus, such as BLEU, is averaged like any other, which is
-    not the score of the pooled items. Counts, whose names start with `n_`, are summed. A field splits only
-    the metrics that are means over items.
+    A group's value is what one task of all its items would have: a loss is pooled by token, and a perplexity
+    in logarithms. It is NaN wherever a member has none, and for a score of a whole corpus, such as BLEU.
+    Counts, whose names start with `n_`, are summed.
 
     Args:
         by: A field of the items, such as "bias_type", or "phenomenon" for BLiMP's twelve. Or a mapping,
             either from each task to its group, or from each group to a list of tasks, in which `*` stands
             for any text. Tasks that it does not cover are left out.
-        weights: "items" counts every item alike, and "tasks" every member.
+        weights: "items" pools the items. "tasks" takes the mean of the members' values, of any metric.
         **selectors: Labels, such as `size="70m"`. A group's label selects its members.
     """
     one_of("items", "tasks")("weights", weights)
@@ -49,7 +49,12 @@ def group(
         groups = _named_groups(by, dataset)
     else:
         raise InputError(f"by must be a field's name, or a mapping of tasks to groups, not {by!r:.80}.")
-    pooled = [_pooled(dataset.sel(task=members), weights) for members in groups.values()]
+    in_groups = list(dict.fromkeys(task for members in groups.values() for task in members))
+    dataset = dataset.sel(task=in_groups)
+    dataset = with_counts(dataset) if weights == "items" else dataset
+    shares = {name: shares_by_metric(dataset.sel(task=members), weights) for name, members in groups.items()}
+    refuse_unpooled(dataset, groups, shares)
+    pooled = [_pooled(dataset.sel(task=members), shares[name]) for name, members in groups.items()]
     labels = xr.DataArray(np.array(list(groups), dtype=object), dims="task", name="task")
     grouped = xr.concat(
         pooled, labels, coords=["chance"], compat="override", join="override", data_vars="all"
@@ -59,6 +64,10 @@ def group(
         "groups": "{}",
         "settings": json.dumps({name: _shared(settings, members) for name, members in groups.items()}),
     }
+    if stated := json.loads(dataset.attrs.get("pooling", "{}")):
+        grouped.attrs["pooling"] = json.dumps(
+            {name: stated.get(tasks[0], {}) for name, tasks in groups.items()}
+        )
     grouped.encoding = {}
     return grouped.transpose(..., "task")
 
@@ -129,16 +138,15 @@ def _shared(settings: Mapping[str, Mapping[str, Any]], members: list[str]) -> di
     return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
 
 
-def _pooled(members: xr.Dataset, weights: str) -> xr.Dataset:
+def _pooled(members: xr.Dataset, by_metric: Mapping[str, xr.DataArray]) -> xr.Dataset:
     """The members' items are independent samples, so their squared errors add."""
-    shares = _shares(members, weights)
 
     def total(values: xr.DataArray) -> xr.DataArray:
         return values.sum("task", skipna=False)
 
     pooled = {name: total(members[name]) for name in map(str, members) if name.startswith("n_")}
     for metric in (name for name in scores_in(members) if name not in pooled):
-        values, in_logs = members[metric], wants_log_scale(metric)
+        values, shares, in_logs = members[metric], by_metric[metric], is_perplexity(metric)
         mean = xr.ufuncs.exp(total(shares * xr.ufuncs.log(values))) if in_logs else total(shares * values)
         pooled[metric] = mean.assign_attrs(values.attrs)
         if name := error_name(members, metric):
@@ -147,20 +155,7 @@ def _pooled(members: xr.Dataset, weights: str) -> xr.Dataset:
     if "status" in members:
         pooled["status"] = _status(members["status"])
     ordered = {name: pooled[name] for name in map(str, members) if name in pooled}
-    return xr.Dataset(ordered).assign_coords(chance=_chance(members, shares))
-
-
-def _shares(members: xr.Dataset, weights: str) -> xr.DataArray:
-    if weights == "tasks" or members.sizes["task"] == 1:
-        return xr.DataArray(np.full(members.sizes["task"], 1 / members.sizes["task"]), dims="task")
-    counts = members["n_items"] if "n_items" in members else xr.DataArray(np.nan)
-    is_uncounted = any_by(has_value(members, scores_in(members)) & counts.isnull(), "task")
-    if uncounted := members["task"].values[is_uncounted.values].tolist():
-        raise InputError(
-            f"It is not known how many items {listing(uncounted, 3)} had. To count every task alike, give "
-            "weights='tasks'."
-        )
-    return (counts / counts.sum("task", skipna=False)).drop_attrs()
+    return xr.Dataset(ordered).assign_coords(chance=_chance(members, by_metric[BY_ITEM]))
 
 
 def _chance(members: xr.Dataset, shares: xr.DataArray) -> float:

@@ -21,10 +21,11 @@ from stepgrid.analysis._inputs import (
     share,
     sign,
     standard_error,
-    wants_log_scale,
 )
 from stepgrid.errors import InputError
-from stepgrid.results import RUN
+from stepgrid.results import RUN, is_perplexity
+
+CLEAR_GAIN = 3  # In standard errors. A curve of pure chance gets so far about once in 700 times.
 
 
 def emergence(
@@ -45,7 +46,8 @@ def emergence(
 
     Args:
         rule: "fraction" (the default) puts the level that share of the way from chance to the
-            run's best, on a log scale for perplexities. "threshold" fixes it, and is implied by giving
+            run's best, on a log scale for perplexities. Where errors are known, the run must also end
+            three of them better than chance. "threshold" fixes the level, and is implied by giving
             one. "significant" asks for better than chance in a one-sided z-test at `alpha`.
         chance: By default the task's, for accuracies. Where it is unknown, the run's first value.
     """
@@ -53,8 +55,8 @@ def emergence(
     one_of("fraction", "threshold", "significant")("rule", rule)
     if (rule == "threshold") != (threshold is not None):
         raise InputError("Give a threshold with rule='threshold', and with no other rule.")
-    dataset = selected(dataset, metric, selectors)
-    up, errors = sign(dataset, metric, higher_is_better), standard_error(dataset, metric)
+    whole, dataset = dataset, selected(dataset, metric, selectors)
+    up, errors = sign(whole, metric, higher_is_better), standard_error(dataset, metric)
     if rule == "significant" and errors is None:
         raise InputError(f"{metric} has no standard error to test with. Use another rule.")
     z = NormalDist().inv_cdf(1 - share("alpha", alpha))
@@ -66,14 +68,16 @@ def emergence(
             level = start + up * z * error
             is_past = (up * (values - start) >= z * error) & (up * values > up * start)
         else:
-            goal = Level(threshold, fraction, chances[0], up, wants_log_scale(metric))
-            level, is_past = goal.against(values)
+            goal = Level(threshold, fraction, chances[0], up, is_perplexity(metric))
+            level, is_past = goal.against(values, error)
         first = len(is_past) - int(np.cumprod(is_past[::-1]).sum())  # Of those that are past to the end.
         if first == len(is_past):
             return np.nan, np.nan, level[-1]
         return steps[first], steps[first - 1] if first else np.nan, level[first]
 
     baseline = chance_level(dataset, metric) if chance is None else xr.DataArray(float(chance))
+    if rule == "fraction":
+        errors = errors_against_chance(dataset, metric, baseline)
     found = _per_curve(one, ["step", "before", "level"], dataset[metric], errors, baseline)
     return found.assign_attrs(rule=rule)
 
@@ -101,23 +105,46 @@ class Level:
         check_metric(one_task, metric)
         chance = chance_level(one_task, metric).item() if chance is None else float(chance)
         up = sign(one_task, metric, higher_is_better)
-        return cls(threshold, fraction, chance, up, wants_log_scale(metric))
+        return cls(threshold, fraction, chance, up, is_perplexity(metric))
 
-    def against(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def against(self, values: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The level at each of a curve's values, and whether the value is at or past it."""
         if self.threshold is not None:
             level = np.full(len(values), self.threshold, dtype=float)
             return level, self.up * values >= self.up * level
+        start, gains, in_logs = self._gains(values)
+        needed = self.fraction * gains.max()
+        level = np.full(len(values), start + self.up * needed)
+        is_noise = self.clarity(values, errors)[-1] <= CLEAR_GAIN
+        return np.exp(level) if in_logs else level, (gains >= needed) & (gains > 0) & ~is_noise
+
+    def clarity(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Each value's gain over the start, in standard errors. NaN where those are not known."""
+        _, gains, in_logs = self._gains(values)
+        with np.errstate(all="ignore"):
+            errors = errors / values if in_logs else errors
+            of_start = errors[0] if np.isnan(self.chance) and np.isfinite(errors[0]) else 0
+            return gains / np.hypot(errors, of_start)
+
+    def _gains(self, values: np.ndarray) -> tuple[float, np.ndarray, bool]:
+        """The start, each value's gain over it, and whether both are in logarithms."""
         start = values[0] if np.isnan(self.chance) else self.chance
         in_logs = self.in_logs and min(start, values.min()) > 0
         if in_logs:
             # An untrained model's perplexity can overflow.
             logs = np.log(np.minimum([start, *values], np.finfo(float).max))
             start, values = logs[0], logs[1:]
-        gains = self.up * (values - start)
-        needed = self.fraction * gains.max()
-        level = np.full(len(values), start + self.up * needed)
-        return np.exp(level) if in_logs else level, (gains >= needed) & (gains > 0)
+        return start, self.up * (values - start), in_logs
+
+
+def errors_against_chance(dataset: xr.Dataset, metric: str, chance: xr.DataArray) -> xr.DataArray:
+    """An accuracy's is at least that of guessing. Its own is 0 when a few items all happen to be right."""
+    errors = standard_error(dataset, metric)
+    errors = xr.DataArray(np.nan) if errors is None else errors
+    if not metric.startswith("acc") or "n_items" not in dataset:
+        return errors
+    of_guessing = (chance * (1 - chance) / dataset["n_items"]).where((chance > 0) & (chance < 1)) ** 0.5
+    return xr.ufuncs.fmax(errors, of_guessing)
 
 
 def decline(
@@ -128,8 +155,8 @@ def decline(
     `z` is the drop over the root of the two checkpoints' summed squared errors. The best was picked
     from many, so a `z` of 2 or 3 also arises by chance.
     """
-    dataset = selected(dataset, metric, selectors)
-    up = sign(dataset, metric, higher_is_better)
+    whole, dataset = dataset, selected(dataset, metric, selectors)
+    up = sign(whole, metric, higher_is_better)
 
     def one(steps: np.ndarray, values: np.ndarray, errors: np.ndarray) -> Sequence[float]:
         best = (up * values).argmax()
@@ -161,8 +188,8 @@ def monotonicity(
     """Kendall's tau-b against step, signed so that 1 is steady improvement. NaN for a flat curve."""
     from scipy.stats import kendalltau
 
-    dataset = selected(dataset, metric, selectors)
-    up = sign(dataset, metric, higher_is_better)
+    whole, dataset = dataset, selected(dataset, metric, selectors)
+    up = sign(whole, metric, higher_is_better)
 
     def one(steps: np.ndarray, values: np.ndarray) -> Sequence[float]:
         return [up * kendalltau(steps, values).statistic if len(values) > 1 else np.nan]

@@ -21,6 +21,7 @@ ROWS_AT_ONCE = 4_000_000
 CURVE = [*RUN, "task"]
 
 Key = tuple[Any, ...]
+Columns = dict[str, np.ndarray]
 
 
 class Matrix(NamedTuple):
@@ -40,46 +41,71 @@ def as_dask(items: Any, columns: Sequence[str]) -> Any:
             f"The items have no column {missing[0]!r}. {nearest(missing[0], list(items.columns))}"
         )
     items = items[list(dict.fromkeys(columns))]
-    return dd.from_pandas(items, npartitions=1, sort=False) if isinstance(items, pd.DataFrame) else items
+    if isinstance(items, pd.DataFrame):
+        return dd.from_pandas(items, npartitions=1 + len(items) // ROWS_AT_ONCE, sort=False)
+    return items
+
+
+class GroupedRows:
+    """The rows that have a `value`, by their `keys`. A group is an array for each of `columns`."""
+
+    def __init__(self, table: Any, keys: list[str], columns: list[str], value: str) -> None:
+        self._parts, self._keys, self._columns = (
+            table.map_partitions(_measured, value).to_delayed(),
+            keys,
+            columns,
+        )
+        self.sizes: dict[Key, int] = defaultdict(int)
+        self._holders = defaultdict(list)
+        for number, counts in enumerate(
+            dask.compute(*(dask.delayed(_count)(part, keys) for part in self._parts))
+        ):
+            for key, count in counts.items():
+                self.sizes[key] += count
+                self._holders[key].append(number)
+
+    def gather(self, requests: Sequence[Sequence[Key]]) -> Iterator[list[Columns]]:
+        """The groups of each request in turn. Put those that share partitions side by side."""
+        for batch in self._batches(requests):
+            found = self._read(frozenset(key for request in batch for key in request))
+            for request in batch:
+                yield [found[key] for key in request]
+            del found
+
+    def _batches(self, requests: Sequence[Sequence[Key]]) -> Iterator[list[Sequence[Key]]]:
+        batch: list[Sequence[Key]] = []
+        rows = 0
+        for request in requests:
+            size = sum(self.sizes[key] for key in request)
+            if batch and rows + size > ROWS_AT_ONCE:
+                yield batch
+                batch, rows = [], 0
+            batch.append(request)
+            rows += size
+        yield batch
+
+    def _read(self, keys: frozenset[Key]) -> dict[Key, Columns]:
+        numbers = sorted({number for key in keys for number in self._holders[key]})
+        wanted, split = dask.delayed(keys, traverse=False), dask.delayed(_split)
+        pieces = defaultdict(list)
+        for by_key in dask.compute(
+            *(split(self._parts[n], self._keys, self._columns, wanted) for n in numbers)
+        ):
+            while by_key:
+                key, piece = by_key.popitem()
+                pieces[key].append(piece)
+        return {key: dict(zip(self._columns, np.concatenate(pieces.pop(key)).T, strict=True)) for key in keys}
 
 
 def matrices(items: Any, keys: list[str], across: str, value: str) -> Iterator[Matrix]:
     """One matrix of `value` for each combination of `keys`."""
-    parts = as_dask(items, [*keys, across, "doc_id", value]).map_partitions(_measured, value).to_delayed()
-    sizes: dict[Key, int] = defaultdict(int)
-    holders = defaultdict(list)
-    for number, counts in enumerate(dask.compute(*(dask.delayed(_count)(part, keys) for part in parts))):
-        for key, count in counts.items():
-            sizes[key] += count
-            holders[key].append(number)
-    if not sizes:
+    columns = [across, "doc_id", value]
+    rows = GroupedRows(as_dask(items, [*keys, *columns]), keys, columns, value)
+    if not rows.sizes:
         raise InputError(f"No item has a value for {value!r}.")
-    for batch in _batches(sizes):
-        numbers = sorted({number for key in batch for number in holders[key]})
-        wanted = dask.delayed(frozenset(batch), traverse=False)
-        found = dask.compute(
-            *(dask.delayed(_split)(parts[n], keys, [across, "doc_id", value], wanted) for n in numbers)
-        )
-        pieces = defaultdict(list)
-        for by_key in found:
-            for key, piece in by_key.items():
-                pieces[key].append(piece)
-        del found
-        for key in batch:
-            yield _matrix(key, pieces.pop(key))
-
-
-def _batches(sizes: dict[Key, int]) -> Iterator[list[Key]]:
-    """Groups that differ only in their last label, the task, stay side by side."""
-    batch: list[Key] = []
-    rows = 0
-    for key in sorted(sizes):
-        if batch and rows + sizes[key] > ROWS_AT_ONCE:
-            yield batch
-            batch, rows = [], 0
-        batch.append(key)
-        rows += sizes[key]
-    yield batch
+    in_order = sorted(rows.sizes)
+    for key, [group] in zip(in_order, rows.gather([[key] for key in in_order]), strict=True):
+        yield _matrix(key, *(group[name] for name in columns))
 
 
 def _measured(part: pd.DataFrame, value: str) -> pd.DataFrame:
@@ -112,8 +138,7 @@ def _split(
     return {key: numbers[rows] for key, rows in _groups(part, keys) if key in wanted}
 
 
-def _matrix(key: Key, pieces: list[np.ndarray]) -> Matrix:
-    across, doc_ids, values = np.concatenate(pieces).T
+def _matrix(key: Key, across: np.ndarray, doc_ids: np.ndarray, values: np.ndarray) -> Matrix:
     rows, across = pd.factorize(across.astype(np.int64), sort=True)
     columns, doc_ids = pd.factorize(doc_ids.astype(np.int64), sort=True)
     matrix = np.full((len(across), len(doc_ids)), np.nan)

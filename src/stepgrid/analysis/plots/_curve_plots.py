@@ -10,7 +10,7 @@ from matplotlib import colormaps, colors
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from stepgrid.analysis._inputs import any_by, chance_level, mean_over_seeds, name_of_model, wants_log_scale
+from stepgrid.analysis._inputs import any_by, chance_level, direction, name_of_model, seed_means
 from stepgrid.analysis.curves import emergence
 from stepgrid.analysis.plots._figures import (
     Layout,
@@ -23,11 +23,14 @@ from stepgrid.analysis.plots._figures import (
     set_x_axis,
 )
 from stepgrid.analysis.plots._styles import Curve, Models, Style, curves
+from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED
+from stepgrid.results import is_perplexity
 
 _DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
 _MOST_MARKERS = 200  # A training log has a value at nearly every step.
 _MOST_HEATMAPS = 4
+_ONE_SEED: dict[str, Any] = {"lw": 0.6, "alpha": 0.6}
 
 
 class _Chart(NamedTuple):
@@ -41,7 +44,7 @@ def plot_curves(
     dataset: xr.Dataset, metrics: Sequence[str], layout: Layout, hue: str | None, col: str | None
 ) -> Any:
     """With `col`, each chart is a row of panels."""
-    charts = list(_charts(dataset, metrics, layout.x))
+    charts = list(_charts(dataset, metrics, layout))
     drawn = [curve for chart in charts for curve in chart.curves]
     style = Style(Models(dataset, [curve.model for curve in drawn]), hue, col)
     titles = style.columns.titles if style.columns else [""]
@@ -54,7 +57,7 @@ def plot_curves(
     for chart, row in zip(charts, np.reshape(np.array(axes, dtype=object), (len(charts), -1)), strict=True):
         # Different metrics are drawn together to compare when they move, so they get one x axis.
         is_one_axis = len(metrics) > 1 or layout.sharey
-        positions = np.concatenate([curve.x for curve in (drawn if is_one_axis else chart.curves)])
+        positions = np.concatenate([curve.all_x for curve in (drawn if is_one_axis else chart.curves)])
         leader = first_of_metric.setdefault(chart.metric, row[0]) if layout.sharey else row[0]
         for column, (panel, title) in enumerate(zip(row, titles, strict=True)):
             if panel is not leader:
@@ -90,11 +93,14 @@ def _drop_repeated_labels(axes: Sequence[Any], layout: Layout) -> None:
             panel.tick_params(axis="y", which="both", labelleft=not layout.sharey)
 
 
-def _charts(dataset: xr.Dataset, metrics: Sequence[str], x: str) -> Iterator[_Chart]:
+def _charts(dataset: xr.Dataset, metrics: Sequence[str], layout: Layout) -> Iterator[_Chart]:
     tasks = dataset["task"].values
+    are_runs = not layout.is_across_families and layout.x != "params"
     for metric in metrics:
         chances = np.broadcast_to(chance_level(dataset, metric), len(tasks))
-        for task, of_task, chance in zip(tasks, curves(dataset, metric, x), chances, strict=True):
+        for task, of_task, chance in zip(
+            tasks, curves(dataset, metric, layout.x, are_runs=are_runs), chances, strict=True
+        ):
             if of_task:
                 yield _Chart("" if task == UNNAMED else str(task), metric, of_task, chance)
 
@@ -105,13 +111,17 @@ def _draw(panel: Any, chart: _Chart, style: Style) -> None:
         marker = "o" if len(curve.x) <= _MOST_MARKERS else ""
         line = {"ls": _DASHES[dashes % len(_DASHES)], "lw": 1.3, "marker": marker, "ms": 2.2}
         panel.plot(curve.x, curve.mean, color=tint, label=name, **line)
+        for x, values in curve.seeds.values():
+            panel.plot(
+                x, values, color=tint, **line | {"marker": "." if len(x) <= _MOST_MARKERS else ""} | _ONE_SEED
+            )
         if curve.band and len(curve.x) == 1:
             panel.vlines(curve.x, curve.low, curve.high, color=tint, alpha=0.3, lw=4)
         elif curve.band:
             panel.fill_between(curve.x, curve.low, curve.high, color=tint, alpha=0.2, lw=0)
     if not np.isnan(chart.chance):
         panel.axhline(chart.chance, color="0.45", ls=":", lw=1, zorder=1)
-    if wants_log_scale(chart.metric):
+    if is_perplexity(chart.metric):
         set_log_y_axis(panel)
     panel.set_ylabel(chart.metric)
     panel.grid(color="0.92", lw=0.6)
@@ -123,6 +133,8 @@ def _legend(style: Style, drawn: Sequence[Curve], *, has_chance: bool) -> list[A
         Line2D([], [], label=name, color=tint, ls=_DASHES[dashes % len(_DASHES)])
         for name, tint, dashes in style.legend()
     ]
+    if any(curve.seeds for curve in drawn):
+        handles.append(Line2D([], [], color="0.3", label="each seed, since\ntheir steps differ", **_ONE_SEED))
     if bands := sorted({curve.band for curve in drawn} - {""}):
         label = ", or for one\nseed ".join(bands)
         handles.append(Patch(color="0.5", alpha=0.3, lw=0, label=label))
@@ -130,7 +142,10 @@ def _legend(style: Style, drawn: Sequence[Curve], *, has_chance: bool) -> list[A
 
 
 def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
-    means = mean_over_seeds(dataset[metric])
+    summary, up = seed_means(dataset, metric), direction(dataset, metric)
+    means = summary[metric]
+    if means.isnull().all():
+        raise InputError("The seeds have no step in common. Select one with seed=, or draw curves.")
     models = np.argwhere(means.notnull().any(["step", "task"]).values).tolist()
     longest_name = max(len(str(task)) for task in dataset["task"].values)
     width = 3 + min(2.5, 0.1 * dataset.sizes["step"]) + 0.055 * longest_name
@@ -139,9 +154,9 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
     figure, axes = panels(
         count, layout, (width, height), 0.8, selectors, count, most=_MOST_HEATMAPS, keeps_height=True
     )
-    norm = colors.LogNorm if wants_log_scale(metric) else colors.Normalize
+    norm = colors.LogNorm if is_perplexity(metric) else colors.Normalize
     scale = norm(float(means.min()), float(means.max()))
-    palette = colormaps["viridis" if means.attrs.get("higher_is_better", 1) else "viridis_r"]
+    palette = colormaps["viridis_r" if up < 0 else "viridis"]
     palette = palette.with_extremes(bad="0.9")
     for panel, (family, size) in zip(axes, models, strict=True):
         values = means.isel(family=family, size=size)
@@ -149,7 +164,8 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         if "status" in dataset:
             steps |= any_by(dataset["status"].isel(family=family, size=size) != "absent", "step")
         values = values.isel(step=steps.values).dropna("task", how="all")
-        emerged = emergence(values.to_dataset(), metric)["step"].values
+        shown = summary.isel(family=family, size=size).sel(task=values["task"])
+        emerged = emergence(shown, metric, higher_is_better=up > 0)["step"].where(bool(up)).values
         order = np.argsort(emerged, kind="stable")  # never goes last
         image = panel.imshow(values.values.T[order], palette, scale, aspect="auto", interpolation="nearest")
         rows = np.flatnonzero(~np.isnan(emerged[order]))
@@ -158,7 +174,10 @@ def plot_heat_maps(dataset: xr.Dataset, metric: str, layout: Layout) -> Any:
         label_columns(panel, values[layout.x].values)
         panel.set_yticks(range(len(order)), values["task"].values[order], fontsize=7)
         space = "\n" if layout.width else " "
-        panel.set(title=name_of_model(values), xlabel=f"{layout.x_label}{space}(dots mark emergence)")
+        panel.set(
+            title=name_of_model(values),
+            xlabel=layout.x_label + f"{space}(dots mark emergence)" * bool(len(rows)),
+        )
     if layout.width:  # The panels need all of that.
         figure.colorbar(image, ax=axes, label=metric, location="bottom", fraction=0.15 / height)
     else:

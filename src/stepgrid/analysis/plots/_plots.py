@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from stepgrid._support import as_list, flag, one_of, real
-from stepgrid.analysis._inputs import any_by, error_name, has_value, selected_in_full
+from stepgrid.analysis._inputs import any_by, direction, error_name, has_value, selected_in_full
 from stepgrid.analysis.plots._other_axes import families_as_steps, values_by_family
 from stepgrid.analysis.plots._styles import sizes_as_steps
 from stepgrid.errors import InputError
@@ -113,8 +113,11 @@ def _measured_part(
         rest = dataset.drop_sel(task=list(hidden))
         dataset = rest if all(rest[metric].notnull().any() for metric in metrics) else dataset
     errors = filter(None, (error_name(dataset, metric) for metric in metrics))
-    needed = dict.fromkeys([*metrics, *errors, "status"])
+    directions = {metric: direction(dataset, metric) for metric in metrics}
+    needed = dict.fromkeys([*metrics, *errors, "status", "n_items"])
     dataset = dataset[[name for name in needed if name in dataset]].compute()
+    for metric in filter(directions.get, metrics):
+        dataset[metric] = dataset[metric].assign_attrs(higher_is_better=directions[metric] > 0)
     if empty := [metric for metric in metrics if dataset[metric].isnull().all()]:
         raise InputError(f"None of the selected cells has a value for {empty[0]}.")
     measured = has_value(dataset, metrics)

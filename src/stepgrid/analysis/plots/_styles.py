@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import listing, nearest, warn
-from stepgrid.analysis._inputs import has_value, mean_over_seeds, standard_error, wants_log_scale
+from stepgrid.analysis._inputs import has_value, mean_over_seeds, standard_error
 from stepgrid.errors import InputError
 from stepgrid.labels import (
     UNNAMED,
@@ -18,6 +18,7 @@ from stepgrid.labels import (
     model_name,
     split_family,
 )
+from stepgrid.results import is_perplexity
 
 RANGE_OF_SEEDS, STANDARD_ERROR = "range of seeds", "± standard error"
 Model = tuple[int, int]  # Its positions along `family` and `size`.
@@ -29,29 +30,45 @@ DISTINCT_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b
 class Curve:
     model: Model
     x: np.ndarray
-    mean: np.ndarray  # NaN, and so a gap, where cells failed or are pending.
+    mean: np.ndarray  # NaN, and so a gap, where cells failed, are pending, or only some seeds have.
     low: np.ndarray
     high: np.ndarray
     band: str  # What `low` and `high` show. It is empty if there is nothing to show.
+    seeds: dict[int, tuple[np.ndarray, np.ndarray]]  # Each one's x and values, if they differ in their steps.
+
+    @property
+    def all_x(self) -> np.ndarray:
+        return np.concatenate([self.x, *(x for x, _ in self.seeds.values())])
 
 
-def curves(dataset: xr.Dataset, metric: str, x: str = "step") -> Iterator[list[Curve]]:
-    """Those of each task in turn. The Dataset has all five dimensions."""
+def curves(
+    dataset: xr.Dataset, metric: str, x: str = "step", *, are_runs: bool = True
+) -> Iterator[list[Curve]]:
+    """Those of each task in turn. The Dataset has all five dimensions. See also `mean_over_seeds`."""
     values, errors = dataset[metric].values, standard_error(dataset, metric)
     present, expected = ~np.isnan(values), _expected(dataset, [metric]).values
     axis = dataset[x].broadcast_like(dataset[metric].isel(seed=0, task=0, drop=True)).values
-    means = mean_over_seeds(dataset[metric]).values
+    means = mean_over_seeds(dataset[metric], are_runs=are_runs).values
     ranges = np.fmin.reduce(values, 2), np.fmax.reduce(values, 2)
     of_one_seed = ranges if errors is None else _within(means, np.fmax.reduce(errors.values, 2), metric)
     for task in range(values.shape[-1]):
         of_task = []
         for family, size in np.argwhere(present[..., task].any((2, 3))).tolist():
-            steps = expected[family, size, :, :, task].any(0)
-            has_seeds = present[family, size, :, :, task].any(1).sum() > 1
-            summaries = means, *(ranges if has_seeds else of_one_seed)
+            of_model = family, size, slice(None), slice(None), task  # [seed, step]
+            seeds = np.flatnonzero(present[of_model].any(1))
+            is_partial = present[of_model].any(0) & np.isnan(means[family, size, :, task])
+            # A step that only some seeds were meant to have is no gap in their mean.
+            steps = expected[of_model][seeds].all(0) if is_partial.any() else expected[of_model].any(0)
+            summaries = means, *(ranges if len(seeds) > 1 else of_one_seed)
             mean, low, high = (summary[family, size, steps, task] for summary in summaries)
-            band = "" if not (low < high).any() else RANGE_OF_SEEDS if has_seeds else STANDARD_ERROR
-            of_task.append(Curve((family, size), axis[family, size, steps], mean, low, high, band))
+            low, high = (np.where(np.isnan(mean), np.nan, edge) for edge in (low, high))
+            band = "" if not (low < high).any() else RANGE_OF_SEEDS if len(seeds) > 1 else STANDARD_ERROR
+            apart = {
+                int(dataset["seed"][seed]): (axis[family, size, own], values[of_model][seed, own])
+                for seed, own in zip(seeds, expected[of_model][seeds], strict=True)
+                if is_partial.any()
+            }
+            of_task.append(Curve((family, size), axis[family, size, steps], mean, low, high, band, apart))
         yield of_task
 
 
@@ -62,7 +79,7 @@ def _expected(dataset: xr.Dataset, metrics: Sequence[str]) -> xr.DataArray:
 
 
 def _within(means: np.ndarray, errors: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    if not wants_log_scale(metric):
+    if not is_perplexity(metric):
         return means - errors, means + errors
     with np.errstate(all="ignore"):
         return means / (1 + errors / means), means + errors  # A log axis has no room for a band below 0.

@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import counted, listing, named_steps
-from stepgrid.analysis._inputs import chance_level, error_name, name_of_model, scores_in, wants_log_scale
+from stepgrid.analysis._inputs import chance_level, error_name, name_of_model, scores_in
 from stepgrid.analysis.curves import twins
 from stepgrid.analysis.plots import Curve, Models, Style, curves, plot
 from stepgrid.analysis.report._findings import CLEAR_DECLINE, CLEAR_GAIN, Findings
@@ -28,6 +28,7 @@ from stepgrid.results import (
     by_model,
     cell_table,
     checkpoint_name,
+    is_perplexity,
     main_metrics,
 )
 
@@ -96,7 +97,7 @@ def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelRes
         of_models = [curves(model.dataset[needed].compute(), metric) for model in models]
         for task, chance, *of_task in zip(tasks, chances, *of_models, strict=True):
             if lines := [_line(number, curve) for number, drawn in enumerate(of_task) for curve in drawn]:
-                chart = {"metric": metric, "log": wants_log_scale(metric), "chance": chance, "lines": lines}
+                chart = {"metric": metric, "log": is_perplexity(metric), "chance": chance, "lines": lines}
                 charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
     return {
         **_styles(Models(dataset, [(model.family, model.size) for model in models])),

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from stepgrid._support import counted, real, warn, whole_number
-from stepgrid.analysis._inputs import selected_in_full, share
+from stepgrid.analysis._inputs import direction, selected_in_full, share
 from stepgrid.analysis.scaling._fits import (
     AccuracyLaw,
     LossLaw,
@@ -62,7 +62,7 @@ def scaling_law(
         **selectors: Labels, such as `family="pythia"`.
     """
     dataset = selected_in_full(dataset, [metric], selectors)
-    if dataset[metric].attrs.get("higher_is_better"):
+    if direction(dataset, metric) > 0:
         raise InputError(
             f"{metric} is not a loss, to go by its attribute higher_is_better. Fit one, such as gold_bpb, "
             f"and give accuracy={metric!r}."

@@ -1,7 +1,6 @@
 """Draw learning curves, a heat map of task by step, or an array by layer or head."""
 
 import argparse
-import io
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from stepgrid._support import listing
 from stepgrid.cli import _flags
 from stepgrid.errors import InputError
 from stepgrid.results import main_metric
-from stepgrid.store import Folder, arrays_by_task, open_arrays
+from stepgrid.store import arrays_by_task, open_arrays
 
 _DRAWING = ("x", "kind", "hue", "col", "xscale", "sharey", "width")
 
@@ -39,17 +38,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import matplotlib
-
-    matplotlib.use("agg")
+    _flags.draw_without_a_screen()
     figure = _array_figure(arguments) if arguments.array else _metric_figure(arguments)
-    output, image = arguments.output, io.BytesIO()
-    form = output.suffix[1:].lower()
-    if form not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"{output} is no known kind of image. End the name in .pdf, .png or .svg.")
-    figure.savefig(image, format=form, dpi=200)
-    Folder(output.parent).write(output.name, image.getvalue())
-    print(f"Wrote {output}")
+    _flags.write_figure(figure, arguments.output)
     return 0
 
 

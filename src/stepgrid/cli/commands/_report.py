@@ -16,9 +16,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import matplotlib
-
-    matplotlib.use("agg")
+    _flags.draw_without_a_screen()
     selection = _flags.selection_from(arguments)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StepgridWarning)

@@ -106,7 +106,7 @@ class TextLoss(Measure):
         n_bytes = np.array([len(document.encode()) for document in documents])
         metrics, items = summed_losses(np.arange(len(nats)), nats, n_tokens)
         metrics["bits_per_byte"] = nats.sum() / n_bytes.sum() / math.log(2)
-        items["bits_per_byte"] = nats / n_bytes / math.log(2)
+        items |= {"bits_per_byte": nats / n_bytes / math.log(2), "n_bytes": n_bytes.astype(float)}
         if self._icl_positions:
             metrics["icl_score"] = _icl_score(scores, window, self._icl_positions)
         return Result(metrics, items, scores.arrays(items["doc_id"]) if self._by_token else None)

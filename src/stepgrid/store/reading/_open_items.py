@@ -25,6 +25,7 @@ from stepgrid.results import (
     read_column,
     stack,
     stored_names,
+    unusual_pooling,
 )
 from stepgrid.store._current_records import current_records
 from stepgrid.store._item_text import TEXT, ItemTexts
@@ -103,11 +104,18 @@ def open_items(dir: str | os.PathLike[str], *, text: bool = False, **selectors: 
     """
     store = Store(dir, must_exist=True)
     cells = shown_cells(store, selectors, without=SELDOM_READ, with_members=True)
-    return _items_of(store, cells, has_text=flag("text", text))
+    items = _items_of(store, cells, has_text=flag("text", text))
+    if bare := int(((cells["status"] == "done") & (cells["item_columns"] == "")).sum()):
+        warn(f"{counted(bare, 'cell')} with no stored item scores are left out.")
+    return items
 
 
-def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
-    """Those of a Dataset's tasks and checkpoints, with their text, under the Dataset's labels."""
+def items_behind(dataset: xr.Dataset, *, text: bool = False) -> "dd.DataFrame":
+    """Those of a Dataset's tasks and checkpoints, under the Dataset's labels."""
+    if not _keys_behind(dataset):
+        raise NotFoundError(
+            "This Dataset has no items, since it does not come straight from a results folder."
+        )
     store = Store(dataset.encoding["source"], must_exist=True)
     records = store.records(without=SELDOM_READ)
     has_its_reference = are_among(records, dataset.encoding.get("references", []), ["step", "reference"])
@@ -119,7 +127,7 @@ def items_behind(dataset: xr.Dataset) -> "dd.DataFrame":
         records[(records["task"] == plain_label(task)) & records["key"].isin(keys)].assign(task=task)
         for task, keys in _keys_behind(dataset).items()
     ]
-    return _items_of(store, pd.concat(cells).drop_duplicates(DIMENSIONS), has_text=True)
+    return _items_of(store, pd.concat(cells).drop_duplicates(DIMENSIONS), has_text=text)
 
 
 def item_text_behind(dataset: xr.Dataset) -> dict[str, pa.Table]:
@@ -149,6 +157,8 @@ def _items_of(store: Store, cells: pd.DataFrame, *, has_text: bool) -> "dd.DataF
     schema = pa.schema(
         [*schema, *(pa.field(n, pa.array(list(v.values())).type, False) for n, v in hyperparameters.items())]
     )
+    remarks = _remarks_on(cells, schema.names)
+    schema = pa.schema([*schema, *(pa.field(name, pa.string(), False) for name in remarks)])
     text = TextColumns(store, cells, taken=schema.names) if has_text else None
     schema = pa.schema([*schema, *(text.fields if text else ())])
     files: dict[str, _ItemFile] = {}
@@ -161,6 +171,8 @@ def _items_of(store: Store, cells: pd.DataFrame, *, has_text: bool) -> "dd.DataF
             )
         files[name].tasks[stored_as] = task
         files[name].keys[stored_as] = key
+        for column, by_task in remarks.items():
+            files[name].remarks.setdefault(column, []).append(by_task[task, key])
     meta = _to_pandas(schema.empty_table(), schema)
     return dd.from_map(_read_items, list(files.values()), meta=meta, label="items")
 
@@ -176,8 +188,6 @@ def _cells_with_items(cells: pd.DataFrame, store: Store) -> pd.DataFrame:
             "has them only if it returns a table. Other tasks keep theirs unless `evaluate` is given "
             "items=False."
         )
-    if bare := int((done["item_columns"] == "").sum()):
-        warn(f"{counted(bare, 'cell')} with no stored item scores are left out.")
     return cells
 
 
@@ -193,6 +203,21 @@ def _schema_of(cells: pd.DataFrame) -> pa.Schema:
         pa.field(n, common_type(set(kinds)), len(kinds) < len(described)) for n, kinds in types.items()
     ]
     return pa.schema([*labels, *item_fields])
+
+
+def _remarks_on(cells: pd.DataFrame, columns: list[str]) -> dict[str, dict[Task, str]]:
+    """The columns that tell an analysis what the items alone do not. Few tables need either.
+
+    `pooling` says which metrics do not follow from their items in the usual way. `definition` tells apart
+    the items of a task that was edited between its cells.
+    """
+    tasks: list[Task] = list(cells[["task", "key"]].drop_duplicates().itertuples(index=False, name=None))
+    pooling, remarks = unusual_pooling(cells), {}
+    if any(metric in columns for of_task in pooling.values() for metric in of_task):
+        remarks["pooling"] = {(task, key): json.dumps(pooling.get(task, {})) for task, key in tasks}
+    if len(dict(tasks)) < len(tasks):
+        remarks["definition"] = {(task, key): key[:8] for task, key in tasks}
+    return {name: by_task for name, by_task in remarks.items() if name not in columns}
 
 
 def _hyperparameters_of(cells: pd.DataFrame, taken: list[str]) -> dict[str, dict[str, Any]]:
@@ -211,17 +236,25 @@ class _ItemFile:
         self.store, self.name, self.labels, self.schema, self.text = store, name, labels, schema, text
         self.tasks: dict[str, str] = {}  # For each task that is wanted, its stored and its shown label.
         self.keys: dict[str, str] = {}  # Likewise, its key.
+        self.remarks: dict[str, list[str]] = {}  # By column, in the order of those tasks.
 
     def __dask_tokenize__(self) -> object:
         # Stored files never change.
-        return self.name, self.tasks, self.labels, str(self.schema), self.text and self.text.identity
+        return (
+            self.name,
+            self.tasks,
+            self.labels,
+            self.remarks,
+            str(self.schema),
+            self.text and self.text.identity,
+        )
 
 
 def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFrame:
     """Dask passes `columns` when it needs only some."""
     names = file.schema.names if columns is None else columns
     of_text = [name for name in names if file.text and name in file.text.names]
-    own_names = [name for name in names if name not in ("task", *file.labels, *of_text)]
+    own_names = [name for name in names if name not in ("task", *file.labels, *file.remarks, *of_text)]
     if of_text and "doc_id" not in own_names:
         own_names.append("doc_id")
     table = file.store.outputs.table(
@@ -231,6 +264,7 @@ def _read_items(file: _ItemFile, columns: list[str] | None = None) -> pd.DataFra
     table = table.filter(task_numbers.is_valid())
     values = {
         "task": pa.array(list(file.tasks.values())).take(task_numbers.drop_null()),
+        **{name: pa.array(texts).take(task_numbers.drop_null()) for name, texts in file.remarks.items()},
         **{name: pa.repeat(label, len(table)) for name, label in file.labels.items() if name in names},
         **{name: read_column(table, name, file.schema.field(name).type) for name in own_names},
     }

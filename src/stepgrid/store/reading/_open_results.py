@@ -50,10 +50,15 @@ def open_results(dir: str | os.PathLike[str], *, chunks: Any = None, **selectors
 
 
 def shown_cells(
-    store: Store, selectors: Mapping[str, Any], *, without: Collection[str] = (), with_members: bool = False
+    store: Store,
+    selectors: Mapping[str, Any],
+    *,
+    without: Collection[str] = (),
+    with_members: bool = False,
+    records: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """The record that stands for each selected cell, under the label that it is shown with."""
-    records = store.records(without=without)
+    records = store.records(without=without) if records is None else records
     return with_warnings(selected(records, selectors, store, with_members=with_members), records, store)
 
 
