@@ -8,12 +8,12 @@ from typing import Any
 from stepgrid import measures
 from stepgrid._support import as_list, installed_plugins, load_plugin, nearest, reason
 from stepgrid.cli._yaml import Entry
-from stepgrid.measures import Measure
+from stepgrid.measures import PROMPT_OPTIONS, Measure
 from stepgrid.sweep import TASK_SETTING_NAMES, Labelled, Settings
 from stepgrid.users_code import names_code
 
 _LABEL = "as"  # Several measures have an option called `label`.
-_SETTINGS_OF_MEASURES = ("limit", "add_bos_token", "max_length", "think_end_token")
+_SETTINGS_OF_MEASURES = ("limit", "add_bos_token", "max_length", "think_end_token", *PROMPT_OPTIONS)
 
 
 def task_in(entry: Entry, overridden: Collection[str]) -> Labelled:
@@ -66,7 +66,9 @@ def _measure(entry: Entry, overridden: Collection[str], default_label: str | Non
     allowed = None if takes_any else ["measure", _LABEL, *parameters, *_SETTINGS_OF_MEASURES]
     keys = entry.entries(allowed, f"the measure {name}")
     label = keys.pop(_LABEL).text() if _LABEL in keys else default_label
-    settings = {key: keys.pop(key) for key in _SETTINGS_OF_MEASURES if key in keys and key not in parameters}
+    own = set(parameters) - set(PROMPT_OPTIONS if maker in (measures.Choices, measures.TargetLoss) else ())
+    own |= set(PROMPT_OPTIONS if takes_any else ())
+    settings = {key: keys.pop(key) for key in _SETTINGS_OF_MEASURES if key in keys and key not in own}
     arguments = {key: value.value for key, value in keys.items() if key != "measure"}
     return Labelled(label, _made(entry, maker, arguments), _settings(settings, overridden))
 

@@ -69,6 +69,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-length", type=int, metavar="N", help="the most tokens that the model reads")
     add("--think-end-token", metavar="TEXT_OR_ID", help="only what is generated after it counts")
     add("--gen-kwargs", help="such as max_gen_toks=64,temperature=0")
+    add("--repeats", type=int, metavar="N", help="answers to sample for each item")
+    add("--pass-at", nargs="+", type=int, metavar="K", help="add pass@K of the sampled answers")
     add("--apply-chat-template", nargs="?", const=True, metavar="NAME")
     add("--system-instruction", metavar="TEXT")
     add("--fewshot-as-multiturn", action=argparse.BooleanOptionalAction)

@@ -30,7 +30,7 @@ _FILE_MEASURES = {
     "reading_times": (measures.ReadingTimes, "how well surprisal fits this table"),
 }
 _PAIR_FLAGS = {"good", "bad", "sentence", "label", "pair", "first"}
-_CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator", "header"}
+_CHOICE_FLAGS = {"question", "choices", "answer", "answer_is", "separator", "header", "lettered"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "by": {"help": "a column of conditions in a file of stimuli"},
     "good": {"help": "the column of good sentences"},
@@ -45,6 +45,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "answer": {"help": "the column of answers"},
     "answer_is": {"choices": ["text", "index", "number", "letter"]},
     "separator": {"help": "between question and choice (default: a space)"},
+    "lettered": {"action": "store_const", "const": True, "help": "list the choices, and score their letters"},
+    "examples": {"metavar": "PATH", "help": "few-shot examples for choices or targets (default: other rows)"},
     "encoding": {"help": "of text files, such as cp1250 (default: detected)"},
     "field": {"help": "the key or column of the text"},
     "sequence_length": {"type": int, "help": "the window in which a text is read"},
@@ -137,7 +139,7 @@ class _FileOptions:
     def kind_of_stimuli(self) -> Any:
         if _PAIR_FLAGS & set(self._given):
             return Pairs
-        return Choices if _CHOICE_FLAGS & set(self._given) else pairs_or_choices
+        return Choices if {*_CHOICE_FLAGS, "examples"} & set(self._given) else pairs_or_choices
 
     def build(self, measure: Any, *paths: str) -> Any:
         accepted, arguments = set(inspect.signature(measure).parameters), {}

@@ -39,7 +39,7 @@ def task_settings(task: Any, options: HarnessOptions, chosen_ids: list[int] | No
     shots = task.config.num_fewshot
     unused = set(_NOT_SETTINGS)
     if task.get_config("output_type") != "generate_until":
-        unused.add("gen_kwargs")
+        unused |= {"gen_kwargs", "repeats", "pass_at"}
     if not shots:
         unused.add("fewshot_random_seed")
     given, defaults = asdict(options) | {"samples": chosen_ids}, asdict(HarnessOptions())

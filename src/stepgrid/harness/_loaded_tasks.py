@@ -12,7 +12,7 @@ from stepgrid._support import read_prepared, write_prepared
 from stepgrid.harness._grades import Summariser, to_json
 from stepgrid.harness._group import GroupDefinition, HarnessGroup
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._sources import Sources, state_of
+from stepgrid.harness._sources import Sources, own_files, state_of
 from stepgrid.harness._vectorized_task import VectorizedItems, VectorizedTask
 from stepgrid.measures import AnswerKey, Description, Options
 from stepgrid.tasks import Task, prepare_tasks
@@ -27,6 +27,7 @@ class LoadedTasks:
     name: str | None  # Of what was asked for, unless that is a file or a config.
     labels: dict[str, str]
     notices: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # The user's YAML and data that were read.
     tasks: dict[str, Task] = field(default_factory=dict)
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # Its entries in a results file.
     vectorized: dict[str, VectorizedTask] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class TaskCache:
         facts, arrays = entry
         if any(state_of(kind, place)[0] != state for kind, place, state in facts["sources"]):
             return None
-        loaded = LoadedTasks(facts["name"], facts["labels"], facts["notices"])
+        loaded = LoadedTasks(facts["name"], facts["labels"], facts["notices"], own_files(facts["sources"]))
         for number, (name, kept) in enumerate(facts["tasks"].items()):
             answer_key = None
             if f"{number}/gold" in arrays:

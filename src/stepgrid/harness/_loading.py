@@ -28,10 +28,10 @@ from stepgrid.harness._lm_eval_internals import (
 )
 from stepgrid.harness._loaded_tasks import LoadedTasks
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._prompts import defer_chat_template
+from stepgrid.harness._pass_at_k import check_pass_at
 from stepgrid.harness._sources import Sources
 from stepgrid.harness._task import HarnessTask
-from stepgrid.measures import Description, Options
+from stepgrid.measures import Description, Options, defer_chat_template
 from stepgrid.tasks import prepare_tasks
 from stepgrid.users_code import UsersCode
 
@@ -111,6 +111,8 @@ class TaskLoader:
         if getattr(task, "MULTIMODAL", False):
             raise InputError(f"{label} has images or sound, and stepgrid scores only text.")
         _apply_options(task, self._harness)
+        if self._harness.pass_at and task.get_config("output_type") == "generate_until":
+            check_pass_at(task, label, self._harness.pass_at)
         chosen_ids, available = (self._harness.samples or {}).get(task.task_name), len(task.eval_docs)
         if chosen_ids and chosen_ids[-1] >= available:
             raise InputError(f"samples asks for item {chosen_ids[-1]} of {label}, which has {available}.")
@@ -179,5 +181,9 @@ def _apply_options(task: Any, harness: HarnessOptions) -> None:
     keeps_its_own = harness.num_fewshot is None or own_shots == 0
     task.set_config("num_fewshot", (own_shots or 0) if keeps_its_own else harness.num_fewshot)
     task.set_fewshot_seed(harness.fewshot_random_seed)
-    if harness.gen_kwargs and task.get_config("output_type") == "generate_until":
+    if task.get_config("output_type") != "generate_until":
+        return
+    if harness.gen_kwargs:
         task.set_config("generation_kwargs", dict(harness.gen_kwargs), update=True)
+    if harness.repeats or harness.pass_at:
+        task.set_config("repeats", harness.repeats or max(task.config.repeats, *harness.pass_at or ()))

@@ -41,6 +41,8 @@ _NUMBERS = ("bootstrap_iters", "random_seed", "numpy_random_seed", "torch_random
 class HarnessOptions:
     gen_kwargs: Mapping[str, Any] | None = None
     samples: Mapping[str, list[int]] | None = None
+    repeats: int | None = None
+    pass_at: list[int] | None = None
     bootstrap_iters: int = 100_000
     system_instruction: str | None = None
     apply_chat_template: bool | str = False
@@ -77,6 +79,10 @@ def _checked(name: str, value: Any) -> Any:
         return tuple(_folder(name, folder, "YAML tasks").resolve() for folder in folders)
     if name == "num_fewshot" and value is not None:
         return whole_number(name, value)
+    if name == "repeats" and value is not None:
+        return whole_number(name, value, least=1)
+    if name == "pass_at" and value is not None:
+        return sorted({whole_number(name, k, least=1) for k in as_list(name, value)})
     if name == "data_dir" and value is not None:
         return _folder(name, value, "datasets by hub id")
     return _plain_dict(name, value) if name in ("gen_kwargs", "samples", "metadata") else value

@@ -1,4 +1,4 @@
-"""An lm-eval task's requests: their text, their chat templates, and answering them with our scorer."""
+"""An lm-eval task's requests: their text, and answering them with our scorer."""
 
 import json
 import re
@@ -7,17 +7,13 @@ from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from stepgrid.errors import RunError
-from stepgrid.measures import AnswerKey, LoadedCheckpoint, item_text
+from stepgrid.measures import AnswerKey, LoadedCheckpoint, item_text, readable
 from stepgrid.scoring import Bools, Ints
-
-_MARK = "\x00chat\x00"  # JSON escapes a NUL, so this cannot occur among the messages
-_DEFERRED = re.compile(f"{_MARK}(.*?){_MARK}")
 
 
 def respond(
@@ -56,45 +52,6 @@ def generation_options(gen_kwargs: Any) -> dict[str, Any]:
     if not options["do_sample"]:
         options.pop("temperature", None)
     return options
-
-
-def defer_chat_template(messages: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
-    return _MARK + json.dumps([messages, add_generation_prompt]) + _MARK
-
-
-def readable(prompt: str) -> str:
-    """With a paragraph for each message, in place of any tokenizer's template."""
-
-    def paragraphs(match: re.Match[str]) -> str:
-        return "\n\n".join(f"{message['role']}: {message['content']}" for message in json.loads(match[1])[0])
-
-    return _DEFERRED.sub(paragraphs, prompt) if _MARK in prompt else prompt
-
-
-def render(prompt: str, tokenizer: Any, template: bool | str) -> str:
-    """`template` is True for the tokenizer's default, or the name of one of several."""
-    templates = tokenizer.chat_template
-    names = templates if isinstance(templates, dict) else ()
-    if not templates or (isinstance(template, str) and template not in names):
-        raise RunError(f"apply_chat_template={template!r}, but the tokenizer has no such template.")
-
-    def apply(messages: list[dict[str, str]], open_turn: bool) -> str:
-        return tokenizer.apply_chat_template(
-            messages,
-            chat_template=template if isinstance(template, str) else None,
-            tokenize=False,
-            add_generation_prompt=open_turn,
-            continue_final_message=not open_turn,
-        )
-
-    def expand(match: re.Match[str]) -> str:
-        messages, open_turn = json.loads(match[1])
-        try:
-            return apply(messages, open_turn)
-        except jinja2.TemplateError:  # some templates have no system role; lm-eval then drops it
-            return apply([m for m in messages if m["role"] != "system"], open_turn)
-
-    return _DEFERRED.sub(expand, prompt)
 
 
 def item_text_of(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from stepgrid._support import warn
 from stepgrid.harness._loaded_tasks import LoadedTasks, TaskCache
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._sources import Sources
+from stepgrid.harness._sources import Sources, own_files
 from stepgrid.measures import Options
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class HarnessRequest:
         self._given, self._label, self._harness = given, label, harness
         self._cache = TaskCache(given, label, harness.options, harness.harness_options)
         self._kept = self._cache.read()
+        self.files_read: list[str] = []  # The user's own, once it is loaded.
         if self._kept is None:
             self._spec = harness.catalogue.find(given)
 
@@ -61,7 +62,9 @@ class HarnessRequest:
             sources = copy.deepcopy(harness.sources)
             loader = TaskLoader(harness.catalogue, harness.options, harness.harness_options, sources)
             loaded = loader.load(self._given, self._spec, self._label)
+            loaded.files = own_files(sources.states)
             self._cache.write(loaded, sources)
+        self.files_read = loaded.files
         for notice in loaded.notices:
             warn(notice)
         return loaded

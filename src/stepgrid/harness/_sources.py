@@ -4,7 +4,7 @@ import glob
 import importlib.util
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,14 @@ class Sources:
             self.are_all_known &= bool(files)
             for file in files:
                 self.note("copy", file.parents[3])  # Above the folders of config, version and commit.
+
+
+def own_files(sources: Iterable[Sequence[Any]]) -> list[str]:
+    """Those that are not lm-eval's, of sources that each start with their kind and place."""
+    package = Path(lm_eval.__file__).parent
+    return [
+        place for kind, place, *_ in sources if kind == "files" and not Path(place).is_relative_to(package)
+    ]
 
 
 def state_of(kind: str, place: str) -> tuple[Any, int]:

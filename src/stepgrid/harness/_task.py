@@ -16,9 +16,10 @@ from stepgrid.harness._answers import answer_key_of, grades_with_own_code, vecto
 from stepgrid.harness._grades import Grades, Summariser, metrics_in, sample_line
 from stepgrid.harness._lm_eval_internals import drop_dataset, filter_names, reusing_templates
 from stepgrid.harness._options import HarnessOptions
-from stepgrid.harness._prompts import generation_options, item_text_of, render, respond
+from stepgrid.harness._pass_at_k import pass_grades
+from stepgrid.harness._prompts import generation_options, item_text_of, respond
 from stepgrid.harness._vectorized_task import VectorizedTask
-from stepgrid.measures import Description, ItemError, LoadedCheckpoint, Measure, Result, list_column
+from stepgrid.measures import Description, ItemError, LoadedCheckpoint, Measure, Result, list_column, render
 from stepgrid.results import RESERVED, SHARED_METRICS, metric_name, to_item_table
 from stepgrid.scoring import options_see_padding
 
@@ -27,6 +28,7 @@ class _Responses(NamedTuple):
     by_request: list[list[Any]]
     n_truncated: int
     arguments: Sequence[tuple[Any, ...]] | None  # Of each request, if samples are to be logged.
+    prompts: Sequence[str] = ()  # Of each item, if a chat template made them.
 
 
 class HarnessTask(Measure):
@@ -49,6 +51,9 @@ class HarnessTask(Measure):
         self.doc_ids = [chosen_ids[i] if chosen_ids else i for i in present.tolist()]
         self._answer_key = answer_key_of(task, self._requests, self._offsets)
         self._generates = any(request.request_type == "generate_until" for request in self._requests)
+        self._pass_at = (
+            options.pass_at if task.get_config("output_type") == "generate_until" else None
+        ) or []
         text = item_text_of(self._requests, self._offsets, self.doc_ids, self._answer_key)
         self._definition = replace(definition, item_text=text)
         self._grades_anywhere = definition.grades_anywhere
@@ -61,9 +66,10 @@ class HarnessTask(Measure):
         return vars(self) | {"_definition": None} if "prepared" in vars(self) else vars(self)
 
     def describe(self) -> Description:
+        by_metric = self._task.higher_is_better() | {f"pass@{k}": True for k in self._pass_at}
         directions = {
             metric_name(metric, filter_name): higher
-            for metric, higher in self._task.higher_is_better().items()
+            for metric, higher in by_metric.items()
             for filter_name in filter_names(self._task)
         }
         self._check_metric_names(directions)
@@ -77,7 +83,9 @@ class HarnessTask(Measure):
     def run(self, checkpoint: LoadedCheckpoint) -> "_Responses":
         arguments = self._arguments(checkpoint)
         by_request, truncated_items = self._collect_responses(checkpoint, arguments)
-        return _Responses(by_request, len(truncated_items), arguments if checkpoint.log_samples else None)
+        prompts = [arguments[first][0] for first in self._offsets[:-1] if self._options.apply_chat_template]
+        logged = arguments if checkpoint.log_samples else None
+        return _Responses(by_request, len(truncated_items), logged, prompts)
 
     def grade(self, output: "_Responses") -> Result:
         for request, responses in zip(self._requests, output.by_request, strict=True):
@@ -88,9 +96,12 @@ class HarnessTask(Measure):
             np.random.seed(self._options.numpy_random_seed)
         with quiet(), reusing_templates():
             grades, samples = self._grade_items(output.arguments)
-            result = self._summariser.result(
-                grades, self._task.aggregation(), self._response_columns(), output.n_truncated
+            if self._pass_at:
+                grades |= pass_grades(self._task, self._requests, self._offsets, self._pass_at)
+            columns = self._response_columns() | (
+                {"rendered_prompt": output.prompts} if output.prompts else {}
             )
+            result = self._summariser.result(grades, self._task.aggregation(), columns, output.n_truncated)
         self._check_metric_names(metrics_in(result.details or {}))
         return replace(result, samples=samples)
 
@@ -186,8 +197,13 @@ class HarnessTask(Measure):
     def _response_columns(self) -> dict[str, Any]:
         firsts = [request.resps[0] for request in self._requests]
         if self._generates:
-            texts = ([r for r in firsts[a:b] if isinstance(r, str)] for a, b in pairwise(self._offsets))
-            return {"response": [found[0] if found else None for found in texts]}
+            written = (
+                [request.resps for request in self._requests[start:stop] if isinstance(request.resps[0], str)]
+                for start, stop in pairwise(self._offsets)
+            )
+            answers = [found[0] if found else [None] for found in written]
+            every_one = {"responses": answers} if max(map(len, answers)) > 1 else {}
+            return {"response": [own[0] for own in answers], **every_one}
         scores = np.array([first[0] if isinstance(first, tuple) else first for first in firsts])
         choices = self._answer_key.items(scores) if self._answer_key else {}
         return choices | {"loglikelihoods": list_column(scores, self._offsets)}

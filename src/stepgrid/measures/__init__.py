@@ -12,6 +12,7 @@ from stepgrid.measures._encoding import ItemError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint, context_too_long, require_context_length
 from stepgrid.measures._measure import Description, Measure, is_built_in
 from stepgrid.measures._options import SHARED_SETTINGS, TEXT_SETTINGS, Limit, Options
+from stepgrid.measures._prompts import PROMPT_OPTIONS, defer_chat_template, readable, render
 from stepgrid.measures._result import Result, as_number, as_result
 from stepgrid.measures._scores import ReadAhead, ScoredAhead
 from stepgrid.measures._text_reader import Reader, TextToRead, batches_of_text, needs_states

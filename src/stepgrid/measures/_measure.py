@@ -1,8 +1,10 @@
 """The protocol that users' measures and the built-in ones share."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
@@ -37,6 +39,11 @@ class Measure(ABC):
     version: ClassVar[int | str | None] = None
     prepared: Any
     _limit: Limit
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_built_in(cls) and "__init__" in vars(cls):
+            cls.__init__ = _noting_the_call(cls, cls.__init__)  # type: ignore[method-assign]
 
     def prepare(self) -> Any:
         """Read and check data, before any checkpoint is downloaded. The result becomes `self.prepared`."""
@@ -134,3 +141,26 @@ class Description:
 
 def is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("stepgrid.")
+
+
+def _noting_the_call(kind: type, initialise: Callable[..., None]) -> Callable[..., None]:
+    """A built-in notes how it was made, for the provenance of its results."""
+
+    @wraps(initialise)
+    def noting(self: Any, /, *arguments: Any, **options: Any) -> None:
+        initialise(self, *arguments, **options)
+        if type(self) is kind:
+            given = [*map(_shown, arguments), *(f"{name}={_shown(value)}" for name, value in options.items())]
+            vars(self)["_made_as"] = f"{kind.__name__}({', '.join(given)})"
+
+    return noting
+
+
+def _shown(argument: Any) -> str:
+    """Data that was given in memory is only named."""
+    if isinstance(argument, list | tuple) and len(argument) <= 100:
+        return f"[{', '.join(map(_shown, argument))}]"
+    if isinstance(argument, str | os.PathLike):
+        return repr(os.fspath(argument))
+    is_plain = isinstance(argument, int | float | None)
+    return repr(argument) if is_plain else getattr(argument, "_made_as", f"<{type(argument).__name__}>")

@@ -7,7 +7,7 @@ from typing import Any
 from stepgrid._support import byte_count, listing, one_of, real
 from stepgrid.errors import InputError
 from stepgrid.harness import HarnessOptions
-from stepgrid.measures import TEXT_SETTINGS, Options
+from stepgrid.measures import PROMPT_OPTIONS, TEXT_SETTINGS, Options
 from stepgrid.runtime import BACKENDS, RunOptions
 from stepgrid.tasks import Task
 
@@ -26,12 +26,11 @@ _TAKEN_BY = {
     "limit": "A measure of your own takes it by calling self.limited, and a plain function cannot.",
     **dict.fromkeys(["masked_scoring", *TEXT_SETTINGS], "Only tasks that score or generate text take it."),
     "think_end_token": "Only tasks that generate text take it.",
-    "gen_kwargs": "Only lm-eval's tasks that generate text take it.",
-    "num_fewshot": "Only lm-eval's tasks take it, and of those, not one whose config says 0.",
-    **dict.fromkeys(["system_instruction", "apply_chat_template", "fewshot_as_multiturn"], _OF_LM_EVAL),
+    **dict.fromkeys(["gen_kwargs", "repeats", "pass_at"], "Only lm-eval's tasks that generate text take it."),
+    **dict.fromkeys(PROMPT_OPTIONS, "Only lm-eval's tasks, Choices and TargetLoss take it."),
+    "num_fewshot": "Only lm-eval's tasks, Choices and TargetLoss take it, unless they fix their own.",
     **dict.fromkeys(["bootstrap_iters", "metadata"], _OF_LM_EVAL),
     **dict.fromkeys(["random_seed", "numpy_random_seed", "torch_random_seed"], _OF_LM_EVAL),
-    "fewshot_random_seed": _OF_LM_EVAL,
 }
 
 

@@ -64,9 +64,9 @@ def test_a_file_may_be_edited_moved_or_replaced_on_purpose(run, out):
 @pytest.mark.parametrize(
     ("task", "option"),
     [
-        ("facts.csv", {"num_fewshot": 2}),
-        ("facts.csv", {"apply_chat_template": True}),
-        ("facts.csv", {"system_instruction": "Answer."}),
+        (WeightStats(), {"num_fewshot": 2}),
+        (WeightStats(), {"apply_chat_template": True}),
+        (WeightStats(), {"system_instruction": "Answer."}),
         ("facts.csv", {"random_seed": 7}),
         ("news/quiz.yaml", {"gen_kwargs": {"temperature": 0.5}}),
         ("news/quiz.yaml", {"think_end_token": "</think>"}),
@@ -81,7 +81,9 @@ def test_an_option_that_no_task_takes_is_refused(run, refused, task, option):
 
 
 def test_an_option_that_one_task_takes_is_accepted(run, quiz):
-    dataset = evaluate(run[:1], [Choices("facts.csv"), quiz], num_fewshot=1, apply_chat_template=False)
+    dataset = evaluate(
+        run[:1], [Choices("facts.csv", num_fewshot=0), quiz], num_fewshot=1, apply_chat_template=False
+    )
     settings = json.loads(dataset.attrs["settings"])
     assert (settings["quiz"]["num_fewshot"], "num_fewshot" in settings["facts"]) == (1, False)
 

@@ -2,13 +2,18 @@
 
 import argparse
 import json
+from typing import Any
 
 import pandas as pd
 
 from stepgrid import store
 from stepgrid._support import counted, listing, named_steps, printable
 from stepgrid.cli import _flags, _tables
-from stepgrid.store import open_results
+from stepgrid.errors import InputError
+from stepgrid.labels import model_name
+from stepgrid.store import open_items, open_results
+
+_OF_A_PROMPT = ["family", "size", "task", "prompt", "rendered_prompt", "choices"]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +23,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--provenance", action="store_true", help="instead, the commands and code that made them"
     )
+    parser.add_argument(
+        "--prompt", nargs="?", const=0, type=int, metavar="ITEM", help="instead, an item as the model saw it"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,10 +34,27 @@ def run(arguments: argparse.Namespace) -> int:
         cells = store.provenance(arguments.results, **selection)
         for _, of_sweep in cells.groupby([cells[name].fillna("") for name in ("started", "command", "call")]):
             print("\n".join(map(printable, _describe_sweep(of_sweep))), end="\n\n")
+    elif arguments.prompt is not None:
+        _show_prompts(
+            open_items(arguments.results, text=True, **{"step": "last"} | selection), arguments.prompt
+        )
     else:
         dataset = open_results(arguments.results, **selection)
         _tables.show(dataset, arguments.metric, members=arguments.members or bool(arguments.task))
     return 0
+
+
+def _show_prompts(items: Any, doc_id: int) -> None:
+    """Once for each task, unless models' chat templates differ."""
+    rows = items[items["doc_id"] == doc_id].compute().reindex(columns=_OF_A_PROMPT)
+    rows["prompt"] = rows["rendered_prompt"].astype(object).fillna(rows["prompt"])
+    if (rows := rows.dropna(subset="prompt")).empty:
+        raise InputError(f"No selected task has a prompt for item {doc_id}. Name another item or task.")
+    for row in rows.drop_duplicates(["task", "prompt"]).itertuples():
+        print(printable(f"--- {row.task}, item {doc_id}, as {model_name(row.family, row.size)} saw it"))
+        print("\n".join(map(printable, row.prompt.split("\n"))))
+        for number, choice in enumerate(row.choices if isinstance(row.choices, list) else ()):
+            print(f"--- choice {number}: {choice!r}")
 
 
 def _describe_sweep(cells: pd.DataFrame) -> list[str]:
@@ -41,6 +66,10 @@ def _describe_sweep(cells: pd.DataFrame) -> list[str]:
     facts = {
         "weights": distinct("source"),
         "version": distinct("version"),
+        "task": listing(dict.fromkeys(cells["definition"].dropna()), 12),
+        "files": listing(
+            dict.fromkeys(f"{file} ({state[:12]})" for own in cells["inputs"] for file, state in own.items())
+        ),
         "reference": distinct("reference"),
         "read": listing(dict.fromkeys(name for names in cells["reads"] for name in names)),
         "ran on": listing(filter(None, [distinct("host"), distinct("device")])),

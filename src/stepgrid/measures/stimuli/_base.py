@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
 from stepgrid.measures._result import Result
 from stepgrid.measures.stimuli._item_set import FOLLOWS, Condition, Item, ItemSet
+from stepgrid.results import CHOICE_METRICS
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -40,6 +41,11 @@ class Stimuli(Measure):
 
     @abstractmethod
     def _items(self, table: Table) -> list[Item]: ...
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """Those that change how the items are put."""
+        return {}
 
     def _read(self) -> Table:
         return read_table(self._source, self._is_header if self._has_header else None, self._encoding)
@@ -64,7 +70,10 @@ class Stimuli(Measure):
         for item in items:
             by_condition[of_row[item.row].strip()].append(item)
         rows = self._rows_of(table)
-        return {name: ItemSet(table.name, self.limited(group), rows) for name, group in by_condition.items()}
+        return {
+            name: ItemSet(table.name, self.limited(group), rows, self._settings)
+            for name, group in by_condition.items()
+        }
 
     def describe(self) -> Description:
         label = stem_of(self._source) if isinstance(self._source, Path) else type(self).__name__.lower()
@@ -90,16 +99,26 @@ class Stimuli(Measure):
     def combine(self, members: Mapping[str, Result]) -> Result:
         """The metrics of all conditions' items taken together."""
         metrics = [member.metrics or {} for member in members.values()]
-        sizes, means, errors = np.array([[m["n_items"], m["acc"], m["acc_stderr"]] for m in metrics]).T
-        total, mean = sizes.sum(), np.average(means, weights=sizes)
-        squares_within = np.nansum(errors**2 * sizes * (sizes - 1))
-        squares_between = (sizes * (means - mean) ** 2).sum()
-        error = math.sqrt((squares_within + squares_between) / (total - 1) / total) if total > 1 else math.nan
-        return Result({"acc": mean, "acc_stderr": error} | pooled(metrics, by_size=True))
+        together = pooled(metrics, by_size=None)
+        for name in (name for name in ("acc", *CHOICE_METRICS) if all(name in m for m in metrics)):
+            together[name], together[f"{name}_stderr"] = _over_all_items(metrics, name)
+        return Result(together)
 
     def __repr__(self) -> str:
         source = str(self._source) if isinstance(self._source, Path) else "a DataFrame"
         return f"{type(self).__name__}({source})"
+
+
+def _over_all_items(metrics: Sequence[Mapping[str, float]], name: str) -> tuple[float, float]:
+    """A mean and its standard error, from those of each condition. One of a single item has no error."""
+    columns = [[m["n_items"], m[name], m.get(f"{name}_stderr", math.nan)] for m in metrics]
+    sizes, means, errors = np.array(columns).T
+    total, mean = sizes.sum(), np.average(means, weights=sizes)
+    squares_within = np.where(sizes > 1, errors**2 * sizes * (sizes - 1), 0).sum()
+    squares_between = (sizes * (means - mean) ** 2).sum()
+    return mean, math.sqrt(
+        (squares_within + squares_between) / (total - 1) / total
+    ) if total > 1 else math.nan
 
 
 def warn_of_spaces(source: str, by_row: Mapping[int, Sequence[str]]) -> None:

@@ -1,8 +1,8 @@
 """Scoring items that each have a few continuations, one of which is right."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from stepgrid.measures._choice_metrics import TIE, AnswerKey, choice_means, item
 from stepgrid.measures._encoding import ItemError
 from stepgrid.measures._loaded_checkpoint import LoadedCheckpoint
 from stepgrid.measures._measure import Description, Measure
+from stepgrid.measures._prompts import readable, rendered
 from stepgrid.measures._result import Result
 from stepgrid.scoring import offsets_of
 
@@ -29,9 +30,11 @@ class Item(NamedTuple):
 class ItemSet:
     """The items of one file, or of one condition in it."""
 
-    def __init__(self, source: str, items: Sequence[Item], rows: pd.DataFrame) -> None:
-        """`rows` is the whole table, with a row for each `doc_id`."""
-        self.items, self._source = items, source
+    def __init__(
+        self, source: str, items: Sequence[Item], rows: pd.DataFrame, settings: Mapping[str, Any]
+    ) -> None:
+        """`rows` is the whole table, with a row for each `doc_id`. `settings` are those of the prompts."""
+        self.items, self._source, self._settings = items, source, settings
         self._own_columns = rows.iloc[[item.doc_id for item in items]]
         counts = [len(item.choices) for item in items]
         self._offsets = offsets_of(counts)
@@ -46,16 +49,27 @@ class ItemSet:
             higher_is_better={"acc": True},
             chance=self.answer_key.chance,
             follows=FOLLOWS,
+            settings=self._settings,
             content=[(item.doc_id, item.context, item.choices, item.gold) for item in self.items],
-            item_text=item_text(doc_ids, prompts, choices, self.answer_key, self._own_columns),
+            item_text=item_text(
+                doc_ids, list(map(readable, prompts)), choices, self.answer_key, self._own_columns
+            ),
         )
 
     def corrections(self) -> set[str]:
         return {"appended tokens"} if any(item.context for item in self.items) else set()
 
     def score(self, checkpoint: LoadedCheckpoint) -> Result:
+        pairs, template = self._pairs, self._settings.get("apply_chat_template")
+        if template:
+            prompts = rendered([item.context for item in self.items], checkpoint, template)
+            pairs = [
+                (prompt, choice)
+                for prompt, item in zip(prompts, self.items, strict=True)
+                for choice in item.choices
+            ]
         try:
-            scores = checkpoint.score(self._pairs)
+            scores = checkpoint.score(pairs)
         except ItemError as error:
             row = self.items[int(self._items_of(error.number))].row
             raise RunError(f"{self._source}, row {row}, cannot be scored: {error.problem}") from None
@@ -68,6 +82,8 @@ class ItemSet:
             **self.answer_key.items(scores.loglikelihoods),
             "loglikelihoods": list_column(scores.loglikelihoods, self._offsets),
         }
+        if template:
+            items["rendered_prompt"] = prompts
         metrics = {
             "acc": credit.mean(),
             "acc_stderr": credit.std(ddof=1) / math.sqrt(len(credit)) if len(credit) > 1 else math.nan,
@@ -75,7 +91,8 @@ class ItemSet:
             "n_truncated": len(np.unique(self._items_of(np.flatnonzero(scores.is_truncated)))),
         }
         samples = [
-            item._asdict() | {"loglikelihoods": table[i, : len(item.choices)].tolist(), "acc": credit[i]}
+            item._replace(context=pairs[self._offsets[i]][0])._asdict()
+            | {"loglikelihoods": table[i, : len(item.choices)].tolist(), "acc": credit[i]}
             for i, item in enumerate(self.items if checkpoint.log_samples else ())
         ]
         return Result(metrics, items, samples=samples)
