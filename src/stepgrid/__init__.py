@@ -21,7 +21,7 @@ from stepgrid.errors import StepgridError, StepgridWarning
 from stepgrid.interop import import_logs, read_harness
 from stepgrid.results import to_dataset
 from stepgrid.store import open_arrays, open_items, open_results
-from stepgrid.sweep import evaluate, local_cluster, locate, to_bag, watch
+from stepgrid.sweep import evaluate, local_cluster, locate, status, to_bag, watch
 
 __version__ = _metadata.version("stepgrid")
 
@@ -45,6 +45,7 @@ __all__ = [
     "open_items",
     "open_results",
     "read_harness",
+    "status",
     "store",
     "suite",
     "to_bag",

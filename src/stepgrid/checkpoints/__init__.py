@@ -14,4 +14,4 @@ from stepgrid.checkpoints._spec import CheckpointSpec, Derivation, intact_specs
 from stepgrid.checkpoints._steps import step_in_name
 from stepgrid.checkpoints._suites import MultiBERTCheckpoints, PythiaCheckpoints, suite, suite_names
 from stepgrid.checkpoints._trainer_files import have_forked, steps_between_saves
-from stepgrid.checkpoints._versions import current_versions
+from stepgrid.checkpoints._versions import changed_weights, current_versions

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from stepgrid import weights
 from stepgrid._support import counted, digest, hash_files, listing, warn
@@ -69,6 +70,58 @@ def _of_intact(stored: Mapping[CheckpointSpec, str | None]) -> dict[CheckpointSp
     return versions
 
 
+def changed_weights(scored: Sequence[tuple[str, str]]) -> dict[tuple[str, str], tuple[bool, str]]:
+    """For each stored `source` and `version`, whether it has changed since, and any remark."""
+    parts = {each: _parts_of(*each) for each in scored}
+    commits = _commits({place for own in parts.values() for place, _ in own if isinstance(place, Branch)})
+    found = {}
+    for (source, version), own in parts.items():
+        changed, unknown = list[Branch | Path](), list[Branch | Path]()
+        for number, (place, before) in enumerate(own):
+            now = {commits.get(place)} if isinstance(place, Branch) else _digests_of(place, version, number)
+            if before not in now:
+                (changed if any(now) else unknown).append(place)
+        if changed:
+            found[source, version] = True, "the checkpoint's files have changed"
+        elif unknown:
+            is_on_hub = isinstance(unknown[0], Branch)
+            found[source, version] = (
+                False,
+                "the hub did not say if its weights have changed"
+                if is_on_hub
+                else "its checkpoint is not here to check",
+            )
+    return found
+
+
+def _parts_of(source: str, version: str) -> list[tuple[Branch | Path, str]]:
+    """Where each part of a stored cell's checkpoint is, and its commit or digest then."""
+    versions = [each for each in ingredients_of(version)[0].split("+") if "-" not in each and each != "code"]
+    return [
+        (Path(place) if Path(place).is_absolute() else Branch(*place.split("@", 1)), before)
+        for place, before in zip(source.split(" + "), versions, strict=False)
+    ]
+
+
+def _digests_of(path: Path, version: str, number: int) -> set[str | None]:
+    """A record does not say whether its second part is a tokenizer or a base model, so both are tried."""
+    own = ingredients_of(version)[0]
+    # Which files count depends only on whether there is a loader or a config, and not on what they are.
+    stand_ins: dict[str, Any] = {
+        "loader": "+load-" in own or None,
+        "config": "{}" if "+config-" in own else None,
+    }
+    location = weights.Location(
+        source=path, tokenizer=path, base=path, trust_remote_code="+code" in own, **stand_ins
+    )
+    try:
+        if not path.exists() or (number == 0 and is_being_deleted(location)):
+            return set()
+        return {_local_version(location, role) for role in (["tokenizer", "base"] if number else ["model"])}
+    except StepgridError:
+        return set()
+
+
 def versions_for_key(specs: Sequence[CheckpointSpec]) -> list[tuple[Labels, str]]:
     """The labels and current version of checkpoints that a user's code holds."""
     cached = {each: _cached_version(each) for spec in specs for each in spec.ingredients}
@@ -93,7 +146,7 @@ def _cached_version(spec: CheckpointSpec) -> str:
     return spec.join_versions([found.commit if found else "" for found in listings])
 
 
-def _local_version(spec: CheckpointSpec, role: str) -> str:
+def _local_version(spec: weights.Location, role: str) -> str:
     try:
         return digest(hash_files(*local_files(spec, role)))
     except OSError:  # the worker will say what is wrong

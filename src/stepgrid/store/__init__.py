@@ -19,6 +19,7 @@ from stepgrid.store.reading import (
     open_arrays,
     open_items,
     open_results,
+    shown_cells,
     usual_shots,
     warn_about_mixed_folders,
 )

@@ -12,5 +12,6 @@ from stepgrid.sweep._download import cache_datasets, download, download_sizes
 from stepgrid.sweep._evaluate import Sweep, evaluate
 from stepgrid.sweep._locate import Search, locate
 from stepgrid.sweep._settings import SETTING_NAMES, TASK_SETTING_NAMES, Settings
+from stepgrid.sweep._status import status
 from stepgrid.sweep.planning import Labelled, Plan
 from stepgrid.sweep.watch import Watch, watch

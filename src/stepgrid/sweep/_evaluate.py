@@ -25,7 +25,7 @@ from stepgrid.results import (
 from stepgrid.store import Store, current_records
 from stepgrid.sweep._session import Session
 from stepgrid.sweep._sinks import Collector, ProgressBar
-from stepgrid.sweep.planning import Evaluator
+from stepgrid.sweep.planning import Evaluator, why_left
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -127,7 +127,10 @@ class Sweep:
         self._evaluator = Evaluator(tasks, output_dir, **options)
         self.plan = self._evaluator.plan(self._evaluator.keyed(specs))
         self.has_failures = False
-        self._call = self._evaluator.describe_call("evaluate", describe_grid(specs))
+        self._call = self._evaluator.describe_call("evaluate", describe_grid(specs), specs)
+
+    def why_left(self) -> pd.DataFrame:
+        return why_left(self.plan, self._evaluator)
 
     def run(self, client: Any = None, *, progress: bool = True) -> xr.Dataset:
         plan, collector = self.plan, Collector()

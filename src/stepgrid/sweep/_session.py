@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
@@ -18,7 +18,7 @@ from stepgrid.sweep._in_process import InProcessExecutor
 from stepgrid.sweep._sinks import InBackground, Sink, StoreSink, WarningSink, log_result
 from stepgrid.sweep._tree_sink import TreeSink
 from stepgrid.sweep._workload import Job, JobResult, Workload
-from stepgrid.sweep.planning import Bundle, Evaluator, Plan, abandon, bundles_of, job_for, parents_of
+from stepgrid.sweep.planning import Bundle, Changes, Evaluator, Plan, abandon, bundles_of, job_for, parents_of
 from stepgrid.sweep.worker import check_nesting, is_inside_task
 
 
@@ -152,6 +152,10 @@ class Session:
 
     def _announce(self, store: Store, plan: Plan) -> None:
         if not (plan.left or len(plan.restated)):
+            if not (self._has_recorded_call or Changes(store).knows(self._call["made_from"])):
+                with suppress(StorageError):  # Finished results can be read from a store that is read-only.
+                    store.record_call(self._call)  # Its files have changed, and its results still hold.
+                    self._has_recorded_call = True
             return
         if not self._has_recorded_call:
             store.record_call(self._call)

@@ -118,7 +118,7 @@ def _fields_of(measure: Any) -> dict[str, Any]:
     names = [*getattr(measure, "__dict__", ())]
     if dataclasses.is_dataclass(measure):
         names += [field.name for field in dataclasses.fields(measure)]
-    return {name: getattr(measure, name, None) for name in names if name != "_limit"}
+    return {name: getattr(measure, name, None) for name in names if name not in ("_limit", "_made_as")}
 
 
 def _class_constants(measure: Measure) -> dict[str, Any]:
@@ -131,11 +131,29 @@ def _class_constants(measure: Measure) -> dict[str, Any]:
     }
 
 
-def files_of(measure: Measure) -> list[Path]:
+def files_of(measure: Any) -> list[Path]:
     """The files and folders that a measure's fields name."""
     values = [value for name, value in _fields_of(measure).items() if name != "prepared"]
     named = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
     return [path.absolute() for path in map(_path_named_by, named) if path]
+
+
+def definition_of(measure: Any) -> str:
+    """The call that makes it. Text in a user's own measure may be a secret, so that is only hinted at."""
+    if hasattr(measure, "_made_as"):
+        return measure._made_as
+    named = getattr(measure, "func", measure)  # A partial has no name of its own.
+    fields = _fields_of(measure) if isinstance(measure, Measure) else getattr(measure, "keywords", {})
+
+    def shown(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{listing(map(shown, value), 20)}]"
+        if path := _path_named_by(value):
+            return repr(str(path.absolute()))
+        return repr(value) if isinstance(value, int | float | None) else f"<{type(value).__name__}>"
+
+    arguments = ", ".join(f"{name}={shown(value)}" for name, value in fields.items())
+    return f"{getattr(named, '__name__', type(named).__name__)}({arguments})"
 
 
 def _files_named_by(value: Any) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stepgrid.checkpoints import CheckpointSpec, Derivation, GivenTransform, name_of, with_keys
 from stepgrid.runtime import SharedModel, TransformedModel, refusing_patches
-from stepgrid.tasks._keys import key_of_function, key_of_transform
+from stepgrid.tasks._keys import files_of, key_of_function, key_of_transform
 from stepgrid.transforms import apply_transform, prepared_copy
 from stepgrid.users_code import Portable, following_reads
 
@@ -22,6 +23,7 @@ class PreparedTransforms:
 
     def __init__(self) -> None:
         self.by_key: dict[str, Portable] = {}
+        self.files: dict[str, list[Path]] = {}  # Those that each one's fields name.
         self._keys: dict[GivenTransform, str] = {}
 
     def keyed(self, specs: Iterable[CheckpointSpec]) -> list[CheckpointSpec]:
@@ -33,6 +35,7 @@ class PreparedTransforms:
                 transform = given.transform if given.is_function else prepared_copy(given.transform)
                 key, code = (key_of_function if given.is_function else key_of_transform)(transform)
                 self.by_key[key] = Portable(transform, name_of(transform), code)
+                self.files[key] = [] if given.is_function else files_of(transform)
             self._keys[given] = key
         return self._keys[given]
 

@@ -2,6 +2,7 @@
 
 from stepgrid.cli.commands import (
     _audit,
+    _compare,
     _download,
     _export,
     _import,
@@ -11,6 +12,7 @@ from stepgrid.cli.commands import (
     _report,
     _run,
     _show,
+    _status,
     _store,
     _train,
 )
@@ -20,6 +22,8 @@ COMMANDS = {
     "locate": _locate,
     "list": _list,
     "show": _show,
+    "status": _status,
+    "compare": _compare,
     "plot": _plot,
     "report": _report,
     "audit": _audit,

@@ -3,14 +3,16 @@
 import argparse
 from pathlib import Path
 
-from stepgrid._support import counted, in_bytes, listing, reason, warn
+import pandas as pd
+
+from stepgrid._support import counted, in_bytes, listing, printable, reason, warn
 from stepgrid.cli import _flags, _sweep_flags, _tables
 from stepgrid.cli._study import Study, study_from
 from stepgrid.cli._sweep_flags import run_where_asked
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.interop import add_logs
 from stepgrid.store import Store, describe_call
-from stepgrid.sweep import Plan, Sweep, Watch, download_sizes
+from stepgrid.sweep import Sweep, Watch, download_sizes
 
 _ROWS_SHOWN = 20
 
@@ -37,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         if study.values.get("logs") and output is None:
             raise InputError("Training logs are imported into a results folder. Name one with --output.")
         if arguments.dry_run:
-            _describe(Sweep(study.grid(), study.tasks, output, **study.options).plan)
+            _describe(Sweep(study.grid(), study.tasks, output, **study.options))
             return 0
         options, verbose = study.options | {"command": arguments.typed}, "verbose" in arguments
         job: Sweep | Watch
@@ -67,7 +69,8 @@ def _import_logs(study: Study, store: Store, command: list[str]) -> None:
     print(f"Imported {counted(added, 'new step')} of training logs.")
 
 
-def _describe(plan: Plan) -> None:
+def _describe(sweep: Sweep) -> None:
+    plan = sweep.plan
     print(
         f"{counted(len(plan.specs), 'checkpoint')} x {counted(len(plan.labels), 'task')}: "
         f"{counted(plan.n_left, 'cell')} to run, {len(plan.finished):,} finished."
@@ -78,11 +81,14 @@ def _describe(plan: Plan) -> None:
     fetched = [size for size in sizes.values() if size != 0]
     total = None if None in fetched else sum(filter(None, fetched))
     print(f"To fetch: {counted(len(fetched), 'checkpoint')}" + (f", {_amount(total)}." if fetched else "."))
+    cells = sweep.why_left()
+    for why, alike in cells.groupby("why", sort=False):
+        print(printable(f"{counted(len(alike), 'cell')} of {listing(alike['task'].unique(), 3)}: {why}."))
     rows = [
         [
             f"{spec.source}" + (f" as {spec.family}" if spec.derivation else ""),
             _amount(sizes[spec.intact]),
-            listing(plan.labels_left(spec), 3),
+            _with_causes(cells[cells["spec"] == spec]),
         ]
         for spec in plan.left[:_ROWS_SHOWN]
     ]
@@ -90,6 +96,13 @@ def _describe(plan: Plan) -> None:
     print(_tables.aligned([["checkpoint, in order", "fetch", "run"], *rows], left=3))
     if len(plan.left) > _ROWS_SHOWN:
         print(f"... and {len(plan.left) - _ROWS_SHOWN:,} more")
+
+
+def _with_causes(cells: pd.DataFrame) -> str:
+    causes = cells["why"].str.partition(":")[0]
+    return "; ".join(
+        f"{listing(tasks, 3)} ({cause})" for cause, tasks in cells["task"].groupby(causes, sort=False)
+    )
 
 
 def _amount(size: int | None) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -37,18 +37,43 @@ def provenance(dir: str | os.PathLike[str], **selectors: Any) -> pd.DataFrame:
     time `started`, the `user`, `folder`, `command`, `call` and `options` are those of its sweep, and `code`
     has the file, digest and git commit of each of the user's functions and classes that the task ran.
     `reads` names the files and environment variables that those read. Format 1 recorded no sweeps.
+
+    The task's `definition` is the call that made it, `settings` are those that took effect, and `inputs` has
+    the digest of each file that it was made from. `loading` has any `model_key` and `config`.
     """
     store = Store(dir, must_exist=True)
     cells = shown_cells(store, selectors, without=["harness"]).sort_values(DIMENSIONS)
     by_number = store.calls()
     calls = [by_number.get(number, {}) for number in cells["sweep"].tolist()]
+    parts = list(zip(cells["stored_as"].tolist(), cells["version"].tolist(), strict=True))
+    made_from = [
+        call.get("made_from", {}).get(label, {}) for call, (label, _) in zip(calls, parts, strict=True)
+    ]
     table = cells[[*DIMENSIONS, *_OF_THE_CELL]].reset_index(drop=True)
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
     return table.assign(
         **{name: [call.get(name) for call in calls] for name in _OF_THE_CALL},
         reads=[[name for _, name in names_read(record)] for record in cells["reads"].tolist()],
-        code=[
-            call.get("code", {}).get(label, {})
-            for call, label in zip(calls, cells["stored_as"].tolist(), strict=True)
+        code=[_of_its_parts(call.get("code", {}), *cell) for call, cell in zip(calls, parts, strict=True)],
+        definition=[made.get("definition") for made in made_from],
+        settings=[json.loads(about or "{}").get("settings", {}) for about in cells["about"].tolist()],
+        inputs=[{each["file"]: each["digest"] for each in made.get("inputs", ())} for made in made_from],
+        loading=[
+            {
+                part.partition("-")[0]: value
+                for part, value in call.get("loading", {}).items()
+                if part in version
+            }
+            for call, (_, version) in zip(calls, parts, strict=True)
         ],
     )
+
+
+def _of_its_parts(code: Mapping[str, Mapping[str, Any]], label: str, version: str) -> dict[str, Any]:
+    """A cell's version names its transforms and its loader as the call does."""
+    names = [
+        name
+        for name in code
+        if name == label or (name.startswith(("transform-", "load-")) and name in version)
+    ]
+    return {name: described for part in names for name, described in code[part].items()}

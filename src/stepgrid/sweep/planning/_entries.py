@@ -12,15 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from stepgrid import harness
-from stepgrid._support import installed_plugins, listing, load_plugin, logger, warn
+from stepgrid._support import installed_plugins, listing, load_plugin, logger, redact, warn
 from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.corpora import TABLE_SUFFIXES, is_frame, suffix_of
 from stepgrid.errors import InputError
-from stepgrid.measures import HeadAblation, Measure, pairs_or_choices
+from stepgrid.measures import Choices, HeadAblation, Measure, TargetLoss, pairs_or_choices
 from stepgrid.runtime import refusing_patches
 from stepgrid.sweep._settings import Settings, refuse_unused_options
-from stepgrid.tasks import Function, PreparedTransforms, Task, files_of, prepare_tasks, with_heads_ablated
-from stepgrid.users_code import CodeLoader, names_code
+from stepgrid.tasks import (
+    Function,
+    PreparedTransforms,
+    Task,
+    definition_of,
+    files_of,
+    prepare_tasks,
+    with_heads_ablated,
+)
+from stepgrid.users_code import CodeLoader, inputs_of, names_code
 
 FIELD_MARK = ", field "  # Between a file and the one of its columns that a task reads.
 
@@ -53,6 +61,7 @@ class PreparedTasks:
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label, for lm-eval's files.
     harness_names: set[str] = field(default_factory=set)
     with_default_labels: list[Task] = field(default_factory=list)
+    made_from: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label, as the store notes it.
     transforms: PreparedTransforms = field(default_factory=PreparedTransforms)
 
 
@@ -104,7 +113,9 @@ def _prepare(asked: list[Labelled], settings: Settings) -> PreparedTasks:
         own_settings = settings.with_changes(changes) if changes else settings
         named = _innermost(given.task)
         with code.surroundings(named) if isinstance(named, str) and names_code(named) else nullcontext():
-            added = _add(prepared, entry, own_settings, _files_of(named, _innermost(entry.task)))
+            files = _files_of(named, _innermost(entry.task))
+            added = _add(prepared, entry, own_settings, files)
+        prepared.made_from |= _made_from(given, entry, files, added)
         refuse_unused_options(own_settings, list(changes), added)
         overridden.update(changes)
         if given.label is None and not given.complete:
@@ -239,6 +250,25 @@ def _files_of(given: Any, found: Any) -> list[str]:
     return [f"{file}{FIELD_MARK}{field}" if field not in (None, "text") else str(file) for file in files]
 
 
+def _made_from(
+    given: Labelled, found: Labelled, files: list[str], tasks: list[Task]
+) -> dict[str, dict[str, Any]]:
+    """What it takes to make one entry's tasks again, and to tell later whether they would be the same."""
+    inner = _innermost(found.task)
+    files = [file.partition(FIELD_MARK)[0] for file in files] + list(map(str, files_of(found.task)))
+    if isinstance(inner, harness.HarnessRequest):
+        files += inner.files_read
+    if isinstance(inner, Choices | TargetLoss) and isinstance(inner._prompting.examples, Path):
+        files.append(str(inner._prompting.examples))
+    is_named = isinstance(found.task, harness.HarnessRequest) and not isinstance(given.task, dict)
+    definition = os.fspath(given.task) if is_named else definition_of(found.task)
+    inputs = inputs_of(files, {name: code for task in tasks for name, code in task.code.described.items()})
+    return {
+        task.label: {"key": task.info.key, "definition": redact(definition), "inputs": inputs}
+        for task in tasks
+    }
+
+
 def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: list[str]) -> list[Task]:
     """Prepare one entry, add it to `prepared`, and return its tasks."""
     name = entry.label
@@ -249,7 +279,11 @@ def _add(prepared: PreparedTasks, entry: Labelled, settings: Settings, files: li
         )
         prepared.harness_names |= alone.harness_names
     elif isinstance(entry.task, Measure):
-        tasks = prepare_tasks(entry.task, entry.label, settings.options)
+        measure = entry.task
+        if isinstance(measure, Choices | TargetLoss):
+            measure = copy.copy(measure)
+            measure._prompting = measure._prompting.under(vars(settings.harness))
+        tasks = prepare_tasks(measure, entry.label, settings.options)
     elif callable(entry.task):
         function = Function(entry.task)
         [task] = prepare_tasks(function, entry.label, settings.options, code=function.code)

@@ -3,13 +3,14 @@
 `evaluate` makes one plan. `watch` and `locate` make another each time that they learn what to score next.
 """
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from stepgrid._support import collecting_rarely, require_model_libraries, warn
+from stepgrid._support import collecting_rarely, digest, require_model_libraries, warn, without_secrets
 from stepgrid.checkpoints import CheckpointSpec
 from stepgrid.errors import ExistsError, InputError
 from stepgrid.results import checkpoint_name
@@ -27,6 +28,7 @@ from stepgrid.sweep.planning._refusals import (
 )
 from stepgrid.sweep.planning._stored import read_stored
 from stepgrid.sweep.planning._transform_checks import check_transforms, refuse_other_transforms
+from stepgrid.users_code import inputs_of
 
 
 class Evaluator:
@@ -53,7 +55,7 @@ class Evaluator:
         with collecting_rarely():
             self.prepared = prepare(tasks, self.settings)
         self.workload = Workload(self.prepared.tasks, self.settings, self.prepared.transforms.by_key)
-        self._output_dir, self._skip_if_exists, self._overwrite = output_dir, skip_if_exists, overwrite
+        self._output_dir, self._skip_if_exists, self.overwrites = output_dir, skip_if_exists, overwrite
         self._options = {"skip_if_exists": skip_if_exists, "overwrite": overwrite, **options}
         self._command = command
         self._checked_runs: set[Run] = set()
@@ -66,7 +68,7 @@ class Evaluator:
         """`among` is the grid in which a reference such as "last" is looked for, if it is larger."""
         tasks = self.prepared.tasks
         references = References(among or specs, tasks)
-        stored = read_stored(self.store, specs, self.workload, references, overwrite=self._overwrite)
+        stored = read_stored(self.store, specs, self.workload, references, overwrite=self.overwrites)
         with_files = [task for task in self.prepared.with_default_labels if task.info.files]
         if (
             self.store
@@ -74,7 +76,7 @@ class Evaluator:
             and not all(task.info.key in set(stored.records["key"]) for task in with_files)
         ):
             refuse_taken_labels(with_files, self.store.records())  # A label means the same in every run.
-        if not self._overwrite:
+        if not self.overwrites:
             refuse_other_models(specs, stored)
             refuse_other_transforms(specs, stored)
         plan = make_plan(specs, [task.info for task in tasks], references, stored)
@@ -94,16 +96,35 @@ class Evaluator:
         check_transforms(unchecked, self.workload.transforms)
         return plan
 
-    def describe_call(self, function: str, checkpoints: str) -> Mapping[str, Any]:
+    def describe_call(
+        self, function: str, checkpoints: str, specs: Sequence[CheckpointSpec] = ()
+    ) -> Mapping[str, Any]:
         """What the store is to record of how its results came about."""
         code = {task.label: task.code for task in self.prepared.tasks}
-        code |= {f"transform-{key}": transform.code for key, transform in self.workload.transforms.items()}
-        return describe_call(
+        made_from = dict(self.prepared.made_from) if self.store else {}
+        of_models = {("transform", key): each.code for key, each in self.workload.transforms.items()}
+        of_models |= {
+            ("load", spec.loader.digest): spec.loader.function.code for spec in specs if spec.loader
+        }
+        for (kind, key), used in of_models.items():
+            code[f"{kind}-{key}"] = used
+            made_from[f"{kind}-{key}"] = {
+                "key": key,
+                "inputs": inputs_of(self.prepared.transforms.files.get(key, ()), used.described),
+            }
+        call = describe_call(
             f"{function}(<{checkpoints}>, {self.prepared.names})",
             self._options,
             {name: each.described for name, each in code.items() if each.described},
             self._command,
         )
+        loading = {f"model-{digest(spec.model_key)}": spec.model_key for spec in specs if spec.model_key}
+        loading |= {
+            f"config-{digest(config)}": without_secrets(json.loads(config))
+            for config in {spec.config for spec in specs}
+            if config
+        }
+        return {**call, "made_from": made_from, "loading": loading}
 
 
 def _already_exists(output_dir: object, finished: pd.DataFrame) -> ExistsError:
