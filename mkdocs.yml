@@ -55,6 +55,7 @@ nav:
   - Guides to results:
       - results.md
       - analysis.md
+      - comparing.md
       - figures.md
       - housekeeping.md
   - Guides to training:
