@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -23,7 +24,9 @@ from stepgrid.interop._run_paths import names_apart
 from stepgrid.labels import Template
 from stepgrid.results import (
     IMPORTED,
+    NAN_METRICS,
     RENAMED_METRICS,
+    RESERVED,
     SETTING_COLUMNS,
     CellResult,
     build_dataset,
@@ -98,7 +101,7 @@ def import_into(
     for cell in cells:
         earlier = imported.get(identity_of(cell))
         merged = merge_cells([earlier, cell])[0] if earlier else cell
-        if not earlier or (merged.metrics, merged.task.chance) != (earlier.metrics, earlier.task.chance):
+        if not earlier or _numbers_of(merged) != _numbers_of(earlier):
             new[cell.checkpoint].append(merged)
     if new:
         store.record_call(call)
@@ -107,6 +110,11 @@ def import_into(
     store.tidy({checkpoint[:3] for checkpoint in new})
     added = sum(map(len, new.values()))
     return added, len(cells) - added
+
+
+def _numbers_of(cell: CellResult) -> str:
+    """As text, since NaN equals nothing."""
+    return json.dumps([cell.metrics, cell.task.chance], sort_keys=True)
 
 
 def _family_of_table(name: str, among: Sequence[str]) -> str:
@@ -229,7 +237,28 @@ def with_numbers(table: pd.DataFrame, source: str, family: str) -> pd.DataFrame:
     if "model" in columns and "family" not in columns:
         columns["family"] = columns.pop("model")
     frame = pd.DataFrame({"family": family} | columns).rename(columns=RENAMED_METRICS)
-    return with_settings_in_task(frame.replace({"metric": RENAMED_METRICS}))
+    frame = frame.replace({"metric": RENAMED_METRICS})
+    if any(written_as_nan := _metrics_written_as_nan(table, frame)):
+        frame[NAN_METRICS] = written_as_nan
+    return with_settings_in_task(frame)
+
+
+def _metrics_written_as_nan(texts: pd.DataFrame, numbers: pd.DataFrame) -> list[str]:
+    """For each row. A run that has diverged writes NaN, where a value that was not measured is left blank."""
+    is_nan = texts.apply(lambda cells: cells.astype("string").str.strip().str.lower().isin(["nan", "-nan"]))
+    names = np.array(
+        [metric_name(str(RENAMED_METRICS.get(name, name)).strip()) for name in texts], dtype=object
+    )
+    if "metric" in numbers:
+        has_nan = is_nan.loc[:, [name.lower() == "value" for name in names]].any(axis=1)
+        return [
+            metric_name(str(name)) if nan else ""
+            for name, nan in zip(numbers["metric"], has_nan, strict=True)
+        ]
+    is_metric = np.array(
+        [name.lower() not in (*RESERVED, *SETTING_COLUMNS, *_TEXT_COLUMNS) for name in names]
+    )
+    return ["/".join(names[row & is_metric]) for row in is_nan.to_numpy(bool)]
 
 
 def _numbers(texts: pd.Series, column: str, source: str, may_group: bool) -> pd.Series:

@@ -1,7 +1,6 @@
 """One lm-eval result file, of version 0.3 or 0.4, as cell results."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -108,7 +107,7 @@ def _content(file: Path) -> dict[str, Any] | None:
 def _metrics(entry: Any) -> dict[str, float]:
     metrics = {}
     for key, value in entry.items() if isinstance(entry, dict) else ():
-        if type(value) in (int, float) and key not in _NOT_METRICS and not math.isnan(value):
+        if type(value) in (int, float) and key not in _NOT_METRICS:
             metric, _, filter_name = key.partition(",")
             name = metric_name(RENAMED_METRICS.get(metric, metric), filter_name or "none")
             metrics[f"{name}_metric" if name in RESERVED else name] = float(value)

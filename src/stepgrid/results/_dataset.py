@@ -21,8 +21,10 @@ from stepgrid.results._names import (
     DIMENSIONS,
     DIRECTION_OF,
     LOGGED,
+    NAN_METRICS,
     RESERVED,
     SHARED_METRICS,
+    is_score,
 )
 from stepgrid.results._pooling import unusual_pooling
 from stepgrid.results._records import MetricValues, metric_values, reference_steps
@@ -63,7 +65,9 @@ def build_dataset(
     }
     variables = _metric_variables(metrics, layout, abouts) | _text_variables(cells, layout)
     coords |= {
-        name: values for name, values in _cell_coordinates(cells, layout).items() if name not in variables
+        name: values
+        for name, values in _cell_coordinates(cells, layout, metrics).items()
+        if name not in variables
     }
     taken = {*RESERVED, *variables, *coords}
     hyperparameters = hyperparameter_columns(layout.labels["family"].tolist(), taken=taken)
@@ -159,13 +163,20 @@ def _weight_coordinates(oldest_first: pd.DataFrame, layout: _Layout) -> dict[str
     }
 
 
-def _cell_coordinates(cells: pd.DataFrame, layout: _Layout) -> dict[str, xr.Variable]:
+def _cell_coordinates(cells: pd.DataFrame, layout: _Layout, metrics: Iterable[str]) -> dict[str, xr.Variable]:
     """Each is there only if it says something of some cell."""
     coordinates, steps = {}, reference_steps(cells).to_numpy()
     if len(rows := np.flatnonzero(~np.isnan(steps))):
         coordinates["reference_step"] = layout.variable(rows, steps[rows], np.nan)
     if len(rows := np.flatnonzero(cells.get("may_be_wrong", []))):
         coordinates["may_be_wrong"] = layout.variable(rows, np.ones(len(rows), bool), False)
+    nan_by_row = defaultdict(list)
+    for metric, found in sorted(metric_values(cells, list(filter(is_score, metrics)), nan=True).items()):
+        for row in found.rows.tolist():
+            nan_by_row[row].append(metric)
+    if nan_by_row:
+        texts = np.array(["/".join(names) for names in nan_by_row.values()], dtype=object)
+        coordinates[NAN_METRICS] = layout.variable(np.array(list(nan_by_row)), texts, "")
     return coordinates
 
 

@@ -1,5 +1,6 @@
 """A Dataset from records in hand, or from a plain table of scores."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from stepgrid.results._known_tasks import chance_of, directions_of
 from stepgrid.results._names import (
     DIMENSIONS,
     IMPORTED,
+    NAN_METRICS,
     RESERVED,
     checkpoint_name,
     metric_name,
@@ -135,7 +137,11 @@ def _with_mixed_tasks_apart(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _metric_columns(table: pd.DataFrame) -> list[str]:
-    others = [name for name in table if name not in RESERVED and not str(name).startswith("Unnamed:")]
+    others = [
+        name
+        for name in table
+        if name not in (*RESERVED, NAN_METRICS) and not str(name).startswith("Unnamed:")
+    ]
     metrics = [name for name in others if pd.api.types.is_numeric_dtype(table[name])]
     if not metrics:
         raise InputError(
@@ -147,7 +153,7 @@ def _metric_columns(table: pd.DataFrame) -> list[str]:
 def _warn_about_unused_columns(table: pd.DataFrame, metrics: list[str]) -> None:
     """FLOPs follow from parameters and tokens, and a hyperparameter from its family."""
     hyperparameters = hyperparameter_names(table["family"].astype(str).unique())
-    used = {*metrics, *_KNOWN_COLUMNS, *SETTING_COLUMNS, "chance", *hyperparameters}
+    used = {*metrics, *_KNOWN_COLUMNS, *SETTING_COLUMNS, "chance", NAN_METRICS, *hyperparameters}
     used |= {"flops"} if {"params", "tokens"} <= set(table) else set()
     used |= RESERVED if "status" in table else set()  # As in an export.
     filled = table.dropna(axis=1, how="all")
@@ -162,6 +168,8 @@ def _cell_of_row(
     row: Mapping[Any, Any], values: Mapping[Any, Any], directions: Mapping[str, bool], source: str
 ) -> CellResult:
     metrics = {metric_name(str(name)): float(value) for name, value in values.items() if not pd.isna(value)}
+    if isinstance(row.get(NAN_METRICS), str):
+        metrics = dict.fromkeys(filter(None, row[NAN_METRICS].split("/")), math.nan) | metrics
     status = row.get("status")
     if status not in ("failed", "pending"):
         status = "done" if metrics else "absent"
@@ -195,8 +203,10 @@ def merge_cells(cells: Iterable[CellResult]) -> list[CellResult]:
 
 
 def _merged(first: CellResult, second: CellResult) -> CellResult:
+    """A number takes the place of NaN."""
+    known = {name: value for name, value in first.metrics.items() if not math.isnan(value)}
     for name, value in second.metrics.items():
-        if first.metrics.get(name, value) != value:
+        if known.get(name, value) != value and not math.isnan(value):
             raise InputError(
                 f"{first.provenance.source} and {second.provenance.source} give different values for {name} "
                 f"of {first.task.label} at {step_name(*first.checkpoint)}: {first.metrics[name]} and "
@@ -214,6 +224,6 @@ def _merged(first: CellResult, second: CellResult) -> CellResult:
     return replace(
         second,
         task=task,
-        metrics={**first.metrics, **second.metrics},
+        metrics={**first.metrics, **second.metrics, **known},
         provenance=replace(second.provenance, **counts),
     )

@@ -21,6 +21,8 @@ _TEXTS = ["status", "error", "method"]
 _COORDINATES = ["params", "tokens", "flops", "commit", "same_weights_as", "chance"]
 RESERVED = {*DIMENSIONS, *_TEXTS, *_COORDINATES, "doc_id"}  # No metric may take one of these names.
 
+NAN_METRICS = "nan_metrics"  # A coordinate: the scores that a cell recorded as NaN, with slashes between.
+NOT_FINITE = "NaN or infinite"  # In the error of a cell that failed since its model gave such a number.
 DIRECTION_OF = "direction_of_"  # With a metric's name, an attribute of that metric.
 CURRENT_RULES = "3"  # The edition of the rules of scoring. The first release recorded none.
 NO_REFERENCE = "none"  # The reference of a run's first step, under reference="previous".

@@ -187,18 +187,20 @@ def from_frame(frame: pd.DataFrame, names: Sequence[str] = SCHEMA.names) -> pa.T
     return filled(columns, len(frame), names)
 
 
-def metric_values(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dict[str, MetricValues]:
-    """Each metric's values, other than NaN, and the rows that have them."""
+def metric_values(
+    frame: pd.DataFrame, only: Sequence[str] | None = None, *, nan: bool = False
+) -> dict[str, MetricValues]:
+    """Each metric's values other than NaN, and the rows that have them. With `nan`, those that are NaN."""
     maps = pa.table({"maps": pa.array(frame["metrics"])})["maps"].combine_chunks()
     offsets = maps.offsets.to_numpy()
     inside = slice(offsets[0], offsets[-1])
     names = maps.keys[inside].dictionary_encode()
     rows = np.repeat(np.arange(len(frame), dtype=np.int32), np.diff(offsets))
     values, codes = maps.items[inside].to_numpy(zero_copy_only=False), names.indices.to_numpy()
-    is_known = ~np.isnan(values)
+    is_wanted = np.isnan(values) == nan
     found = (
-        (name, np.flatnonzero((codes == code) & is_known))
-        for code, name in enumerate(names.dictionary.to_pylist())
+        (name, np.flatnonzero((codes == code) & is_wanted))
+        for code, name in enumerate(names.dictionary.to_pylist() if is_wanted.any() else [])
         if only is None or name in only
     )
     return {name: MetricValues(rows[at], values[at]) for name, at in found if len(at)}
