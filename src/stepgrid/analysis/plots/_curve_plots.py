@@ -22,12 +22,12 @@ from stepgrid.analysis.plots._figures import (
     set_title,
     set_x_axis,
 )
-from stepgrid.analysis.plots._styles import Curve, Models, Style, curves
+from stepgrid.analysis.plots._styles import Curve, Look, Models, Style, curves
 from stepgrid.errors import InputError
 from stepgrid.labels import UNNAMED
 from stepgrid.results import is_perplexity
 
-_DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
+_MARKERS = {"circle": "o", "square": "s", "triangle": "^", "diamond": "D", "inverted_triangle": "v"}
 _MOST_MARKERS = 200  # A training log has a value at nearly every step.
 _MOST_HEATMAPS = 4
 _ONE_SEED: dict[str, Any] = {"lw": 0.6, "alpha": 0.6}
@@ -107,10 +107,9 @@ def _charts(dataset: xr.Dataset, metrics: Sequence[str], layout: Layout) -> Iter
 
 def _draw(panel: Any, chart: _Chart, style: Style) -> None:
     for curve in chart.curves:
-        name, tint, dashes = style.look_of(curve.model)
-        marker = "o" if len(curve.x) <= _MOST_MARKERS else ""
-        line = {"ls": _DASHES[dashes % len(_DASHES)], "lw": 1.3, "marker": marker, "ms": 2.2}
-        panel.plot(curve.x, curve.mean, color=tint, label=name, **line)
+        look = style.look_of(curve.model)
+        tint, line = look.colour, _line_of(look) | ({} if len(curve.x) <= _MOST_MARKERS else {"marker": ""})
+        panel.plot(curve.x, curve.mean, color=tint, label=look.title, lw=1.3, **line)
         for x, values in curve.seeds.values():
             panel.plot(
                 x, values, color=tint, **line | {"marker": "." if len(x) <= _MOST_MARKERS else ""} | _ONE_SEED
@@ -128,10 +127,13 @@ def _draw(panel: Any, chart: _Chart, style: Style) -> None:
     panel.set_axisbelow(True)
 
 
+def _line_of(look: Look) -> dict[str, Any]:
+    return {"ls": (0, look.dashes) if look.dashes else "-", "marker": _MARKERS[look.marker], "ms": 2.2}
+
+
 def _legend(style: Style, drawn: Sequence[Curve], *, has_chance: bool) -> list[Any]:
     handles: list[Any] = [
-        Line2D([], [], label=name, color=tint, ls=_DASHES[dashes % len(_DASHES)])
-        for name, tint, dashes in style.legend()
+        Line2D([], [], label=look.title, color=look.colour, **_line_of(look)) for look in style.legend()
     ]
     if any(curve.seeds for curve in drawn):
         handles.append(Line2D([], [], color="0.3", label="each seed, since\ntheir steps differ", **_ONE_SEED))

@@ -24,6 +24,7 @@ RANGE_OF_SEEDS, STANDARD_ERROR = "range of seeds", "± standard error"
 Model = tuple[int, int]  # Its positions along `family` and `size`.
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
 DISTINCT_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+_MARKERS = ["circle", "square", "triangle", "diamond", "inverted_triangle"]
 
 
 @dataclass(frozen=True)
@@ -124,14 +125,14 @@ class Grouping:
         count = len(self.titles)
         if self.is_ordered and count > 1:
             return ordered_colours(count)
-        return [DISTINCT_COLOURS[n % len(DISTINCT_COLOURS)] for n in range(count)]
+        return DISTINCT_COLOURS[:count] if count <= len(DISTINCT_COLOURS) else ordered_colours(count, "turbo")
 
 
-def ordered_colours(count: int) -> list[str]:
-    """Two or more along viridis, of which the last is the darkest."""
+def ordered_colours(count: int, palette: str = "viridis") -> list[str]:
+    """Two or more along a palette, of which the last is the darkest."""
     from matplotlib import colormaps, colors
 
-    return [colors.to_hex(colormaps["viridis"](0.85 * (1 - n / (count - 1)))) for n in range(count)]
+    return [colors.to_hex(colormaps[palette](0.85 * (1 - n / (count - 1)))) for n in range(count)]
 
 
 class Models:
@@ -193,7 +194,19 @@ def _grouping(name: str, titles: dict[Model, str], places: dict[Model, Any], *, 
 class Look(NamedTuple):
     title: str
     colour: str
-    dashes: int  # The number of a pattern, of which 0 is a solid line.
+    pattern: int  # The number of a way to draw the line and its points, of which 0 is solid with circles.
+
+    @property
+    def dashes(self) -> tuple[float, ...]:
+        """The lengths of dash and gap in turn, in widths of the line. No two patterns have the same."""
+        if self.pattern == 0:
+            return ()
+        n_dots, length = (self.pattern - 1) % 3, 4 + 5 * ((self.pattern - 1) // 3)
+        return (length, 1.5, *[1, 1.5] * n_dots)
+
+    @property
+    def marker(self) -> str:
+        return _MARKERS[self.pattern % len(_MARKERS)]
 
 
 class Style:
@@ -209,10 +222,10 @@ class Style:
         self._colours = self._hues.colours
 
     def look_of(self, model: Model) -> Look:
-        hue, dashes = self._hues.group_of[model], self._rest.group_of[model]
+        hue, pattern = self._hues.group_of[model], self._rest.group_of[model]
         if len(self._rest.titles) == 1 and self._hues.name == "family":
-            dashes = hue  # There may be more families than colours.
-        return Look(self._models.name_of(model), self._colours[hue], dashes)
+            pattern = hue  # So that families can be told apart without colour.
+        return Look(self._models.name_of(model), self._colours[hue], pattern)
 
     def legend(self) -> list[Look]:
         """An entry for each model if that is short, and otherwise for each colour and each pattern."""
@@ -223,7 +236,7 @@ class Style:
         members = {group: model for model, group in hues.group_of.items()}
         has_patterns = len(rest.titles) > 1
         looks = [
-            Look(title, self._colours[n], 0 if has_patterns else self.look_of(members[n]).dashes)
+            Look(title, self._colours[n], 0 if has_patterns else self.look_of(members[n]).pattern)
             for n, title in enumerate(hues.titles)
         ]
         return looks + [Look(title, "0.2", n) for n, title in enumerate(rest.titles) if has_patterns]
