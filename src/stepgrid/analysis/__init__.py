@@ -35,17 +35,23 @@ from stepgrid.analysis.items import (
     item_agreement,
     learned_at,
 )
+from stepgrid.analysis.judging import Finding, Findings, TaskFinding, Verdict, findings
 from stepgrid.analysis.plots import plot
 from stepgrid.analysis.report import render
 from stepgrid.analysis.scaling import scaling_law
 
 __all__ = [
+    "Finding",
+    "Findings",
+    "TaskFinding",
+    "Verdict",
     "acquisition_agreement",
     "age_of_acquisition",
     "breakpoints",
     "decision_accuracy",
     "decline",
     "emergence",
+    "findings",
     "forgetting_events",
     "group",
     "item_agreement",

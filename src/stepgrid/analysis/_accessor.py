@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from stepgrid.analysis import _table, comparing, curves, plots, scaling
+from stepgrid.analysis import _table, comparing, curves, judging, plots, scaling
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,6 +27,7 @@ class Dynamics:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._dataset = dataset
 
+    findings = _method(judging.findings)
     seed_spread = _method(curves.seed_spread)
     emergence = _method(curves.emergence)
     decline = _method(curves.decline)

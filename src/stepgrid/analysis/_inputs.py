@@ -216,10 +216,11 @@ def scores_in(dataset: xr.Dataset) -> list[str]:
 
 
 def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
-    """NaN unless the metric is a share of right choices."""
+    """NaN unless the metric is a share of right choices. A table may have percentages, which are none."""
     applies = metric == "gold_prob" or (metric.partition("_")[0] == "acc" and "_stderr" not in metric)
     if applies and "chance" in dataset.coords and not _made_from(dataset[metric], metric):
-        return dataset["chance"].reset_coords(drop=True)
+        chance = dataset["chance"].reset_coords(drop=True)
+        return chance.where(~any_by(dataset[metric].reset_coords(drop=True) > 1, *chance.dims))
     return xr.DataArray(np.nan)
 
 

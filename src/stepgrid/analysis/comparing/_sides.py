@@ -120,7 +120,7 @@ def _sides(cells: Sequence[Key], selection: Mapping[str, Any]) -> list[Side]:
     runs = {checkpoint.labels[:3] for checkpoint in chosen}
     sides = sides_of(cell for cell in cells if cell[:3] in runs)
     if means_last(selection.get("step")):
-        return at_last_steps(sides)
+        return _at_last_steps(sides)
     steps = {checkpoint.labels[3] for checkpoint in select(chosen, step=selection.get("step"))}
     return [side for side in sides if side.step in steps]
 
@@ -139,7 +139,7 @@ def sides_of(cells: Iterable[Key]) -> list[Side]:
     return sorted(sides, key=lambda side: (side.family, side.size, side.step, side.task))
 
 
-def at_last_steps(sides: Sequence[Side]) -> list[Side]:
+def _at_last_steps(sides: Sequence[Side]) -> list[Side]:
     """For each model and task, the last step that at least half of its seeds have reached."""
     ranked = sorted(sides, key=lambda side: (len(side.seeds) >= len(side.left_out), side.step))
     return list({(side.family, side.size, side.task): side for side in ranked}.values())

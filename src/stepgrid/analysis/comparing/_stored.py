@@ -13,9 +13,10 @@ from stepgrid.analysis._inputs import check_metric, direction, is_a_skill, share
 from stepgrid.analysis.comparing._answers import Comparison, as_table, differences_of
 from stepgrid.analysis.comparing._difference import Difference
 from stepgrid.analysis.comparing._scores import ScoresByCell
-from stepgrid.analysis.comparing._sides import Pair, at_last_steps, pairs_of, sides_of
+from stepgrid.analysis.comparing._sides import Pair, pairs_of, sides_of
 from stepgrid.analysis.curves import counts_of
 from stepgrid.errors import InputError, NotFoundError
+from stepgrid.labels import model_name
 from stepgrid.results import has_values, main_metrics, members_by_group
 from stepgrid.store import items_behind
 
@@ -47,23 +48,32 @@ def compare_results(
     return as_table(comparisons, share("confidence", confidence))
 
 
-def compare_with_leaders(dataset: xr.Dataset, metrics: Mapping[str, str]) -> pd.DataFrame | None:
+def compare_with_leaders(
+    dataset: xr.Dataset, metrics: Mapping[str, str], last_steps: Mapping[tuple[str, str], int | None]
+) -> pd.DataFrame | None:
     """For each task and size, the family that ends best against each of the others. None if there are none.
 
-    The best is known only once all are seen, so the correction counts every pair of families.
+    The best is known only once all are seen, so the correction counts every pair of families. `last_steps`
+    says where to compare, by task and name of model.
     """
     comparisons, n_tests = [], 0
     for metric, scores in _scores_by_metric(dataset, metrics):
         up = direction(dataset, metric) * is_a_skill(metric)
         rivals = defaultdict(list)
-        ends = at_last_steps(sides_of(scores.cells)) if up else []
+        ends = [
+            side
+            for side in sides_of(scores.cells)
+            if up and side.step == last_steps.get((side.task, model_name(side.family, side.size)))
+        ]
         for side, found in zip(ends, scores.gather([side.cells for side in ends]), strict=True):
             if math.isfinite(mean := found.values.mean()):
                 rivals[side.task, side.size].append((up * mean, side))
         pairs = []
         for (task, size), ranked in rivals.items():
             leader, *others = (side for _, side in sorted(ranked, key=lambda rival: -rival[0]))
-            pairs += [Pair.of(leader, other, {"size": size, "task": task}) for other in others]
+            for other in others:
+                sides = {"families": (leader.family, other.family), "steps": (leader.step, other.step)}
+                pairs.append(Pair.of(leader, other, {"size": size, "task": task, **sides}))
             n_tests += math.comb(len(ranked), 2)
         comparisons += _compared(dataset, scores, pairs, None, passes_over=InputError)
     return as_table(comparisons, 0.95, n_tests) if comparisons else None

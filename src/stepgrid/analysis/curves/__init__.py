@@ -1,7 +1,7 @@
 """Statistics of learning curves."""
 
 from stepgrid.analysis.curves._breakpoints import breakpoints
-from stepgrid.analysis.curves._grouping import group
+from stepgrid.analysis.curves._grouping import group, mean_of_tasks
 from stepgrid.analysis.curves._runs import outlier_runs, seed_spread, twins
 from stepgrid.analysis.curves._shapes import (
     CLEAR_GAIN,

@@ -72,6 +72,11 @@ def group(
     return grouped.transpose(..., "task")
 
 
+def mean_of_tasks(dataset: xr.Dataset) -> xr.Dataset:
+    """As `group` with `weights="tasks"`, of all the Dataset's tasks."""
+    return _pooled(dataset, shares_by_metric(dataset, "tasks"))
+
+
 def _selected_with_members(dataset: xr.Dataset, selectors: Mapping[str, Any]) -> xr.Dataset:
     if "task" not in dataset.coords:
         raise InputError("This Dataset has no tasks to group. Give one from `open_results` or `evaluate`.")

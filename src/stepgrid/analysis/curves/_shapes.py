@@ -120,11 +120,25 @@ class Level:
 
     def clarity(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Each value's gain over the start, in standard errors. NaN where those are not known."""
-        _, gains, in_logs = self._gains(values)
+        with np.errstate(all="ignore"):
+            return self._gains(values)[1] / self._errors_of_gains(values, errors)
+
+    def gain_at_the_end(self, values: np.ndarray, errors: np.ndarray) -> tuple[float, float, float]:
+        """The last value's gain over the start, its standard error, and the room that there was to gain.
+
+        A share can rise to 1, and a loss can fall to 0. Any other score has as much room as its start's size.
+        """
+        start, gains, in_logs = self._gains(values)
+        is_a_share = self.up > 0 and not in_logs and 0 <= values.min() <= values.max() <= 1
+        room = 1 - start if is_a_share else abs(start)
+        return gains[-1], self._errors_of_gains(values, errors)[-1], room
+
+    def _errors_of_gains(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        *_, in_logs = self._gains(values)
         with np.errstate(all="ignore"):
             errors = errors / values if in_logs else errors
-            of_start = errors[0] if np.isnan(self.chance) and np.isfinite(errors[0]) else 0
-            return gains / np.hypot(errors, of_start)
+        of_start = errors[0] if np.isnan(self.chance) and np.isfinite(errors[0]) else 0
+        return np.hypot(errors, of_start)
 
     def _gains(self, values: np.ndarray) -> tuple[float, np.ndarray, bool]:
         """The start, each value's gain over it, and whether both are in logarithms."""

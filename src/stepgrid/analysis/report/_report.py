@@ -1,41 +1,38 @@
 """The report: one HTML file that holds its own data, pictures and charting library."""
 
-import base64
-import io
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from stepgrid._support import counted, listing, named_steps
-from stepgrid.analysis._inputs import chance_level, error_name, name_of_model, scores_in
-from stepgrid.analysis.curves import twins
-from stepgrid.analysis.plots import Curve, Models, Style, curves, plot
-from stepgrid.analysis.report._findings import CLEAR_DECLINE, CLEAR_GAIN, Findings
-from stepgrid.errors import InputError
-from stepgrid.labels import model_name, run_name
-from stepgrid.results import (
-    CHECKPOINT,
-    LOGGED,
-    RUN,
-    ModelResults,
-    by_model,
-    cell_table,
-    checkpoint_name,
-    is_perplexity,
-    main_metrics,
+from stepgrid.analysis._inputs import name_of_model
+from stepgrid.analysis.comparing import compare_with_leaders
+from stepgrid.analysis.curves import CLEAR_GAIN, outlier_runs, twins
+from stepgrid.analysis.judging import (
+    CLEAR_DECLINE,
+    LARGE_GAIN,
+    Findings,
+    Outline,
+    TaskFinding,
+    Verdict,
+    place_of,
 )
+from stepgrid.analysis.report._charts import chart_data
+from stepgrid.analysis.report._pictures import pictures_of
+from stepgrid.labels import UNNAMED, model_name, run_name
+from stepgrid.results import CHECKPOINT, LOGGED, RUN, cell_table, checkpoint_name
 
-_ROWS = 200
+_MOST_ROWS = 200
 _UNUSED_COORDINATES = ["params", "tokens", "flops", "same_weights_as", "chance"]
-_MOST_ENTRIES = 4096  # Of one checkpoint's array. A larger one has a value for each token, say.
-_MOST_ARRAYS = 40
+_NUMBER = re.compile(r"((?:(?<==)-)?\d+\.?\d*(?:e[-+]?\d+)?)([kmbt](?![a-z]))?")
+_SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 
 
 def render(
@@ -46,106 +43,122 @@ def render(
     from bokeh.resources import Resources
 
     cells = cell_table(dataset[["status", "error", "method", "n_truncated"]].drop_vars(_UNUSED_COORDINATES))
-    tasks, main, models = dataset["task"].values.tolist(), main_metrics(dataset), list(by_model(dataset))
-    findings = Findings(dataset, main, models)
-    by_settings = defaultdict(list)
-    for task, settings in json.loads(dataset.attrs["settings"]).items():
-        by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
     checkpoints = cells[cells["method"] != LOGGED].drop_duplicates(CHECKPOINT)
-    extent = {"model": models, "checkpoint": checkpoints, "task": tasks}
-    assets = files("stepgrid.analysis.report")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(assets.joinpath("report.html").read_text("utf-8")).render(
-        title=title,
-        extent=listing(counted(len(these), noun) for noun, these in extent.items()),
-        statuses=listing(f"{count:,} {status}" for status, count in cells["status"].value_counts().items()),
-        data=_chart_data(dataset, main, models),
-        models=[name_of_model(model.dataset) for model in models],
-        model_name=model_name,
-        pictures=_pictures_of(arrays or {}),
-        tasks=findings.tasks,
-        has_chance=any(np.isfinite(task.chance) for top in findings.tasks for task in [top, *top.members]),
-        declines=findings.declines[:_ROWS],
-        more_declines=max(0, len(findings.declines) - _ROWS),
-        outliers=findings.outliers[:_ROWS],
-        clear_gain=CLEAR_GAIN,
-        clear_decline=CLEAR_DECLINE,
+    outline = Outline(dataset)
+    findings = Findings(outline)
+    models = sorted(outline.models, key=lambda model: (_by_value(model.dataset["family"].item()), model.size))
+    extent = {"model": models, "checkpoint": checkpoints, "task": dataset["task"]}
+    tasks = [task for top in findings.tasks for task in [top, *top.members]]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests.update(nan=math.isnan)
+    environment.filters.update(with_commas="{:,}".format)
+    environment.globals.update(
         counted=counted,
-        warnings=[*notes, *_truncation(cells), *(_twins(dataset) if main else [])],
+        listing=listing,
+        model_name=model_name,
+        checkpoint_name=checkpoint_name,
+        Verdict=Verdict,
+        CLEAR_GAIN=CLEAR_GAIN,
+        CLEAR_DECLINE=CLEAR_DECLINE,
+        LARGE_GAIN=LARGE_GAIN,
+        MOST_ROWS=_MOST_ROWS,
+    )
+    return environment.get_template("report.html").render(
+        title=title,
+        extent=listing(counted(len(these), noun) for noun, these in extent.items() if len(these)),
+        statuses=cells["status"].value_counts().to_dict(),
+        findings=findings,
+        averaged=outline.averaged,
+        has_chance=any(np.isfinite(task.chance) for task in tasks),
+        emerging={task.name for task in tasks if _has_more_to_show(task)},
+        model_order=_ranks(name_of_model(model.dataset) for model in models),
+        size_order=_ranks(dataset["size"].values),
+        verdict_order=_ranks(sorted({place_of(each) for task in tasks for each in _findings_of(task)})),
+        place_of=place_of,
+        text_order=lambda texts: _ranks(sorted(set(texts), key=_by_value)),
+        data=chart_data(dataset, outline, findings, models),
+        comparisons=_comparisons(dataset, outline, findings),
+        outliers=_outliers(outline),
+        pictures=pictures_of(arrays or {}),
+        warnings=[*_divergences(findings), *notes, *_truncation(cells), *_twins(dataset, outline)],
         failures=list(_failures(cells)),
-        settings=[(text or "none", listing(names, 12)) for text, names in by_settings.items()],
-        software={
-            name: value
-            for name, value in dataset.attrs.items()
-            if name.endswith(("_version", "_paths", "backend")) and value
-        },
-        methods=listing(filter(None, cells["method"].unique())),
+        settings=_settings(dataset, cells),
         commits=[(checkpoint_name(row), row.commit) for row in checkpoints.itertuples() if row.commit],
         libraries=Resources("inline", components=["bokeh", "bokeh-api"]).js_raw,
-        scripts=[
-            assets.joinpath(name).read_text("utf-8") for name in ("report_curves.js", "report_tables.js")
-        ],
     )
 
 
-def _chart_data(dataset: xr.Dataset, main: dict[str, str], models: list[ModelResults]) -> dict[str, Any]:
-    tasks = dataset["task"].values.tolist()
-    charts: dict[str, list[Any]] = {task: [] for task in tasks}
-    for metric in scores_in(dataset):
-        chances = _numbers(np.broadcast_to(chance_level(dataset, metric), len(tasks)))
-        needed = [metric, "status", *filter(None, [error_name(dataset, metric)])]
-        of_models = [curves(model.dataset[needed].compute(), metric) for model in models]
-        for task, chance, *of_task in zip(tasks, chances, *of_models, strict=True):
-            if lines := [_line(number, curve) for number, drawn in enumerate(of_task) for curve in drawn]:
-                chart = {"metric": metric, "log": is_perplexity(metric), "chance": chance, "lines": lines}
-                charts[task].insert(0 if metric == main.get(task) else len(charts[task]), chart)
-    return {
-        **_styles(Models(dataset, [(model.family, model.size) for model in models])),
-        "tasks": [{"name": task, "charts": charts[task]} for task in charts if charts[task]],
-    }
+def _by_value(label: str) -> list[tuple[str, float]]:
+    """What a label is sorted by, so that 70m comes before 1.4b, and lr=3e-5 before lr=1e-4."""
+    parts = [*_NUMBER.split(label.lower()), "-inf", ""]  # A text, a number and its scale, over and over.
+    triples = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    return [(text, float(number) * _SCALES.get(scale, 1)) for text, number, scale in triples]
 
 
-def _styles(models: Models) -> dict[str, Any]:
-    """For each choice of panels and of colours that the page offers, how every model looks."""
-    groupings = models.varying() if models.hyperparameters else []
-    names = [grouping.name for grouping in groupings]
-    return {
-        "models": list(map(models.name_of, models.all)),
-        "groupings": [
-            {"name": by.name, "titles": by.titles, "groups": [by.group_of[model] for model in models.all]}
-            for by in groupings
-        ],
-        "looks": {
-            f"{hue}/{col}": [look[1:] for look in map(Style(models, hue, col).look_of, models.all)]
-            for hue, col in product(names or [""], ["", *names])
-        },
-    }
+def _ranks(in_order: Iterable[Any]) -> dict[Any, int]:
+    return {each: rank for rank, each in enumerate(in_order)}
 
 
-def _line(model: int, curve: Curve) -> dict[str, Any]:
-    spread = [_numbers(curve.low), _numbers(curve.high)] if curve.band else None
-    line = {"model": model, "steps": curve.x.tolist(), "mean": _numbers(curve.mean)}
-    return line | {"range": spread, "band": curve.band}
+def _findings_of(task: TaskFinding) -> list[Any]:
+    return [task.finding, *task.by_model.values()]
 
 
-def _numbers(values: np.ndarray) -> list[float | None]:
-    return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
+def _has_more_to_show(task: TaskFinding) -> bool:
+    """Whether it gets a row of verdicts by model."""
+    verdicts = {finding.verdict for finding in task.by_model.values()}
+    differ = task.is_judged and len(verdicts) > 1
+    return task.finding.is_learned or differ or any(map(_has_more_to_show, task.members))
 
 
-def _failures(cells: Any) -> Iterator[tuple[str, int, str]]:
-    """Each error, its number of cells, and the first of them."""
-    for error, rows in cells[cells["status"] == "failed"].groupby("error"):
-        places = (f"{row.task} at {checkpoint_name(row)}" for row in rows.itertuples())
-        yield error, len(rows), listing(places, 5)
+def _comparisons(dataset: xr.Dataset, outline: Outline, findings: Findings) -> list[Any]:
+    tasks = [task for task in findings.tasks if task.direction and task.name not in outline.averaged]
+    if dataset.sizes["family"] < 2 or not tasks:
+        return []
+    ends = {(task.name, model): each.last_step for task in tasks for model, each in task.by_model.items()}
+    table = compare_with_leaders(dataset, {task.name: task.metric for task in tasks}, ends)
+    return [] if table is None else table.sort_values("p_value", kind="stable").to_dict("records")
 
 
-def _truncation(cells: Any) -> list[str]:
+def _outliers(outline: Outline) -> list[Any]:
+    """The furthest first."""
+    rows = []
+    for model in (model.dataset for model in outline.models if model.dataset.sizes["seed"] > 2):
+        for metric in set(outline.metrics.values()):
+            tasks = [task for task in model["task"].values if outline.metrics.get(task) == metric]
+            values = model[[metric]].sel(task=tasks)
+            rows += outlier_runs(values.where(np.isfinite(values)), metric).assign(metric=metric).itertuples()
+    return sorted(rows, key=lambda row: -abs(row.z))
+
+
+def _divergences(findings: Findings) -> Iterator[str]:
+    by_run = defaultdict(list)
+    for each in findings.divergences:
+        by_run[each.run].append(each)
+    for run, found in by_run.items():
+        curves = (
+            " of ".join(part for part in (each.metric, each.task) if part not in ("", UNNAMED))
+            for each in found
+        )
+        step = min(each.step for each in found)
+        which = listing(curves, 12)
+        yield f"{run} diverged at step {step:,}. These end in values that are not finite: {which}."
+
+
+def _truncation(cells: pd.DataFrame) -> list[str]:
     worst = cells[cells["n_truncated"] > 0].groupby("task")["n_truncated"].max()
     tasks = listing((f"{task} (up to {count:.0f} items)" for task, count in worst.items()), 12)
     return [f"Prompts were truncated to fit the model in {tasks}."] if len(worst) else []
 
 
-def _twins(dataset: xr.Dataset) -> Iterator[str]:
+def _twins(dataset: xr.Dataset, outline: Outline) -> Iterator[str]:
+    if not outline.metrics:
+        return
     found = twins(dataset).query("not expected and n_scores >= 3")
     for key, rows in found.groupby([*RUN, *(f"twin_{name}" for name in RUN)]):
         run, twin, steps = run_name(*key[:3]), run_name(*key[3:]), named_steps(rows["step"], 12)
@@ -154,36 +167,17 @@ def _twins(dataset: xr.Dataset) -> Iterator[str]:
         yield f"{run} has exactly the scores of {twin} at {steps}. Their weights may be mislabelled."
 
 
-class Picture(NamedTuple):
-    title: str
-    images: dict[str, str]  # A PNG in base64, by the kind of plot.
-    problem: str = ""  # Why it is not drawn.
+def _failures(cells: pd.DataFrame) -> Iterator[tuple[Any, list[str]]]:
+    """Each error, and all of its cells."""
+    for error, rows in cells[cells["status"] == "failed"].groupby("error"):
+        yield error, [f"{row.task} at {checkpoint_name(row)}" for row in rows.itertuples()]
 
 
-def _pictures_of(arrays_by_task: Mapping[str, xr.Dataset]) -> list[Picture]:
-    pictures: list[Picture] = []
-    for task, arrays in arrays_by_task.items():
-        for name, values in arrays.items():
-            if values.dtype.kind not in "biuf":
-                continue
-            title = f"{task}: {name}"
-            entries = math.prod(size for dim, size in values.sizes.items() if dim not in CHECKPOINT)
-            if entries > _MOST_ENTRIES or sum(bool(picture.images) for picture in pictures) == _MOST_ARRAYS:
-                pictures.append(Picture(title, {}, "It is left out to keep this page small."))
-                continue
-            try:
-                loaded = arrays[[name]].compute()
-                images = {kind: _png(loaded, str(name), kind) for kind in ("heatmap", "curves")}
-                pictures.append(Picture(title, images))
-            except InputError as error:
-                pictures.append(Picture(title, {}, str(error)))
-    return pictures
-
-
-def _png(arrays: xr.Dataset, name: str, kind: str) -> str:
-    import matplotlib.pyplot as plt
-
-    figure, content = plot(arrays, name, kind=kind), io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
-    plt.close(figure)
-    return base64.b64encode(content.getvalue()).decode()
+def _settings(dataset: xr.Dataset, cells: pd.DataFrame) -> list[tuple[str, str]]:
+    by_settings = defaultdict(list)
+    for task, settings in json.loads(dataset.attrs["settings"]).items():
+        by_settings[", ".join(f"{name}={value!r}" for name, value in settings.items())].append(task)
+    rows = [(text or "no settings", listing(tasks, 12)) for text, tasks in by_settings.items()]
+    rows.append(("method", listing(filter(None, cells["method"].unique()))))
+    rows += [row for row in dataset.attrs.items() if row[0].endswith(("_version", "_paths", "backend"))]
+    return [(name, value) for name, value in rows if value]
