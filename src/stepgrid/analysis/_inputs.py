@@ -217,7 +217,8 @@ def scores_in(dataset: xr.Dataset) -> list[str]:
 
 def chance_level(dataset: xr.Dataset, metric: str) -> xr.DataArray:
     """NaN unless the metric is a share of right choices. A table may have percentages, which are none."""
-    applies = metric == "gold_prob" or (metric.partition("_")[0] == "acc" and "_stderr" not in metric)
+    is_an_accuracy = metric.lower().partition("_")[0] in ("acc", "accuracy") and "_stderr" not in metric
+    applies = is_an_accuracy or metric == "gold_prob"
     if applies and "chance" in dataset.coords and not _made_from(dataset[metric], metric):
         chance = dataset["chance"].reset_coords(drop=True)
         return chance.where(~any_by(dataset[metric].reset_coords(drop=True) > 1, *chance.dims))

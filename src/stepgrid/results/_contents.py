@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid.labels import plain_label
+from stepgrid.results._known_tasks import directions_of
 from stepgrid.results._names import CHOICE_METRICS, DIMENSIONS, is_score
 
 _HEADLINES = [
@@ -64,7 +65,9 @@ def main_metric_among(names: Iterable[str]) -> str | None:
 
 def _ranked(names: Iterable[str]) -> list[str]:
     scores = [n for n in names if is_score(n) and n not in CHOICE_METRICS]
-    return sorted(scores, key=lambda name: _HEADLINES.index(name) if name in _HEADLINES else len(_HEADLINES))
+    places = {name: place for place, name in enumerate(_HEADLINES)}
+    directed = directions_of(scores, {})
+    return sorted(scores, key=lambda name: (places.get(name.lower(), len(places)), name not in directed))
 
 
 def members_among(settings_by_task: Mapping[str, Settings], group: str, names: Iterable[str]) -> list[str]:

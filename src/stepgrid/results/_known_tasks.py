@@ -74,6 +74,6 @@ def directions_of(metrics: Iterable[str], stated: Mapping[str, Any]) -> dict[str
     for name in (name for name in metrics if "_stderr" not in name):
         if isinstance(stated.get(name), bool):
             directions[name] = stated[name]
-        elif _HIGHER.match(name) or _LOWER.match(name):
-            directions[name] = not _LOWER.match(name)
+        elif _HIGHER.match(name.lower()) or _LOWER.match(name.lower()):
+            directions[name] = not _LOWER.match(name.lower())
     return directions

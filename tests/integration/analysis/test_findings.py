@@ -76,6 +76,12 @@ VERDICTS = {
     "a head start and a gain": (curve([0.8, 0.8, 0.8, 0.95]), "learned from step 1,000"),
     "flat percentages": (curve([50, 50.2, 49.8, 50], error=1), "not learned"),
     "a loss that falls": (curve([10, 9, 3, 2], metric="loss"), "learned from step 100"),
+    "a loss in capitals": (curve([10, 9, 3, 2], metric="Val Loss"), "learned from step 100"),
+    "a loss beside a metric with no direction": (
+        curve([10, 9, 3, 2], metric="val_loss", grad_norm=1.0),
+        "learned from step 100",
+    ),
+    "one step of Accuracy": (curve([0.76], [143000], metric="Accuracy"), "already at the first checkpoint"),
     "a loss that rises": (curve([3, 4, 5, 6], metric="loss"), "not learned"),
     "a loss that overflows": (curve([10, 2, np.inf, np.inf], metric="loss"), "diverged at step 100"),
     "a perplexity that starts infinite": (
