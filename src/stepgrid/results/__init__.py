@@ -28,7 +28,7 @@ from stepgrid.results._contents import (
     members_by_group,
     metric_names,
 )
-from stepgrid.results._dataset import build_dataset
+from stepgrid.results._dataset import build_dataset, count_in
 from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
 from stepgrid.results._from_table import (
     SETTING_COLUMNS,

@@ -228,12 +228,15 @@ def _ordered_sizes(cells: pd.DataFrame) -> list[str]:
     params = cells.groupby("size", observed=True)["params"].max()
 
     def count(size: str) -> float:
-        if not math.isnan(params[size]):
-            return params[size]
-        spelled = re.search(r"(\d+\.?\d*)([kmbt]?)$", size.lower())
-        return float(spelled[1]) * _SCALES.get(spelled[2], 1) if spelled else math.inf
+        return count_in(size) if math.isnan(params[size]) else params[size]
 
     return sorted(params.index, key=lambda size: (count(size), size))
+
+
+def count_in(size: str) -> float:
+    """The parameters that a label such as 1.4b spells. Infinite if it spells none."""
+    spelled = re.search(r"(\d+\.?\d*)([kmbt]?)$", size.lower())
+    return float(spelled[1]) * _SCALES.get(spelled[2], 1) if spelled else math.inf
 
 
 def _directions(abouts: Iterable[Mapping[str, Any]]) -> dict[str, int]:

@@ -278,4 +278,23 @@ def test_the_headline_the_tables_and_python_agree(seed, tmp_path):
         assert "diverged" not in best["verdict"].values
         assert (up * (are_learned["last"] - are_learned["chance"].fillna(are_learned["first"])) > 0).all()
         if "Ends best" in rows[task]:
-            assert words(rows[task]["Ends best"]).split()[:1] == best["model"].tolist()
+            assert re.findall(r"\w+", words(rows[task]["Ends best"]))[:1] == best["model"].tolist()
+
+
+def test_a_run_that_is_nan_throughout_has_diverged(tmp_path):
+    results = imported(tmp_path, "seed,step,loss\n0,0,10\n0,100,2\n1,0,nan\n1,100,nan")
+    [row] = rows_of(report_on(results), "overview")
+    assert words(row["Verdict"]) == "diverged at step 0 in seed 1"
+
+
+def test_a_model_that_lacks_the_main_metric_was_still_evaluated():
+    task = found(curve([10, 2], metric="loss", family="a"), curve([0.5, 0.9], family="b"))["piqa"]
+    assert (str(task.by_model["a"]), task.by_model["a"].reason) == ("cannot tell", "it has no acc")
+
+
+def test_no_model_ends_best_for_certain_while_another_lacks_its_last_scores(tmp_path):
+    rows = "a,0,0,9 a,0,9,2 a,1,0,9 a,1,9,2.1 b,0,0,9 b,0,9,1 b,1,0,9.1"
+    page = report_on(imported(tmp_path, "\n".join(["family,seed,step,loss", *rows.split()])))
+    [row] = rows_of(page, "overview")
+    assert words(row["Ends best"]) == "a, so far" and "last scores of b are missing" in row["Verdict"]
+    assert not rows_of(page, "comparisons")

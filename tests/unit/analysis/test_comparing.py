@@ -90,7 +90,7 @@ def test_the_last_step_is_each_sides_own_and_a_missing_seed_is_named(sweep):
     )
     row = found.iloc[0]
     assert (row["name_a"], row["name_b"]) == ("lr=3e-4 at step 20", "lr=1e-3 at step 10")
-    assert (row["n_seeds_a"], row["n_seeds_b"]) == (2, 3) and "seed 2 are left out" in row["answer"]
+    assert (row["n_seeds_a"], row["n_seeds_b"]) == (2, 3) and "out seed 2 of lr=3e-4" in row["answer"]
 
 
 def test_holms_correction_decides():
@@ -130,6 +130,78 @@ def test_a_perplexity_is_compared_in_logarithms():
     assert found["p_value"].item() == pytest.approx(stats.ttest_rel(*logs[0, :, 0]).pvalue)
 
 
+@pytest.mark.parametrize("truth", [(20, 20), (20, 30), (20, 600)])
+def test_an_interval_of_perplexities_covers_and_is_the_same_from_either_side(truth):
+    rows = [
+        (family, seed, step, mean * np.exp(0.05 * noise))
+        for family, mean, draws in zip("AB", truth, normal(2, 3, 400), strict=True)
+        for (seed, step), noise in np.ndenumerate(draws)
+    ]
+    dataset = to_dataset(pd.DataFrame(rows, columns=["family", "seed", "step", "perplexity"]))
+    found = paired_comparison(dataset, "perplexity", **A_AND_B)
+    mirrored = paired_comparison(dataset.isel(step=[0]), "perplexity", a=A_AND_B["b"], b=A_AND_B["a"])
+    gap = truth[0] - truth[1]
+    assert ((found["ci_low"] <= gap) & (gap <= found["ci_high"])).mean() >= 0.93
+    assert mirrored["ci_low"].item() == pytest.approx(-found["ci_high"][0])
+
+
+@pytest.mark.parametrize("ends", [[np.inf] * 3, [1, 1, np.inf]])
+def test_a_recipe_that_diverged_never_wins(ends):
+    curves = {"A": [[3, 2 + seed / 100] for seed in range(3)], "B": [[1, end] for end in ends]}
+    rows = [
+        (family, seed, step, loss)
+        for family, losses in curves.items()
+        for (seed, step), loss in np.ndenumerate(losses)
+    ]
+    table = pd.DataFrame(rows, columns=["family", "seed", "step", "loss"])
+    recorded = table.replace(np.inf, np.nan).assign(nan_metrics=np.where(np.isinf(table["loss"]), "loss", ""))
+    for dataset in to_dataset(table), to_dataset(recorded.assign(status="done")):
+        sides = {name: side | {"step": "last"} for name, side in A_AND_B.items()}
+        found = paired_comparison(dataset, "loss", **sides).iloc[0]
+        assert found["better"] == "" and "B diverged" in found["answer"]
+        assert analysis.decision_accuracy(dataset, "loss")["accuracy"].values.ravel().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("n_seeds", [1, 3])
+def test_many_items_that_all_agree_are_clear(n_seeds):
+    items = families(A=np.ones((n_seeds, 1, 50)), B=np.zeros((n_seeds, 1, 50)))
+    assert paired_comparison(items, **A_AND_B)["better"].item() == "a"
+
+
+def test_no_seed_is_lost_to_pairing_by_default(refused):
+    more = table(normal(3, 1, 1, 20), family="run[wd=0.1]")
+    items = pd.concat([table(normal(3, 1, 1, 20, seed=1), family="run"), more.assign(seed=more["seed"] + 3)])
+    sides = {"a": {"family": "run"}, "b": {"wd": 0.1}}
+    with refused("no seed in common"):
+        paired_comparison(items, **sides, pair_seeds=True)
+    found = paired_comparison(items.replace({"seed": {5: 2}}), **sides)
+    assert found[["n_seeds_a", "n_seeds_b"]].iloc[0].tolist() == [3, 3]
+
+
+def test_less_bias_is_not_called_better(sweep):
+    found = paired_comparison(sweep.rename(columns={"acc": "pct_stereotype"}), "pct_stereotype", **RATES)
+    assert set(found["better"]) == {""} and found["is_clear"].all()
+
+
+def test_items_may_have_names_for_ids(sweep):
+    named = paired_comparison(sweep.assign(doc_id="item " + sweep["doc_id"].astype(str)), **RATES)
+    assert named["p_value"].tolist() == pytest.approx(paired_comparison(sweep, **RATES)["p_value"].tolist())
+
+
+def test_a_model_with_no_counterpart_is_mentioned(sweep):
+    with pytest.warns(StepgridWarning, match="nothing to compare with runs.lr=3e-4,wd=0.1"):
+        paired_comparison(sweep[sweep["family"] != "runs[lr=1e-3,wd=0.1]"], **RATES)
+
+
+def test_the_largest_size_is_not_guessed_from_words(refused):
+    rows = pd.DataFrame({"family": [*"ABAB"], "size": ["small"] * 2 + ["large"] * 2, "loss": [1, 2, 2, 1]})
+    dataset = to_dataset(rows.assign(step=1))
+    with refused("which of large, small is the largest"):
+        analysis.decision_accuracy(dataset, "loss")
+    found = analysis.decision_accuracy(dataset, "loss", target={"size": "large"})
+    assert found["accuracy"].sel(size="small").item() == 0
+
+
 def test_three_items_that_all_agree_prove_nothing():
     found = paired_comparison(
         table(np.array([0.0, 1]).repeat(3).reshape(1, 2, 1, 3)), a={"step": 1}, b={"step": 0}
@@ -162,7 +234,7 @@ def test_two_bare_scores_cannot_be_told_apart():
         ({"a": {"lr": 3e-4}, "b": {"lr": 5}}, "There is no lr 5. Choose from 3e-4, 1e-3"),
         ({"a": {"rate": 1}, "b": {"rate": 2}}, "no option or hyperparameter 'rate'"),
         ({"a": {"family": "rnus"}, "b": {"family": "runs"}}, "There is no family 'rnus'"),
-        ({"a": {"step": 10}, "b": {"step": 7}}, "no items in common.*no step 7"),
+        ({"a": {"step": 10}, "b": {"step": 7}}, "no step 7.*no items in common"),
         ({"a": {"step": 10}, "b": {"seed": 0}}, "same labels"),
         ({"a": {"lr": 3e-4}, "b": {"lr": "0.0003"}}, "the same cells"),
         ({"a": {"task": "0"}, "b": {"task": "1"}}, "same task and settings"),

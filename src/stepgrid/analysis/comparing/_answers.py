@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from stepgrid._support import counted, listing
-from stepgrid.analysis._inputs import direction, share
+from stepgrid.analysis._inputs import direction, is_a_skill, share
 from stepgrid.analysis.comparing._difference import Difference
 from stepgrid.analysis.comparing._scores import ScoresByCell
 from stepgrid.analysis.comparing._sides import Pair, Side, pairs_of
@@ -51,6 +51,8 @@ def paired_comparison(
     else:
         higher = directions_of([metric], {metric: higher_is_better}).get(metric)
         up = 0 if higher is None else 1 if higher else -1
+    if higher_is_better is None and not is_a_skill(metric):
+        up = 0
     pairs = pairs_of(scores.cells, a, b, pair_seeds)
     found = zip(pairs, differences_of(scores, pairs), strict=True)
     return as_table([Comparison(pair, metric, up, difference) for pair, difference in found], confidence)
@@ -71,7 +73,7 @@ def differences_of(scores: ScoresByCell, pairs: Sequence[Pair]) -> Iterator[Diff
                 f"The two sides cut {pair.a.task} into different tokens, so its {scores.metric} cannot be "
                 "compared. Compare bits_per_byte."
             )
-        yield Difference.of(pair, found)
+        yield Difference.of(pair, found, in_logs=is_perplexity(scores.metric))
 
 
 @dataclass(frozen=True)
@@ -99,11 +101,9 @@ def as_table(
 
 def _row(comparison: Comparison, p_adjusted: float, confidence: float, n_tests: int) -> dict[str, Any]:
     pair, found = comparison.pair, comparison.difference
-    in_logs, margin = is_perplexity(comparison.metric), found.margin(confidence)
     with np.errstate(all="ignore"):
-        a, b = np.exp([found.a, found.b]) if in_logs else (found.a, found.b)
-        gaps = np.array([found.gap, found.gap - margin, found.gap + margin, found.detectable(confidence)])
-        gap, low, high, detectable = b * np.expm1(gaps) if in_logs else gaps
+        (a, b), (low, high) = found.scores, found.interval(confidence)
+        gap, stderr, detectable = a - b, found.stderr, found.detectable(confidence)
     is_clear = p_adjusted < 1 - confidence
     name_a, name_b, _ = _names(pair)
     row = {
@@ -117,7 +117,7 @@ def _row(comparison: Comparison, p_adjusted: float, confidence: float, n_tests: 
         "n_items": found.n_items,
         "n_seeds_a": len(pair.a.seeds),
         "n_seeds_b": len(pair.b.seeds),
-        "stderr": found.stderr * (a if in_logs else 1),
+        "stderr": stderr,
         "p_adjusted": p_adjusted,
         "detectable": detectable,
         "is_clear": bool(is_clear),
@@ -158,11 +158,13 @@ def _answer(comparison: Comparison, row: Mapping[str, Any], confidence: float, n
     where = f"{'Here' if pair.a.task == UNNAMED else f'On {pair.a.task}'}{context},"
     quality = "better" if comparison.up else "higher"
     a, b = _apart(row["a"], row["b"])
+    if diverged := [name for name, side in ((name_a, "a"), (name_b, "b")) if not math.isfinite(row[side])]:
+        which = " and ".join(diverged)
+        return f"{where} {which} diverged: the {metric} of a run is not finite, so there is no gap to test."
     if math.isnan(row["p_value"]):
-        is_finite = math.isfinite(row["difference"])
-        why = "each side is one score, with no error" if is_finite else "a score is not finite"
-        question = f"whether {name_a} or {name_b} has the {quality} {metric}"
-        return f"{where} one cannot tell {question} ({a} against {b}): {why}."
+        question = f"whether {name_a} or {name_b} has the {quality} {metric} ({a} against {b})"
+        claim = f"{where} one cannot tell {question}: each side is one score, with no error."
+        return " ".join([claim, *_left_out(pair)])
     interval = f"{confidence * 100:g}% interval {row['ci_low']:+.3g} to {row['ci_high']:+.3g}"
     sample = _sample(pair, comparison.difference)
     gap = f"a difference of {row['difference']:+.3g} ({interval})"
@@ -195,9 +197,15 @@ def _sample(pair: Pair, found: Difference) -> str:
 
 def _reservations(pair: Pair, found: Difference) -> Iterator[str]:
     if len(pair.a.seeds) == len(pair.b.seeds) == 1:
-        runs = "this run" if pair.shares_seeds else "these two runs"
+        runs = "this run" if pair.shares_seeds and pair.a.family == pair.b.family else "these two runs"
         yield f"This holds for {runs} alone: with one seed, there is no telling how other runs would differ."
-    if not found.covers_items:
+    if not found.error.covers_items:
         yield "It takes the test data as fixed."
-    if left_out := sorted({*pair.a.left_out, *pair.b.left_out}):
-        yield f"Some runs of seed {listing(left_out)} are left out, for lack of a score to compare."
+    yield from _left_out(pair)
+
+
+def _left_out(pair: Pair) -> Iterator[str]:
+    for name, side in zip(_names(pair), (pair.a, pair.b), strict=False):
+        if side.left_out:
+            seeds = f"seed{'s' * (len(side.left_out) > 1)} {listing(side.left_out)}"
+            yield f"It leaves out {seeds} of {name}, for lack of a score to compare."

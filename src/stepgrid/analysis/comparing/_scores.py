@@ -13,6 +13,7 @@ import xarray as xr
 from stepgrid._support import nearest
 from stepgrid.analysis._inputs import check_metric, standard_error, with_all_dimensions
 from stepgrid.analysis.items import Columns, GroupedRows, Key, as_dask
+from stepgrid.analysis.judging import with_diverged_as
 from stepgrid.errors import InputError
 from stepgrid.labels import step_name
 from stepgrid.results import (
@@ -118,7 +119,7 @@ class ScoresByCell:
 def _cells_as_items(dataset: xr.Dataset, metric: str) -> pd.DataFrame:
     check_metric(dataset, metric)
     dataset = with_all_dimensions(dataset)
-    values, errors = dataset[metric].values, standard_error(dataset, metric)
+    values, errors = with_diverged_as(np.inf, dataset, metric).values, standard_error(dataset, metric)
     places = np.nonzero(~np.isnan(values))
     labels = {name: dataset[name].values[at] for name, at in zip(DIMENSIONS, places, strict=True)}
     value, error = values[places], np.nan if errors is None else errors.values[places]
@@ -159,7 +160,8 @@ def _in_numbers(items: pd.DataFrame, metric: str, cluster: str | None) -> pd.Dat
             )
     named = {"cluster": cluster, "definition": "definition"}
     codes = {name: _codes(items[column]) for name, column in named.items() if column in items}
-    return items[[*DIMENSIONS, "doc_id"]].assign(value=values, weight=weights, **codes)
+    ids = items["doc_id"] if pd.api.types.is_numeric_dtype(items["doc_id"]) else _codes(items["doc_id"])
+    return items[DIMENSIONS].assign(doc_id=ids, value=values, weight=weights, **codes)
 
 
 def _codes(column: pd.Series) -> np.ndarray:

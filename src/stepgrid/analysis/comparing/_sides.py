@@ -16,6 +16,7 @@ from stepgrid.labels import (
     hyperparameter_named,
     hyperparameter_names,
     means_last,
+    model_name,
     plain_label,
     select,
     split_family,
@@ -51,6 +52,8 @@ class Pair:
     def of(cls, a: Side, b: Side, labels: Mapping[str, Any], pair_seeds: bool | None = None) -> "Pair":
         """Pairing is sound whatever the seeds are. It is the stronger test where they are the same runs."""
         shared = tuple(seed for seed in a.seeds if seed in b.seeds)
+        if pair_seeds and not shared:
+            raise InputError(f"{a.family} and {b.family} have no seed in common. Do not ask to pair seeds.")
         if not (shared and (_are_same_runs(a, b) if pair_seeds is None else pair_seeds)):
             return cls(a, b, labels, shares_seeds=False)
         a, b = (
@@ -61,10 +64,14 @@ class Pair:
 
 
 def _are_same_runs(a: Side, b: Side) -> bool:
-    """As at two steps, or with and without a transform, which adds to a family's label."""
+    """As at two steps, or with and without a transform, which adds to a family's label.
+
+    So may a hyperparameter of other runs. Pairing those is sound too, so long as it loses no seed.
+    """
     (name, of_a), (other_name, of_b) = split_family(a.family), split_family(b.family)
     one_extends_the_other = of_a.items() <= of_b.items() or of_b.items() <= of_a.items()
-    return name == other_name and a.size == b.size and one_extends_the_other
+    may_be_transformed = name == other_name and one_extends_the_other and a.seeds == b.seeds
+    return a.size == b.size and (a.family == b.family or may_be_transformed)
 
 
 def pairs_of(
@@ -75,7 +82,7 @@ def pairs_of(
     try:
         of_a, of_b = (_with_open_labels(_sides(cells, selection), selection) for selection in (a, b))
     except InputError as error:
-        raise InputError(f"{dict(a)} and {dict(b)} have no items in common. {error}") from None
+        raise InputError(f"{error} So a and b have no items in common.") from None
     in_both = [name for name in of_a[0][1] if name in of_b[0][1]]
 
     def place(labels: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -91,6 +98,7 @@ def pairs_of(
         if set(one.cells).isdisjoint(other.cells)
     ]
     _check_tasks([side for side, _ in of_a], [side for side, _ in of_b], pairs)
+    _warn_of_unmatched([side for side, _ in [*of_a, *of_b]], pairs)
     return pairs
 
 
@@ -185,6 +193,13 @@ def _check_tasks(of_a: Sequence[Side], of_b: Sequence[Side], pairs: Sequence[Pai
         raise InputError(f"a and b have no items in common. {_why_none(of_a, of_b)}")
     if lonely := sorted(task for task in tasks_a ^ tasks_b if plain_label(task) not in comparable_names):
         warn(f"Only one side has scores for {listing(lonely)}, so that is not compared.")
+
+
+def _warn_of_unmatched(sides: Sequence[Side], pairs: Sequence[Pair]) -> None:
+    matched = {(side.family, side.size) for pair in pairs for side in (pair.a, pair.b)}
+    tasks = {pair.a.task for pair in pairs}
+    if lonely := sorted({(side.family, side.size) for side in sides if side.task in tasks} - matched):
+        warn(f"The other side has nothing to compare with {listing(model_name(*each) for each in lonely)}.")
 
 
 def _why_none(of_a: Sequence[Side], of_b: Sequence[Side]) -> str:

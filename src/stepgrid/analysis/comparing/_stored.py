@@ -17,7 +17,7 @@ from stepgrid.analysis.comparing._sides import Pair, pairs_of, sides_of
 from stepgrid.analysis.curves import counts_of
 from stepgrid.errors import InputError, NotFoundError
 from stepgrid.labels import model_name
-from stepgrid.results import has_values, main_metrics, members_by_group
+from stepgrid.results import has_values, is_score, main_metrics, members_by_group
 from stepgrid.store import items_behind
 
 
@@ -35,6 +35,8 @@ def compare_results(
     """As `paired_comparison`. A group is compared on all its members' items."""
     if metric:
         check_metric(dataset, metric)
+        if not is_score(metric):
+            raise InputError(f"{metric} is a count or an error, and not a score. Name one, such as acc.")
     metrics = dict.fromkeys(tasks, metric) if metric else main_metrics(dataset.sel(task=list(tasks)))
     by_metric = dict(_scores_by_metric(dataset, metrics))
     if not by_metric:

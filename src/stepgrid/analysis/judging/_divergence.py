@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from stepgrid.analysis._inputs import scores_in
 from stepgrid.labels import model_name, run_name
-from stepgrid.results import NAN_METRICS, NOT_FINITE
+from stepgrid.results import NAN_METRICS, NOT_FINITE, RUN, by_model
 
 _SHARE_OF_PADDING = 1 / 3
 
@@ -45,9 +46,29 @@ def divergences_of(model: xr.Dataset, metric: str) -> list[Divergence]:
             is_padding = is_nan[curve][finite[0] : finite[-1] + 1].mean() >= _SHARE_OF_PADDING
             ends_it |= is_nan[curve] & ~is_padding
             ends_it[: finite[-1]] = False
+        elif not _has_a_finite_score(model.isel(seed=seed)):
+            ends_it |= is_nan[curve]
         if ends_it.any():
             found.append(Divergence(family, size, seeds[seed], tasks[task], metric, steps[ends_it.argmax()]))
     return found
+
+
+def with_diverged_as(worst: float, dataset: xr.Dataset, metric: str) -> xr.DataArray:
+    """The metric, with `worst` for a run from where it diverged to its model's last step."""
+    if "status" not in dataset:
+        return dataset[metric]
+    values = dataset[metric].compute().copy()
+    for model in by_model(dataset):
+        for family, size, seed, task, _, step in divergences_of(model.dataset, metric):
+            of_task = model.dataset[metric].sel(task=task)
+            steps = of_task["step"].values
+            is_scored = of_task.notnull().any(RUN).values
+            values.loc[family, size, seed, steps[(steps == step) | (steps > step) & is_scored], task] = worst
+    return values
+
+
+def _has_a_finite_score(run: xr.Dataset) -> bool:
+    return any(np.isfinite(run[name].values).any() for name in scores_in(run))
 
 
 def _recorded_as_nan(model: xr.Dataset, metric: str) -> np.ndarray:

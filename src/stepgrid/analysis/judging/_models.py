@@ -33,6 +33,8 @@ def judge_tasks(
             finding = Finding(Verdict.CANNOT_TELL, "its seeds have no step in common")
         elif is_unfinished[..., number].any():
             finding = Finding(Verdict.CANNOT_TELL, "its cells failed or are pending")
+        elif metric and (model["status"].values[..., number] == "done").any():
+            finding = Finding(Verdict.CANNOT_TELL, f"it has no {metric}")
         else:
             finding = Finding(Verdict.NOT_EVALUATED)
         yield task, finding
@@ -42,7 +44,11 @@ def _diverged(runs: Sequence[Divergence], curve: MeanCurve | None, n_seeds: int)
     seeds = sorted({run.seed for run in runs})
     which = f"in seed{'s' * (len(seeds) > 1)} {listing(seeds)}" if len(seeds) < n_seeds else ""
     finding = Finding(Verdict.DIVERGED, which, min(run.step for run in runs))
-    return replace(curve.with_ends(finding), last=np.nan, last_step=None) if curve else finding
+    return (
+        replace(curve.with_ends(finding), last=np.nan, last_step=None, is_cut_short=False)
+        if curve
+        else finding
+    )
 
 
 def _mean_curves(model: xr.Dataset, metric: str, up: int, is_expected: np.ndarray) -> dict[str, MeanCurve]:

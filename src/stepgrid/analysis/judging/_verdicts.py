@@ -34,6 +34,7 @@ class Finding:
         is_upper_bound: Whether it may have been learned before `step`, and even before the first checkpoint.
         reason: For a verdict that does not speak for itself.
         first, last: Means over seeds, at `first_step` and `last_step`. A diverged model has no `last`.
+        is_cut_short: Whether later cells failed, are pending, or are of only some seeds.
     """
 
     verdict: Verdict
@@ -44,6 +45,7 @@ class Finding:
     last: float = np.nan
     first_step: int | None = None
     last_step: int | None = None
+    is_cut_short: bool = False
 
     @property
     def is_learned(self) -> bool:
@@ -67,12 +69,13 @@ class MeanCurve:
     values: np.ndarray
     errors: np.ndarray  # Over seeds and items, as far as they are known.
     has_item_errors: bool
-    is_cut_short: bool  # Whether later cells failed, are pending, or are of only some seeds.
+    is_cut_short: bool
 
     def with_ends(self, finding: Finding) -> Finding:
         first, last = self.values[[0, -1]].tolist()
         first_step, last_step = self.steps[[0, -1]].tolist()
-        return replace(finding, first=first, last=last, first_step=first_step, last_step=last_step)
+        ends = replace(finding, first=first, last=last, first_step=first_step, last_step=last_step)
+        return replace(ends, is_cut_short=self.is_cut_short)
 
 
 def judge(curve: MeanCurve) -> Finding:

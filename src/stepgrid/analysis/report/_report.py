@@ -120,7 +120,8 @@ def _comparisons(dataset: xr.Dataset, outline: Outline, findings: Findings) -> l
     tasks = [task for task in findings.tasks if task.direction and task.name not in outline.averaged]
     if dataset.sizes["family"] < 2 or not tasks:
         return []
-    ends = {(task.name, model): each.last_step for task in tasks for model, each in task.by_model.items()}
+    by_model = [(task.name, model, each) for task in tasks for model, each in task.by_model.items()]
+    ends = {(task, model): each.last_step for task, model, each in by_model if not each.is_cut_short}
     table = compare_with_leaders(dataset, {task.name: task.metric for task in tasks}, ends)
     return [] if table is None else table.sort_values("p_value", kind="stable").to_dict("records")
 

@@ -54,11 +54,10 @@ def _side(flag: str, words: list[str]) -> dict[str, Any]:
         raise InputError(
             f"{flag} takes names and their values, as in lr=3e-4 or family=mine, not {' '.join(words)!r}."
         )
-    values = dict(word.split("=", 1) for word in words)
-    return {
-        name: value.split(",") if "," in value and "[" not in value else value
-        for name, value in values.items()
-    }
+    values: dict[str, list[str]] = {}
+    for name, _, value in (word.partition("=") for word in words):
+        values.setdefault(name, []).extend([value] if "[" in value else value.split(","))
+    return {name: given if len(given) > 1 else given[0] for name, given in values.items()}
 
 
 def _tasks(dataset: Any, asked: list[str] | None, *, members: bool) -> list[str]:
