@@ -50,7 +50,9 @@ class _Checker:
     def __init__(self, store: Store, records: pd.DataFrame, cells: pd.DataFrame) -> None:
         self._changes, self._labels = Changes(store), records["task"].tolist()
         computed = cells[cells["key"] != IMPORTED].sort_values("order")
-        self._newest_keys = dict(zip(computed["task"], computed["key"], strict=True))
+        self._newest = {
+            cell.task: cell for cell in computed.drop_duplicates("task", keep="last").itertuples()
+        }
         scored = computed.loc[computed["version"] != "", ["source", "version"]].drop_duplicates()
         self._weights = changed_weights(list(scored.itertuples(index=False, name=None)))
         self._replaced = {
@@ -78,17 +80,22 @@ class _Checker:
         """`result` is the record of a result of the cell, which may be the cell's own."""
         is_changed, remark = self._weights.get((result.source, result.version), (False, ""))
         others = [*ingredients_of(result.version)[1:], result.reference.rpartition("@")[2]]
+        newest = self._newest[cell.task]
+        is_superseded = result.key != newest.key and not self._of_task(newest, newest).cause
         return first_cause(
             Reason("weights" if is_changed else "", remark),
             Reason("weights", "a checkpoint that went into it has changed")
             if self._replaced.intersection(others)
             else Reason(),
             self._of_model(result.version),
-            self._changes.of_task(self._labels[cell.Index], result.stored_as, result.key),
+            self._of_task(result, cell),
             self._of_reads(result.reads),
-            OTHER_DEFINITION if result.key != self._newest_keys[cell.task] else Reason(),
+            OTHER_DEFINITION if is_superseded else Reason(),
             EARLIER_FAULT if cell.may_be_wrong else Reason(),
         )
+
+    def _of_task(self, result: Any, cell: Any) -> Reason:
+        return self._changes.of_task(self._labels[cell.Index], result.stored_as, result.key)
 
 
 def _earlier_results(records: pd.DataFrame, pending: pd.Index) -> Mapping[int, Any]:

@@ -158,3 +158,10 @@ def test_provenance_is_enough_to_repeat_a_cell(run, tmp_path, out, monkeypatch):
         LocalCheckpoints(cell.source), eval(cell.definition, {"Choices": Choices}), **cell.options
     )
     assert again["margin"].item() == first["margin"].item()
+
+
+def test_cells_of_the_present_data_are_done_though_others_were_computed_since(study, stepgrid):
+    edit("facts.csv", "loud", "green")
+    stepgrid("run run --step 0 --tasks facts.csv --output out")
+    edit("facts.csv", "green", "loud")
+    assert status("out", family="run", task="facts")["status"].tolist() == ["out of date", "done"]
