@@ -3,7 +3,13 @@
 from stepgrid.checkpoints._audit import audit
 from stepgrid.checkpoints._chains import Chain, parents_named_in, simple_values
 from stepgrid.checkpoints._checkpoint import Checkpoint
-from stepgrid.checkpoints._given_transforms import GivenTransform, name_of, with_keys
+from stepgrid.checkpoints._given_transforms import (
+    HAS_EDITS,
+    GivenTransform,
+    name_of,
+    refuse_unapplied,
+    with_keys,
+)
 from stepgrid.checkpoints._grid import Checkpoints, specs_of
 from stepgrid.checkpoints._hub_grid import HubCheckpoints
 from stepgrid.checkpoints._layouts import is_lightnings_last, is_marked_as_whole, is_recent

@@ -1,6 +1,7 @@
 """A transform as a grid holds it. The protocol and the built-in ones are in `stepgrid.transforms`."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,12 +11,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stepgrid._support import names_a_secret, redact, seeded
+from stepgrid._support import digest, names_a_secret, redact, seeded
 from stepgrid.checkpoints._spec import CheckpointSpec, Derivation
 from stepgrid.errors import InputError
 from stepgrid.users_code import CodeLoader, Fingerprint, names_code
 
 _LONGEST_TEXT, _MOST_ENTRIES = 40, 16  # Anything larger is described by a digest.
+HAS_EDITS = "_stepgrid_has_edits"  # It marks a model, outside a sweep, whose activations are edited.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +84,32 @@ class GivenTransform:
         with self.surroundings():
             if not self.is_function:
                 return self.transform.apply_for_good(checkpoint, list(parents))
+            before = checkpoint.model
             with seeded(0, 0), torch.random.fork_rng(), torch.enable_grad():
                 torch.manual_seed(0)
                 returned = self.transform(checkpoint)
-        return (returned if isinstance(returned, torch.nn.Module) else checkpoint.model).eval()
+        refuse_unapplied(name_of(self.transform), returned, before)
+        model = returned if isinstance(returned, torch.nn.Module) else checkpoint.model
+        if hasattr(before, HAS_EDITS) and not any(hasattr(module, HAS_EDITS) for module in model.modules()):
+            raise InputError(
+                f"{name_of(self.transform)} makes a new model, which outside a sweep would lack the edits of "
+                "the transforms before it. Put it first."
+            )
+        return model.eval()
+
+
+def refuse_unapplied(name: str, returned: Any, model: Any) -> None:
+    """A change that a transform only returns would leave the intact model to be scored under its label."""
+    several = returned if isinstance(returned, list | tuple) else [returned]
+    if isinstance(returned, Mapping) and not model.state_dict().keys().isdisjoint(returned):
+        remedy = "weights. Load them, with checkpoint.model.load_state_dict(...)."
+    elif any(hasattr(each, "apply_for_good") for each in several):
+        remedy = "another transform. Give that to grid.transform instead."
+    elif any(hasattr(each, "place") and hasattr(each, "layer") for each in several):
+        remedy = "an Edit. Subclass Transform, and have apply return checkpoint.editing(edit)."
+    else:
+        return
+    raise InputError(f"The transform {name} changes nothing by returning {remedy}")
 
 
 def given_in(derivation: Derivation) -> GivenTransform:
@@ -112,7 +136,7 @@ def name_of(function: Any) -> str:
 
 
 def _sketch(value: Any) -> str:
-    """It stays the same when code is edited, a file is rewritten or a project is moved."""
+    """It stays the same when a named function is edited, a file is rewritten or a project is moved."""
     if value is None or isinstance(value, Real):
         return f"{value:.12g}" if isinstance(value, Real) else "None"
     if isinstance(value, os.PathLike):
@@ -127,5 +151,22 @@ def _sketch(value: Any) -> str:
     if isinstance(value, partial):
         return f"{name_of(value)}({_sketch(dict(enumerate(value.args)) | value.keywords)[1:-1]})"
     if isinstance(spec := getattr(value, "_spec", None), CheckpointSpec):
-        return spec.name
-    return name_of(value) if callable(value) else f"#{Fingerprint().of(value)[:8]}"
+        return spec.name + _mark_of(spec.origin)
+    return _sketch_of_callable(value) if callable(value) else _mark_of(value)
+
+
+def _sketch_of_callable(function: Any) -> str:
+    """A name does not tell apart two lambdas, two closures of one function, or two objects of one class."""
+    if (name := name_of(function)) == "lambda":
+        return name + _mark_of(function)
+    owner = getattr(function, "__self__", function)
+    if inspect.isfunction(owner):
+        held = [*inspect.getclosurevars(owner).nonlocals.values(), *(owner.__defaults__ or ())]
+    else:
+        held = list(getattr(owner, "__dict__", {}).values())
+    values = [name_of(each) if inspect.isroutine(each) or inspect.isclass(each) else each for each in held]
+    return name + _mark_of(values) if values else name
+
+
+def _mark_of(value: Any) -> str:
+    return f"#{digest(Fingerprint().of(value))[:8]}"

@@ -103,7 +103,8 @@ class Checkpoints(Sequence[Checkpoint]):
 
     def _transformed(self, chain: Chain) -> "Checkpoints":
         specs = chain.specs_from(self._specs)
-        if self and not specs:
+        used = {derivation.given for spec in specs for derivation in spec.derivations}
+        if self and not all(map(used.issuperset, chain.variants)):
             raise InputError(
                 "No step of this grid has all the checkpoints that the transform needs, such as those before "
                 "it. Select more steps first."

@@ -82,8 +82,8 @@ def _unpacked(path: Path) -> Path:
 def existing(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {path!r:.80}.")
-    if not (found := Path(path).expanduser()).exists():
-        raise NotFoundError(f"{path} does not exist. Check the path.")
+    if not os.path.exists(found := Path(path).expanduser()):  # noqa: PTH110 (It allows for any length.)
+        raise NotFoundError(f"{path!s:.300} does not exist. Check the path.")
     return found.absolute()
 
 

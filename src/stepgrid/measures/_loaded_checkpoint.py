@@ -1,7 +1,7 @@
 """A checkpoint as a measure sees it."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgrid import scoring
@@ -250,13 +250,18 @@ class LoadedCheckpoint:
         """Which layers have which of the places that an `Edit` can name, and how many heads."""
         return self._access.places
 
-    @contextmanager
-    def editing(self, *edits: Edit) -> Iterator[None]:
+    def editing(self, *edits: Edit) -> AbstractContextManager[None]:
         """Within the block, all that is scored, read or generated has these edits, and so has `model`.
 
         An edit gets whichever tokens share a pass, which may include padding and probes. So it must go by
         each token's own values and position alone. In return it keeps every shortcut of the scorer.
         """
+        self._access.n_unentered_edits += 1
+        return self._editing(edits)
+
+    @contextmanager
+    def _editing(self, edits: Sequence[Edit]) -> Iterator[None]:
+        self._access.n_unentered_edits -= 1
         with self._access.editing(edits):
             yield
 
@@ -343,5 +348,6 @@ def require_context_length(checkpoint: LoadedCheckpoint, length: int | None) -> 
 
 def context_too_long(length: int, most: int, model: str) -> InputError:
     return InputError(
-        f"The task needs windows of {length} tokens, but {model} takes at most {most}. Lower sequence_length."
+        f"The task needs windows of {length} tokens, but {model} takes at most {most}. "
+        "Lower sequence_length, or shorten any rows of token ids."
     )

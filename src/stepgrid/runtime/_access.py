@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from stepgrid import scoring
 from stepgrid.checkpoints import Checkpoint
-from stepgrid.errors import RunError
+from stepgrid.errors import InputError, RunError
 from stepgrid.runtime._copies import copy_of_data, copy_on
 from stepgrid.runtime._library_code import LibraryCode
 from stepgrid.runtime._runtime import remembered
@@ -24,6 +24,7 @@ class Access:
     def __init__(self, shared: SharedModel) -> None:
         self.shared = shared
         self._open_edits = ExitStack()
+        self.n_unentered_edits = 0  # Calls of `editing` whose blocks have not been entered.
 
     @property
     def config(self) -> Any:
@@ -74,6 +75,13 @@ class Access:
                 block.scorer = in_turn.scorer_at(turn, block.editor) if in_turn else None
                 outcomes.append(work())
         return outcomes
+
+    def require_edits_entered(self) -> None:
+        if self.n_unentered_edits:
+            raise InputError(
+                "checkpoint.editing(...) was called but never entered, so nothing was edited. Use it in a "
+                "with statement, or return it from a transform's apply."
+            )
 
     def end(self) -> None:
         """No edit outlasts its cell, even if its block was never left."""

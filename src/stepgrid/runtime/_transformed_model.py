@@ -86,6 +86,10 @@ class TransformedModel(SharedModel):
                 f"A transform made a {type(model).__name__}, which is not one of transformers' models. Edit "
                 "checkpoint.model in place instead."
             )
+        if model is not self.model and model is getattr(self.model, "base_model", None):
+            raise InputError(
+                "A transform returned the model without its output head. Return nothing instead."
+            )
         self.plain_model()  # The new model may hold the old one's weights.
         self._forget_model()
         self.model = self._with_edits(model.to(self.device))

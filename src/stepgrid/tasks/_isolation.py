@@ -42,10 +42,9 @@ def set_up(
             LoadedCheckpoint(access_to(reference), (key, "reference"), task.options) if reference else None
         )
         reading = (prepared.text, measure.reader) if prepared.text else None
-        yield (
-            measure,
-            LoadedCheckpoint(access_to(shared), key, task.options, reference=other, reading=reading),
-        )
+        access = access_to(shared)
+        yield measure, LoadedCheckpoint(access, key, task.options, reference=other, reading=reading)
+        access.require_edits_entered()
 
 
 def reads_followed(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgrid import scoring, weights
 from stepgrid._support import NEVER_CANCELLED, reason_with_traceback
-from stepgrid.checkpoints import Checkpoint, name_of
+from stepgrid.checkpoints import HAS_EDITS, Checkpoint, name_of, refuse_unapplied
 from stepgrid.errors import InputError, RunError, StepgridError
 from stepgrid.measures import LoadedCheckpoint, Options
 from stepgrid.runtime import (
@@ -51,6 +51,8 @@ def apply_transform(
             if hasattr(transform, "apply_for_good"):
                 checkpoint = LoadedCheckpoint(access, key, Options(), parents=parents)
                 made = _enter(copy_with_own_data(transform), checkpoint, afterwards)
+                access.require_edits_entered()
+                refuse_unapplied(name, made, shared.model)
             else:
                 made = _call(transform, shared)
             has_changed_process = code.has_changed() or _precision_on(shared.device) != usual_precision
@@ -102,6 +104,7 @@ def _call(function: Callable[[Checkpoint], Any], shared: TransformedModel) -> An
     if "tokenizer" in vars(checkpoint):
         _refuse_other_tokenizer(name_of(function), checkpoint.tokenizer, shared)
     model = vars(checkpoint).pop("model")
+    refuse_unapplied(name_of(function), returned, model)
     return returned if isinstance(returned, torch.nn.Module) else model
 
 
@@ -133,6 +136,8 @@ def apply_outside_a_sweep(transform: Any, checkpoint: Checkpoint, parents: Seque
 
     apply_transform(prepared_copy(transform), "", shared, weights_of_parents, applied)
     vars(shared.model).setdefault("_stepgrid_transforms", []).append(applied)
+    if shared.edit_blocks:
+        setattr(shared.model, HAS_EDITS, True)
     return shared.model.eval()
 
 

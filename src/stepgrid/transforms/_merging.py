@@ -8,9 +8,10 @@ from numbers import Real
 from typing import Any, Self
 
 from stepgrid._support import as_list, listing, nearest, real, whole, whole_number
-from stepgrid.checkpoints import Checkpoint
+from stepgrid.checkpoints import Checkpoint, Checkpoints
 from stepgrid.errors import InputError
 from stepgrid.measures import LoadedCheckpoint
+from stepgrid.transforms._activations import Ablate, Steer
 from stepgrid.transforms._transform import Transform, one_or_several, require_plain_weights
 
 
@@ -93,6 +94,8 @@ class Interpolate(Transform):
 
     def __post_init__(self) -> None:
         self._set(alpha=one_or_several("alpha", self.alpha, real(-math.inf)))
+        if isinstance(self.to, Checkpoints):
+            raise InputError("to must be one checkpoint, such as grid[-1], and not a grid.")
         if not isinstance(self.to, Checkpoint) and self.to not in ("last", "first", "previous"):
             self._set(
                 to=whole_number("to, unless it is 'last', 'first', 'previous' or a Checkpoint,", self.to)
@@ -110,6 +113,7 @@ class Interpolate(Transform):
     def parents(self, checkpoint: Checkpoint, run: Sequence[Checkpoint]) -> list[Checkpoint] | None:
         match self.to:
             case Checkpoint():
+                _refuse_other_edits(self.to, checkpoint)
                 return [self.to]
             case "first" | "last":
                 return [run[0 if self.to == "first" else -1]]
@@ -131,6 +135,16 @@ class Interpolate(Transform):
     def apply(self, checkpoint: LoadedCheckpoint) -> Iterator[None]:
         _merge(checkpoint, 1 - self.alpha, [self.alpha])
         yield
+
+
+def _refuse_other_edits(parent: Checkpoint, checkpoint: Checkpoint) -> None:
+    own = {each.description for each in checkpoint._spec.derivations}
+    for each in parent._spec.derivations:
+        if isinstance(getattr(each.given, "transform", None), Ablate | Steer) and each.description not in own:
+            raise InputError(
+                f"{each.description} changes no weight, so there is nothing of it to interpolate towards. "
+                "Apply it after Interpolate."
+            )
 
 
 def _merge(checkpoint: LoadedCheckpoint, own_share: float, shares: Sequence[float]) -> None:

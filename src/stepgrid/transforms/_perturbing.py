@@ -84,7 +84,7 @@ class Noise(Transform):
         return [each for of_scale in self._one_for_each("scale") for each in of_scale._one_for_each("seed")]
 
     def labels(self, parents: Sequence[Checkpoint]) -> Mapping[str, Any]:
-        return {"noise": self.scale, **({"noise_seed": self.seed} if self.seed else {})}
+        return {"noise": self.scale, "noise_seed": self.seed}
 
     def check(self, config: Any) -> None:
         require_plain_weights(config)

@@ -75,6 +75,8 @@ class Transform(ABC):
 
 
 def one_or_several(name: str, value: Any, check: Check) -> Any:
+    if isinstance(value, list | tuple) and not value:
+        raise InputError(f"{name} is empty. Give one value or several.")
     values = tuple(check(name, each) for each in as_list(name, value))
     return values[0] if len(values) == 1 else values
 

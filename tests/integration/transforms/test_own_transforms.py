@@ -152,6 +152,31 @@ class EditsItsConfig(Transform):
         checkpoint.config.layer_norm_eps = 1.0
 
 
+SILENCE = Edit("mlp", 0, lambda values, _: 0 * values)
+
+
+class ForgetsToEnter(Transform):
+    def apply(self, checkpoint):
+        checkpoint.editing(SILENCE)
+
+
+class ReturnsAnEdit(Transform):
+    def apply(self, checkpoint):
+        return SILENCE
+
+
+def returns_weights(checkpoint):
+    return {name: 0 * weight for name, weight in checkpoint.model.state_dict().items()}
+
+
+def returns_a_transform(checkpoint):
+    return Quantize(2)
+
+
+def returns_the_body(checkpoint):
+    return checkpoint.model.base_model.requires_grad_(False)
+
+
 def test_a_transform_that_fails_or_cannot_be_honoured_costs_only_its_own_cells(run):
     faults = {
         "ZeroDivisionError: halfway": fails_halfway,
@@ -161,10 +186,15 @@ def test_a_transform_that_fails_or_cannot_be_honoured_costs_only_its_own_cells(r
         "use dtype=": Autocasts(),
         "each token's own values": MixesTokens(),
         "checkpoint.model.config": EditsItsConfig(),
+        "never entered": ForgetsToEnter(),
+        "returning an Edit": ReturnsAnEdit(),
+        "load_state_dict": returns_weights,
+        "returning another transform": returns_a_transform,
+        "without its output head": returns_the_body,
         "no head L1H9": Ablate(lambda _: ["L1H9"], to="zero"),
     }
     grid = [run[-1:].transform(transform)[0] for transform in faults.values()]
-    with pytest.warns(StepgridWarning, match="8 of 9 cells failed"):
+    with pytest.warns(StepgridWarning, match="13 of 14 cells failed"):
         dataset = sweep([*grid, run[-1]], Scores()).squeeze()
     for message, error in zip(faults, dataset["error"].values, strict=False):
         assert message in error
@@ -229,10 +259,28 @@ def test_a_curve_of_two_versions_of_a_transform_is_warned_of(run, folder, out):
         open_results(out)
 
 
+def scaling_by(factor):
+    def scale(checkpoint):
+        checkpoint.model.get_output_embeddings().weight.data *= factor
+
+    return scale
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, checkpoint):
+        scaling_by(self.factor)(checkpoint)
+
+
 def test_another_transform_cannot_take_the_label_of_stored_results(run, out, refused):
     pairs = [
         (run.transform(Steer([1] * 32, layer=0)), run.transform(Steer([2] * 32, layer=0))),
         (run.transform(Average(last=2)), run[::2].transform(Average(last=2))),
+        (run.transform(scaling_by(2)), run.transform(scaling_by(3))),
+        (run.transform(Scale(2)), run.transform(Scale(3))),
+        [run.transform(Ablate(each, to="zero")) for each in (lambda _: ["L0H0"], lambda _: ["L0H1"])],
     ]
     for first, second in pairs:
         before = sweep(first[-1:], Scores(), out)["text0"].item()
@@ -290,3 +338,48 @@ def test_a_transformed_checkpoint_can_be_a_reference_or_a_parent(run):
     assert distance["distance"].item() == pytest.approx(distance["weight_norm"].item())
     halfway = sweep(run[-1:].transform(Interpolate(zeroed, alpha=0.5)), Scores())
     assert scores_in(halfway) == pytest.approx(halved_by_hand(), abs=5e-4)
+
+
+def test_two_parents_of_one_name_do_not_hide_each_other(run, tmp_path, out, refused):
+    for seed, folder in enumerate("ab"):
+        tiny.save(tmp_path / folder / "other" / "checkpoint-9", tiny.model(seed=seed))
+    first, second = (Interpolate(LocalCheckpoints(tmp_path / folder / "other")[0], 0.5) for folder in "ab")
+    sweep(run[-1:].transform(first), Scores(), out)
+    with refused("would hide"):
+        sweep(run[-1:].transform(second), Scores(), out)
+
+
+def test_one_curve_has_one_transform(run, refused):
+    with refused("step 200 of that curve"):
+        sweep(run[:1].transform(Steer([1] * 32, 0)) + run[-1:].transform(Steer([2] * 32, 0)), Scores())
+
+
+def test_an_edit_is_never_dropped_in_silence(run, refused):
+    def rebuild(checkpoint):
+        return type(checkpoint.model)(checkpoint.model.config)
+
+    steered = run[-1:].transform(Steer([1] * 32, 0))
+    with refused("nothing of it to interpolate"):
+        run.transform(Interpolate(steered[0], 1))
+    with refused("Put it first"):
+        _ = steered.transform(rebuild)[0].model
+
+
+def test_a_measure_that_forgets_to_enter_its_edits_fails(run, refused):
+    class Forgetful(Measure):
+        def run(self, checkpoint):
+            checkpoint.editing(SILENCE)
+            return {"value": 1}
+
+    with refused("never entered"):
+        sweep(run[-1:], Forgetful())
+
+
+def test_a_family_that_would_have_no_step_is_refused(run, refused):
+    with refused("Select more steps"):
+        run.transform(Average([2, 9]))
+
+
+def test_a_text_in_place_of_its_file_is_refused():
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        Ablate("L0H0", text="The cat sat. " * 50)

@@ -64,7 +64,7 @@ def plot(
     metrics = list(dict.fromkeys(as_list("metric", metric)))
     is_array = "task" in dataset.attrs or set(dataset.dims) - set(DIMENSIONS)
     if kind == "maps" and not is_array:
-        raise InputError("kind='maps' draws an array. Give it a Dataset from open_arrays.")
+        raise InputError("kind='maps' draws an array. Give it a Dataset from open_arrays, or use --array.")
     by_family = None if x in AXES else values_by_family(dataset, x)
     if (is_array or kind != "curves") and (len(metrics) > 1 or hue or col or x == "params" or by_family):
         raise InputError(

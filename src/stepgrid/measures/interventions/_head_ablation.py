@@ -20,8 +20,7 @@ from stepgrid.measures.interventions._ablation import (
     read_text_for_means,
     require_heads,
 )
-
-_NO_SCORES = ("n_items", "n_truncated")
+from stepgrid.results import is_score
 
 
 class Subtask(Protocol):
@@ -122,7 +121,7 @@ class HeadAblation(Measure):
         intact = dict(results[0].metrics or {})
         index = pd.MultiIndex.from_tuples(list(map(tuple, heads)), names=["layer", "head"])
         ablated = pd.DataFrame([result.metrics for result in results[1:]], index)
-        scores = [name for name in intact if name not in _NO_SCORES and "_stderr" not in name]
+        scores = list(filter(is_score, intact))
         changes = (ablated.reindex(columns=scores) - pd.Series(intact)[scores]).to_xarray()
         arrays = {
             name: changes[name].assign_attrs(signed=True, long_name=f"change in {name}") for name in scores

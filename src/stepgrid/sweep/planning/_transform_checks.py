@@ -20,6 +20,7 @@ def check_transforms(specs: Sequence[CheckpointSpec], transforms: Mapping[str, P
     for spec in sorted((spec for spec in specs if spec.derivation), key=lambda spec: spec.step):
         by_model[spec.family, spec.size].append(spec)
     for of_model in by_model.values():
+        _refuse_mixed_curves(of_model)
         # A model can grow as it trains. A fault of only its earlier steps is left to their cells.
         last = of_model[-1]
         for derivation in last.derivations if config_of(last.intact) else ():
@@ -31,6 +32,19 @@ def check_transforms(specs: Sequence[CheckpointSpec], transforms: Mapping[str, P
                         f"{last.family} cannot be made of {last.intact.model_name}. {error}"
                     ) from None
         _check_parents(of_model, cache(lambda spec: _shapes_of(config_of(spec))))
+
+
+def _refuse_mixed_curves(specs: Sequence[CheckpointSpec]) -> None:
+    first_of_run: dict[int, CheckpointSpec] = {}
+    for spec in specs:
+        first = first_of_run.setdefault(spec.seed, spec)
+        for one, other in zip(first.derivations, spec.derivations, strict=False):
+            if one.key != other.key:
+                raise InputError(
+                    f"{first.name} has the transform {one.description}, but step {spec.step} of that curve "
+                    f"has {other.description}. Tell them apart with grid.transform(..., label=...). For a "
+                    "choice that changes with the step, give one function of the checkpoint."
+                )
 
 
 def _check_parents(specs: Sequence[CheckpointSpec], shapes_of: Any) -> None:
