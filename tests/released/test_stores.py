@@ -42,6 +42,9 @@ def stored_files(store):
 
 def frozen_dataset(released):
     dataset = xr.load_dataset(released / "dataset.nc", engine="h5netcdf")
+    for name, values in dataset.items():
+        if "higher_is_better" in values.attrs:  # A metric now also says whose direction that is.
+            values.attrs[f"direction_of_{name}"] = values.attrs["higher_is_better"]
     texts = [name for name, values in dataset.variables.items() if values.dtype.kind == "U"]
     return dataset.assign({name: dataset.variables[name].astype(object) for name in texts})
 
@@ -67,11 +70,16 @@ def test_it_opens_as_the_same_items(released):
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a function's key follows its bytecode")
 def test_it_resumes_with_nothing_computed(store, study, hub):
-    before = stored_files(store)
-    for grid, tasks, options in study.finished_sweeps():
-        evaluate(grid, tasks, store, progress=False, **options)
-    changed = {path for path, _ in stored_files(store).items() ^ before.items()}
-    assert {path.name for path in changed if path.parent.name != "text"} <= {"format.json"}
+    def folders_changed_by_resuming():
+        before = stored_files(store)
+        for grid, tasks, options in study.finished_sweeps():
+            evaluate(grid, tasks, store, progress=False, **options)
+        changed = {path for path, _ in stored_files(store).items() ^ before.items()}
+        return {path.relative_to(store).parts[1] for path in changed}
+
+    # It notes which files the tasks were made from, for `status`.
+    assert folders_changed_by_resuming() <= {"format.json", "text", "sweeps"}
+    assert not folders_changed_by_resuming()
     assert hub.downloads() == []
 
 
@@ -128,7 +136,11 @@ def test_its_numbers_are_computed_again_today(released, study, tmp_path):
         evaluate(grid, tasks, tmp_path / "again", progress=False, **options)
     again = open_results(tmp_path / "again")
     before = frozen_dataset(released).sel(again.indexes)
-    for name, values in again.items():
+    added = [name for name in again if name not in before]
+    assert all("_stderr" in name or name.startswith("n_") for name in added)
+    for name, values in again.drop_vars(added).items():
+        if "_stderr" in name:  # More tasks have one now.
+            values = values.where(before[name].notnull())
         if values.dtype.kind == "f":
             xr.testing.assert_allclose(values.variable, before[name].variable, rtol=1e-4, atol=1e-4)
         else:
@@ -140,7 +152,8 @@ def test_its_numbers_are_computed_again_today(released, study, tmp_path):
     items, old_items = (
         f.sort_values(order, ignore_index=True).drop(columns="loglikelihoods") for f in (items, old_items)
     )
-    pd.testing.assert_frame_equal(items, old_items, check_like=True, rtol=1e-4, atol=1e-4)
+    assert set(items) - set(old_items) == {"n_bytes", "pooling"}
+    pd.testing.assert_frame_equal(items[list(old_items)], old_items, rtol=1e-4, atol=1e-4)
 
 
 def test_the_classes_that_users_measures_refer_to_go_into_keys_as_they_did():

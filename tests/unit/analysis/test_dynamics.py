@@ -190,9 +190,9 @@ def test_a_long_table_may_mix_families_with_different_steps(table):
 
 
 def test_a_metric_of_unknown_direction_is_warned_of(table):
-    dataset = to_dataset(table)
+    dataset = to_dataset(table.assign(metric="norm"))
     with pytest.warns(StepgridWarning, match="which way"):
-        dataset.dynamics.decline("loss")
+        dataset.dynamics.decline("norm")
 
 
 @pytest.mark.parametrize(

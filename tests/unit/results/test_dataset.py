@@ -32,10 +32,9 @@ def test_every_variable_has_the_five_dimensions(dataset):
 
 
 def test_the_variables_are_the_metrics_and_the_cells_state(dataset):
-    assert set(dataset) == {
-        *("acc", "acc_stderr", "acc_norm", "acc_norm_stderr", "gold_prob", "margin", "gold_bpb"),
-        *("tie_rate", "n_items", "n_truncated", "status", "error", "method"),
-    }
+    metrics = ["acc", "acc_norm", "gold_prob", "margin", "gold_bpb", "tie_rate"]
+    errors = [f"{metric}_stderr" for metric in metrics]
+    assert set(dataset) == {*metrics, *errors, "n_items", "n_truncated", "status", "error", "method"}
 
 
 def test_each_coordinate_has_only_the_dimensions_that_it_needs(dataset):
