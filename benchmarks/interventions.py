@@ -126,9 +126,10 @@ def patch_with_hooks():
 
 def patch_with_lens():
     """Likewise."""
-    from transformer_lens import HookedTransformer, patching
+    from transformer_lens import patching
+    from transformer_lens.model_bridge import TransformerBridge
 
-    model = HookedTransformer.from_pretrained("gpt2", device="cpu")
+    model = TransformerBridge.boot_transformers("gpt2", device="cpu")
     clean, corrupted, difference = _prompts(model.tokenizer)
     start = time.perf_counter()
     logits, cache = model.run_with_cache(clean)
