@@ -36,6 +36,7 @@ def test_a_trace_has_the_values_of_plain_hooks(kind):
         ("mamba", "causal", ["head", "attention", "mlp"]),  # Nothing but its state says how far it has read.
         ("qwen2_moe", "causal", []),  # Its last matrix is that of only one of the experts.
         ("bitnet", "causal", ["head"]),  # A norm mixes its heads before the projection does.
+        ("gemma3n_text", "causal", ["residual", "mlp"]),  # It has four streams.
         ("bert", "masked", []),
         ("albert", "masked", PLACES),
     ],

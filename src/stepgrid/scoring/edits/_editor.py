@@ -13,6 +13,7 @@ from stepgrid._support import described
 from stepgrid.errors import InputError, RunError
 from stepgrid.scoring.edits._hooks import on_input, on_output
 from stepgrid.scoring.edits._places import Places, Site
+from stepgrid.scoring.edits._probe import ROWS, TOKENS
 from stepgrid.scoring.plan import Edit
 
 _CACHES = ("past_key_values", "cache", "cache_params", "state")
@@ -23,6 +24,8 @@ class Editor:
 
     def __init__(self, places: Places, edits: Sequence[Edit]) -> None:
         self._first_layer = places.layers[0]
+        # Gemma 3n has several streams, along an axis in front of the rows.
+        self._has_streams_first = places._probe.inputs[0].shape[1:3] == (ROWS, TOKENS)
         self._edits = [(places._site(edit.place, edit.layer), edit) for edit in edits]
         self._handles: list[RemovableHandle] = []
         self._arguments: dict[str, Any] = {}  # Those of the pass under way that say where its tokens are.
@@ -58,6 +61,7 @@ class Editor:
             self._handles.pop().remove()
 
     def _note_positions(self, stream: Tensor) -> None:
+        stream = stream[0] if self._has_streams_first else stream
         self._positions = self._positions_of(stream).expand(stream.shape[:2])
 
     def _positions_of(self, stream: Tensor) -> Tensor:

@@ -106,6 +106,8 @@ class Reruns:
         streams: list[Tensor] = []
         with on_input(self._module_of(layer), lambda stream: streams.append(stream.clone())):
             expected = self._scorer.forward(batch)
+        if streams[0].ndim != 3:  # It has several streams.
+            return False
         with ExitStack() as stack:
             self._start_at(layer, streams[0], stack)
             return torch.equal(self._scorer.forward(batch), expected)
