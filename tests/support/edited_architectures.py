@@ -4,6 +4,7 @@ import copy
 import re
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from support.architectures import (
 
 CHECKS = "residual", "head", "attention", "mlp"
 _HEAD = 1
+_PER_HEAD = "softmax", "scaled_dot_product_attention", "conv2d"  # Nyströmformer adds the last to each head.
 
 
 def by_position(values, positions):
@@ -79,14 +81,14 @@ def _try_places(seen, kind, generates, checkpoint):
 
 def _can_generate(model, kind):
     """By itself, to the same tokens with its cache as without."""
-    ids = torch.arange(10, 16)[None]
+    ids = torch.arange(10, 30)[None]
     try:
         written = model.generate(
             input_ids=ids, attention_mask=torch.ones_like(ids), max_new_tokens=4, do_sample=False
         )
     except Exception:
         return False
-    return kind == "causal" and written[0, 6:].tolist() == _greedy(model, ids[0].tolist())
+    return kind == "causal" and written[0, 20:].tolist() == _greedy(model, ids[0].tolist())
 
 
 def _greedy(model, ids):
@@ -104,9 +106,9 @@ def _compare(model, kind, tokenizer, place, seen):
         written = [_greedy(changed, tokenizer.encode(prompt)) for prompt in PROMPTS] if texts else []
     if not (error := np.abs(scores - expected).max()) <= TOLERANCE:
         return Findings("WRONG", f"its scores are off by {error:.2g}")
-    if texts and texts != [
-        tokenizer.decode([*ids, 0][: [*ids, 0].index(0)], skip_special_tokens=True) for ids in written
-    ]:
+    ends = {0, *np.ravel(model.generation_config.eos_token_id or 0)} if texts else ()
+    until_the_end = [list(takewhile(lambda id_: id_ not in ends, ids)) for ids in written]
+    if texts and texts != [tokenizer.decode(ids, skip_special_tokens=True) for ids in until_the_end]:
         return Findings("WRONG", "it generates other text")
     return Findings("agrees", error=error)
 
@@ -121,7 +123,8 @@ def _changed_by_hand(model, layer, place):
             is_attention = bool(re.search("attn|attention", name, re.IGNORECASE))
             is_mixer = bool(re.match(r"\w*(mamba|mixer|conv|temporal)", name))
             is_around = (
-                re.search(r"norm|ln|scal|gamma", name.rsplit(".", 2)[-2:][0], re.IGNORECASE)
+                re.search(r"norm|ln|scal|gamma|residual", name.rsplit(".", 2)[-2:][0], re.IGNORECASE)
+                or ".gate." in name  # A router may hand its state on to the next layer's.
                 or "." not in name
             )
             if (
@@ -151,7 +154,9 @@ class _SilentHead(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), options=None):
         output = function(*arguments, **(options or {}))
         name = getattr(function, "__name__", "")
-        is_attention = name in ("softmax", "scaled_dot_product_attention") and output.ndim >= 3
-        if self.is_on and is_attention and output.shape[-3] > _HEAD:
+        is_attention = name in _PER_HEAD and output.ndim >= 3
+        if self.is_on and name == "scaled_dot_product_attention" and output.shape[-3] == 1:
+            output[..., _HEAD, :] = 0  # A lone token's heads, which share their keys, stand in for tokens.
+        elif self.is_on and is_attention and output.shape[-3] > _HEAD:
             output[..., _HEAD, :, :] = 0
         return output
