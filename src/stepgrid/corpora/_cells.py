@@ -72,12 +72,19 @@ def whole_characters(text: str, where: str) -> str:
     return text
 
 
-def may_group_with_points(texts: Collection[str], *, has_semicolons: bool) -> bool:
+def may_group_with_points(columns: Collection[Collection[str]], *, has_semicolons: bool) -> bool:
     """Given all of a table's cells. A number such as 0.25 shows that its points are decimal ones."""
+    texts = [text for column in columns for text in column]
     unmistakable = [text for text in texts if _WITH_DECIMALS.fullmatch(text) and not _GROUPED.fullmatch(text)]
     if any("." in text for text in unmistakable):
         return False
-    return has_semicolons or bool(unmistakable)
+    return has_semicolons or bool(unmistakable) or any(map(_may_cross_a_thousand, columns))
+
+
+def _may_cross_a_thousand(column: Collection[str]) -> bool:
+    """As 987 and 1.234 do."""
+    has_hundreds = any(text.isdecimal() and len(text) == 3 for text in column)
+    return has_hundreds and any(map(_GROUPED.fullmatch, column))
 
 
 def refuse_unclear_numbers(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
@@ -50,8 +51,8 @@ class Table:
         """Whether 1.234 may be over a thousand, as it is where spreadsheets save with semicolons."""
         if self.delimiter in ("", ","):
             return False
-        texts = [cell.strip() for row in self.rows for cell in row]
-        return may_group_with_points(texts, has_semicolons=self.delimiter == ";")
+        columns = [[cell.strip() for cell in column] for column in zip_longest(*self.rows, fillvalue="")]
+        return may_group_with_points(columns, has_semicolons=self.delimiter == ";")
 
     def where(self, row: int) -> str:
         return f"{self.name}, row {self.numbers[row]},"
