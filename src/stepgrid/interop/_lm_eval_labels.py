@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepgrid._support import warn
+from stepgrid.errors import InputError
 from stepgrid.interop._lm_eval_settings import model_arguments
-from stepgrid.interop._run_paths import run_in, step_in, without_step
+from stepgrid.interop._run_paths import ACCELERATES_SAVE, run_in, step_in, without_step
 from stepgrid.labels import UNNAMED, Template, split_family
 from stepgrid.results import CHECKPOINT, CheckpointLabels, Provenance
 from stepgrid.suites import SUITES, Series
@@ -41,9 +42,15 @@ def identify_checkpoint(
     Also returns the path that the family was named after, if it had to be, and whether a step was stated.
     """
     config = content["config"] if isinstance(content.get("config"), dict) else {}
-    series, labels, run = _guess_labels(file, _weights_in(content, config))
+    weights = _weights_in(content, config)
+    series, labels, run = _guess_labels(file, weights)
     if isinstance(content.get("stepgrid"), dict):
         given = {name: content["stepgrid"][name] for name in CHECKPOINT} | dict(given)
+    if "step" not in given and weights.step is None and (save := ACCELERATES_SAVE.search(weights.path)):
+        raise InputError(
+            f"{file} is about {save[0]}, which is how accelerate names a save. That number counts saves, "
+            f"and not steps. {STATE_THE_STEP}"
+        )
     labels |= given
     has_step = "step" in labels
     if series and not has_step:  # A suite's `main` is not always its last step.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+ACCELERATES_SAVE = re.compile(r"(?<![^/\\])checkpoints[/\\]checkpoint_\d+(?![^/\\])")
 _STEP = re.compile(
     # In "1000steps-2e-5", the word follows its number, and the next number is something else.
     r"(?<![a-z])(?<!warmup[-_])(?<!max[-_])(?:global[-_]?steps?|(?<!\d)(?<!\d[-_])steps|step|checkpoint(?:_\d+(?=_\d))?|ckpt|iter(?:ation)?|(?<=\d-)ba)"

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from stepgrid import StepgridWarning, open_results, read_harness, to_dataset
+from stepgrid import StepgridError, StepgridWarning, open_results, read_harness, to_dataset
 from stepgrid.cli import main
 
 
@@ -109,6 +109,14 @@ def test_a_number_that_can_be_read_in_two_ways_is_refused(tmp_path, capsys, row,
 def test_what_tells_runs_apart_is_kept(tmp_path, arguments, labels):
     dataset = read_harness(result_file(tmp_path / "a.json", arguments))
     assert tuple(dataset[name].item() for name in ("family", "seed", "step")) == labels
+
+
+def test_accelerates_count_of_saves_is_no_step(tmp_path):
+    file = result_file(tmp_path / "500.json", "pretrained=/r/a/checkpoints/checkpoint_3")
+    with pytest.raises(StepgridError, match="counts saves"):
+        read_harness(file)
+    dataset = read_harness(file, template="{step}.json")
+    assert (dataset["family"].item(), dataset["step"].item()) == ("a", 500)
 
 
 def test_rows_of_other_models_or_shots_share_no_curve(tmp_path):
