@@ -4,13 +4,13 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from stepgrid._support import listing, warn
 from stepgrid.errors import InputError
-from stepgrid.results import Scalars, read_scalars
+from stepgrid.results import Point, Scalars, by_tag, read_points
 
 TRAINERS_EVENTS = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # Such as runs/Dec26_10-00-00_host.
 # The Trainer, Lightning and torchtitan make such a folder each time that they start.
@@ -38,14 +38,14 @@ def events_of_run(files: Sequence[Path]) -> Scalars:
 
 
 def _joined(files: Sequence[Path]) -> Scalars:
-    """A run that was resumed logs some steps again, in a later file.
+    """A run that was resumed logs some steps again, in a later start.
 
     From that step on, it replaces its own tags, and those of the process that it took over from.
     """
     joined: Scalars = {}
     sources: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
-        curves = _by_training_step(file)
+    for file, points in _starts(files):
+        curves = _by_training_step(by_tag(points), file)
         main = _main_curve({tag: curve for tag, curve in joined.items() if any(curves.get(tag, ()))})
         if not main and (_main_curve(joined) or not _main_curve(curves)):  # It takes over from no training.
             curves = _with_known_steps(curves, file) if _main_curve(joined) else curves
@@ -58,10 +58,7 @@ def _joined(files: Sequence[Path]) -> Scalars:
             and len(curves[main]) > 1
             and min(curves[main]) <= min(joined[main])
         ):
-            raise InputError(
-                f"{sources[main]} and {file} both log {main} from the start, so they are of two runs. "
-                "Import the file that you mean, or give a template that tells them apart."
-            )
+            raise _two_runs(main, sources[main], file)
         if main:
             resumed_at = min(curves[main])
             replaced = [tag for tag in joined if tag in curves or sources.get(tag) == sources[main]]
@@ -71,6 +68,32 @@ def _joined(files: Sequence[Path]) -> Scalars:
         joined |= {tag: joined.get(tag, {}) | curve for tag, curve in curves.items()}
         sources |= dict.fromkeys(curves, file)
     return {tag: curve for tag, curve in joined.items() if curve}
+
+
+def _starts(files: Sequence[Path]) -> Iterator[tuple[Path, list[Point]]]:
+    """Training starts anew with each file, and wherever its steps go back within one."""
+    for file in sorted(files, key=lambda file: file.name):  # A name begins with its time.
+        points, begun = list(read_points(file)), 0
+        main = _main_curve(by_tag(points))
+        of_main = [at for at, point in enumerate(points) if point.tag == main]
+        for before, after in pairwise(of_main):
+            if points[after].step < (reached := points[before].step):
+                gone_back = next(at for at in range(before, after + 1) if points[at].step < reached)
+                yield file, points[begun:gone_back]
+                begun = gone_back
+        yield file, points[begun:]
+
+
+def _two_runs(tag: str, first: Path, second: Path) -> InputError:
+    if first == second:
+        return InputError(
+            f"{first} logs {tag} from the start twice, so it holds two runs, or counts steps within each "
+            "epoch. Import a table of the run that you mean, by global step."
+        )
+    return InputError(
+        f"{first} and {second} both log {tag} from the start, so they are of two runs. "
+        "Import the file that you mean, or give a template that tells them apart."
+    )
 
 
 def _within(curve: dict[int, float], start: int, stop: float = math.inf) -> dict[int, float]:
@@ -94,8 +117,7 @@ def _with_known_steps(curves: Scalars, file: Path) -> Scalars:
     return {tag: _within(curve, 1) for tag, curve in curves.items()}
 
 
-def _by_training_step(file: Path) -> Scalars:
-    curves = read_scalars(file)
+def _by_training_step(curves: Scalars, file: Path) -> Scalars:
     if curves.get("hp_metric") == {0: -1}:  # Lightning's placeholder.
         del curves["hp_metric"]
     copies = {tag: found["twin"] for tag in curves if (found := _BY_ANOTHER_COUNT.fullmatch(tag))}

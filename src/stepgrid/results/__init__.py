@@ -29,7 +29,15 @@ from stepgrid.results._contents import (
     metric_names,
 )
 from stepgrid.results._dataset import build_dataset, count_in
-from stepgrid.results._event_files import OWN_SUFFIX, Scalars, by_step, is_event_file, read_scalars
+from stepgrid.results._event_files import (
+    OWN_SUFFIX,
+    Point,
+    Scalars,
+    by_step,
+    by_tag,
+    is_event_file,
+    read_points,
+)
 from stepgrid.results._from_table import (
     SETTING_COLUMNS,
     cells_of_table,

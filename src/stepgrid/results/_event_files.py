@@ -3,8 +3,9 @@
 import io
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from stepgrid._support import require_extra, write_atomically
 
@@ -12,25 +13,36 @@ Scalars = dict[str, dict[int, float]]  # By tag, and then by step.
 OWN_SUFFIX = ".stepgrid"  # Of the files that stepgrid writes.
 
 
+class Point(NamedTuple):
+    tag: str
+    step: int
+    value: float
+
+
 def is_event_file(path: Path) -> bool:
     return path.name.startswith("events.out.tfevents.")
 
 
-def read_scalars(path: Path) -> Scalars:
-    """A file that is still being written gives what it has so far."""
+def read_points(path: Path) -> Iterator[Point]:
+    """In the order of writing. A file that is still being written gives what it has so far."""
     require_extra("Reading TensorBoard's files", "tensorboard", extra="tensorboard")
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 
-    scalars: Scalars = defaultdict(dict)
     for event in LegacyEventFileLoader(str(path)).Load():
         for value in event.summary.value:
             if value.HasField("simple_value"):
-                scalars[value.tag][event.step] = value.simple_value
+                yield Point(value.tag, event.step, value.simple_value)
             elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
                 number = make_ndarray(value.tensor)
                 if number.dtype.kind in "fiu" and value.metadata.plugin_data.plugin_name in ("", "scalars"):
-                    scalars[value.tag][event.step] = float(number)
+                    yield Point(value.tag, event.step, float(number))
+
+
+def by_tag(points: Iterable[Point]) -> Scalars:
+    scalars: Scalars = defaultdict(dict)
+    for tag, step, value in points:
+        scalars[tag][step] = value
     return dict(scalars)
 
 

@@ -22,8 +22,9 @@ from stepgrid.results._event_files import (
     OWN_SUFFIX,
     Scalars,
     by_step,
+    by_tag,
     is_event_file,
-    read_scalars,
+    read_points,
     write_scalars,
 )
 from stepgrid.results._names import with_settings
@@ -76,7 +77,7 @@ class TensorBoardLogs:
         if run not in self._written:
             self._written[run] = {}
             for file in files:
-                _update(self._written[run], read_scalars(file))
+                _update(self._written[run], by_tag(read_points(file)))
         written = self._written[run]
         self.n_others += sum(
             len(written.get(tag, {}).keys() - curve.keys()) for tag, curve in scalars.items()

@@ -99,6 +99,25 @@ def test_a_resumed_run_loses_the_steps_that_it_abandoned(tmp_path, out, new_styl
     assert curve(out, "eval_loss") == {1: 10, 2: 9, 3: 6, 4: 5}
 
 
+def save_in_one_file(folder, *starts):
+    with SummaryWriter(folder) as writer:
+        for step, loss in (point for losses in starts for point in losses.items()):
+            writer.add_scalar("eval/loss", loss + 1, step)
+            writer.add_scalar("train/loss", loss, step)
+    return folder
+
+
+def test_a_run_that_goes_back_within_one_file_loses_the_steps_that_it_abandoned(tmp_path, out):
+    import_logs(save_in_one_file(tmp_path / "run", {1: 9.0, 2: 8.0, 3: 7.0, 5: 6.0}, {3: 5.0, 4: 4.0}), out)
+    assert curve(out) == {1: 9, 2: 8, 3: 5, 4: 4}
+    assert curve(out, "eval_loss") == {1: 10, 2: 9, 3: 6, 4: 5}
+
+
+def test_two_runs_in_one_file_are_not_spliced(tmp_path, out, refused):
+    with refused("it holds two runs"):
+        import_logs(save_in_one_file(tmp_path / "run", {1: 9.0, 2: 8.0, 3: 7.0}, {1: 5.0, 2: 4.0}), out)
+
+
 def test_an_event_file_that_is_being_written_gives_what_it_has(tmp_path, out):
     file = save_events(tmp_path / "run", 1700000000, {1: 9.0, 2: 8.0})
     file.write_bytes(file.read_bytes()[:-9])
