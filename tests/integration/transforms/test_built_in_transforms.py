@@ -163,7 +163,7 @@ def test_a_runs_own_hyperparameter_is_never_written_over(tmp_path):
     tiny.run(tmp_path / "runs" / "alpha7", steps=(1, 2))
     run = LocalCheckpoints(tmp_path / "runs" / "alpha{alpha}")
     assert run.transform(Interpolate(2, 0.5))[0].family == "runs[alpha=7,interpolate=2,transform_alpha=0.5]"
-    assert run.transform(Noise(0.1), Noise(0.2))[0].family == "runs[alpha=7,noise=0.1+0.2]"
+    assert run.transform(Noise(0.1), Noise(0.2))[0].family == "runs[alpha=7,noise=0.1+0.2,noise_seed=0+0]"
     labelled = run.transform(Quantize(bits=[4, 8], group_size=2), label="mine")
     assert {each.family for each in labelled} == {
         f"runs[alpha=7,transform=mine,bits={bits}]" for bits in (4, 8)
